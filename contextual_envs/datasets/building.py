@@ -1,0 +1,164 @@
+"""Building a benchmark by rolling out a family's teacher."""
+
+import functools
+import json
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import joblib
+from rich.console import Console
+from rich.progress import track
+from threadpoolctl import threadpool_limits
+
+from contextual_envs import registry
+from contextual_envs.datasets import storage, tiers
+from contextual_envs.datasets.episodes import Level, Plan, Roller
+from contextual_envs.datasets.teacher import load_teacher
+from contextual_envs.errors import UsageError, unknown
+from contextual_envs.parameters import Context
+
+BUILT_IN_PREFIX = "contextual"
+REFERENCE_EPISODES = 5
+
+
+@dataclass(frozen=True)
+class Order:
+    """Everything that decides a benchmark's contents."""
+
+    name: str
+    tier: str = "mixed"
+    episodes: int | None = None
+    max_tasks: int | None = None
+    teacher: Path | None = None
+    goal_observable: bool = False
+
+    def __post_init__(self) -> None:
+        if self.tier not in tiers.TIERS:
+            raise unknown("tier", self.tier, tiers.TIERS)
+        for flag, value in (("--episodes", self.episodes), ("--max-tasks", self.max_tasks)):
+            if value is not None and value < 1:
+                raise UsageError(f"{flag} is {value}. Give 1 or more.")
+        if self.goal_observable and "goal_observable" not in self.family.options:
+            raise UsageError(f"{self.family.name} has no goal to show. Use --goal-observable with Meta-World only.")
+
+    @property
+    def family(self) -> registry.Family:
+        return registry.family(self.name)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"goal_observable": True} if self.goal_observable else {}
+
+    @property
+    def tier_name(self) -> str:
+        return self.tier + "-goal-observable" * self.goal_observable
+
+    @property
+    def default_namespace(self) -> str:
+        return f"{BUILT_IN_PREFIX}/{self.family.name}/{self.tier_name}"
+
+    def tasks(self) -> list[tuple[str, int]]:
+        family = self.family
+        return [(split, task) for split in family.splits for task in range(len(family.tasks(split)[: self.max_tasks]))]
+
+    def episodes_in(self, split: str) -> int:
+        return self.episodes or tiers.default_episodes(self.family, self.tier, split)
+
+    def recipe(self) -> dict[str, Any]:
+        family = self.family
+        recipe = {
+            "source": "teacher",
+            "family": family.address,
+            "env_id": family.env_id,
+            "tier": self.tier_name,
+            "episodes": {split: self.episodes_in(split) for split in family.splits},
+            "max_tasks": self.max_tasks,
+            "tasks_hash": storage.recipe_hash({split: family.tasks(split) for split in family.splits}),
+            "teacher": load_teacher(family, self.teacher).description,
+        }
+        return json.loads(json.dumps(recipe))
+
+
+def build(
+    name: str,
+    tier: str = "mixed",
+    *,
+    episodes: int | None = None,
+    namespace: str | None = None,
+    max_tasks: int | None = None,
+    teacher: Path | str | None = None,
+    goal_observable: bool = False,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> str:
+    """Build whichever of a benchmark's datasets are missing, and return its namespace.
+
+    The arguments are those of `python -m contextual_envs build`.
+    """
+    order = Order(name, tier, episodes, max_tasks, Path(teacher).resolve() if teacher else None, goal_observable)
+    is_custom = any(choice is not None for choice in (episodes, max_tasks, teacher))
+    namespace = storage.checked_namespace(namespace or order.default_namespace)
+    if namespace.split("/")[0] == BUILT_IN_PREFIX and (is_custom or namespace != order.default_namespace):
+        raise UsageError(
+            f"Ids under {BUILT_IN_PREFIX}/ always mean the standard recipe and size. "
+            f"Give a custom build its own namespace, such as --namespace my-lab/{order.family.name}."
+        )
+    if workers is not None and workers < 1:
+        raise UsageError(f"--workers is {workers}. Give 1 or more.")
+    if order.family.module == "__main__":
+        workers = 1  # other processes cannot import the family
+
+    recipe = order.recipe()
+    tasks = {storage.dataset_id(namespace, split, task): (split, task) for split, task in order.tasks()}
+    with storage.claim(namespace, list(tasks), recipe, order.family.varies, overwrite):
+        jobs = [
+            joblib.delayed(_build_task)(order, json.dumps(recipe), storage.root(), dataset, *tasks[dataset])
+            for dataset in storage.missing(tasks)
+        ]
+        if jobs:
+            pool = joblib.Parallel(min(workers or joblib.cpu_count(), len(jobs)), return_as="generator_unordered")
+            for _ in track(pool(jobs), f"Building {namespace}", total=len(jobs), console=Console(stderr=True)):
+                pass
+    return namespace
+
+
+def reference_returns(roller: Roller, context: Context, episodes: int = REFERENCE_EPISODES) -> dict[str, Any]:
+    """Minari's reference scores: uniformly random actions, and the expert's mean action."""
+
+    def mean_return(level: Level) -> float:
+        return roller.mean_return(Plan(context, seed, level, sampled=False) for seed in range(episodes))
+
+    return {
+        "ref_min_score": mean_return("random"),
+        "ref_max_score": mean_return(roller.teacher.levels - 1),
+        "num_episodes_average_score": episodes,
+    }
+
+
+def task_metadata(family: registry.Family, split: str, task: int) -> dict[str, Any]:
+    pinned = ["mujoco", *family.requirements]
+    return {
+        "context": family.tasks(split)[task],
+        "split": split,
+        "description": f"Task {task} of the {split} split of {family.name}. {family.summary}",
+        "requirements": [f"{package}=={version(package)}" for package in pinned],
+    }
+
+
+@functools.lru_cache(maxsize=1)
+def _roller(order: Order, recipe_json: str) -> Roller:
+    """Kept between a worker's tasks; the recipe is in the key so that a retrained teacher is read again."""
+    return Roller(order.family, load_teacher(order.family, order.teacher), **order.options)
+
+
+def _build_task(order: Order, recipe_json: str, root: Path, dataset: str, split: str, task: int) -> None:
+    family, roller, count = order.family, _roller(order, recipe_json), order.episodes_in(split)
+    metadata = task_metadata(family, split, task) | {"algorithm_name": f"{roller.teacher.description['kind']} teacher"}
+    # More threads would only slow such small products, and could change their rounding.
+    with threadpool_limits(1), family.make(split=split, task=task, **order.options) as env:
+        metadata |= reference_returns(roller, metadata["context"], min(REFERENCE_EPISODES, count))
+        episodes = roller.run(tiers.plans(family, roller.teacher, order.tier, split, task, count))
+        spaces = env.observation_space, env.action_space
+        storage.write_dataset(root, dataset, episodes, spaces, env.spec, json.loads(recipe_json), metadata)

@@ -1,0 +1,108 @@
+"""Teachers: behaviours from poor to expert that are told the task. They run without torch."""
+
+import hashlib
+import json
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from contextual_envs.errors import UsageError
+from contextual_envs.files import replacing
+from contextual_envs.parameters import Context
+from contextual_envs.registry import Family
+from contextual_envs.simulation import Simulation
+
+SHIPPED = Path(__file__).parent / "teachers"
+INPUT_LIMIT = 10.0  # on standardised inputs
+
+# Observations (batch, observation) and standard normal noise (batch, action) to unclipped actions.
+Policy = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Teacher(ABC):
+    """Levels count from 0, the poorest, to `levels - 1`, the expert."""
+
+    levels: int
+    medium_level: int
+    batch_size: int  # episodes run side by side
+    description: dict[str, Any]  # for the recipe of the datasets that it makes
+
+    @abstractmethod
+    def policy(self, level: int, told: Sequence[Context], simulations: Sequence[Simulation]) -> Policy:
+        """The behaviour for one batch of episodes, which have just been reset.
+
+        Row i acts in `simulations[i]`, as if its task were `told[i]`.
+        """
+
+
+class NetworkTeacher(Teacher):
+    """Snapshots of one Gaussian policy: a SiLU network on the observation and the task's features.
+
+    `arrays` holds input_mean, input_std, log_sigma, weight0, bias0, weight1, …; axis 0 of each is the level.
+    """
+
+    batch_size = 20
+
+    def __init__(self, family: Family, arrays: dict[str, np.ndarray], record: dict[str, Any]) -> None:
+        self.family, self.arrays, self.record = family, arrays, record
+        self.levels = len(arrays["log_sigma"])
+        digest = hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays)))
+        self.description = {"kind": "ppo", "recipe": record["recipe"], "weights_sha256": digest.hexdigest()}
+
+    @property
+    def medium_level(self) -> int:  # type: ignore[override]
+        """The snapshot whose return is nearest to halfway between random and expert."""
+        returns = np.array(self.record["returns"])
+        return int(np.abs(returns - (self.record["random_return"] + returns[-1]) / 2).argmin())
+
+    def policy(self, level: int, told: Sequence[Context], simulations: Sequence[Simulation]) -> Policy:
+        snapshot = {name: array[level] for name, array in self.arrays.items()}
+        depth = sum(name.startswith("weight") for name in snapshot)
+        *hidden, (last_weight, last_bias) = [(snapshot[f"weight{i}"], snapshot[f"bias{i}"]) for i in range(depth)]
+        sigma = np.exp(snapshot["log_sigma"])
+        features = np.array([self.family.teacher_features(context) for context in told], np.float32)
+
+        def act(observations: np.ndarray, noise: np.ndarray) -> np.ndarray:
+            x = (np.concatenate([observations, features], axis=1) - snapshot["input_mean"]) / snapshot["input_std"]
+            x = x.clip(-INPUT_LIMIT, INPUT_LIMIT)
+            for weight, bias in hidden:
+                half = 0.5 * (x @ weight + bias)
+                x = half + half * np.tanh(half)  # SiLU, in a form that cannot overflow
+            return x @ last_weight + last_bias + sigma * noise
+
+        return act
+
+    def save(self, path: Path) -> None:
+        contents: dict[str, Any] = self.arrays | {"record": np.array(json.dumps(self.record))}
+        with replacing(path) as file:
+            np.savez(file, **contents)
+
+    @classmethod
+    def load(cls, family: Family, path: Path) -> "NetworkTeacher":
+        if not path.is_file():
+            raise UsageError(f"There is no teacher at {path}. Train one: python -m contextual_envs teach {family.address}")
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                arrays = dict(file)
+            teacher = cls(family, arrays, json.loads(str(arrays.pop("record"))))
+            taught = teacher.record["family"]
+        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise UsageError(f"{path} is not a teacher's file. Give one that `teach` wrote.") from error
+        if taught != family.name:
+            raise UsageError(f"{path} teaches {taught}, not {family.name}. Give a teacher of {family.name}.")
+        return teacher
+
+
+def output_file(family: Family) -> Path:
+    """Where `teach` writes unless told otherwise. It never replaces a shipped teacher."""
+    return family.teacher_file or Path("teachers") / f"{family.name}.npz"
+
+
+def load_teacher(family: Family, path: Path | None = None) -> Teacher:
+    """The teacher in `path`, or else the family's own."""
+    default = SHIPPED / f"{family.name}.npz" if family.built_in else output_file(family)
+    return NetworkTeacher.load(family, path or default)

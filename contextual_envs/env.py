@@ -1,0 +1,174 @@
+"""The Gymnasium environment of every family: task selection, seeding and checks around a simulation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from contextual_envs import registry
+from contextual_envs.actions import checked_actions
+from contextual_envs.errors import UsageError, unknown
+from contextual_envs.parameters import Context, copied
+from contextual_envs.rendering import Window
+from contextual_envs.simulation import Simulation
+
+RESET_OPTIONS = ("task", "context")
+
+
+class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
+    """One copy of a family.
+
+    Each reset draws one of `split`'s tasks, unless `task` (an index into the split) or `context` (any valid
+    parameters) fixes it. Both can also be reset options, which hold until changed; `{"task": None}` returns
+    to drawing.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array", "human"]}  # noqa: RUF012  (Gymnasium's convention)
+
+    def __init__(
+        self,
+        family: str,
+        split: str = "train",
+        task: int | None = None,
+        context: Context | None = None,
+        env_name: str | None = None,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        definition = registry.family_for_env(family, env_name)
+        for keyword in options:
+            if keyword not in definition.options:
+                raise unknown("keyword", keyword, ("split", "task", "context", "render_mode", *definition.options))
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise unknown("render_mode", render_mode, self.metadata["render_modes"])
+        self._address, self._options = definition.address, options
+        self.split, self.render_mode = split, render_mode
+        self._tasks = [definition.checked(task) for task in definition.tasks(split)]
+        self._fixed = self.chosen_context({"task": task, "context": context})
+        self._task_rng = np.random.default_rng()
+        self._needs_reseed = True
+        self._window = Window(definition.name)
+        self._scratch: Simulation | None = None
+
+        self.simulation = definition.simulation(**options)
+        self.simulation.set_context(self._fixed or self._tasks[0])
+        self._observation_size, self._action_shape = self.simulation.observation_size, (self.simulation.action_size,)
+        self.observation_space = Box(-np.inf, np.inf, (self._observation_size,), np.float32)
+        self.action_space = Box(-1.0, 1.0, self._action_shape, np.float32)
+        self.metadata = self.metadata | {"render_fps": round(1 / self.simulation.step_seconds)}
+
+    @property
+    def family(self) -> registry.Family:
+        return registry.family(self._address)
+
+    @property
+    def context(self) -> Context:
+        """The current task's parameters."""
+        return copied(self.simulation.context)
+
+    def chosen_context(self, options: dict[str, Any]) -> Context | None:
+        """The context that these reset options would fix, or None for drawing from the split."""
+        for key in options:
+            if key not in RESET_OPTIONS:
+                raise unknown("reset option", key, RESET_OPTIONS)
+        task, context = options.get("task"), options.get("context")
+        if task is not None and context is not None:
+            raise UsageError("Both `task` and `context` were given. Give only one of them.")
+        if context is not None:
+            return self.family.checked(context)
+        if task is None:
+            return None
+        if isinstance(task, bool) or not isinstance(task, int | np.integer) or not 0 <= task < len(self._tasks):
+            raise UsageError(
+                f"Split {self.split!r} of {self.family.name} has no task {task!r}. "
+                f"Give a whole number from 0 to {len(self._tasks) - 1}."
+            )
+        return self._tasks[task]
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        fixed = self.chosen_context(options) if options else self._fixed
+        super().reset(seed=seed)
+        if seed is not None:
+            # A stream of its own, so that a drawn task starts in the same state as that task when fixed.
+            self._task_rng = np.random.default_rng([seed, 1])
+        context = fixed or self._tasks[self._task_rng.integers(len(self._tasks))]
+        if context != self.simulation.context:
+            self.simulation.set_context(context)
+            self._needs_reseed = True
+        self._fixed = fixed
+        if seed is not None or self._needs_reseed:
+            self.simulation.reseed(self.np_random)
+            self._needs_reseed = False
+        self.simulation.reset(self.np_random)
+        return self._observation_and_info()
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        reward, terminated = self.simulation.step(checked_actions(action, self._action_shape))
+        observation, info = self._observation_and_info()
+        return observation, reward, terminated, False, info
+
+    def _observation_and_info(self) -> tuple[np.ndarray, dict[str, Any]]:
+        simulation = self.simulation
+        observation = np.empty(self._observation_size, np.float32)
+        simulation.observe(observation)
+        info: dict[str, Any] = {"context": copied(simulation.context)}
+        for name in simulation.reports:
+            info[name] = getattr(simulation, name)
+        if self.render_mode == "human":
+            self.render()
+        return observation, info
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            raise UsageError("This environment does not render. Make it with render_mode='rgb_array' or 'human'.")
+        frame = self.simulation.render()
+        if self.render_mode == "rgb_array":
+            return frame
+        self._window.show(frame, self.metadata["render_fps"])
+        return None
+
+    def close(self) -> None:
+        self._window.close()
+        self.simulation.close()
+
+    # As on Gymnasium's own MuJoCo environments. Other simulations raise AttributeError.
+
+    @property
+    def model(self) -> Any:
+        return self.simulation.model  # type: ignore[attr-defined]
+
+    @property
+    def data(self) -> Any:
+        return self.simulation.data  # type: ignore[attr-defined]
+
+    @property
+    def set_state(self) -> Callable[[np.ndarray, np.ndarray], None]:
+        return self.simulation.set_state  # type: ignore[attr-defined]
+
+    @property
+    def oracle(self) -> Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """The current task's true model, on families whose observation determines the state."""
+        if type(self.simulation).restore is Simulation.restore:
+            raise AttributeError(f"{self.family.name} has no oracle: its simulation cannot restore a state.")
+        return self._true_step
+
+    def _true_step(self, observations: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(…, observation) and (…, action) to next observations (…, observation) and rewards (…)."""
+        observations = np.asarray(observations, np.float64)
+        if observations.shape[-1:] != (self._observation_size,):
+            raise UsageError(f"Observations have shape {observations.shape}. Give (…, {self._observation_size}).")
+        batch = observations.shape[:-1]
+        actions = checked_actions(actions, batch + self._action_shape)
+        # A second simulation, so that asking does not disturb the running episode.
+        self._scratch = scratch = self._scratch or self.family.simulation(**self._options)
+        scratch.set_context(self.simulation.context)
+        next_observations, rewards = np.empty(observations.shape, np.float32), np.empty(batch, np.float32)
+        for index in np.ndindex(batch):
+            scratch.restore(observations[index])
+            rewards[index], _ = scratch.step(actions[index])
+            scratch.observe(next_observations[index])
+        return next_observations, rewards

@@ -1,0 +1,104 @@
+"""What the cheetah, finger and walker share: dm_control's stepping, and the -LS and -speed task lists."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import ClassVar
+
+import mujoco
+import numpy as np
+from mujoco import mj_step, mj_step1, mj_step2
+
+from contextual_envs.parameters import Context
+from contextual_envs.physics import MujocoSimulation
+from contextual_envs.splits import Split, boxes, grid, linspace, standard_splits
+
+# Located without importing dm_control, which is slow and warns where there is no display.
+MODELS = Path(str(distribution("dm_control").locate_file("dm_control/suite")))
+HORIZON = 500
+
+Interval = tuple[float, float]
+
+
+class ControlSuiteSimulation(MujocoSimulation):
+    """One step holds the action for two of dm_control's control steps, and sums their rewards."""
+
+    physics_steps: ClassVar[int]  # per control step
+    speed_sensor: ClassVar[str]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.step_seconds = 2 * self.physics_steps * self.model.opt.timestep
+
+    def take_views(self) -> None:
+        super().take_views()
+        # Indexing a memoryview gives a Python float, which is quicker to get and to compute with.
+        self._measured_speed = memoryview(self.data.sensor(self.speed_sensor).data)
+
+    def move_reward(self) -> float:
+        """0.1 at rest, and 1 at the target speed or beyond."""
+        move = 0.1 + 0.9 * self._measured_speed[0] / self.context["speed"]
+        return 1.0 if move > 1.0 else move if move > 0.0 else 0.0
+
+    @abstractmethod
+    def control_reward(self) -> float:
+        """The reward of one control step."""
+
+    def step(self, action: np.ndarray) -> tuple[float, bool]:
+        # mj_step is mj_step1, which computes sensors, then mj_step2, which integrates. As in dm_control the
+        # halves run the other way round, so that rewards and observations see the state after a step.
+        model, data, physics_steps = self.model, self.data, self.physics_steps
+        self.ctrl[:] = action
+        mj_step2(model, data)
+        mj_step(model, data, physics_steps)  # its last sensors are those after the first control step
+        reward = self.control_reward()
+        if physics_steps > 1:
+            mj_step(model, data, physics_steps - 1)
+        mj_step1(model, data)
+        self.check_stability()
+        return reward + self.control_reward(), False
+
+    def randomise_joints(self, rng: np.random.Generator) -> None:
+        """Limited joints uniformly within their range, and unlimited hinges at any angle."""
+        limited = self.model.jnt_limited.astype(bool)
+        drawn = limited | (self.model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE)
+        low, high = np.where(limited[:, None], self.model.jnt_range, (-math.pi, math.pi))[drawn].T
+        self.qpos[drawn] = rng.uniform(low, high)
+
+
+def length_speed_splits(
+    speed: Interval, length: Interval, ood_corners: Sequence[tuple[Interval, Interval]]
+) -> dict[str, Split]:
+    """Six speeds by five lengths in range; `ood` is the corners of a (speed, length) box below and one above."""
+    in_range = grid(speed=linspace(*speed, 6), length=linspace(*length, 5))
+    ood_boxes = [{"speed": speeds, "length": lengths} for speeds, lengths in ood_corners]
+    return standard_splits(
+        Split(in_range, boxes({"speed": speed, "length": length})),
+        Split([task for box in ood_boxes for task in grid(**box)], boxes(*ood_boxes)),
+    )
+
+
+def speed_splits(slow: float, fast: Interval, ood: Interval) -> dict[str, Split]:
+    """In range: `fast` backwards, ±`slow`, and `fast` forwards. `ood` lies in the two gaps."""
+
+    def split(intervals: list[Interval], tasks_each: int) -> Split:
+        speeds = [speed for interval in intervals for speed in linspace(*interval, tasks_each)]
+        draw = boxes(*({"speed": interval} for interval in intervals))
+
+        def sample(rng: np.random.Generator) -> Context:
+            while (context := draw(rng))["speed"] == 0:
+                pass
+            return context
+
+        return Split(grid(speed=speeds), sample)
+
+    return standard_splits(
+        split([(-fast[1], -fast[0]), (-slow, slow), fast], 10), split([(-ood[1], -ood[0]), ood], 5)
+    )
+
+
+def speed_and_sign(context: Context) -> list[float]:
+    """Targets of +0.2 and −0.2 are close as numbers but call for opposite gaits."""
+    return [context["speed"], math.copysign(1.0, context["speed"])]

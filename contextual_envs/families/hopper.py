@@ -1,0 +1,56 @@
+"""Gymnasium's hopper, with varying mass or with all of its dynamics randomised."""
+
+import mujoco
+
+from contextual_envs.families import locomotion
+from contextual_envs.parameters import Context, Parameter
+from contextual_envs.registry import Family, register
+
+
+class Hopper(locomotion.UprightRunner):
+    model_file = locomotion.MODELS / "hopper.xml"
+    observation_size = 11
+
+    def is_healthy(self) -> bool:
+        _, height, angle, *joints = self.qpos.tolist()
+        return height > 0.7 and abs(angle) < 0.2 and max(map(abs, joints + self.qvel.tolist())) < 100
+
+
+class HeavyHopper(Hopper):
+    @classmethod
+    def edit_model(cls, model: mujoco.MjModel, context: Context) -> None:
+        model.body_mass *= context["mass_scale"]
+        model.body_inertia *= context["mass_scale"]
+
+
+class RandomisedHopper(locomotion.RandomisedRunner, Hopper):
+    pass
+
+
+register(
+    Family(
+        name="hopper-mass",
+        env_id="ContextualHopperMass-v0",
+        summary="A hopper of varying mass runs as fast as it can.",
+        simulation=HeavyHopper,
+        parameters=(Parameter("mass_scale", "factor", "on every body's mass and inertia", above=0),),
+        splits=locomotion.scale_splits("mass_scale"),
+        varies="dynamics",
+        horizon=locomotion.HORIZON,
+        teacher_features=locomotion.log_factors,
+    )
+)
+_parameters, _splits = RandomisedHopper.parameters_and_splits(bodies=5, joints=6, geoms=5)
+register(
+    Family(
+        name="hopper-params",
+        env_id="ContextualHopperParams-v0",
+        summary="A hopper with random masses, inertias, damping and friction runs as fast as it can.",
+        simulation=RandomisedHopper,
+        parameters=_parameters,
+        splits=_splits,
+        varies="dynamics",
+        horizon=locomotion.HORIZON,
+        teacher_features=locomotion.log_factors,
+    )
+)

@@ -1,0 +1,65 @@
+"""A point in the plane that must find a hidden goal."""
+
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from contextual_envs.parameters import Parameter
+from contextual_envs.registry import Family, register
+from contextual_envs.rendering import FRAME_SIZE
+from contextual_envs.simulation import Simulation
+from contextual_envs.splits import gentle_splits
+
+STRIDE = 0.1
+VIEW_RADIUS = 1.5
+
+
+class PointRobot(Simulation):
+    observation_size = action_size = 2
+    step_seconds = 0.1
+    x = y = 0.0
+
+    def reset(self, rng: np.random.Generator) -> None:
+        self.restore(rng.uniform(-1, 1, 2))
+
+    def step(self, action: np.ndarray) -> tuple[float, bool]:
+        self.x += STRIDE * action.item(0)
+        self.y += STRIDE * action.item(1)
+        return -math.hypot(self.x - self.context["goal_x"], self.y - self.context["goal_y"]), False
+
+    def observe(self, out: np.ndarray) -> None:
+        out[0], out[1] = self.x, self.y
+
+    def restore(self, observation: np.ndarray) -> None:
+        self.x, self.y = observation.tolist()
+
+    def position(self) -> np.ndarray:
+        return np.array([self.x, self.y])
+
+    def render(self) -> np.ndarray:
+        def pixel(x: float, y: float) -> tuple[float, float]:
+            return (1 + x / VIEW_RADIUS) * FRAME_SIZE / 2, (1 - y / VIEW_RADIUS) * FRAME_SIZE / 2
+
+        image = Image.new("RGB", (FRAME_SIZE, FRAME_SIZE), "whitesmoke")
+        draw = ImageDraw.Draw(image)
+        draw.rectangle((pixel(-1, 1), pixel(1, -1)), fill="white", outline="silver", width=2)
+        draw.circle(pixel(self.context["goal_x"], self.context["goal_y"]), 18, fill="seagreen")
+        draw.circle(pixel(self.x, self.y), 11, fill="darkorange")
+        return np.array(image)
+
+
+register(
+    Family(
+        name="point-robot",
+        env_id="ContextualPointRobot-v0",
+        summary="A point in the plane moves to a hidden goal.",
+        simulation=PointRobot,
+        parameters=(Parameter("goal_x", "m", "the goal's x"), Parameter("goal_y", "m", "the goal's y")),
+        splits=gentle_splits(lambda rng: {key: float(rng.uniform(-1, 1)) for key in ("goal_x", "goal_y")}),
+        varies="reward",
+        horizon=20,
+        mixed_episodes=1000,
+        plain_episodes=100,
+    )
+)

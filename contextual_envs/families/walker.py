@@ -1,0 +1,79 @@
+"""dm_control's planar walker, with a target speed and a torso of varying length."""
+
+import mujoco
+import numpy as np
+
+from contextual_envs.families import control_suite
+from contextual_envs.parameters import Context, Parameter
+from contextual_envs.registry import Family, register
+
+SPEED = Parameter("speed", "m/s", "target speed; negative is backwards", nonzero=True)
+LENGTH = Parameter("length", "m", "half-length of the torso (stock: 0.3)", above=0)
+STAND_HEIGHT = 1.2  # m
+
+
+class Walker(control_suite.ControlSuiteSimulation):
+    model_file = control_suite.MODELS / "walker.xml"
+    observation_size = 24
+    physics_steps = 10
+    speed_sensor = "torso_subtreelinvel"
+
+    def draw_start(self, rng: np.random.Generator) -> None:
+        self.randomise_joints(rng)
+
+    def take_views(self) -> None:
+        super().take_views()
+        torso = self.data.body("torso")
+        self._torso_position, self._torso_rotation = memoryview(torso.xpos), memoryview(torso.xmat)
+        self._orientations = self.data.xmat[1:, 0:3:2]  # the xx and xz entries of each body's rotation
+
+    def control_reward(self) -> float:
+        # A Gaussian in the missing height that is 0.1 at half the standing height.
+        shortfall = max(STAND_HEIGHT - self._torso_position[2], 0.0) / (STAND_HEIGHT / 2)
+        standing = 0.1 ** (shortfall * shortfall)
+        upright = (1 + self._torso_rotation[8]) / 2
+        return (3 * standing + upright) / 4 * (5 * self.move_reward() + 1) / 6
+
+    def observe(self, out: np.ndarray) -> None:
+        out[:14] = self._orientations.ravel()
+        out[14] = self._torso_position[2]
+        out[15:] = self.qvel
+
+    def position(self) -> np.ndarray:
+        return np.array([self._torso_position[0]])
+
+
+class ResizableWalker(Walker):
+    @classmethod
+    def edit_spec(cls, spec: mujoco.MjSpec, context: Context) -> None:
+        # The legs stay attached where they were.
+        spec.body("torso").geoms[0].size[1] = context["length"]
+
+
+register(
+    Family(
+        name="walker-ls",
+        env_id="ContextualWalkerLS-v0",
+        summary="A walker of varying length gets up and runs at a target speed.",
+        simulation=ResizableWalker,
+        parameters=(SPEED, LENGTH),
+        splits=control_suite.length_speed_splits(
+            speed=(2, 4.5), length=(0.2, 0.4), ood_corners=[((1, 1.5), (0.1, 0.15)), ((5, 5.5), (0.45, 0.5))]
+        ),
+        varies="both",
+        horizon=control_suite.HORIZON,
+    )
+)
+register(
+    Family(
+        name="walker-speed",
+        env_id="ContextualWalkerSpeed-v0",
+        summary="A walker gets up and runs forwards or backwards at a target speed.",
+        simulation=Walker,
+        parameters=(SPEED,),
+        splits=control_suite.speed_splits(slow=1, fast=(3, 5), ood=(1.5, 2.5)),
+        varies="reward",
+        horizon=control_suite.HORIZON,
+        teacher_features=control_suite.speed_and_sign,
+    )
+)

@@ -1,0 +1,77 @@
+"""A family's parameters, and the checking of contexts against them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from contextual_envs.errors import UsageError, unknown
+
+# Plain floats, lists of floats and strings, so that a context survives JSON in a dataset's spec.
+Context = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One key of a context: a number, `size` numbers, or one of `choices`.
+
+    `above`, `below` and `nonzero` say which values make physical sense, not which the splits use.
+    """
+
+    name: str
+    unit: str
+    meaning: str
+    above: float = -math.inf
+    below: float = math.inf
+    nonzero: bool = False
+    size: int | None = None
+    choices: tuple[str, ...] = ()
+
+    def checked(self, value: Any) -> float | list[float] | str:
+        if self.choices:
+            if not isinstance(value, str) or value not in self.choices:
+                raise unknown(self.name, value, self.choices)
+            return value
+        numbers = np.asarray(value, dtype=object)
+        shape = () if self.size is None else (self.size,)
+        if numbers.shape != shape or not all(map(self._allows, numbers.flat)):
+            raise UsageError(f"Context key {self.name!r} cannot be {value!r}. Give {self._requirement()}.")
+        return numbers.astype(float).tolist()
+
+    def _allows(self, number: Any) -> bool:
+        is_real = isinstance(number, int | float | np.integer | np.floating) and not isinstance(number, bool)
+        return is_real and self.above < number < self.below and not (self.nonzero and number == 0)
+
+    def _requirement(self) -> str:
+        words = ["a finite number" if self.size is None else f"a list of {self.size} finite numbers"]
+        if self.above > -math.inf:
+            words.append(f"above {self.above:g}")
+        if self.below < math.inf:
+            words.append(f"below {self.below:g}")
+        if self.nonzero:
+            words.append("other than zero")
+        return " ".join(words) + (f" ({self.unit})" if self.unit else "")
+
+
+def checked_context(parameters: Sequence[Parameter], context: Any) -> Context:
+    """A copy of `context` in plain Python types, with every key present and every value sensible."""
+    names = [parameter.name for parameter in parameters]
+    if not isinstance(context, Mapping):
+        raise UsageError(f"A context is a dict with the keys {', '.join(names)}; got {context!r}.")
+    for key in context:
+        if key not in names:
+            raise unknown("context key", key, names)
+    if missing := [name for name in names if name not in context]:
+        raise UsageError(f"The context lacks {', '.join(missing)}. Give all of: {', '.join(names)}.")
+    return {parameter.name: parameter.checked(context[parameter.name]) for parameter in parameters}
+
+
+def copied(context: Context) -> Context:
+    return {key: value.copy() if type(value) is list else value for key, value in context.items()}
+
+
+def flattened(context: Context) -> list[float]:
+    """All of a context's numbers, in key order."""
+    return np.hstack(list(context.values())).tolist()

@@ -1,0 +1,176 @@
+"""Simulations on a MuJoCo model that the context edits."""
+
+import functools
+import json
+from abc import abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import mujoco
+import numpy as np
+
+from contextual_envs.errors import DivergedError, UsageError
+from contextual_envs.parameters import Context
+from contextual_envs.rendering import Camera
+from contextual_envs.simulation import Simulation
+
+# A field of MjModel: the struct that holds it ("" for the model itself), and its name.
+Field = tuple[str, str]
+
+
+class MujocoSimulation(Simulation):
+    """Subclasses name a model file and say, in `edit_spec` or `edit_model`, what a context does to it.
+
+    Every context is compiled afresh, so nothing derived goes stale. The result is copied into `model`, which
+    like `data` stays the same object for the simulation's life.
+    """
+
+    model_file: ClassVar[Path]
+    camera: ClassVar[str | int] = 0
+
+    def __init__(self) -> None:
+        self.model = _unedited(type(self)).__copy__()
+        self.data = mujoco.MjData(self.model)
+        self.action_size = self.model.nu
+        self._edited: dict[Field, Any] = {}
+        self._camera: Camera | None = None
+        self.take_views()
+
+    @classmethod
+    def prepare_spec(cls, spec: mujoco.MjSpec) -> None:
+        """Changes to the model file that hold for every task."""
+
+    @classmethod
+    def edit_spec(cls, spec: mujoco.MjSpec, context: Context) -> None:
+        """Apply a context before compilation. It may change numbers, but not add or remove parts."""
+
+    @classmethod
+    def edit_model(cls, model: mujoco.MjModel, context: Context) -> None:
+        """Apply a context after compilation. Derived constants are recomputed afterwards."""
+
+    @abstractmethod
+    def draw_start(self, rng: np.random.Generator) -> None:
+        """Write a start state into `data`, which has just been cleared."""
+
+    def take_views(self) -> None:
+        """Keep arrays of `data` that a step needs: looking one up costs as much as a reward does."""
+        self.qpos, self.qvel, self.ctrl = self.data.qpos, self.data.qvel, self.data.ctrl
+        counts = self.data.warning.number
+        self._instabilities = counts[mujoco.mjtWarning.mjWARN_BADQPOS : mujoco.mjtWarning.mjWARN_BADQACC + 1]
+
+    def set_context(self, context: Context) -> None:
+        edited = _edited_fields(type(self), json.dumps(context))
+        unedited = _unedited(type(self))
+        for field in self._edited.keys() - edited.keys():
+            _write(self.model, field, _read(unedited, field))
+        for field, value in edited.items():
+            _write(self.model, field, value)
+        if edited or self._edited:
+            self.close()  # the camera holds a model of the last task
+        self._edited = edited
+        super().set_context(context)
+
+    def reset(self, rng: np.random.Generator) -> None:
+        mujoco.mj_resetData(self.model, self.data)
+        self.draw_start(rng)
+        mujoco.mj_forward(self.model, self.data)
+        self.check_stability()
+
+    def set_state(self, qpos: np.ndarray, qvel: np.ndarray) -> None:
+        if np.shape(qpos) != self.qpos.shape or np.shape(qvel) != self.qvel.shape:
+            raise UsageError(
+                f"The state has shapes {np.shape(qpos)} and {np.shape(qvel)}. "
+                f"Give qpos {self.qpos.shape} and qvel {self.qvel.shape}."
+            )
+        self.qpos[:], self.qvel[:] = qpos, qvel
+        mujoco.mj_forward(self.model, self.data)
+
+    def check_stability(self) -> None:
+        """MuJoCo answers a blow-up by silently restarting from its default pose; only its counters tell."""
+        if self._instabilities.tobytes() != bytes(12):
+            raise DivergedError(
+                f"The simulation diverged (NaN or huge values) in the context {self.context}. "
+                "Reset it, with a less extreme context or state."
+            )
+
+    def render(self) -> np.ndarray:
+        self._camera = self._camera or Camera(_compiled(type(self), self.context, textured=True))
+        return self._camera.picture(self.data, self.camera)
+
+    def close(self) -> None:
+        if self._camera is not None:
+            self._camera.close()
+            self._camera = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if not isinstance(value, memoryview)}
+        return state | {"_camera": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.take_views()
+
+
+def _compiled(robot: type[MujocoSimulation], context: Context | None, textured: bool = False) -> mujoco.MjModel:
+    spec = mujoco.MjSpec.from_file(str(robot.model_file))
+    if not textured:
+        for texture in spec.textures:  # otherwise nearly all of a model's memory and compile time
+            if not texture.file:
+                texture.width = texture.height = 2
+    robot.prepare_spec(spec)
+    if context is None:
+        return spec.compile()
+    robot.edit_spec(spec, context)
+    try:
+        model = spec.compile()
+    except ValueError as error:
+        reason = " ".join(str(error).split())
+        raise UsageError(f"MuJoCo rejects the context {context} ({reason}). Give less extreme values.") from error
+    before = {field: np.copy(value) for field, value in _fields(model)}
+    robot.edit_model(model, context)
+    if any(not np.array_equal(value, before[field]) for field, value in _fields(model)):
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+        for name in ("extent", "center", "meansize"):  # for viewing only, and often set in the file
+            _write(model, ("stat", name), before["stat", name])
+    return model
+
+
+@functools.cache
+def _unedited(robot: type[MujocoSimulation]) -> mujoco.MjModel:
+    return _compiled(robot, None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _edited_fields(robot: type[MujocoSimulation], context_json: str) -> dict[Field, Any]:
+    """The fields in which this context's model differs from the unedited one."""
+    unedited, edited = _unedited(robot), {}
+    for field, value in _fields(_compiled(robot, json.loads(context_json))):
+        original = _read(unedited, field)
+        if np.array_equal(value, original):
+            continue
+        is_size = field[0] == "" and np.ndim(value) == 0
+        if is_size or np.shape(value) != np.shape(original):
+            raise UsageError(
+                f"The context {context_json} changes the model's structure ({field[1]}). "
+                "Add or remove parts in `prepare_spec`, and change only numbers per task."
+            )
+        edited[field] = np.copy(value) if np.ndim(value) else value
+    return edited
+
+
+def _fields(model: mujoco.MjModel) -> Iterator[tuple[Field, Any]]:
+    for owner, struct in (("", model), ("opt", model.opt), ("stat", model.stat)):
+        for name in dir(struct):
+            if not name.startswith("_") and isinstance(value := getattr(struct, name), np.ndarray | int | float):
+                yield (owner, name), value
+
+
+def _read(model: mujoco.MjModel, field: Field) -> Any:
+    owner, name = field
+    return getattr(getattr(model, owner) if owner else model, name)
+
+
+def _write(model: mujoco.MjModel, field: Field, value: Any) -> None:
+    owner, name = field
+    setattr(getattr(model, owner) if owner else model, name, value)

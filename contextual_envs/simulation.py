@@ -1,0 +1,52 @@
+"""The interface that a family implements: one copy of one robot, with no Gymnasium bookkeeping."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from contextual_envs.parameters import Context
+
+
+class Simulation(ABC):
+    """Physics and reward for one task at a time. Single and vector environments both drive these."""
+
+    observation_size: int
+    action_size: int
+    step_seconds: float
+    # Names of float attributes that `reset` and `step` keep current and that join `info`.
+    reports: tuple[str, ...] = ()
+    context: Context
+
+    def set_context(self, context: Context) -> None:
+        """Switch task. The context has been checked, and a reset follows."""
+        self.context = context
+
+    def reseed(self, rng: np.random.Generator) -> None:  # noqa: B027  (optional hook)
+        """Redraw whatever unseeded resets keep. Runs before a reset with a seed or with a new task."""
+
+    @abstractmethod
+    def reset(self, rng: np.random.Generator) -> None:
+        """Forget the last episode entirely, and draw a start state."""
+
+    @abstractmethod
+    def step(self, action: np.ndarray) -> tuple[float, bool]:
+        """Apply an action within [−1, 1]; return the reward and whether the episode terminated."""
+
+    @abstractmethod
+    def observe(self, out: np.ndarray) -> None:
+        """Write the observation into `out`, of shape (observation_size,)."""
+
+    def restore(self, observation: np.ndarray) -> None:
+        """Enter the state that gives this observation. Overriding this gives the environment an `oracle`."""
+        raise NotImplementedError
+
+    def position(self) -> np.ndarray | None:
+        """Where the robot is, for reports of distance travelled; None where that means nothing."""
+        return None
+
+    def render(self) -> np.ndarray:
+        """A picture of the current state: uint8, (height, width, 3)."""
+        raise NotImplementedError(f"{type(self).__name__} cannot draw itself. Give it a `render` method.")
+
+    def close(self) -> None:  # noqa: B027  (optional hook)
+        """Release rendering resources."""

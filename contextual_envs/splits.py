@@ -1,0 +1,64 @@
+"""Splits: a fixed, ordered list of tasks, and a sampler of fresh ones from the same ranges."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from contextual_envs.parameters import Context
+
+Sampler = Callable[[np.random.Generator], Context]
+
+VALIDATION_TASKS = 10
+VALIDATION_SEED = 2026
+
+
+@dataclass(frozen=True)
+class Split:
+    tasks: Sequence[Context]
+    sample: Sampler
+
+
+def linspace(first: float, last: float, count: int) -> list[float]:
+    """Evenly spaced values with both ends, rounded so that 0.45 is not 0.44999999999999996."""
+    return np.linspace(first, last, count).round(12).tolist()
+
+
+def grid(**values: Iterable[float]) -> list[Context]:
+    """Every combination of the values; the first keyword varies slowest."""
+    return [dict(zip(values, map(float, row), strict=True)) for row in itertools.product(*values.values())]
+
+
+def boxes(*ranges: Mapping[str, tuple[float, float]]) -> Sampler:
+    """A sampler that picks one of the boxes with equal chance, then a uniform point inside it."""
+
+    def sample(rng: np.random.Generator) -> Context:
+        box = ranges[rng.integers(len(ranges))]
+        return {name: float(rng.uniform(low, high)) for name, (low, high) in box.items()}
+
+    return sample
+
+
+def validation_split(sample: Sampler) -> Split:
+    """Ten fixed draws from the training ranges, for tuning."""
+    rng = np.random.default_rng(VALIDATION_SEED)
+    return Split([sample(rng) for _ in range(VALIDATION_TASKS)], sample)
+
+
+def standard_splits(in_range: Split, ood: Split | None = None) -> dict[str, Split]:
+    """The C-DCWM paper's scheme: positions 1, 4, 7, … of the in-range list are `id`, the rest `train`."""
+    train = [task for position, task in enumerate(in_range.tasks) if position % 3 != 1]
+    splits = {
+        "train": Split(train, in_range.sample),
+        "val": validation_split(in_range.sample),
+        "id": Split(in_range.tasks[1::3], in_range.sample),
+    }
+    return splits if ood is None else splits | {"ood": ood}
+
+
+def gentle_splits(draw: Callable[[np.random.Generator | np.random.RandomState], Context]) -> dict[str, Split]:
+    """GENTLE's scheme: twenty draws from NumPy's legacy seed 1337; ten `train`, then ten `id`."""
+    legacy = np.random.RandomState(1337)
+    tasks = [draw(legacy) for _ in range(20)]
+    return {"train": Split(tasks[:10], draw), "val": validation_split(draw), "id": Split(tasks[10:], draw)}
