@@ -44,6 +44,10 @@ class Simulation(ABC):
         """Where the robot is, for reports of distance travelled; None where that means nothing."""
         return None
 
+    def hint(self) -> float:
+        """Extra reward for the current state that leads a teacher past a local optimum. Only `teach` uses it."""
+        return 0.0
+
     def render(self) -> np.ndarray:
         """A picture of the current state: uint8, (height, width, 3)."""
         raise NotImplementedError(f"{type(self).__name__} cannot draw itself. Give it a `render` method.")

@@ -34,6 +34,10 @@ class Walker(control_suite.ControlSuiteSimulation):
         upright = (1 + self._torso_rotation[8]) / 2
         return (3 * standing + upright) / 4 * (5 * self.move_reward() + 1) / 6
 
+    def hint(self) -> float:
+        # Crawling at full speed pays more than standing still, so an unaided teacher never gets up.
+        return min(self._torso_position[2] / STAND_HEIGHT, 1.0) ** 2 * (3 + self._torso_rotation[8]) / 4
+
     def observe(self, out: np.ndarray) -> None:
         out[:14] = self._orientations.ravel()
         out[14] = self._torso_position[2]

@@ -91,7 +91,7 @@ class Copies:
         return torch.from_numpy(np.concatenate([observations, self._features], axis=1))
 
     @torch.no_grad()
-    def collect(self, model: ActorCritic, steps: int) -> Rollout:
+    def collect(self, model: ActorCritic, steps: int, hint_weight: float = 0.0) -> Rollout:
         rows = []
         for _ in range(steps):
             means = model.actor(model.standardised(self.inputs))
@@ -99,6 +99,8 @@ class Copies:
             observations, rewards, terminated, truncated, _ = self._envs.step(actions.clamp(-1, 1).numpy())
             self._steps_left -= 1
             self._returns += rewards
+            if hint_weight:
+                rewards += hint_weight * np.array([env.simulation.hint() for env in self._envs.envs])
             ended = terminated | truncated | (self._steps_left == 0)
             next_inputs = self._with_features(observations)
             flags = torch.tensor(terminated), torch.tensor(ended)
@@ -140,7 +142,7 @@ def improve(model: ActorCritic, optimiser: torch.optim.Optimizer, rollout: Rollo
             value_loss = (model.critic(x).squeeze(-1) - value_targets[rows]).square().mean()
             overshoot = (means.abs() - MEAN_LIMIT).relu().square().sum(-1).mean()
             optimiser.zero_grad()
-            (policy_loss + value_loss + 0.01 * overshoot - recipe.entropy_bonus * model.log_sigma.sum()).backward()
+            (policy_loss + value_loss + 0.01 * overshoot).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
             optimiser.step()
     model.track_inputs(rollout.inputs.flatten(0, 1))

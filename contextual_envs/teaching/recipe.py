@@ -29,9 +29,10 @@ class Recipe:
     discount: float = 0.98
     gae_lambda: float = 0.9
     clip: float = 0.2
-    entropy_bonus: float = 0.0
     reward_scale: float = 0.05
     initial_sigma: float = 0.6
+    sigma_floor: float = 0.0  # σ is held above this, which falls linearly to zero
+    hint_weight: float = 0.0  # of the simulation's `hint` in the reward; falls linearly to zero
     episode_steps: int = 0  # training episodes restart after this many steps; 0 is the family's horizon
     snapshots: int = 9
     first_snapshot: float = 0.02  # share of training; the rest follow geometrically
@@ -40,7 +41,7 @@ class Recipe:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             whole = field.type is int
-            may_be_zero = field.name in ("seed", "entropy_bonus", "episode_steps")
+            may_be_zero = field.name in ("seed", "sigma_floor", "hint_weight", "episode_steps")
             most = 1 if field.name in ("discount", "gae_lambda", "first_snapshot") else math.inf
             is_number = type(value) in ((int,) if whole else (int, float)) and math.isfinite(value)
             if not (is_number and 0 <= value <= most and (value or may_be_zero)):

@@ -48,8 +48,11 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
     shares = np.geomspace(1, recipe.first_snapshot, recipe.snapshots)[::-1]
     snapshot_at = np.ceil(shares * iterations).astype(int).tolist()
     for iteration in range(done + 1, iterations + 1):
-        optimiser.param_groups[0]["lr"] = recipe.learning_rate * (1 - (iteration - 1) / iterations)
-        ppo.improve(model, optimiser, copies.collect(model, recipe.rollout_steps), recipe)
+        remaining = 1 - (iteration - 1) / iterations
+        optimiser.param_groups[0]["lr"] = recipe.learning_rate * remaining
+        if recipe.sigma_floor:
+            model.log_sigma.data.clamp_(min=math.log(recipe.sigma_floor * remaining))
+        ppo.improve(model, optimiser, copies.collect(model, recipe.rollout_steps, recipe.hint_weight * remaining), recipe)
         snapshots += [model.snapshot()] * snapshot_at.count(iteration)
         if iteration % math.ceil(iterations / REPORTS) == 0:
             seconds = time.process_time() - started

@@ -1,0 +1,1 @@
+"""From a Minari namespace to validated tensors, and batches drawn from them."""

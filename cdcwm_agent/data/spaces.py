@@ -1,0 +1,79 @@
+"""Between a benchmark's own spaces and the flat float32 vectors that networks take."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from minari.serialization import deserialize_space, serialize_space
+
+from cdcwm_agent.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """Observations are flattened, Dict entries in sorted key order; actions are mapped onto [−1, 1]."""
+
+    observation: Space
+    action: spaces.Box
+
+    @classmethod
+    def checked(cls, observation: Space, action: Space, dataset_id: str) -> "Spaces":
+        if not isinstance(action, spaces.Box) or not np.issubdtype(action.dtype, np.floating):
+            raise UsageError(f"{dataset_id} has the action space {action}. Only continuous Box actions are supported.")
+        if not (action.is_bounded() and (action.high > action.low).all()):
+            raise UsageError(f"{dataset_id} has the action space {action}. Declare finite bounds with low < high.")
+        for part in _leaves(observation):
+            if not isinstance(part, spaces.Box):
+                raise UsageError(f"{dataset_id} observes {part}. Only Box observations, or Dicts of them, are supported.")
+            if len(part.shape) > 2 or (len(part.shape) == 2 and part.dtype == np.uint8):
+                raise UsageError(f"{dataset_id} observes images, of shape {part.shape}. Give state vectors instead.")
+        return cls(observation, action)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, str]) -> "Spaces":
+        return cls(deserialize_space(saved["observation"]), deserialize_space(saved["action"]))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"observation": serialize_space(self.observation), "action": serialize_space(self.action)}
+
+    @cached_property
+    def observation_size(self) -> int:
+        return spaces.flatdim(self.observation)
+
+    @cached_property
+    def action_size(self) -> int:
+        return spaces.flatdim(self.action)
+
+    @cached_property
+    def _action_centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self.action.low.ravel().astype(np.float64), self.action.high.ravel().astype(np.float64)
+        return (high + low) / 2, (high - low) / 2
+
+    def flat_observations(self, observations: Any, count: int) -> np.ndarray:
+        """`count` stacked observations, or one on its own, to (count, observation)."""
+        return _flat(self.observation, observations, count)
+
+    def unit_actions(self, actions: Any, count: int) -> np.ndarray:
+        """`count` stacked actions, or one on its own, to (count, action)."""
+        centre, radius = self._action_centre_and_radius
+        return ((np.reshape(actions, (count, self.action_size)) - centre) / radius).astype(np.float32)
+
+    def native_action(self, unit_action: np.ndarray) -> np.ndarray:
+        centre, radius = self._action_centre_and_radius
+        action = (centre + radius * unit_action).astype(self.action.dtype).reshape(self.action.shape)
+        return np.minimum(np.maximum(action, self.action.low), self.action.high)
+
+
+def _leaves(space: Space) -> list[Space]:
+    if isinstance(space, spaces.Dict):
+        return [leaf for part in space.values() for leaf in _leaves(part)]
+    return [space]
+
+
+def _flat(space: Space, values: Any, count: int) -> np.ndarray:
+    if isinstance(space, spaces.Dict):
+        return np.concatenate([_flat(space[key], values[key], count) for key in sorted(space.keys())], axis=1)
+    return np.asarray(values, np.float32).reshape(count, -1)

@@ -1,0 +1,197 @@
+"""All of a split's episodes in one table, and batches drawn from it without Python loops."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Self
+
+import minari
+import numpy as np
+import torch
+from torch import Tensor
+
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.errors import UsageError
+
+
+class Transitions(NamedTuple):
+    """Observations (…, observation), actions (…, action) and rewards (…), with any leading axes."""
+
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_observations: Tensor
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Transitions":
+        return Transitions(*map(function, self))
+
+
+class Windows(NamedTuple):
+    """Consecutive steps of one episode, with the leading axes (step, task, window).
+
+    A window of an episode that is too short repeats the last step; `valid` is False for the repeats.
+    """
+
+    steps: Transitions
+    terminated: Tensor
+    valid: Tensor
+
+    def single_steps(self) -> "Windows":
+        """Every step as a window of its own: (1, task, step × window)."""
+
+        def regrouped(part: Tensor) -> Tensor:
+            return part.transpose(0, 1).flatten(1, 2)[None]
+
+        terminated = regrouped(self.terminated)
+        return Windows(self.steps.map(regrouped), terminated, torch.ones_like(terminated))
+
+
+class Store:
+    """One row per observation: [observation, action, reward]. An episode of T steps takes T + 1 rows."""
+
+    def __init__(self, table: Tensor, observation_size: int, lengths: Tensor, terminated: Tensor, tasks: Tensor) -> None:
+        """`lengths`, `terminated` and the sorted `tasks` have one entry per episode."""
+        self.table, self.observation_size = table, observation_size
+        self.lengths, self.terminated, self.episode_tasks = lengths, terminated, tasks
+        self.first_rows = (lengths + 1).cumsum(0) - (lengths + 1)
+        self.tasks = int(tasks[-1]) + 1
+        self.first_episodes = torch.searchsorted(tasks, torch.arange(self.tasks + 1, device=tasks.device))
+        self._starts_before: dict[int, Tensor] = {}
+
+    @classmethod
+    def load(cls, datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> Self:
+        rows = sum(dataset.total_steps + dataset.total_episodes for dataset in datasets)
+        table = np.zeros((rows, spaces.observation_size + spaces.action_size + 1), np.float32)
+        episodes, row = [], 0
+        for task, dataset in enumerate(datasets):
+            for block, terminated in _checked_episodes(dataset, spaces):
+                table[row : row + len(block)] = block
+                episodes.append((len(block) - 1, terminated, task))
+                row += len(block)
+        lengths, terminations, tasks = map(torch.tensor, zip(*episodes, strict=True))
+        return cls(torch.from_numpy(table[:row]), spaces.observation_size, lengths, terminations, tasks)
+
+    def to(self, device: torch.device) -> "Store":
+        per_episode = (column.to(device) for column in (self.lengths, self.terminated, self.episode_tasks))
+        return Store(self.table.to(device), self.observation_size, *per_episode)
+
+    @property
+    def observations(self) -> Tensor:
+        return self.table[:, : self.observation_size]
+
+    def problem(self, dynamics_vary: bool) -> Problem:
+        # In blocks, because a float64 copy of the table would triple the memory needed.
+        counts = torch.full((self.table.shape[1],), len(self.table), dtype=torch.float64)
+        counts[self.observation_size :] = self.lengths.sum()  # an episode's last row has no action or reward
+        mean = sum(block.double().sum(0) for block in self.table.split(65536)) / counts
+        square = sum(block.double().square().sum(0) for block in self.table.split(65536)) / counts
+        std = (square - mean**2).clamp(min=0).sqrt()
+        std[std < 1e-4] = 1  # a constant entry that moves at test time must not be magnified
+        return Problem(
+            observation_size=self.observation_size,
+            action_size=self.table.shape[1] - self.observation_size - 1,
+            tasks=self.tasks,
+            horizon=int(self.lengths.max()),
+            dynamics_vary=dynamics_vary,
+            observation_mean=mean[: self.observation_size].tolist(),
+            observation_std=std[: self.observation_size].tolist(),
+            reward_mean=mean[-1].item(),
+            reward_std=std[-1].item(),
+        )
+
+    def draw_tasks(self, count: int, distinct: bool = False) -> Tensor:
+        """With `distinct`, a task repeats only once all have been drawn."""
+        if distinct:
+            return torch.randperm(self.tasks, device=self.table.device).repeat(count // self.tasks + 1)[:count]
+        return torch.randint(self.tasks, (count,), device=self.table.device)
+
+    def transitions(self, tasks: Tensor, count: int, from_episodes: int = 0) -> Transitions:
+        """(task, count) transitions, uniform over each task's data or over `from_episodes` of its episodes."""
+        if not from_episodes:
+            episodes, offsets = self._draw_starts(tasks, count, 1)
+        else:
+            drawn, _ = self._draw_starts(tasks, from_episodes, 1)
+            episodes = drawn[:, torch.arange(count, device=tasks.device) % from_episodes]
+            offsets = _below(self.lengths[episodes], episodes.shape)
+        return self._at(self.first_rows[episodes] + offsets)
+
+    def windows(self, tasks: Tensor, count: int, horizon: int) -> Windows:
+        """`count` windows per task, uniform over the places where `horizon` steps fit inside an episode."""
+        return self._windows(*self._draw_starts(tasks, count, horizon), horizon)
+
+    def onward(self, tasks: Tensor, count: int, horizon: int) -> Windows:
+        """Windows that start at any transition with equal chance, so some are cut short by an episode's end."""
+        return self._windows(*self._draw_starts(tasks, count, 1), horizon)
+
+    def draw_episodes(self, tasks: Tensor, count: int) -> Tensor:
+        """(task, count) indices of episodes, each of a task's episodes being equally likely."""
+        first, last = self.first_episodes[tasks, None], self.first_episodes[tasks + 1, None]
+        return first + _below(last - first, (len(tasks), count))
+
+    def whole_episodes(self, episodes: Tensor, horizon: int | None = None) -> Windows:
+        """Those episodes from their start, for `horizon` steps or up to the longest one's end."""
+        return self._windows(episodes, torch.zeros_like(episodes), horizon or int(self.lengths[episodes].max()))
+
+    def all_transitions(self, task: int) -> Transitions:
+        episodes = range(int(self.first_episodes[task]), int(self.first_episodes[task + 1]))
+        rows = [self.first_rows[each] + torch.arange(int(self.lengths[each]), device=self.table.device) for each in episodes]
+        return self._at(torch.cat(rows))
+
+    def _draw_starts(self, tasks: Tensor, count: int, horizon: int) -> tuple[Tensor, Tensor]:
+        """Episodes and offsets into them, (task, count) each."""
+        if horizon not in self._starts_before:
+            starts = (self.lengths - horizon + 1).clamp(min=1)
+            self._starts_before[horizon] = torch.cat([starts.new_zeros(1), starts.cumsum(0)])
+        before = self._starts_before[horizon]
+        first, last = before[self.first_episodes[tasks, None]], before[self.first_episodes[tasks + 1, None]]
+        drawn = first + _below(last - first, (len(tasks), count))
+        episodes = torch.searchsorted(before, drawn, right=True) - 1
+        return episodes, drawn - before[episodes]
+
+    def _windows(self, episodes: Tensor, offsets: Tensor, horizon: int) -> Windows:
+        last = self.lengths[episodes] - 1
+        wanted = offsets + torch.arange(horizon, device=offsets.device).view(-1, *[1] * offsets.ndim)
+        steps = torch.minimum(wanted, last)
+        terminated = (steps == last) & self.terminated[episodes]
+        return Windows(self._at(self.first_rows[episodes] + steps), terminated, wanted <= last)
+
+    def _at(self, rows: Tensor) -> Transitions:
+        size = self.observation_size
+        now, then = (torch.nn.functional.embedding(each, self.table) for each in (rows, rows + 1))
+        return Transitions(now[..., :size], now[..., size:-1], now[..., -1], then[..., :size])
+
+
+def _below(limits: Tensor, shape: Sequence[int]) -> Tensor:
+    """Uniform integers in [0, limits)."""
+    return torch.randint(2**62, tuple(shape), device=limits.device) % limits
+
+
+def _checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator[tuple[np.ndarray, bool]]:
+    """Each episode's rows of the table, and whether it terminated."""
+    size, steps_seen = spaces.observation_size, 0
+    try:
+        for episode in dataset.iterate_episodes():
+            where, length = f"Episode {episode.id} of {dataset.id}", len(episode.rewards)
+            block = np.zeros((length + 1, size + spaces.action_size + 1), np.float32)
+            try:
+                with np.errstate(over="ignore"):  # an overflow is reported below
+                    block[:, :size] = spaces.flat_observations(episode.observations, length + 1).reshape(-1, size)
+                    block[:-1, size:-1] = spaces.unit_actions(episode.actions, length)
+                    block[:-1, -1] = np.reshape(episode.rewards, length)
+            except ValueError as error:
+                raise UsageError(
+                    f"{where} does not fit its spaces. Give an episode of {length} rewards {length + 1} "
+                    f"observations of {size} numbers, and {length} actions of {spaces.action_size}."
+                ) from error
+            for name, columns in (("observations", block[:, :size]), ("actions", block[:, size:-1]), ("rewards", block[:, -1])):
+                if not np.isfinite(columns).all():
+                    raise UsageError(f"{where} has NaN or infinite {name}. Repair or drop that episode.")
+            if np.abs(block[:, size:-1]).max() > 1.001:
+                raise UsageError(f"{where} has actions outside {spaces.action}. Clip them, or declare wider bounds.")
+            if np.any(episode.terminations[:-1]):
+                raise UsageError(f"{where} goes on after terminating. Split it into episodes at each termination.")
+            if (steps_seen := steps_seen + length) > dataset.total_steps:
+                raise UsageError(f"{dataset.id} holds more steps than its metadata says. Make it again.")
+            if length:
+                yield block, bool(episode.terminations[-1])
+    except (OSError, KeyError) as error:
+        raise UsageError(f"Cannot read {dataset.id} ({error}). Delete it, and build or download it again.") from error

@@ -1,0 +1,1 @@
+"""Scoring a trained method on held-out tasks."""

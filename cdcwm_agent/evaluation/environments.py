@@ -1,0 +1,106 @@
+"""The environments that a split's datasets recover, stepped as one batch."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import minari
+import numpy as np
+import torch
+from torch import Tensor
+
+from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.methods.base import Method, Oracle
+
+
+class NoEnvironmentError(UsageError):
+    """A dataset cannot be scored, though it can be trained on."""
+
+
+class Outcome(NamedTuple):
+    """One entry per task. Tasks that did not step have no reward and have not ended."""
+
+    rewards: np.ndarray
+    ended: np.ndarray
+    successes: np.ndarray  # NaN where the environment reports none
+
+
+def recovered(dataset: minari.MinariDataset, spaces: Spaces) -> gymnasium.Env:
+    if dataset.env_spec is None and "eval_env_spec" not in dataset.storage.metadata:
+        raise NoEnvironmentError(f"{dataset.id} names no environment. Give `env=` when creating the datasets.")
+    try:
+        env = dataset.recover_environment(eval_env=True)
+    except Exception as error:  # it runs the environment's own code, which may raise anything
+        raise NoEnvironmentError(f"The environment of {dataset.id} cannot be made ({error}). Install what it needs.") from error
+    shapes = gymnasium.spaces.flatdim(env.observation_space), env.action_space.shape
+    if shapes != (spaces.observation_size, spaces.action.shape):
+        raise NoEnvironmentError(
+            f"The environment of {dataset.id} has other spaces than its data. Record the wrappers that the data went through."
+        )
+    return env
+
+
+class TaskEnvironments:
+    """One environment per task. `observations` holds each one's latest, flattened."""
+
+    def __init__(self, datasets: Sequence[minari.MinariDataset], spaces: Spaces, longest_episode: int) -> None:
+        self.datasets, self.spaces = datasets, spaces
+        self._envs = [recovered(dataset, spaces) for dataset in datasets]
+        # An environment without a time limit gets that of the data.
+        self.horizons = np.array([(env.spec and env.spec.max_episode_steps) or longest_episode for env in self._envs])
+        self.observations = np.zeros((len(datasets), spaces.observation_size), np.float32)
+        self._elapsed = np.zeros(len(datasets), int)
+        self._seeds: list[int | None] = [None] * len(datasets)
+
+    def __len__(self) -> int:
+        return len(self._envs)
+
+    def new_trial(self, rng: np.random.Generator) -> None:
+        """Seed the next reset. Later ones are unseeded, which keeps whatever a family holds through a trial."""
+        self._seeds = rng.integers(2**31, size=len(self)).tolist()
+
+    def reset(self, which: np.ndarray) -> None:
+        for index in np.flatnonzero(which):
+            observation, _ = self._envs[index].reset(seed=self._seeds[index])
+            self.observations[index] = self.spaces.flat_observations(observation, 1)
+            self._seeds[index], self._elapsed[index] = None, 0
+
+    def step(self, unit_actions: np.ndarray, which: np.ndarray) -> Outcome:
+        outcome = Outcome(np.zeros(len(self)), np.zeros(len(self), bool), np.full(len(self), np.nan))
+        self._elapsed += which
+        for index in np.flatnonzero(which).tolist():
+            step = self._envs[index].step(self.spaces.native_action(unit_actions[index]))
+            observation, outcome.rewards[index], terminated, truncated, info = step
+            self.observations[index] = self.spaces.flat_observations(observation, 1)
+            outcome.ended[index] = terminated or truncated or self._elapsed[index] >= self.horizons[index]
+            outcome.successes[index] = info.get("success", info.get("is_success", np.nan))
+        return outcome
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def oracles(method: Method, benchmark: Benchmark) -> list[Oracle]:
+    """Each training task's true model, for the variants that their papers define with one."""
+    spaces = benchmark.spaces
+
+    def wrapped(dataset: minari.MinariDataset) -> Oracle:
+        true_model: Any = getattr(recovered(dataset, spaces).unwrapped, "oracle", None)
+        if true_model is None or not isinstance(spaces.observation, gymnasium.spaces.Box):
+            raise UsageError(
+                f"This variant needs true models, but the environment of {dataset.id} has no `oracle` on Box "
+                "observations. Use the variant without them."
+            )
+
+        def oracle(observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+            raw = (observations * method.observation_std + method.observation_mean).cpu().numpy()
+            native = np.stack([spaces.native_action(action) for action in actions.cpu().numpy()])
+            following, rewards = (torch.tensor(part, dtype=torch.float32, device=method.device) for part in true_model(raw, native))
+            return method.standardise_(following), rewards
+
+        return oracle
+
+    return [wrapped(dataset) for dataset in benchmark.tasks("train")]

@@ -1,0 +1,161 @@
+"""The papers' protocols. They differ only in where the context comes from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cdcwm_agent.data.store import Store, Transitions
+from cdcwm_agent.evaluation.environments import Outcome, TaskEnvironments
+from cdcwm_agent.methods.base import Belief, Inference, Method
+
+UNLIMITED = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Scores:
+    """(episode, task) each. Successes are NaN where the environment reports none."""
+
+    returns: np.ndarray
+    last_step_successes: np.ndarray
+    any_step_successes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Budget:
+    scored_episodes: int
+    context_episodes: int
+    random_steps: int
+
+
+class Trial:
+    """A fresh belief meeting every task at once."""
+
+    def __init__(self, method: Method, inference: Inference, tasks: TaskEnvironments, rng: np.random.Generator) -> None:
+        self.method, self.inference, self.tasks, self.rng = method, inference, tasks, rng
+        self.belief = method.belief(len(tasks), inference)
+        self.context_steps = np.zeros(len(tasks), int)
+        tasks.new_trial(rng)
+
+    def explore(self, episodes: int = UNLIMITED, steps: Any = UNLIMITED, random_steps: int = 0, at_prior: bool = False) -> None:
+        """Gather unscored context with sampled actions, until either limit is reached in each task.
+
+        The first `random_steps` actions are uniform. With `at_prior`, the rest are chosen as if nothing was seen.
+        """
+        actor, beliefs = self.belief, [self.belief]
+        if at_prior:
+            actor = self.method.belief(len(self.tasks), self.inference)
+            actor.freeze()
+            beliefs.append(actor)
+        finished, starting = np.zeros(len(self.tasks), int), np.ones(len(self.tasks), bool)
+        while (running := (finished < episodes) & (self.context_steps < steps)).any():
+            self._start(starting & running, beliefs)
+            observations = self._observations()
+            if self.context_steps[running][0] < random_steps:
+                actions = self._tensor(self.rng.uniform(-1, 1, (len(self.tasks), self.tasks.spaces.action_size)).astype(np.float32))
+            else:
+                actions = actor.act(observations, sample=True)
+            starting = self._step(observations, actions, running, beliefs).ended
+            finished += starting
+            self.context_steps += running
+
+    def study(self, data: Store, steps: int) -> None:
+        """Take the context from the tasks' datasets: independent transitions, or whole episodes if order matters."""
+        everyone = torch.arange(len(self.tasks))
+        while (hungry := self.context_steps < steps).any():
+            if self.belief.sequential:
+                windows = data.whole_episodes(data.draw_episodes(everyone, 1)[:, 0])
+                context, valid = windows.steps, windows.valid.numpy()
+            else:
+                context = data.transitions(everyone, steps).map(lambda part: part.transpose(0, 1))
+                valid = np.ones((steps, len(everyone)), bool)
+            self.belief.start_episode(self._tensor(hungry))
+            context = context.map(lambda part: part.to(self.method.device))
+            for step, present in zip(zip(*context, strict=True), valid, strict=True):
+                which = present & (self.context_steps < steps)
+                self.belief.observe(Transitions(*step), self._tensor(which))
+                self.context_steps += which
+
+    def score(self, episodes: int) -> Scores:
+        """Episodes with the policy's mean action."""
+        shape = episodes, len(self.tasks)
+        scores = Scores(np.zeros(shape), np.full(shape, np.nan), np.full(shape, np.nan))
+        for episode in range(episodes):
+            running = np.ones(len(self.tasks), bool)
+            self._start(running, [self.belief])
+            while running.any():
+                observations = self._observations()
+                outcome = self._step(observations, self.belief.act(observations, sample=False), running, [self.belief])
+                scores.returns[episode] += outcome.rewards
+                scores.last_step_successes[episode, running] = outcome.successes[running]
+                scores.any_step_successes[episode] = np.fmax(scores.any_step_successes[episode], outcome.successes)
+                running = running & ~outcome.ended
+        return scores
+
+    def score_frozen(self, episodes: int) -> Scores:
+        self.belief.freeze()
+        return self.score(episodes)
+
+    def _start(self, which: np.ndarray, beliefs: list[Belief]) -> None:
+        if which.any():
+            self.tasks.reset(which)
+            for belief in beliefs:
+                belief.start_episode(self._tensor(which))
+
+    def _step(self, observations: Tensor, actions: Tensor, which: np.ndarray, beliefs: list[Belief]) -> Outcome:
+        outcome = self.tasks.step(actions.cpu().numpy(), which)
+        transitions = Transitions(observations, actions, self._tensor(outcome.rewards).float(), self._observations())
+        for belief in beliefs:
+            belief.observe(transitions, self._tensor(which))
+        return outcome
+
+    def _observations(self) -> Tensor:
+        return self.method.standardise_(self._tensor(self.tasks.observations))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self.method.device)
+
+
+# A protocol returns its scores, and the trial whose belief and context they came from.
+NewTrial = Callable[[], Trial]
+
+
+def zero_shot(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
+    trials = []
+    episodes = []
+    for _ in range(budget.scored_episodes):
+        trials.append(new_trial())
+        episodes.append(vars(trials[-1].score(1)).values())
+    return Scores(*map(np.concatenate, zip(*episodes, strict=True))), trials[-1]
+
+
+def few_shot(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
+    trial = new_trial()
+    trial.explore(episodes=budget.context_episodes, random_steps=budget.random_steps)
+    return trial.score_frozen(budget.scored_episodes), trial
+
+
+def one_shot(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
+    trial = new_trial()
+    trial.explore(steps=trial.tasks.horizons, at_prior=True)
+    return trial.score_frozen(budget.scored_episodes), trial
+
+
+def given_context(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
+    trial = new_trial()
+    data = Store.load(trial.tasks.datasets, trial.tasks.spaces)
+    data.observations.copy_(trial.method.standardise_(data.observations.to(trial.method.device)))
+    trial.study(data, int(trial.tasks.horizons.max()))
+    return trial.score_frozen(budget.scored_episodes), trial
+
+
+# Each protocol, and where its context comes from.
+PROTOCOLS: dict[str, tuple[Callable[[NewTrial, Budget], tuple[Scores, Trial]], str]] = {
+    "zero_shot": (zero_shot, "the scored episode itself"),
+    "few_shot": (few_shot, "{context_episodes} unscored episodes: {random_steps} random steps, then sampled actions"),
+    "one_shot": (one_shot, "one horizon of sampled actions at the prior z"),
+    "given_context": (given_context, "one horizon of transitions from the task's dataset"),
+}

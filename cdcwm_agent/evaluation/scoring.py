@@ -1,0 +1,137 @@
+"""Running protocols on splits, and arranging the outcome as results.json holds it."""
+
+import contextlib
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments
+from cdcwm_agent.evaluation.protocols import PROTOCOLS, Budget, NewTrial, Scores, Trial
+from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.settings import Count, CountOrZero, Settings
+
+
+@dataclass(frozen=True)
+class Scoring(Settings):
+    protocols: tuple[Literal["zero_shot", "few_shot", "one_shot", "given_context"], ...] = ("zero_shot", "few_shot")
+    splits: tuple[Literal["train", "val", "id", "ood"], ...] = ()
+    """If none are named: id and ood, where the benchmark has them."""
+    episodes: Count = 3
+    """Scored episodes per task."""
+    context_episodes: Count = 3
+    """Unscored episodes of few_shot."""
+    random_steps: CountOrZero = 100
+    """Uniformly random steps that open few_shot and the adaptation curve."""
+    adaptation: tuple[CountOrZero, ...] = ()
+    """Also score after each of these numbers of context transitions."""
+    max_tasks: CountOrZero = 0
+    """Score only a split's first tasks; 0 is all of them."""
+    curve_points: CountOrZero = 10
+    """How often training pauses to score one zero_shot episode per val task."""
+
+    def unused(self) -> dict[str, str]:
+        if "few_shot" in self.protocols:
+            return {}
+        return dict.fromkeys(["context_episodes"] + ["random_steps"] * (not self.adaptation), "without few_shot")
+
+    def splits_of(self, benchmark: Benchmark) -> list[str]:
+        for split in self.splits:
+            benchmark.tasks(split)
+        return list(self.splits) or [split for split in ("id", "ood") if split in benchmark.splits]
+
+    def environments(self, method: Method, benchmark: Benchmark, split: str) -> TaskEnvironments:
+        return TaskEnvironments(benchmark.tasks(split)[: self.max_tasks or None], benchmark.spaces, method.problem.horizon)
+
+
+SCORING_PRESETS = {
+    "paper": Scoring(curve_points=50),
+    "cpu": Scoring(),
+    "smoke": Scoring(episodes=1, context_episodes=1, random_steps=10, max_tasks=2, curve_points=1),
+}
+
+
+def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inference, seed: int) -> dict[str, Any]:
+    """{protocol: {split: …}}, with "adaptation" if asked for, and "not_scored" saying why any split is absent."""
+    results: dict[str, Any] = {}
+    splits = scoring.splits_of(benchmark)
+    if not splits:
+        results["not_scored"] = {"id": f"{benchmark.namespace} has no id or ood datasets. Add some, or name other splits."}
+    budget = Budget(scoring.episodes, scoring.context_episodes, scoring.random_steps)
+    for split in splits:
+        try:
+            tasks = scoring.environments(method, benchmark, split)
+        except NoEnvironmentError as error:
+            results.setdefault("not_scored", {})[split] = str(error)
+            continue
+        with contextlib.closing(tasks):
+            for name in scoring.protocols:
+                protocol, source = PROTOCOLS[name]
+                with _trials(method, inference, tasks, seed, split) as new_trial:
+                    scores, trial = protocol(new_trial, budget)
+                context = {"source": source.format(**vars(budget)), "transitions": float(trial.context_steps.mean())}
+                details = {"protocol": name, "context": context, "episodes": scoring.episodes}
+                results.setdefault(name, {})[split] = _means(scores) | details | _by_task(scores, trial)
+            for transitions in scoring.adaptation:
+                with _trials(method, inference, tasks, seed, split) as new_trial:
+                    trial = new_trial()
+                    trial.explore(steps=transitions, random_steps=scoring.random_steps)
+                    point = {"transitions": transitions} | _means(trial.score_frozen(scoring.episodes))
+                results.setdefault("adaptation", {}).setdefault(split, []).append(point)
+    return results
+
+
+class Probe:
+    """A quick score for the learning curve, on `val` or else `train`: never on the splits that get reported."""
+
+    def __init__(self, method: Method, benchmark: Benchmark, scoring: Scoring, seed: int) -> None:
+        self._method, self._seed = method, seed
+        self._split = "val" if "val" in benchmark.splits else "train"
+        self._tasks = None
+        if scoring.curve_points:
+            with contextlib.suppress(NoEnvironmentError):  # the final scores say why
+                self._tasks = scoring.environments(method, benchmark, self._split)
+
+    def __call__(self) -> dict[str, float]:
+        if self._tasks is None:
+            return {}
+        with _trials(self._method, Inference(), self._tasks, self._seed, self._split) as new_trial:
+            return {f"{self._split}_zero_shot_return": float(new_trial().score(1).returns.mean())}
+
+    def close(self) -> None:
+        if self._tasks is not None:
+            self._tasks.close()
+
+
+@contextlib.contextmanager
+def _trials(method: Method, inference: Inference, tasks: TaskEnvironments, seed: int, split: str) -> Iterator[NewTrial]:
+    """Scoring has random streams of its own, so that it neither depends on nor disturbs anything else."""
+    rng = np.random.default_rng([seed, zlib.crc32(split.encode())])
+    with torch.no_grad(), torch.random.fork_rng(devices=[method.device] if method.device.type == "cuda" else []):
+        torch.manual_seed(int(rng.integers(2**31)))
+        yield lambda: Trial(method, inference, tasks, rng)
+
+
+def _means(scores: Scores, task: int | slice = slice(None)) -> dict[str, float | None]:
+    columns = {"return": scores.returns, "success": scores.last_step_successes, "success_any_step": scores.any_step_successes}
+    means = {name: float(values[:, task].mean()) for name, values in columns.items()}
+    return {name: None if np.isnan(mean) else mean for name, mean in means.items()}
+
+
+def _by_task(scores: Scores, trial: Trial) -> dict[str, Any]:
+    tasks = []
+    for index, dataset in enumerate(trial.tasks.datasets):
+        metadata = dataset.storage.metadata
+        tasks.append(
+            {"dataset": dataset.id}
+            | _means(scores, index)
+            | {"returns": scores.returns[:, index].tolist(), "z": trial.belief.z[index].tolist()}
+            | {"context": metadata.get("context")}
+            | {"random_return": metadata.get("ref_min_score"), "expert_return": metadata.get("ref_max_score")}
+        )
+    references = {key: [task[key] for task in tasks] for key in ("random_return", "expert_return")}
+    return {key: None if None in values else float(np.mean(values)) for key, values in references.items()} | {"tasks": tasks}

@@ -1,0 +1,28 @@
+"""Results as a table for the terminal."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from cdcwm_agent.evaluation.protocols import PROTOCOLS
+
+COLUMNS = {"return": "return", "success": "success", "random_return": "random", "expert_return": "teacher"}
+
+
+def show(results: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False)
+    rows = [(name, split, entry) for name in PROTOCOLS for split, entry in results.get(name, {}).items()]
+    for split, curve in results.get("adaptation", {}).items():
+        rows += [(f"after {point['transitions']} steps", split, point) for point in curve]
+    if rows:
+        columns = [key for key in COLUMNS if any(entry.get(key) is not None for *_, entry in rows)]
+        table = Table("protocol", "split")
+        for key in columns:
+            table.add_column(COLUMNS[key], justify="right")
+        for name, split, entry in rows:
+            cells = ("" if entry.get(key) is None else format(entry[key], ".0%" if key == "success" else ".1f") for key in columns)
+            table.add_row(name, split, *cells)
+        console.print("{method} on {benchmark}, preset {preset}, seed {seed}".format(**results), table)
+    for split, reason in results.get("not_scored", {}).items():
+        console.print(f"Not scored on {split}: {reason}", soft_wrap=True)

@@ -1,0 +1,171 @@
+"""What a method is: phases of training, and at test time a belief about each copy's task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.store import Store, Transitions
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
+from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
+from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Settings
+
+# A task's true model: observations and actions to next observations and rewards, all in the method's units.
+Oracle = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class MethodSettings(Settings):
+    layers: LayerType = "relu"
+    """Hidden layers of every network: with LayerNorm and Mish or SiLU, or plain ReLU."""
+    initialisation: Initialisation = "fan-in"
+    """`small` is normal with σ = 0.02; `fan-in` is torch's default."""
+    width_scale: Positive = 1.0
+    """Multiplies every hidden width, the learner's too."""
+    standardise: bool = False
+    """Standardise observations with the training data's statistics."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """Of all learning rates."""
+    tasks_per_batch: Count = 16
+
+
+# What the `cpu` and `smoke` presets change for every method alike.
+CPU_BUDGET: dict[str, Any] = {"layers": "norm-silu", "initialisation": "fan-in", "standardise": True, "schedule": "cosine"}
+SMOKE_BUDGET: dict[str, Any] = CPU_BUDGET | {"tasks_per_batch": 4}
+
+
+@dataclass(frozen=True)
+class Preset:
+    steps: int  # of the last phase
+    settings: MethodSettings
+    learner_changes: Mapping[str, Any] | None = None  # where the method's paper departs from the shared learner settings
+
+
+@dataclass(frozen=True)
+class Inference(Settings):
+    """How a trained run acts at test time. Only C-DCWM has a world model to use for this."""
+
+    model_fit: bool = False
+    """Infer z by how well the world model predicts the context. Our addition; reported as METHOD-fit."""
+    planner: Literal["policy", "mppi"] = "policy"
+    plan_horizon: Count = 3
+    terminal_value: bool = False
+    """End each plan with the learner's value."""
+    plan_samples: Count = 512
+    plan_iterations: Count = 6
+    plan_elites: Count = 64
+    plan_policy_samples: CountOrZero = 24
+    plan_sharpness: Rate = 0.5
+    """Elites are weighted by exp(this × (value − best))."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if max(self.plan_elites, self.plan_policy_samples) > self.plan_samples:
+            raise UsageError("plan-elites and plan-policy-samples are part of plan-samples. Give no more than that.")
+
+    def unused(self) -> dict[str, str]:
+        planning = [name for name in vars(self) if name.startswith("plan_") or name == "terminal_value"]
+        return dict.fromkeys(planning if self.planner == "policy" else [], "without --inference.planner mppi")
+
+
+@dataclass(frozen=True)
+class Phase:
+    """`update(data, step, steps)` runs for step = 0 … steps − 1. Whatever it learns lives in the method."""
+
+    name: str
+    steps: int
+    update: Callable[[Store, int, int], Metrics]
+
+
+class Belief(ABC):
+    """What a method has inferred about the tasks of several environment copies, and how it acts on that.
+
+    Every tensor has the copy as its first axis. `which` marks the copies that a call concerns.
+    """
+
+    # Whether transitions must arrive in the order of their episodes.
+    sequential: ClassVar[bool] = False
+    frozen = False
+
+    @property
+    @abstractmethod
+    def z(self) -> Tensor: ...
+
+    @abstractmethod
+    def observe(self, transitions: Transitions, which: Tensor) -> None: ...
+
+    @abstractmethod
+    def act(self, observations: Tensor, sample: bool) -> Tensor: ...
+
+    def start_episode(self, which: Tensor) -> None:  # noqa: B027  (optional hook)
+        """The same task begins a new episode."""
+
+    def freeze(self) -> None:
+        """Hold z from here on. A recurrent belief keeps filtering."""
+        self.frozen = True
+
+
+class Method(nn.Module, ABC):
+    """Checkpoints hold every parameter, buffer and `Optimiser` of a method, so keep all state in those.
+
+    Buffers under a submodule named `scratch` are checkpointed, but left out of the exported agent.
+    """
+
+    presets: ClassVar[Mapping[str, Preset]]
+    default_learner: ClassVar[str | None] = "iql"  # None for a method that learns its own policy
+    observation_mean: Tensor
+    observation_std: Tensor
+
+    def __init__(
+        self, problem: Problem, settings: Any, learner: type[Learner] | None, learner_settings: LearnerSettings | None
+    ) -> None:
+        super().__init__()
+        self.problem, self.settings = problem, settings
+        self.architecture = Architecture(settings.layers, settings.initialisation, settings.width_scale)
+        self._learner_recipe = learner, learner_settings
+        self.oracles: list[Oracle] = []  # one per training task, if `needs_oracles`
+        mean, std = (problem.observation_mean, problem.observation_std) if settings.standardise else ([0.0], [1.0])
+        self.register_buffer("observation_mean", torch.tensor(mean), persistent=False)
+        self.register_buffer("observation_std", torch.tensor(std), persistent=False)
+        self.build()
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the networks, the optimisers and the learner."""
+
+    @abstractmethod
+    def phases(self, steps: int) -> list[Phase]:
+        """The last takes `steps` updates; earlier ones scale with it."""
+
+    @abstractmethod
+    def belief(self, copies: int, inference: Inference) -> Belief:
+        """A belief that has seen nothing yet."""
+
+    def checked_inference(self, inference: Inference) -> Inference:
+        if inference != Inference():
+            raise UsageError("Model fit and planning need C-DCWM's world model. Leave out the inference settings.")
+        return inference
+
+    @property
+    def needs_oracles(self) -> bool:
+        return False
+
+    @property
+    def device(self) -> torch.device:
+        return self.observation_mean.device
+
+    def make_learner(self, state_size: int, trained_by_critic: Iterable[Tensor] = ()) -> Learner:
+        learner, settings = self._learner_recipe
+        assert learner is not None and settings is not None
+        problem = self.problem
+        shapes = Shapes(state_size, problem.action_size, self.architecture, problem.reward_mean, problem.reward_std)
+        return learner(shapes, settings, trained_by_critic)
+
+    def standardise_(self, observations: Tensor) -> Tensor:
+        """In place. All observations pass through this before a phase or a belief sees them."""
+        return observations.sub_(self.observation_mean).div_(self.observation_std)

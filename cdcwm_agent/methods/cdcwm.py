@@ -1,0 +1,175 @@
+"""C-DCWM: a context encoder trained through a task-conditioned discrete latent world model."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from cdcwm_agent.data.store import Store, Windows
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.methods.base import Preset
+from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
+from cdcwm_agent.networks.context import Bound, ContextEncoder, MovingKeys, focal_loss
+from cdcwm_agent.networks.latents import SIMNORM_GROUP, LatentKind, latent_space
+from cdcwm_agent.networks.mlp import Initialisation, LayerType
+from cdcwm_agent.networks.optimising import Optimiser, follow
+from cdcwm_agent.networks.world_model import WorldModel
+from cdcwm_agent.policies.base import Metrics
+from cdcwm_agent.settings import Count, Positive, Rate, Share, Weight, Widths
+
+
+@dataclass(frozen=True)
+class CDCWMSettings(ContextSettings):
+    layers: LayerType = "norm-mish"
+    initialisation: Initialisation = "small"
+    z_size: Count = 10
+    context_hidden: Widths = (256, 256, 256)
+    z_bound: Bound = "tanh"
+    """Applied to each transition's embedding (Table 4)."""
+    objective: Literal["wm+infonce", "wm+focal", "wm", "infonce", "focal"] = "wm+infonce"
+    """What trains the context encoder (Table 12). The world model itself always trains."""
+    contrastive_weight: Weight = 1.0
+    temperature: Positive = 100.0
+    """Of InfoNCE."""
+    key_rate: Rate = 0.005
+    latent: LatentKind = "fsq-ce"
+    """The latent space and its consistency loss (Figure 5)."""
+    latent_size: Count = 1024
+    levels: Widths = (5, 3)
+    """Of FSQ; odd numbers."""
+    encoder_hidden: Widths = (512,)
+    encoder_gain: Weight = 0.0
+    """Above 0, the encoder's last layer starts this large, so that codes vary from the first update."""
+    head_hidden: Widths = (512, 512)
+    """Hidden widths of the dynamics and of the reward head."""
+    horizon: Count = 5
+    horizon_discount: Share = 0.99
+    windows: Count = 64
+    """Per task in an update."""
+    consistency_weight: Weight = 1.0
+    reward_weight: Weight = 1.0
+    target_rate: Rate = 0.005
+    """How fast the target encoder follows."""
+    world_model_every: Count = 2
+    world_model_until: Rate = 1.0
+    """Share of training after which the world model and the context encoder are frozen."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.levels or any(level < 3 or level % 2 == 0 for level in self.levels):
+            raise UsageError(f"levels cannot be {self.levels}. Give odd numbers from 3, such as 5 3.")
+        group = {"fsq": len(self.levels), "simnorm": SIMNORM_GROUP}.get(self.latent.split("-")[0], 1)
+        if self.latent_size % group:
+            raise UsageError(f"latent-size is {self.latent_size}. Give a multiple of {group} for {self.latent}.")
+        if self.z_bound == "fsq" and self.z_size % 2:
+            raise UsageError(f"z-size is {self.z_size}. Give an even number for the z-bound fsq.")
+
+    def unused(self) -> dict[str, str]:
+        names = {"wm": ["contrastive_weight", "temperature"], "focal": ["temperature"], "wm+focal": ["temperature"]}
+        unused = dict.fromkeys(names.get(self.objective, []), f"with the objective {self.objective}")
+        return unused if self.latent.startswith("fsq") else unused | {"levels": f"with the latent space {self.latent}"}
+
+
+class CDCWM(ContextMethod):
+    presets: ClassVar = {
+        "paper": Preset(500_000, CDCWMSettings()),
+        "cpu": Preset(
+            30_000,
+            CDCWMSettings(
+                **CPU_CONTEXT,
+                temperature=1.0,
+                key_rate=0.03,
+                latent_size=128,
+                encoder_hidden=(128,),
+                encoder_gain=2.0,
+                head_hidden=(128, 128),
+                horizon=3,
+                windows=16,
+                target_rate=0.03,
+                world_model_every=3,
+                world_model_until=0.6,
+            ),
+        ),
+        "smoke": Preset(
+            40,
+            CDCWMSettings(
+                **SMOKE_CONTEXT,
+                temperature=1.0,
+                key_rate=0.03,
+                latent_size=16,
+                encoder_hidden=(32,),
+                encoder_gain=2.0,
+                head_hidden=(32,),
+                horizon=3,
+                windows=8,
+            ),
+        ),
+    }
+    settings: CDCWMSettings
+
+    def build(self) -> None:
+        problem, settings, architecture = self.problem, self.settings, self.architecture
+        self.context_encoder = ContextEncoder(problem, architecture, settings.context_hidden, settings.z_size, settings.z_bound)
+        self.keys = MovingKeys(problem.tasks, settings.z_size, settings.temperature, settings.key_rate)
+        self.world_model = WorldModel(
+            problem,
+            architecture,
+            latent_space(settings.latent, settings.latent_size, settings.levels),
+            settings.latent_size,
+            settings.z_size,
+            settings.encoder_hidden,
+            settings.head_hidden,
+            settings.encoder_gain,
+        )
+        trained = [*self.context_encoder.parameters(), *(p for p in self.world_model.parameters() if p.requires_grad)]
+        self.optimiser = Optimiser(trained, settings.learning_rate, weight_decay=0.01, span=settings.world_model_until)
+        self.learner = self.make_learner(settings.latent_size + settings.z_size)
+        # As in the authors' code, the learner trains on the world model's windows when they are the batch it wants.
+        wanted = self.learner.settings.batch, self.learner.settings.td_steps
+        self.shares_windows = wanted == (settings.horizon * settings.windows, 1)
+
+    def features(self, observations: Tensor) -> Tensor:
+        return self.world_model.encode(observations)
+
+    def losses(self, windows: Windows, z: Tensor, tasks: Tensor) -> Metrics:
+        """Eq. 11 and Eq. 13, for (step, task, window) windows and z of (task, z)."""
+        objectives = self.settings.objective.split("+")
+        model_z = z if "wm" in objectives else z.detach()
+        consistency, reward = self.world_model.losses(windows, model_z, self.settings.horizon_discount)
+        losses = {"consistency_loss": consistency, "reward_loss": reward}
+        if "infonce" in objectives:
+            losses["contrastive_loss"] = self.keys.loss(z, tasks)
+        if "focal" in objectives:
+            losses["contrastive_loss"] = focal_loss(z, tasks)
+        return losses
+
+    def update(self, data: Store, step: int, steps: int) -> Metrics:
+        settings = self.settings
+        trains_model = step % settings.world_model_every == 0 and step < settings.world_model_until * steps
+
+        # Infer each task from a context.
+        tasks = data.draw_tasks(settings.tasks_per_batch)
+        with torch.set_grad_enabled(trains_model):
+            z = self.context_encoder(self.draw_context(data, tasks))
+
+        # Train the world model, and through it the context encoder.
+        losses: Metrics = {}
+        if trains_model or self.shares_windows:
+            windows = data.windows(tasks, settings.windows, settings.horizon)
+        if trains_model:
+            losses = self.losses(windows, z, tasks)
+            self.optimiser.minimise(
+                settings.consistency_weight * losses["consistency_loss"]
+                + settings.reward_weight * losses["reward_loss"]
+                + settings.contrastive_weight * losses.get("contrastive_loss", 0.0)
+            )
+            follow(self.world_model.target_encoder, self.world_model.encoder, settings.target_rate)
+            self.keys.move(z, tasks)
+
+        # Learn a policy on codes and z, sending no gradient into either.
+        if self.shares_windows:
+            batch = self.learner.experience(windows.single_steps(), z.detach(), self.features)
+        else:
+            batch = self.learner.draw(data, tasks, z.detach(), self.features)
+        return losses | self.learner.update(batch, step)

@@ -1,0 +1,1 @@
+"""Building blocks that methods and policy learners share."""

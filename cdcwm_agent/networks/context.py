@@ -1,0 +1,76 @@
+"""The context encoder, and the contrastive losses that train it."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.networks.fsq import FSQ
+from cdcwm_agent.networks.mlp import Architecture
+
+Bound = Literal["tanh", "identity", "l2", "fsq"]
+
+
+class UnitLength(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.normalize(x, dim=-1)
+
+
+class ContextEncoder(nn.Module):
+    """Embeds (s, a, r), with s′ where dynamics vary. A task's z is the mean of its transitions' embeddings."""
+
+    def __init__(
+        self, problem: Problem, architecture: Architecture, hidden: Sequence[int], z_size: int, bound: Bound = "tanh"
+    ) -> None:
+        super().__init__()
+        self.sees_next, self.z_size = problem.dynamics_vary, z_size
+        inputs = problem.observation_size * (1 + self.sees_next) + problem.action_size + 1
+        self.network = architecture.mlp(inputs, hidden, z_size)
+        self.bound = {"tanh": nn.Tanh(), "identity": nn.Identity(), "l2": UnitLength(), "fsq": FSQ((5, 3))}[bound]
+
+    def embed(self, transitions: Transitions) -> Tensor:
+        """(…) transitions to (…, z)."""
+        observations, actions, rewards, next_observations = transitions
+        parts = [observations, actions, rewards.unsqueeze(-1)] + [next_observations] * self.sees_next
+        return self.bound(self.network(torch.cat(parts, -1)))
+
+    def forward(self, context: Transitions) -> Tensor:
+        """(task, transition) to (task, z)."""
+        return self.embed(context).mean(-2)
+
+
+class MovingKeys(nn.Module):
+    """InfoNCE against one slowly moving key per training task (the C-DCWM paper's Eq. 13)."""
+
+    keys: Tensor
+
+    def __init__(self, tasks: int, z_size: int, temperature: float, rate: float) -> None:
+        super().__init__()
+        self.temperature, self.rate = temperature, rate
+        self.register_buffer("keys", torch.zeros(tasks, z_size))
+
+    def loss(self, z: Tensor, tasks: Tensor) -> Tensor:
+        """z is (batch, z) and tasks (batch,). The distance is not squared, as in the authors' code."""
+        distances = torch.linalg.vector_norm(z[:, None] - self.keys, dim=-1)
+        return functional.cross_entropy(-distances / self.temperature, tasks)
+
+    @torch.no_grad()
+    def move(self, z: Tensor, tasks: Tensor) -> None:
+        """A task drawn twice moves once, towards the mean of its z."""
+        membership = functional.one_hot(tasks, len(self.keys)).T.to(z.dtype)  # (task, batch)
+        draws = membership.sum(1, keepdim=True)
+        self.keys += self.rate * (membership @ z - draws * self.keys) / draws.clamp(min=1)
+
+
+def focal_loss(z: Tensor, tasks: Tensor) -> Tensor:
+    """FOCAL's metric loss: pairs from one task attract, and other pairs repel. z is (batch, z)."""
+    distances = (z[:, None] - z).square().mean(-1)
+    same_task = tasks[:, None] == tasks
+    attracting, repelling = same_task.triu(1), (~same_task).triu(1)
+    attraction = ((distances + 1e-3).sqrt() * attracting).sum() / attracting.sum().clamp(min=1)
+    repulsion = (repelling / (distances + 0.1)).sum() / repelling.sum().clamp(min=1)
+    return attraction + repulsion

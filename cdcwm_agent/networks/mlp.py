@@ -1,0 +1,41 @@
+"""Multi-layer perceptrons in the papers' styles."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import nn
+
+LayerType = Literal["norm-mish", "norm-silu", "relu"]
+Initialisation = Literal["small", "fan-in"]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """How all of a run's networks are built, the policy learner's included."""
+
+    layers: LayerType
+    initialisation: Initialisation
+    width_scale: float
+
+    def scaled(self, width: int) -> int:
+        return max(round(width * self.width_scale), 1)
+
+    def mlp(self, inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
+        sizes = [inputs, *map(self.scaled, hidden)]
+        modules: list[nn.Module] = []
+        for before, after in itertools.pairwise(sizes):
+            modules.append(self._linear(before, after))
+            if self.layers == "relu":
+                modules.append(nn.ReLU())
+            else:
+                modules += [nn.LayerNorm(after), nn.Mish() if self.layers == "norm-mish" else nn.SiLU()]
+        return nn.Sequential(*modules, self._linear(sizes[-1], outputs))
+
+    def _linear(self, inputs: int, outputs: int) -> nn.Linear:
+        layer = nn.Linear(inputs, outputs)
+        if self.initialisation == "small":
+            nn.init.trunc_normal_(layer.weight, std=0.02)
+            nn.init.zeros_(layer.bias)
+        return layer

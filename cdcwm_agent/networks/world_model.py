@@ -1,0 +1,70 @@
+"""C-DCWM's latent world model (the paper's section 3.1)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.store import Windows
+from cdcwm_agent.networks.latents import LatentSpace
+from cdcwm_agent.networks.mlp import Architecture
+from cdcwm_agent.networks.optimising import frozen_copy
+
+
+class WorldModel(nn.Module):
+    """An encoder that all tasks share, and dynamics and reward heads conditioned on z."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        architecture: Architecture,
+        space: LatentSpace,
+        latent_size: int,
+        z_size: int,
+        encoder_hidden: Sequence[int],
+        head_hidden: Sequence[int],
+        encoder_gain: float,
+    ) -> None:
+        super().__init__()
+        self.space = space
+        self.encoder = architecture.mlp(problem.observation_size, encoder_hidden, latent_size)
+        if encoder_gain:
+            weight = self.encoder.get_parameter(f"{len(self.encoder) - 1}.weight")
+            nn.init.normal_(weight, std=encoder_gain / weight.shape[1] ** 0.5)
+        self.target_encoder = frozen_copy(self.encoder)
+        inputs = latent_size + problem.action_size + z_size
+        self.dynamics = architecture.mlp(inputs, head_hidden, space.output_size)
+        self.reward = architecture.mlp(inputs, head_hidden, 1)
+
+    def encode(self, observations: Tensor) -> Tensor:
+        return self.space.bound(self.encoder(observations))
+
+    @torch.no_grad()
+    def encode_target(self, observations: Tensor) -> Tensor:
+        return self.space.bound(self.target_encoder(observations))
+
+    def predict(self, latent: Tensor, actions: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The dynamics' output (…, output) and the reward (…)."""
+        inputs = torch.cat([latent, actions, z], -1)
+        return self.dynamics(inputs), self.reward(inputs).squeeze(-1)
+
+    def losses(self, windows: Windows, z: Tensor, discount: float) -> tuple[Tensor, Tensor]:
+        """The consistency and reward terms of Eq. 11, for (step, task, window) windows and z of (task, z)."""
+        observations, actions, rewards, next_observations = windows.steps
+        horizon, _, count = rewards.shape
+        z = z[:, None].expand(-1, count, -1)
+        targets = self.encode_target(next_observations)
+
+        latent = self.encode(observations[0])
+        consistency_errors, reward_errors = [], []
+        for h in range(horizon):
+            output, reward = self.predict(latent, actions[h], z)
+            consistency_errors.append(self.space.error(latent, output, targets[h]))
+            reward_errors.append((reward - rewards[h]).square())
+            if h + 1 < horizon:
+                latent = self.space.advance(latent, output)
+
+        weights = windows.valid * discount ** torch.arange(horizon, device=z.device)[:, None, None]
+        weights = weights / windows.valid.sum()
+        return (weights * torch.stack(consistency_errors)).sum(), (weights * torch.stack(reward_errors)).sum()

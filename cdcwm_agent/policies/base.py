@@ -1,0 +1,151 @@
+"""What policy learners share. A learner sees states, each being a method's features joined with z."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cdcwm_agent.data.store import Store, Windows
+from cdcwm_agent.networks.mlp import Architecture
+from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
+from cdcwm_agent.settings import Count, Positive, Rate, Settings, Share, Widths
+
+Metrics = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class LearnerSettings(Settings):
+    hidden: Widths = (256, 256)
+    """Hidden widths of the policy and the critics."""
+    learning_rate: Positive = 3e-4
+    discount: Share = 0.99
+    target_rate: Rate = 0.005
+    """How fast target networks follow."""
+    reward_scale: Positive = 1.0
+    td_steps: Count = 1
+    """Rewards summed in a target before it bootstraps."""
+    batch: Count = 320
+    """Transitions per task in an update."""
+    calibrate_values: bool = False
+    """Give critics' outputs the offset and scale of the data's returns, so that they need not learn them."""
+
+
+# Every method starts from these, so that learners get the same care under all of them.
+SHARED_PRESETS: dict[str, dict] = {
+    "paper": {},
+    "cpu": {
+        "hidden": (128, 128),
+        "learning_rate": 1e-3,
+        "discount": 0.97,
+        "target_rate": 0.03,
+        "td_steps": 3,
+        "batch": 32,
+        "calibrate_values": True,
+    },
+    "smoke": {"hidden": (32, 32), "learning_rate": 1e-3, "discount": 0.9, "target_rate": 0.03, "batch": 8},
+}
+
+
+class Experience(NamedTuple):
+    """A flat batch. A target is `rewards + discounts * value(next_states)`."""
+
+    states: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_states: Tensor
+    discounts: Tensor
+
+
+class Shapes(NamedTuple):
+    """What a method tells its learner."""
+
+    state_size: int
+    action_size: int
+    architecture: Architecture
+    reward_mean: float = 0.0
+    reward_std: float = 1.0
+
+
+class ValueNetwork(nn.Module):
+    """Its inputs, joined, to a value (…)."""
+
+    def __init__(self, inputs: int, shapes: Shapes, settings: LearnerSettings) -> None:
+        super().__init__()
+        self.network = shapes.architecture.mlp(inputs, settings.hidden, 1)
+        self.offset, self.scale = 0.0, 1.0
+        if settings.calibrate_values:
+            steps = 1 / max(1 - settings.discount, 1e-3)
+            self.offset = settings.reward_scale * shapes.reward_mean * steps
+            # Between independent rewards (√steps) and constant ones (steps).
+            self.scale = settings.reward_scale * shapes.reward_std * steps**0.75
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.offset + self.scale * self.network(torch.cat(inputs, -1)).squeeze(-1)
+
+
+class TwinCritic(nn.Module):
+    def __init__(self, shapes: Shapes, settings: LearnerSettings) -> None:
+        super().__init__()
+        self.twins = nn.ModuleList(ValueNetwork(shapes.state_size + shapes.action_size, shapes, settings) for _ in range(2))
+
+    def forward(self, states: Tensor, actions: Tensor) -> Tensor:
+        """(2, …)"""
+        return torch.stack([twin(states, actions) for twin in self.twins])
+
+    def smaller(self, states: Tensor, actions: Tensor) -> Tensor:
+        return self(states, actions).amin(0)
+
+
+class Learner(nn.Module, ABC):
+    """Twin critics with a slow copy. Only the critic loss may send gradients into the states."""
+
+    presets: ClassVar[Mapping[str, LearnerSettings]]
+
+    def __init__(self, shapes: Shapes, settings: LearnerSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:
+        super().__init__()
+        self.settings = settings
+        self.critic = TwinCritic(shapes, settings)
+        self.target_critic = frozen_copy(self.critic)
+        self.critic_optimiser = Optimiser([*self.critic.parameters(), *trained_by_critic], settings.learning_rate)
+
+    @abstractmethod
+    def update(self, batch: Experience, step: int) -> Metrics: ...
+
+    @abstractmethod
+    def act(self, states: Tensor, sample: bool) -> Tensor:
+        """(…, state) to (…, action), within [−1, 1]."""
+
+    def value(self, states: Tensor) -> Tensor:
+        """The policy's expected return, in the data's units of reward."""
+        return self.critic.smaller(states, self.act(states, sample=False)) / self.settings.reward_scale
+
+    def td_loss(self, batch: Experience, next_values: Tensor) -> Tensor:
+        targets = batch.rewards + batch.discounts * next_values.detach()
+        return (self.critic(batch.states, batch.actions) - targets).square().mean()
+
+    def update_target_critic(self) -> None:
+        follow(self.target_critic, self.critic, self.settings.target_rate)
+
+    def draw(self, data: Store, tasks: Tensor, z: Tensor, features: Callable[[Tensor], Tensor] = lambda x: x) -> Experience:
+        """A fresh batch from those tasks, whose z is (task, z)."""
+        return self.experience(data.onward(tasks, self.settings.batch, self.settings.td_steps), z, features)
+
+    def experience(self, windows: Windows, z: Tensor, features: Callable[[Tensor], Tensor]) -> Experience:
+        """One sample per window, from its first observation to its last."""
+        steps = windows.steps
+        with torch.no_grad():
+            ends = features(torch.stack([steps.observations[0], steps.next_observations[-1]]))
+        states = torch.cat([ends, z[:, None].expand(*ends.shape[:-1], -1)], -1)
+        return self.between(states[0], states[1], windows)
+
+    def between(self, states: Tensor, next_states: Tensor, windows: Windows) -> Experience:
+        """The samples that lead from `states` through `windows` to `next_states`, (task, window, state)."""
+        discount, rewards = self.settings.discount, windows.steps.rewards
+        weights = windows.valid * discount ** torch.arange(len(rewards), device=rewards.device)[:, None, None]
+        returns = self.settings.reward_scale * (weights * rewards).sum(0)
+        discounts = discount ** windows.valid.sum(0) * ~windows.terminated[-1]
+        fields = states, windows.steps.actions[0], returns, next_states, discounts
+        return Experience(*(field.flatten(0, 1) for field in fields))

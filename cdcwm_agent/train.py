@@ -1,0 +1,68 @@
+"""python -m cdcwm_agent.train"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cdcwm_agent import command_line
+from cdcwm_agent.evaluation import table
+from cdcwm_agent.training import run
+from cdcwm_agent.training.config import GROUPS, Config, Varies, configure
+
+PROG = "python -m cdcwm_agent.train"
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Train a method on a benchmark, then score it. Repeating a command resumes it.
+
+    The settings listed below are those of the chosen --method, --learner and --preset.
+    """
+
+    benchmark: str = "cheetah-ls"
+    """A family's name, for its mixed tier, or any Minari namespace."""
+    method: str = "cdcwm"
+    learner: str | None = None
+    """The policy learner, if not the method's own choice."""
+    preset: str = "cpu"
+    """cpu (minutes on one core), paper (the authors' sizes) or smoke (seconds)."""
+    seed: int = 0
+    steps: int | None = None
+    """Updates in the method's last phase, if not the preset's number."""
+    varies: Varies = "auto"
+    """What differs between tasks; s′ joins the context unless it is only the reward. auto asks the benchmark."""
+    device: str | None = None
+    """cpu by default; the paper preset takes cuda where there is one."""
+    threads: int | None = None
+    """One by default; the paper preset takes all."""
+    out: Path | None = None
+    """The run folder; runs/BENCHMARK/METHOD/seedN by default."""
+
+
+def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
+    # Which settings exist depends on the method and the learner, so those are read first.
+    choices = [
+        word
+        for before, word in zip(["", *arguments], arguments, strict=False)
+        if {before, word.partition("=")[0]} & {"--method", "--learner", "--preset"}
+    ]
+    chosen = command_line.parse(Arguments, choices, PROG)
+    preset = configure(method=chosen.method, preset=chosen.preset, learner=chosen.learner)
+    defaults = {group: getattr(preset, group) for group in GROUPS if getattr(preset, group)}
+    fields = [(group, type(value), dataclasses.field(default=value)) for group, value in defaults.items()]
+    schema = dataclasses.make_dataclass("AllArguments", fields, bases=(Arguments,), frozen=True)
+    given = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
+    changes = {group: dataclasses.asdict(getattr(given, group)) for group in defaults}
+    return given, configure(given.benchmark, given.method, given.preset, given.learner, given.seed, given.steps, given.varies, **changes)
+
+
+def main(arguments: Sequence[str]) -> None:
+    given, config = parse(arguments)
+    out = given.out or config.default_folder()
+    table.show(run.train(config, out, given.device, given.threads))
+    print(f"The run is in {out}")
+
+
+if __name__ == "__main__":
+    command_line.run(main)

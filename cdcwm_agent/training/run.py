@@ -1,0 +1,90 @@
+"""A whole run: data, training, export and scores."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.data.benchmark import Benchmark, open_benchmark
+from cdcwm_agent.data.store import Store
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation import scoring
+from cdcwm_agent.evaluation.environments import oracles
+from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.training import hardware
+from cdcwm_agent.training.config import Config
+from cdcwm_agent.training.loop import Loop
+from cdcwm_agent.training.run_folder import Description, RunFolder
+
+
+def train(config: Config, out: Path | str | None = None, device: str | None = None, threads: int | None = None) -> dict[str, Any]:
+    """Train and score, or do what remains of that in the folder. Returns the contents of results.json."""
+    torch_device = hardware.set_up(config.preset, device, threads)
+    folder = RunFolder(out or config.default_folder())
+    earlier = folder.description() if folder.config.exists() else None
+    if earlier is not None:
+        _refuse_other_settings(folder, earlier.config, config)
+        if folder.results.exists() and folder.weights.exists():
+            return folder.read_json(folder.results)
+
+    namespace = earlier.data["namespace"] if earlier else config.benchmark
+    benchmark = open_benchmark(built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not earlier))
+    if earlier is not None:
+        refuse_other_data(folder, earlier, benchmark)
+    config.scoring.splits_of(benchmark)  # a wrong split is refused now, not after training
+    data = Store.load(benchmark.tasks("train"), benchmark.spaces)
+    problem = data.problem(dynamics_vary=(benchmark.varies if config.varies == "auto" else config.varies) != "reward")
+    provenance = {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}
+    run = Description(
+        config, problem, benchmark.spaces, {"namespace": benchmark.namespace, "fingerprint": benchmark.fingerprint()} | provenance
+    )
+
+    torch.manual_seed(config.seed)
+    method = config.make_method(problem).to(torch_device)
+    if method.needs_oracles:
+        method.oracles = oracles(method, benchmark)
+    data = data.to(torch_device)
+    method.standardise_(data.observations)
+
+    with folder.claimed():
+        folder.describe(run)
+        with contextlib.closing(scoring.Probe(method, benchmark, config.scoring, config.seed)) as probe:
+            loop = Loop(method, data, folder, probe, config.scoring.curve_points)
+            loop.run(config.steps)
+        folder.save_weights(method)
+        loop.log.draw(f"{config.method} on {benchmark.namespace}, seed {config.seed}")
+        results = scored(run, method, benchmark, config.scoring, Inference())
+        folder.write_json(folder.results, results | {"minutes": folder.training_minutes()})
+    return folder.read_json(folder.results)
+
+
+def scored(run: Description, method: Method, benchmark: Benchmark, how: scoring.Scoring, inference: Inference) -> dict[str, Any]:
+    config = run.config
+    identity = {
+        "benchmark": benchmark.namespace,
+        "method": config.method + "-fit" * inference.model_fit + "-mppi" * (inference.planner == "mppi"),
+        "learner": config.learner,
+        "preset": config.preset,
+        "seed": config.seed,
+        "steps": config.steps,
+        "recipe_hash": run.data["recipe_hash"],
+        "inference": vars(inference),
+    }
+    return identity | scoring.score(method, benchmark, how, inference, config.seed)
+
+
+def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark) -> None:
+    if benchmark.fingerprint() != run.data["fingerprint"]:
+        raise UsageError(
+            f"The training data in {benchmark.namespace} has changed since {folder.path} was started. "
+            "Restore that data, or train into another --out."
+        )
+
+
+def _refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
+    if differences := earlier.differences(wanted):
+        listed = "; ".join(f"{name} is {was}, not {now}" for name, (was, now) in list(differences.items())[:5])
+        reason = " Schedules depend on the number of steps, so a run cannot be extended." * ("steps" in differences)
+        raise UsageError(f"{folder.path} holds a run with other settings ({listed}).{reason} Give another --out.")
