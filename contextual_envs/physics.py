@@ -56,8 +56,7 @@ class MujocoSimulation(Simulation):
     def take_views(self) -> None:
         """Keep arrays of `data` that a step needs: looking one up costs as much as a reward does."""
         self.qpos, self.qvel, self.ctrl = self.data.qpos, self.data.qvel, self.data.ctrl
-        counts = self.data.warning.number
-        self._instabilities = counts[mujoco.mjtWarning.mjWARN_BADQPOS : mujoco.mjtWarning.mjWARN_BADQACC + 1]
+        self._instabilities = instability_counters(self.data)
 
     def set_context(self, context: Context) -> None:
         edited = _edited_fields(type(self), json.dumps(context))
@@ -87,12 +86,7 @@ class MujocoSimulation(Simulation):
         mujoco.mj_forward(self.model, self.data)
 
     def check_stability(self) -> None:
-        """MuJoCo answers a blow-up by silently restarting from its default pose; only its counters tell."""
-        if self._instabilities.tobytes() != bytes(12):
-            raise DivergedError(
-                f"The simulation diverged (NaN or huge values) in the context {self.context}. "
-                "Reset it, with a less extreme context or state."
-            )
+        refuse_instability(self._instabilities, self.context)
 
     def render(self) -> np.ndarray:
         self._camera = self._camera or Camera(_compiled(type(self), self.context, textured=True))
@@ -112,7 +106,22 @@ class MujocoSimulation(Simulation):
         self.take_views()
 
 
-def _compiled(robot: type[MujocoSimulation], context: Context | None, textured: bool = False) -> mujoco.MjModel:
+def instability_counters(data: mujoco.MjData) -> np.ndarray:
+    """A live view. MuJoCo answers a blow-up by restarting from its default pose, and only these tell."""
+    return data.warning.number[mujoco.mjtWarning.mjWARN_BADQPOS : mujoco.mjtWarning.mjWARN_BADQACC + 1]
+
+
+def refuse_instability(counters: np.ndarray, context: Context) -> None:
+    if counters.tolist() != [0, 0, 0]:
+        raise DivergedError(
+            f"The simulation diverged (NaN or huge values) in the context {context}. "
+            "Reset it, with a less extreme context or state."
+        )
+
+
+def _compiled(
+    robot: type[MujocoSimulation], context: Context | None, textured: bool = False
+) -> mujoco.MjModel:
     spec = mujoco.MjSpec.from_file(str(robot.model_file))
     if not textured:
         for texture in spec.textures:  # otherwise nearly all of a model's memory and compile time
@@ -126,7 +135,9 @@ def _compiled(robot: type[MujocoSimulation], context: Context | None, textured: 
         model = spec.compile()
     except ValueError as error:
         reason = " ".join(str(error).split())
-        raise UsageError(f"MuJoCo rejects the context {context} ({reason}). Give less extreme values.") from error
+        raise UsageError(
+            f"MuJoCo rejects the context {context} ({reason}). Give less extreme values."
+        ) from error
     before = {field: np.copy(value) for field, value in _fields(model)}
     robot.edit_model(model, context)
     if any(not np.array_equal(value, before[field]) for field, value in _fields(model)):
@@ -162,7 +173,9 @@ def _edited_fields(robot: type[MujocoSimulation], context_json: str) -> dict[Fie
 def _fields(model: mujoco.MjModel) -> Iterator[tuple[Field, Any]]:
     for owner, struct in (("", model), ("opt", model.opt), ("stat", model.stat)):
         for name in dir(struct):
-            if not name.startswith("_") and isinstance(value := getattr(struct, name), np.ndarray | int | float):
+            if not name.startswith("_") and isinstance(
+                value := getattr(struct, name), np.ndarray | int | float
+            ):
                 yield (owner, name), value
 
 

@@ -1,0 +1,120 @@
+"""Meta-World's ML1, ML10 and ML45, from a shipped table of the benchmarks' goals at seed 42."""
+
+import functools
+import json
+from pathlib import Path
+
+import numpy as np
+
+from contextual_envs.families.sawyer import Sawyer, Scene
+from contextual_envs.parameters import Context, Parameter
+from contextual_envs.registry import Family, register
+from contextual_envs.splits import Split
+
+HORIZON = 200
+# Written by scripts/meta_world_goals.py. Each of ml1, fresh, ml10-train, ml10-test, ml45-train and ml45-test
+# maps environment names to lists of layouts.
+LAYOUTS: dict[str, dict[str, list[list[float]]]] = json.loads(
+    Path(__file__).with_name("meta_world_goals.json").read_bytes()
+)
+POOLS = {"first40": slice(40), "last10": slice(40, None), "all50": slice(None)}
+
+
+class OneGoal(Sawyer):
+    def __init__(self, env_name: str, goal_observable: bool = False) -> None:
+        super().__init__(goal_observable)
+        self.env_name = env_name
+
+    def set_context(self, context: Context) -> None:
+        super().set_context(context)
+        self.layout = context["layout"]
+
+
+class GoalPool(Sawyer):
+    """A seeded reset draws a goal and unseeded ones keep it, so that an adaptation trial has one goal."""
+
+    reports = ("success", "goal_index")
+
+    def __init__(self, benchmark: str, goal_observable: bool = False) -> None:
+        super().__init__(goal_observable)
+        self._benchmark, self.goal_index = benchmark, 0
+
+    def set_context(self, context: Context) -> None:
+        super().set_context(context)
+        self.env_name = context["env_name"]
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        if self.context["goals"] == "fresh10":
+            pool = LAYOUTS["fresh"][self.env_name]
+        else:
+            pool = _benchmark_layouts(self._benchmark)[self.env_name][POOLS[self.context["goals"]]]
+        self.goal_index = int(rng.integers(len(pool)))
+        self.layout = pool[self.goal_index]
+
+
+def _benchmark_layouts(benchmark: str) -> dict[str, list[list[float]]]:
+    return LAYOUTS[f"{benchmark}-train"] | LAYOUTS[f"{benchmark}-test"]
+
+
+_scene = functools.lru_cache(maxsize=1)(Scene)
+_family = functools.partial(
+    Family, varies="both", horizon=HORIZON, options=("goal_observable",), requirements=("metaworld",)
+)
+
+
+def _ml1(env_name: str) -> Family:
+    def split(layouts: list[list[float]]) -> Split:
+        return Split(
+            [{"layout": layout} for layout in layouts],
+            lambda rng: {"layout": _scene(env_name).fresh_layout(rng)},
+        )
+
+    layouts = LAYOUTS["ml1"][env_name]
+    return _family(
+        name=f"ml1-{env_name}",
+        env_id="ContextualML1-v0",
+        env_name=env_name,
+        summary=f"Meta-World's {env_name}, with a hidden goal.",
+        simulation=functools.partial(OneGoal, env_name),
+        parameters=(Parameter("layout", "m", "where the object and the goal are", size=len(layouts[0])),),
+        splits={
+            "train": split(layouts[:40]),
+            "val": split(LAYOUTS["fresh"][env_name]),
+            "id": split(layouts[40:]),
+        },
+        mixed_episodes=40,
+        plain_episodes=10,
+    )
+
+
+def _many_environments(benchmark: str) -> Family:
+    def split(part: str, goals: str) -> Split:
+        tasks = [{"env_name": name, "goals": goals} for name in LAYOUTS[f"{benchmark}-{part}"]]
+        return Split(tasks, lambda rng: tasks[rng.integers(len(tasks))])
+
+    return _family(
+        name=benchmark,
+        env_id=f"Contextual{benchmark.upper()}-v0",
+        summary=f"Meta-World's {benchmark.upper()}: a task is one environment and a pool of hidden goals.",
+        simulation=functools.partial(GoalPool, benchmark),
+        parameters=(
+            Parameter("env_name", "", "the environment", choices=tuple(_benchmark_layouts(benchmark))),
+            Parameter(
+                "goals", "", "the pool that a seeded reset draws a goal from", choices=(*POOLS, "fresh10")
+            ),
+        ),
+        splits={
+            "train": split("train", "first40"),
+            "val": split("train", "fresh10"),
+            "id": split("train", "last10"),
+            "ood": split("test", "all50"),
+        },
+        mixed_episodes=80,
+        plain_episodes=30,
+    )
+
+
+for _env_name in LAYOUTS["ml1"]:
+    register(_ml1(_env_name))
+register(_many_environments("ml10"))
+register(_many_environments("ml45"))
