@@ -54,7 +54,16 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
     schema = dataclasses.make_dataclass("AllArguments", fields, bases=(Arguments,), frozen=True)
     given = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
     changes = {group: dataclasses.asdict(getattr(given, group)) for group in defaults}
-    return given, configure(given.benchmark, given.method, given.preset, given.learner, given.seed, given.steps, given.varies, **changes)
+    return given, configure(
+        given.benchmark,
+        given.method,
+        given.preset,
+        given.learner,
+        given.seed,
+        given.steps,
+        given.varies,
+        **changes,
+    )
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -48,7 +48,9 @@ class Windows(NamedTuple):
 class Store:
     """One row per observation: [observation, action, reward]. An episode of T steps takes T + 1 rows."""
 
-    def __init__(self, table: Tensor, observation_size: int, lengths: Tensor, terminated: Tensor, tasks: Tensor) -> None:
+    def __init__(
+        self, table: Tensor, observation_size: int, lengths: Tensor, terminated: Tensor, tasks: Tensor
+    ) -> None:
         """`lengths`, `terminated` and the sorted `tasks` have one entry per episode."""
         self.table, self.observation_size = table, observation_size
         self.lengths, self.terminated, self.episode_tasks = lengths, terminated, tasks
@@ -101,7 +103,9 @@ class Store:
     def draw_tasks(self, count: int, distinct: bool = False) -> Tensor:
         """With `distinct`, a task repeats only once all have been drawn."""
         if distinct:
-            return torch.randperm(self.tasks, device=self.table.device).repeat(count // self.tasks + 1)[:count]
+            return torch.randperm(self.tasks, device=self.table.device).repeat(count // self.tasks + 1)[
+                :count
+            ]
         return torch.randint(self.tasks, (count,), device=self.table.device)
 
     def transitions(self, tasks: Tensor, count: int, from_episodes: int = 0) -> Transitions:
@@ -129,11 +133,16 @@ class Store:
 
     def whole_episodes(self, episodes: Tensor, horizon: int | None = None) -> Windows:
         """Those episodes from their start, for `horizon` steps or up to the longest one's end."""
-        return self._windows(episodes, torch.zeros_like(episodes), horizon or int(self.lengths[episodes].max()))
+        return self._windows(
+            episodes, torch.zeros_like(episodes), horizon or int(self.lengths[episodes].max())
+        )
 
     def all_transitions(self, task: int) -> Transitions:
         episodes = range(int(self.first_episodes[task]), int(self.first_episodes[task + 1]))
-        rows = [self.first_rows[each] + torch.arange(int(self.lengths[each]), device=self.table.device) for each in episodes]
+        rows = [
+            self.first_rows[each] + torch.arange(int(self.lengths[each]), device=self.table.device)
+            for each in episodes
+        ]
         return self._at(torch.cat(rows))
 
     def _draw_starts(self, tasks: Tensor, count: int, horizon: int) -> tuple[Tensor, Tensor]:
@@ -174,7 +183,9 @@ def _checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator
             block = np.zeros((length + 1, size + spaces.action_size + 1), np.float32)
             try:
                 with np.errstate(over="ignore"):  # an overflow is reported below
-                    block[:, :size] = spaces.flat_observations(episode.observations, length + 1).reshape(-1, size)
+                    block[:, :size] = spaces.flat_observations(episode.observations, length + 1).reshape(
+                        -1, size
+                    )
                     block[:-1, size:-1] = spaces.unit_actions(episode.actions, length)
                     block[:-1, -1] = np.reshape(episode.rewards, length)
             except ValueError as error:
@@ -182,16 +193,26 @@ def _checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator
                     f"{where} does not fit its spaces. Give an episode of {length} rewards {length + 1} "
                     f"observations of {size} numbers, and {length} actions of {spaces.action_size}."
                 ) from error
-            for name, columns in (("observations", block[:, :size]), ("actions", block[:, size:-1]), ("rewards", block[:, -1])):
+            for name, columns in (
+                ("observations", block[:, :size]),
+                ("actions", block[:, size:-1]),
+                ("rewards", block[:, -1]),
+            ):
                 if not np.isfinite(columns).all():
                     raise UsageError(f"{where} has NaN or infinite {name}. Repair or drop that episode.")
             if np.abs(block[:, size:-1]).max() > 1.001:
-                raise UsageError(f"{where} has actions outside {spaces.action}. Clip them, or declare wider bounds.")
+                raise UsageError(
+                    f"{where} has actions outside {spaces.action}. Clip them, or declare wider bounds."
+                )
             if np.any(episode.terminations[:-1]):
-                raise UsageError(f"{where} goes on after terminating. Split it into episodes at each termination.")
+                raise UsageError(
+                    f"{where} goes on after terminating. Split it into episodes at each termination."
+                )
             if (steps_seen := steps_seen + length) > dataset.total_steps:
                 raise UsageError(f"{dataset.id} holds more steps than its metadata says. Make it again.")
             if length:
                 yield block, bool(episode.terminations[-1])
     except (OSError, KeyError) as error:
-        raise UsageError(f"Cannot read {dataset.id} ({error}). Delete it, and build or download it again.") from error
+        raise UsageError(
+            f"Cannot read {dataset.id} ({error}). Delete it, and build or download it again."
+        ) from error

@@ -34,13 +34,17 @@ class Budget:
 class Trial:
     """A fresh belief meeting every task at once."""
 
-    def __init__(self, method: Method, inference: Inference, tasks: TaskEnvironments, rng: np.random.Generator) -> None:
+    def __init__(
+        self, method: Method, inference: Inference, tasks: TaskEnvironments, rng: np.random.Generator
+    ) -> None:
         self.method, self.inference, self.tasks, self.rng = method, inference, tasks, rng
         self.belief = method.belief(len(tasks), inference)
         self.context_steps = np.zeros(len(tasks), int)
         tasks.new_trial(rng)
 
-    def explore(self, episodes: int = UNLIMITED, steps: Any = UNLIMITED, random_steps: int = 0, at_prior: bool = False) -> None:
+    def explore(
+        self, episodes: int = UNLIMITED, steps: Any = UNLIMITED, random_steps: int = 0, at_prior: bool = False
+    ) -> None:
         """Gather unscored context with sampled actions, until either limit is reached in each task.
 
         The first `random_steps` actions are uniform. With `at_prior`, the rest are chosen as if nothing was seen.
@@ -55,7 +59,11 @@ class Trial:
             self._start(starting & running, beliefs)
             observations = self._observations()
             if self.context_steps[running][0] < random_steps:
-                actions = self._tensor(self.rng.uniform(-1, 1, (len(self.tasks), self.tasks.spaces.action_size)).astype(np.float32))
+                actions = self._tensor(
+                    self.rng.uniform(-1, 1, (len(self.tasks), self.tasks.spaces.action_size)).astype(
+                        np.float32
+                    )
+                )
             else:
                 actions = actor.act(observations, sample=True)
             starting = self._step(observations, actions, running, beliefs).ended
@@ -88,10 +96,14 @@ class Trial:
             self._start(running, [self.belief])
             while running.any():
                 observations = self._observations()
-                outcome = self._step(observations, self.belief.act(observations, sample=False), running, [self.belief])
+                outcome = self._step(
+                    observations, self.belief.act(observations, sample=False), running, [self.belief]
+                )
                 scores.returns[episode] += outcome.rewards
                 scores.last_step_successes[episode, running] = outcome.successes[running]
-                scores.any_step_successes[episode] = np.fmax(scores.any_step_successes[episode], outcome.successes)
+                scores.any_step_successes[episode] = np.fmax(
+                    scores.any_step_successes[episode], outcome.successes
+                )
                 running = running & ~outcome.ended
         return scores
 
@@ -105,9 +117,13 @@ class Trial:
             for belief in beliefs:
                 belief.start_episode(self._tensor(which))
 
-    def _step(self, observations: Tensor, actions: Tensor, which: np.ndarray, beliefs: list[Belief]) -> Outcome:
+    def _step(
+        self, observations: Tensor, actions: Tensor, which: np.ndarray, beliefs: list[Belief]
+    ) -> Outcome:
         outcome = self.tasks.step(actions.cpu().numpy(), which)
-        transitions = Transitions(observations, actions, self._tensor(outcome.rewards).float(), self._observations())
+        transitions = Transitions(
+            observations, actions, self._tensor(outcome.rewards).float(), self._observations()
+        )
         for belief in beliefs:
             belief.observe(transitions, self._tensor(which))
         return outcome
@@ -155,7 +171,10 @@ def given_context(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
 # Each protocol, and where its context comes from.
 PROTOCOLS: dict[str, tuple[Callable[[NewTrial, Budget], tuple[Scores, Trial]], str]] = {
     "zero_shot": (zero_shot, "the scored episode itself"),
-    "few_shot": (few_shot, "{context_episodes} unscored episodes: {random_steps} random steps, then sampled actions"),
+    "few_shot": (
+        few_shot,
+        "{context_episodes} unscored episodes: {random_steps} random steps, then sampled actions",
+    ),
     "one_shot": (one_shot, "one horizon of sampled actions at the prior z"),
     "given_context": (given_context, "one horizon of transitions from the task's dataset"),
 }

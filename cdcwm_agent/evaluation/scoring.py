@@ -18,7 +18,10 @@ from cdcwm_agent.settings import Count, CountOrZero, Settings
 
 @dataclass(frozen=True)
 class Scoring(Settings):
-    protocols: tuple[Literal["zero_shot", "few_shot", "one_shot", "given_context"], ...] = ("zero_shot", "few_shot")
+    protocols: tuple[Literal["zero_shot", "few_shot", "one_shot", "given_context"], ...] = (
+        "zero_shot",
+        "few_shot",
+    )
     splits: tuple[Literal["train", "val", "id", "ood"], ...] = ()
     """If none are named: id and ood, where the benchmark has them."""
     episodes: Count = 3
@@ -37,7 +40,9 @@ class Scoring(Settings):
     def unused(self) -> dict[str, str]:
         if "few_shot" in self.protocols:
             return {}
-        return dict.fromkeys(["context_episodes"] + ["random_steps"] * (not self.adaptation), "without few_shot")
+        return dict.fromkeys(
+            ["context_episodes"] + ["random_steps"] * (not self.adaptation), "without few_shot"
+        )
 
     def splits_of(self, benchmark: Benchmark) -> list[str]:
         for split in self.splits:
@@ -45,7 +50,9 @@ class Scoring(Settings):
         return list(self.splits) or [split for split in ("id", "ood") if split in benchmark.splits]
 
     def environments(self, method: Method, benchmark: Benchmark, split: str) -> TaskEnvironments:
-        return TaskEnvironments(benchmark.tasks(split)[: self.max_tasks or None], benchmark.spaces, method.problem.horizon)
+        return TaskEnvironments(
+            benchmark.tasks(split)[: self.max_tasks or None], benchmark.spaces, method.problem.horizon
+        )
 
 
 SCORING_PRESETS = {
@@ -55,12 +62,16 @@ SCORING_PRESETS = {
 }
 
 
-def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inference, seed: int) -> dict[str, Any]:
+def score(
+    method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inference, seed: int
+) -> dict[str, Any]:
     """{protocol: {split: …}}, with "adaptation" if asked for, and "not_scored" saying why any split is absent."""
     results: dict[str, Any] = {}
     splits = scoring.splits_of(benchmark)
     if not splits:
-        results["not_scored"] = {"id": f"{benchmark.namespace} has no id or ood datasets. Add some, or name other splits."}
+        results["not_scored"] = {
+            "id": f"{benchmark.namespace} has no id or ood datasets. Add some, or name other splits."
+        }
     budget = Budget(scoring.episodes, scoring.context_episodes, scoring.random_steps)
     for split in splits:
         try:
@@ -73,7 +84,10 @@ def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inf
                 protocol, source = PROTOCOLS[name]
                 with _trials(method, inference, tasks, seed, split) as new_trial:
                     scores, trial = protocol(new_trial, budget)
-                context = {"source": source.format(**vars(budget)), "transitions": float(trial.context_steps.mean())}
+                context = {
+                    "source": source.format(**vars(budget)),
+                    "transitions": float(trial.context_steps.mean()),
+                }
                 details = {"protocol": name, "context": context, "episodes": scoring.episodes}
                 results.setdefault(name, {})[split] = _means(scores) | details | _by_task(scores, trial)
             for transitions in scoring.adaptation:
@@ -108,16 +122,25 @@ class Probe:
 
 
 @contextlib.contextmanager
-def _trials(method: Method, inference: Inference, tasks: TaskEnvironments, seed: int, split: str) -> Iterator[NewTrial]:
+def _trials(
+    method: Method, inference: Inference, tasks: TaskEnvironments, seed: int, split: str
+) -> Iterator[NewTrial]:
     """Scoring has random streams of its own, so that it neither depends on nor disturbs anything else."""
     rng = np.random.default_rng([seed, zlib.crc32(split.encode())])
-    with torch.no_grad(), torch.random.fork_rng(devices=[method.device] if method.device.type == "cuda" else []):
+    with (
+        torch.no_grad(),
+        torch.random.fork_rng(devices=[method.device] if method.device.type == "cuda" else []),
+    ):
         torch.manual_seed(int(rng.integers(2**31)))
         yield lambda: Trial(method, inference, tasks, rng)
 
 
 def _means(scores: Scores, task: int | slice = slice(None)) -> dict[str, float | None]:
-    columns = {"return": scores.returns, "success": scores.last_step_successes, "success_any_step": scores.any_step_successes}
+    columns = {
+        "return": scores.returns,
+        "success": scores.last_step_successes,
+        "success_any_step": scores.any_step_successes,
+    }
     means = {name: float(values[:, task].mean()) for name, values in columns.items()}
     return {name: None if np.isnan(mean) else mean for name, mean in means.items()}
 
@@ -134,4 +157,6 @@ def _by_task(scores: Scores, trial: Trial) -> dict[str, Any]:
             | {"random_return": metadata.get("ref_min_score"), "expert_return": metadata.get("ref_max_score")}
         )
     references = {key: [task[key] for task in tasks] for key in ("random_return", "expert_return")}
-    return {key: None if None in values else float(np.mean(values)) for key, values in references.items()} | {"tasks": tasks}
+    return {key: None if None in values else float(np.mean(values)) for key, values in references.items()} | {
+        "tasks": tasks
+    }

@@ -21,7 +21,10 @@ def show(results: dict[str, Any]) -> None:
         for key in columns:
             table.add_column(COLUMNS[key], justify="right")
         for name, split, entry in rows:
-            cells = ("" if entry.get(key) is None else format(entry[key], ".0%" if key == "success" else ".1f") for key in columns)
+            cells = (
+                "" if entry.get(key) is None else format(entry[key], ".0%" if key == "success" else ".1f")
+                for key in columns
+            )
             table.add_row(name, split, *cells)
         console.print("{method} on {benchmark}, preset {preset}, seed {seed}".format(**results), table)
     for split, reason in results.get("not_scored", {}).items():

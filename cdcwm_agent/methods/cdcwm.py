@@ -61,21 +61,31 @@ class CDCWMSettings(ContextSettings):
             raise UsageError(f"levels cannot be {self.levels}. Give odd numbers from 3, such as 5 3.")
         group = {"fsq": len(self.levels), "simnorm": SIMNORM_GROUP}.get(self.latent.split("-")[0], 1)
         if self.latent_size % group:
-            raise UsageError(f"latent-size is {self.latent_size}. Give a multiple of {group} for {self.latent}.")
+            raise UsageError(
+                f"latent-size is {self.latent_size}. Give a multiple of {group} for {self.latent}."
+            )
         if self.z_bound == "fsq" and self.z_size % 2:
             raise UsageError(f"z-size is {self.z_size}. Give an even number for the z-bound fsq.")
 
     def unused(self) -> dict[str, str]:
-        names = {"wm": ["contrastive_weight", "temperature"], "focal": ["temperature"], "wm+focal": ["temperature"]}
+        names = {
+            "wm": ["contrastive_weight", "temperature"],
+            "focal": ["temperature"],
+            "wm+focal": ["temperature"],
+        }
         unused = dict.fromkeys(names.get(self.objective, []), f"with the objective {self.objective}")
-        return unused if self.latent.startswith("fsq") else unused | {"levels": f"with the latent space {self.latent}"}
+        return (
+            unused
+            if self.latent.startswith("fsq")
+            else unused | {"levels": f"with the latent space {self.latent}"}
+        )
 
 
 class CDCWM(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(500_000, CDCWMSettings()),
         "cpu": Preset(
-            30_000,
+            24_000,
             CDCWMSettings(
                 **CPU_CONTEXT,
                 temperature=1.0,
@@ -110,7 +120,9 @@ class CDCWM(ContextMethod):
 
     def build(self) -> None:
         problem, settings, architecture = self.problem, self.settings, self.architecture
-        self.context_encoder = ContextEncoder(problem, architecture, settings.context_hidden, settings.z_size, settings.z_bound)
+        self.context_encoder = ContextEncoder(
+            problem, architecture, settings.context_hidden, settings.z_size, settings.z_bound
+        )
         self.keys = MovingKeys(problem.tasks, settings.z_size, settings.temperature, settings.key_rate)
         self.world_model = WorldModel(
             problem,
@@ -122,8 +134,13 @@ class CDCWM(ContextMethod):
             settings.head_hidden,
             settings.encoder_gain,
         )
-        trained = [*self.context_encoder.parameters(), *(p for p in self.world_model.parameters() if p.requires_grad)]
-        self.optimiser = Optimiser(trained, settings.learning_rate, weight_decay=0.01, span=settings.world_model_until)
+        trained = [
+            *self.context_encoder.parameters(),
+            *(p for p in self.world_model.parameters() if p.requires_grad),
+        ]
+        self.optimiser = Optimiser(
+            trained, settings.learning_rate, weight_decay=0.01, span=settings.world_model_until
+        )
         self.learner = self.make_learner(settings.latent_size + settings.z_size)
         # As in the authors' code, the learner trains on the world model's windows when they are the batch it wants.
         wanted = self.learner.settings.batch, self.learner.settings.td_steps

@@ -8,7 +8,15 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Inference, Method, MethodSettings, Phase
+from cdcwm_agent.methods.base import (
+    CPU_BUDGET,
+    SMOKE_BUDGET,
+    Belief,
+    Inference,
+    Method,
+    MethodSettings,
+    Phase,
+)
 from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.policies.base import Learner, Metrics
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Widths
@@ -28,11 +36,15 @@ class ContextSettings(MethodSettings):
 
 CPU_CONTEXT: dict[str, Any] = CPU_BUDGET | {
     "context_hidden": (128, 128),
-    "context_size": 16,
+    "context_size": 32,
     "context_episodes": 2,
+    "learning_rate": 2e-3,
+}
+SMOKE_CONTEXT: dict[str, Any] = SMOKE_BUDGET | {
+    "context_hidden": (32,),
+    "context_size": 8,
     "learning_rate": 1e-3,
 }
-SMOKE_CONTEXT: dict[str, Any] = SMOKE_BUDGET | {"context_hidden": (32,), "context_size": 8, "learning_rate": 1e-3}
 
 
 class ContextMethod(Method):

@@ -24,13 +24,20 @@ class ContextEncoder(nn.Module):
     """Embeds (s, a, r), with s′ where dynamics vary. A task's z is the mean of its transitions' embeddings."""
 
     def __init__(
-        self, problem: Problem, architecture: Architecture, hidden: Sequence[int], z_size: int, bound: Bound = "tanh"
+        self,
+        problem: Problem,
+        architecture: Architecture,
+        hidden: Sequence[int],
+        z_size: int,
+        bound: Bound = "tanh",
     ) -> None:
         super().__init__()
         self.sees_next, self.z_size = problem.dynamics_vary, z_size
         inputs = problem.observation_size * (1 + self.sees_next) + problem.action_size + 1
         self.network = architecture.mlp(inputs, hidden, z_size)
-        self.bound = {"tanh": nn.Tanh(), "identity": nn.Identity(), "l2": UnitLength(), "fsq": FSQ((5, 3))}[bound]
+        self.bound = {"tanh": nn.Tanh(), "identity": nn.Identity(), "l2": UnitLength(), "fsq": FSQ((5, 3))}[
+            bound
+        ]
 
     def embed(self, transitions: Transitions) -> Tensor:
         """(…) transitions to (…, z)."""

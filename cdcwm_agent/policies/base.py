@@ -89,7 +89,9 @@ class ValueNetwork(nn.Module):
 class TwinCritic(nn.Module):
     def __init__(self, shapes: Shapes, settings: LearnerSettings) -> None:
         super().__init__()
-        self.twins = nn.ModuleList(ValueNetwork(shapes.state_size + shapes.action_size, shapes, settings) for _ in range(2))
+        self.twins = nn.ModuleList(
+            ValueNetwork(shapes.state_size + shapes.action_size, shapes, settings) for _ in range(2)
+        )
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
         """(2, …)"""
@@ -104,12 +106,16 @@ class Learner(nn.Module, ABC):
 
     presets: ClassVar[Mapping[str, LearnerSettings]]
 
-    def __init__(self, shapes: Shapes, settings: LearnerSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:
+    def __init__(
+        self, shapes: Shapes, settings: LearnerSettings, trained_by_critic: Iterable[Tensor] = ()
+    ) -> None:
         super().__init__()
         self.settings = settings
         self.critic = TwinCritic(shapes, settings)
         self.target_critic = frozen_copy(self.critic)
-        self.critic_optimiser = Optimiser([*self.critic.parameters(), *trained_by_critic], settings.learning_rate)
+        self.critic_optimiser = Optimiser(
+            [*self.critic.parameters(), *trained_by_critic], settings.learning_rate
+        )
 
     @abstractmethod
     def update(self, batch: Experience, step: int) -> Metrics: ...
@@ -129,7 +135,9 @@ class Learner(nn.Module, ABC):
     def update_target_critic(self) -> None:
         follow(self.target_critic, self.critic, self.settings.target_rate)
 
-    def draw(self, data: Store, tasks: Tensor, z: Tensor, features: Callable[[Tensor], Tensor] = lambda x: x) -> Experience:
+    def draw(
+        self, data: Store, tasks: Tensor, z: Tensor, features: Callable[[Tensor], Tensor] = lambda x: x
+    ) -> Experience:
         """A fresh batch from those tasks, whose z is (task, z)."""
         return self.experience(data.onward(tasks, self.settings.batch, self.settings.td_steps), z, features)
 

@@ -9,7 +9,15 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.networks.optimising import Optimiser
-from cdcwm_agent.policies.base import SHARED_PRESETS, Experience, Learner, LearnerSettings, Metrics, Shapes, ValueNetwork
+from cdcwm_agent.policies.base import (
+    SHARED_PRESETS,
+    Experience,
+    Learner,
+    LearnerSettings,
+    Metrics,
+    Shapes,
+    ValueNetwork,
+)
 from cdcwm_agent.settings import Positive, Rate, Weight
 
 LOG_SIGMA_MIN, LOG_SIGMA_MAX = -5.0, 2.0
@@ -24,10 +32,17 @@ class IQLSettings(LearnerSettings):
 
 
 class IQL(Learner):
-    presets: ClassVar = {name: IQLSettings(**shared) for name, shared in SHARED_PRESETS.items()}
+    presets: ClassVar = {
+        "paper": IQLSettings(**SHARED_PRESETS["paper"]),
+        # With the paper's cap, a twentieth of a small batch would carry all of the weight.
+        "cpu": IQLSettings(**SHARED_PRESETS["cpu"]).but(learning_rate=4e-3, max_weight=10.0),
+        "smoke": IQLSettings(**SHARED_PRESETS["smoke"]),
+    }
     settings: IQLSettings
 
-    def __init__(self, shapes: Shapes, settings: IQLSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:
+    def __init__(
+        self, shapes: Shapes, settings: IQLSettings, trained_by_critic: Iterable[Tensor] = ()
+    ) -> None:
         super().__init__(shapes, settings, trained_by_critic)
         self.state_value = ValueNetwork(shapes.state_size, shapes, settings)
         self.policy = shapes.architecture.mlp(shapes.state_size, settings.hidden, 2 * shapes.action_size)
@@ -59,10 +74,18 @@ class IQL(Learner):
         # The policy imitates the data, favouring actions with a high advantage.
         weights = (settings.inverse_temperature * advantage.detach()).exp().clamp(max=settings.max_weight)
         mean, log_sigma = self.gaussian(states)
-        surprise = 0.5 * ((batch.actions - mean) / log_sigma.exp()).square() + log_sigma + 0.5 * math.log(2 * math.pi)
+        surprise = (
+            0.5 * ((batch.actions - mean) / log_sigma.exp()).square()
+            + log_sigma
+            + 0.5 * math.log(2 * math.pi)
+        )
         policy_loss = (weights * surprise.sum(-1)).mean()
 
-        return {"value_loss": value_loss, "critic_loss": self.td_loss(batch, next_values), "policy_loss": policy_loss}
+        return {
+            "value_loss": value_loss,
+            "critic_loss": self.td_loss(batch, next_values),
+            "policy_loss": policy_loss,
+        }
 
     def update(self, batch: Experience, step: int) -> Metrics:
         losses = self.losses(batch)

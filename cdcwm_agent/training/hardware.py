@@ -18,5 +18,7 @@ def checked_device(name: str) -> torch.device:
     gpus = torch.cuda.device_count()
     valid = ["cpu"] + ["cuda"] * bool(gpus) + [f"cuda:{index}" for index in range(gpus)]
     if name not in valid:
-        raise UsageError(f"The device {name!r} is not available to torch {torch.__version__}. Choose from: {', '.join(valid)}.")
+        raise UsageError(
+            f"The device {name!r} is not available to torch {torch.__version__}. Choose from: {', '.join(valid)}."
+        )
     return torch.device(name)

@@ -15,7 +15,11 @@ class MetricsLog:
         from torch.utils.tensorboard import SummaryWriter  # slow to import
 
         self._folder = folder
-        lines = folder.metrics.read_bytes().splitlines(keepends=True)[:keep_lines] if folder.metrics.exists() else []
+        lines = (
+            folder.metrics.read_bytes().splitlines(keepends=True)[:keep_lines]
+            if folder.metrics.exists()
+            else []
+        )
         folder.write(folder.metrics, b"".join(lines))
         self.records: list[dict[str, Any]] = [json.loads(line) for line in lines]
         resumed_at = self.records[-1]["update"] + 1 if self.records else 0
@@ -36,11 +40,15 @@ class MetricsLog:
         from matplotlib.figure import Figure
 
         names = dict.fromkeys(name for record in self.records for name in record)
-        panels = [name for name in names if name.endswith("_return")] + [name for name in names if name.endswith("_loss")]
+        panels = [name for name in names if name.endswith("_return")] + [
+            name for name in names if name.endswith("_loss")
+        ]
         columns = min(len(panels), 4)
         rows = -(-len(panels) // columns)
         figure = Figure(figsize=(3.2 * columns, 2.5 * rows + 0.4))
-        figure.subplots_adjust(left=0.25 / columns, right=0.98, bottom=0.2 / rows, top=1 - 0.25 / rows, hspace=0.55, wspace=0.3)
+        figure.subplots_adjust(
+            left=0.25 / columns, right=0.98, bottom=0.2 / rows, top=1 - 0.25 / rows, hspace=0.55, wspace=0.3
+        )
         figure.suptitle(title)
         for index, name in enumerate(panels, start=1):
             axes = figure.add_subplot(rows, columns, index, xlabel="updates", title=name.replace("_", " "))

@@ -29,7 +29,12 @@ class Loop:
     """
 
     def __init__(
-        self, method: Method, data: Store, folder: RunFolder, probe: Callable[[], dict[str, float]], probes: int
+        self,
+        method: Method,
+        data: Store,
+        folder: RunFolder,
+        probe: Callable[[], dict[str, float]],
+        probes: int,
     ) -> None:
         self.method, self.data, self.folder, self._probe, self._probes = method, data, folder, probe, probes
         progress = folder.load_checkpoint(method) if folder.checkpoint.exists() else {}
@@ -54,7 +59,9 @@ class Loop:
         shortest, longest = LOG_INTERVAL_LIMITS
         interval = min(max(phase.steps // LOG_LINES, shortest), longest)
         saved_at = time.monotonic()
-        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=self._console) as progress:
+        with Progress(
+            *Progress.get_default_columns(), MofNCompleteColumn(), console=self._console
+        ) as progress:
             bar = progress.add_task(phase.name, total=phase.steps, completed=done)
             for first in range(done, phase.steps, interval):
                 steps = range(first, min(first + interval, phase.steps))
@@ -62,13 +69,24 @@ class Loop:
                 if _completes_a_part(steps, phase.steps, probes):
                     record |= self._probe()
                 self.log.add({"update": self.updates, "phase": phase.name, "step": steps.stop} | record)
-                if _completes_a_part(steps, phase.steps, CHECKPOINTS) or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                    position = {"updates": self.updates, "seconds": self.seconds, "log_lines": len(self.log.records)}
+                if (
+                    _completes_a_part(steps, phase.steps, CHECKPOINTS)
+                    or time.monotonic() - saved_at > CHECKPOINT_SECONDS
+                ):
+                    position = {
+                        "updates": self.updates,
+                        "seconds": self.seconds,
+                        "log_lines": len(self.log.records),
+                    }
                     self.folder.save_checkpoint(self.method, position)
                     saved_at = time.monotonic()
-                if not self._console.is_terminal and _completes_a_part(steps, phase.steps, 10):  # a log shows no bar
+                if not self._console.is_terminal and _completes_a_part(
+                    steps, phase.steps, 10
+                ):  # a log shows no bar
                     minutes_left = (phase.steps - steps.stop) / record["updates_per_second"] / 60
-                    self._console.print(f"{phase.name}: {steps.stop:,} of {phase.steps:,}, {minutes_left:.1f} min left")
+                    self._console.print(
+                        f"{phase.name}: {steps.stop:,} of {phase.steps:,}, {minutes_left:.1f} min left"
+                    )
 
     def _run_steps(self, phase: Phase, steps: range, advance: Callable[[], None]) -> dict[str, float]:
         """Run the updates, and return the means of their metrics."""

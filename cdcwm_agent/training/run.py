@@ -19,7 +19,9 @@ from cdcwm_agent.training.loop import Loop
 from cdcwm_agent.training.run_folder import Description, RunFolder
 
 
-def train(config: Config, out: Path | str | None = None, device: str | None = None, threads: int | None = None) -> dict[str, Any]:
+def train(
+    config: Config, out: Path | str | None = None, device: str | None = None, threads: int | None = None
+) -> dict[str, Any]:
     """Train and score, or do what remains of that in the folder. Returns the contents of results.json."""
     torch_device = hardware.set_up(config.preset, device, threads)
     folder = RunFolder(out or config.default_folder())
@@ -30,15 +32,22 @@ def train(config: Config, out: Path | str | None = None, device: str | None = No
             return folder.read_json(folder.results)
 
     namespace = earlier.data["namespace"] if earlier else config.benchmark
-    benchmark = open_benchmark(built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not earlier))
+    benchmark = open_benchmark(
+        built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not earlier)
+    )
     if earlier is not None:
         refuse_other_data(folder, earlier, benchmark)
     config.scoring.splits_of(benchmark)  # a wrong split is refused now, not after training
     data = Store.load(benchmark.tasks("train"), benchmark.spaces)
-    problem = data.problem(dynamics_vary=(benchmark.varies if config.varies == "auto" else config.varies) != "reward")
+    problem = data.problem(
+        dynamics_vary=(benchmark.varies if config.varies == "auto" else config.varies) != "reward"
+    )
     provenance = {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}
     run = Description(
-        config, problem, benchmark.spaces, {"namespace": benchmark.namespace, "fingerprint": benchmark.fingerprint()} | provenance
+        config,
+        problem,
+        benchmark.spaces,
+        {"namespace": benchmark.namespace, "fingerprint": benchmark.fingerprint()} | provenance,
     )
 
     torch.manual_seed(config.seed)
@@ -60,7 +69,9 @@ def train(config: Config, out: Path | str | None = None, device: str | None = No
     return folder.read_json(folder.results)
 
 
-def scored(run: Description, method: Method, benchmark: Benchmark, how: scoring.Scoring, inference: Inference) -> dict[str, Any]:
+def scored(
+    run: Description, method: Method, benchmark: Benchmark, how: scoring.Scoring, inference: Inference
+) -> dict[str, Any]:
     config = run.config
     identity = {
         "benchmark": benchmark.namespace,
@@ -85,6 +96,12 @@ def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark)
 
 def _refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
     if differences := earlier.differences(wanted):
-        listed = "; ".join(f"{name} is {was}, not {now}" for name, (was, now) in list(differences.items())[:5])
-        reason = " Schedules depend on the number of steps, so a run cannot be extended." * ("steps" in differences)
-        raise UsageError(f"{folder.path} holds a run with other settings ({listed}).{reason} Give another --out.")
+        listed = "; ".join(
+            f"{name} is {was}, not {now}" for name, (was, now) in list(differences.items())[:5]
+        )
+        reason = " Schedules depend on the number of steps, so a run cannot be extended." * (
+            "steps" in differences
+        )
+        raise UsageError(
+            f"{folder.path} holds a run with other settings ({listed}).{reason} Give another --out."
+        )
