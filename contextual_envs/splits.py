@@ -10,6 +10,7 @@ from contextual_envs.parameters import Context
 
 Sampler = Callable[[np.random.Generator], Context]
 
+SPLITS = ("train", "val", "id", "ood")
 VALIDATION_TASKS = 10
 VALIDATION_SEED = 2026
 

@@ -1,5 +1,6 @@
 """Building a benchmark by rolling out a family's teacher."""
 
+import dataclasses
 import functools
 import json
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from contextual_envs import registry
 from contextual_envs.datasets import storage, tiers
 from contextual_envs.datasets.episodes import Level, Plan, Roller
-from contextual_envs.datasets.teacher import load_teacher
+from contextual_envs.datasets.catalogue import load_teacher, teacher_file
 from contextual_envs.errors import UsageError, unknown
 from contextual_envs.parameters import Context
 
@@ -41,7 +42,9 @@ class Order:
             if value is not None and value < 1:
                 raise UsageError(f"{flag} is {value}. Give 1 or more.")
         if self.goal_observable and "goal_observable" not in self.family.options:
-            raise UsageError(f"{self.family.name} has no goal to show. Use --goal-observable with Meta-World only.")
+            raise UsageError(
+                f"{self.family.name} has no goal to show. Use --goal-observable with Meta-World only."
+            )
 
     @property
     def family(self) -> registry.Family:
@@ -61,7 +64,11 @@ class Order:
 
     def tasks(self) -> list[tuple[str, int]]:
         family = self.family
-        return [(split, task) for split in family.splits for task in range(len(family.tasks(split)[: self.max_tasks]))]
+        return [
+            (split, task)
+            for split in family.splits
+            for task in range(len(family.tasks(split)[: self.max_tasks]))
+        ]
 
     def episodes_in(self, split: str) -> int:
         return self.episodes or tiers.default_episodes(self.family, self.tier, split)
@@ -97,7 +104,9 @@ def build(
 
     The arguments are those of `python -m contextual_envs build`.
     """
-    order = Order(name, tier, episodes, max_tasks, Path(teacher).resolve() if teacher else None, goal_observable)
+    order = Order(
+        name, tier, episodes, max_tasks, Path(teacher).resolve() if teacher else None, goal_observable
+    )
     is_custom = any(choice is not None for choice in (episodes, max_tasks, teacher))
     namespace = storage.checked_namespace(namespace or order.default_namespace)
     if namespace.split("/")[0] == BUILT_IN_PREFIX and (is_custom or namespace != order.default_namespace):
@@ -109,6 +118,8 @@ def build(
         raise UsageError(f"--workers is {workers}. Give 1 or more.")
     if order.family.module == "__main__":
         workers = 1  # other processes cannot import the family
+    if order.teacher is None and not order.family.built_in:  # workers may run in another folder
+        order = dataclasses.replace(order, teacher=teacher_file(order.family).resolve())
 
     recipe = order.recipe()
     tasks = {storage.dataset_id(namespace, split, task): (split, task) for split, task in order.tasks()}
@@ -118,8 +129,12 @@ def build(
             for dataset in storage.missing(tasks)
         ]
         if jobs:
-            pool = joblib.Parallel(min(workers or joblib.cpu_count(), len(jobs)), return_as="generator_unordered")
-            for _ in track(pool(jobs), f"Building {namespace}", total=len(jobs), console=Console(stderr=True)):
+            pool = joblib.Parallel(
+                min(workers or joblib.cpu_count(), len(jobs)), return_as="generator_unordered"
+            )
+            for _ in track(
+                pool(jobs), f"Building {namespace}", total=len(jobs), console=Console(stderr=True)
+            ):
                 pass
     return namespace
 
@@ -155,7 +170,9 @@ def _roller(order: Order, recipe_json: str) -> Roller:
 
 def _build_task(order: Order, recipe_json: str, root: Path, dataset: str, split: str, task: int) -> None:
     family, roller, count = order.family, _roller(order, recipe_json), order.episodes_in(split)
-    metadata = task_metadata(family, split, task) | {"algorithm_name": f"{roller.teacher.description['kind']} teacher"}
+    metadata = task_metadata(family, split, task) | {
+        "algorithm_name": f"{roller.teacher.description['kind']} teacher"
+    }
     # More threads would only slow such small products, and could change their rounding.
     with threadpool_limits(1), family.make(split=split, task=task, **order.options) as env:
         metadata |= reference_returns(roller, metadata["context"], min(REFERENCE_EPISODES, count))

@@ -66,6 +66,13 @@ def namespace_metadata(namespace: str) -> dict[str, Any]:
         raise UsageError(f"{path} is damaged ({error}). Delete {path.parent} and make it again.") from error
 
 
+def present(namespace: str) -> list[str]:
+    """The ids of the datasets under a namespace."""
+    folder = root()
+    found = (path.parent.relative_to(folder) for path in (folder / namespace).glob("**/data/"))
+    return sorted(path.as_posix() for path in found if not any(part.startswith(".") for part in path.parts))
+
+
 def missing(dataset_ids: Iterable[str]) -> list[str]:
     folder = root()
     return [name for name in dataset_ids if not (folder / name / "data").is_dir()]
@@ -83,10 +90,12 @@ def claim(
     (root() / ".locks").mkdir(exist_ok=True)
     with FileLock(root() / ".locks" / hashlib.sha256(namespace.encode()).hexdigest()):
         existing = namespace_metadata(namespace)
-        present = {path.parent.relative_to(root()).as_posix() for path in folder.glob("**/[!.]*/data")}
-        if foreign := sorted(present - set(existing.get("tasks", ()))):
-            raise UsageError(f"{namespace} already holds other datasets, such as {foreign[0]}. Give another namespace.")
-        if present and existing.get("recipe_hash") != recipe_hash(recipe):
+        made = set(present(namespace))
+        if foreign := sorted(made - set(existing.get("tasks", ()))):
+            raise UsageError(
+                f"{namespace} already holds other datasets, such as {foreign[0]}. Give another namespace."
+            )
+        if made and existing.get("recipe_hash") != recipe_hash(recipe):
             if not overwrite:
                 before = existing.get("recipe", {})
                 changed = ", ".join(key for key in recipe | before if recipe.get(key) != before.get(key))
@@ -94,7 +103,7 @@ def claim(
                     f"{namespace} was made by another recipe (it differs in: {changed}). "
                     "Give another --namespace, or replace it by running this build or import with --overwrite."
                 )
-            for name in present:
+            for name in made:
                 (root() / name).rename(_hidden(root() / name))
         for leftover in folder.glob("*/.*.partial"):
             shutil.rmtree(leftover, ignore_errors=True)
@@ -128,8 +137,14 @@ def write_dataset(
         while chunk := list(itertools.islice(remaining, EPISODES_PER_WRITE)):
             first = storage.total_episodes
             storage.update_episodes(map(_buffer, chunk))
-            storage.update_episode_metadata([episode.metadata for episode in chunk], range(first, first + len(chunk)))
-        identity = {"dataset_id": name, "minari_version": minari.__version__, "sha256": checksum(partial / "data")}
+            storage.update_episode_metadata(
+                [episode.metadata for episode in chunk], range(first, first + len(chunk))
+            )
+        identity = {
+            "dataset_id": name,
+            "minari_version": minari.__version__,
+            "sha256": checksum(partial / "data"),
+        }
         storage.update_metadata(identity | _provenance(recipe) | metadata)
         if not target.exists():  # a worker that outlived a killed build may have got there first
             partial.rename(target)

@@ -16,7 +16,6 @@ from contextual_envs.parameters import Context
 from contextual_envs.registry import Family
 from contextual_envs.simulation import Simulation
 
-SHIPPED = Path(__file__).parent / "teachers"
 INPUT_LIMIT = 10.0  # on standardised inputs
 
 # Observations (batch, observation) and standard normal noise (batch, action) to unclipped actions.
@@ -62,12 +61,16 @@ class NetworkTeacher(Teacher):
     def policy(self, level: int, told: Sequence[Context], simulations: Sequence[Simulation]) -> Policy:
         snapshot = {name: array[level] for name, array in self.arrays.items()}
         depth = sum(name.startswith("weight") for name in snapshot)
-        *hidden, (last_weight, last_bias) = [(snapshot[f"weight{i}"], snapshot[f"bias{i}"]) for i in range(depth)]
+        *hidden, (last_weight, last_bias) = [
+            (snapshot[f"weight{i}"], snapshot[f"bias{i}"]) for i in range(depth)
+        ]
         sigma = np.exp(snapshot["log_sigma"])
         features = np.array([self.family.teacher_features(context) for context in told], np.float32)
 
         def act(observations: np.ndarray, noise: np.ndarray) -> np.ndarray:
-            x = (np.concatenate([observations, features], axis=1) - snapshot["input_mean"]) / snapshot["input_std"]
+            x = (np.concatenate([observations, features], axis=1) - snapshot["input_mean"]) / snapshot[
+                "input_std"
+            ]
             x = x.clip(-INPUT_LIMIT, INPUT_LIMIT)
             for weight, bias in hidden:
                 half = 0.5 * (x @ weight + bias)
@@ -84,7 +87,9 @@ class NetworkTeacher(Teacher):
     @classmethod
     def load(cls, family: Family, path: Path) -> "NetworkTeacher":
         if not path.is_file():
-            raise UsageError(f"There is no teacher at {path}. Train one: python -m contextual_envs teach {family.address}")
+            raise UsageError(
+                f"There is no teacher at {path}. Train one: python -m contextual_envs teach {family.address}"
+            )
         try:
             with np.load(path, allow_pickle=False) as file:
                 arrays = dict(file)
@@ -95,14 +100,3 @@ class NetworkTeacher(Teacher):
         if taught != family.name:
             raise UsageError(f"{path} teaches {taught}, not {family.name}. Give a teacher of {family.name}.")
         return teacher
-
-
-def output_file(family: Family) -> Path:
-    """Where `teach` writes unless told otherwise. It never replaces a shipped teacher."""
-    return family.teacher_file or Path("teachers") / f"{family.name}.npz"
-
-
-def load_teacher(family: Family, path: Path | None = None) -> Teacher:
-    """The teacher in `path`, or else the family's own."""
-    default = SHIPPED / f"{family.name}.npz" if family.built_in else output_file(family)
-    return NetworkTeacher.load(family, path or default)

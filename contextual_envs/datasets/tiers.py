@@ -31,7 +31,11 @@ def episode_seeds(count: int, split: str, task: int, purpose: str) -> list[int]:
 
 
 def levels(teacher: Teacher, tier: str, count: int) -> list[Level]:
-    single: dict[str, Level] = {"random": "random", "medium": teacher.medium_level, "expert": teacher.levels - 1}
+    single: dict[str, Level] = {
+        "random": "random",
+        "medium": teacher.medium_level,
+        "expert": teacher.levels - 1,
+    }
     if tier in single:
         return [single[tier]] * count
     # Equal shares for random actions and for each level. A handful of episodes still spans both ends.
@@ -56,6 +60,8 @@ def plans(family: Family, teacher: Teacher, tier: str, split: str, task: int, co
 
     for episode, (seed, level) in enumerate(zip(seeds, episode_levels, strict=True)):
         if episode in donors:
-            yield Plan(context, seed, level, training_tasks[donors[episode]], notes={"told_task": donors[episode]})
+            yield Plan(
+                context, seed, level, training_tasks[donors[episode]], notes={"told_task": donors[episode]}
+            )
         else:
             yield Plan(context, seed, level)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from contextual_envs.datasets.teacher import SHIPPED, NetworkTeacher
+from contextual_envs.datasets.catalogue import teacher_file
+from contextual_envs.datasets.teacher import NetworkTeacher
 from contextual_envs.errors import UsageError, unknown
 from contextual_envs.registry import Family
 
@@ -46,7 +47,9 @@ class Recipe:
             is_number = type(value) in ((int,) if whole else (int, float)) and math.isfinite(value)
             if not (is_number and 0 <= value <= most and (value or may_be_zero)):
                 wanted = f"{'a whole' if whole else 'a'} number {'from' if may_be_zero else 'above'} 0"
-                raise UsageError(f"The recipe's {field.name} is {value!r}. Give {wanted}{' and at most 1' * (most == 1)}.")
+                raise UsageError(
+                    f"The recipe's {field.name} is {value!r}. Give {wanted}{' and at most 1' * (most == 1)}."
+                )
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Recipe":
@@ -61,7 +64,9 @@ class Recipe:
         try:
             return cls.from_settings(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-            raise UsageError(f"Cannot read the recipe {path} ({error}). Give a TOML file saved as UTF-8.") from error
+            raise UsageError(
+                f"Cannot read the recipe {path} ({error}). Give a TOML file saved as UTF-8."
+            ) from error
 
 
 def family_recipe(family: Family) -> Recipe:
@@ -70,4 +75,4 @@ def family_recipe(family: Family) -> Recipe:
         return Recipe()
     if (path := CHECKOUT_RECIPES / family.name / "recipe.toml").is_file():
         return Recipe.read(path)
-    return Recipe.from_settings(NetworkTeacher.load(family, SHIPPED / f"{family.name}.npz").record["recipe"])
+    return Recipe.from_settings(NetworkTeacher.load(family, teacher_file(family)).record["recipe"])

@@ -52,13 +52,21 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
         optimiser.param_groups[0]["lr"] = recipe.learning_rate * remaining
         if recipe.sigma_floor:
             model.log_sigma.data.clamp_(min=math.log(recipe.sigma_floor * remaining))
-        ppo.improve(model, optimiser, copies.collect(model, recipe.rollout_steps, recipe.hint_weight * remaining), recipe)
+        ppo.improve(
+            model,
+            optimiser,
+            copies.collect(model, recipe.rollout_steps, recipe.hint_weight * remaining),
+            recipe,
+        )
         snapshots += [model.snapshot()] * snapshot_at.count(iteration)
         if iteration % math.ceil(iterations / REPORTS) == 0:
             seconds = time.process_time() - started
             progress = {"iteration": iteration, "seconds": seconds, "snapshots": snapshots}
             with replacing(checkpoint) as file:
-                torch.save(state | progress | {"model": model.state_dict(), "optimiser": optimiser.state_dict()}, file)
+                torch.save(
+                    state | progress | {"model": model.state_dict(), "optimiser": optimiser.state_dict()},
+                    file,
+                )
             recent = f"{np.mean(copies.finished_returns):.1f}" if copies.finished_returns else "-"
             copies.finished_returns.clear()
             report(
@@ -67,13 +75,19 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
             )
 
     arrays = {name: np.stack([snapshot[name].numpy() for snapshot in snapshots]) for name in snapshots[0]}
-    record = {"family": family.name, "recipe": settings, "steps": [at * steps_per_iteration for at in snapshot_at]}
+    record = {
+        "family": family.name,
+        "recipe": settings,
+        "steps": [at * steps_per_iteration for at in snapshot_at],
+    }
     teacher = NetworkTeacher(family, arrays, record)
     _rate(teacher)
     record["minutes"] = round((time.process_time() - started) / 60, 1)
     teacher.save(out)
     checkpoint.unlink(missing_ok=True)
-    report(f"Wrote {out}. Returns by snapshot on `train`: {', '.join(f'{r:.0f}' for r in teacher.record['returns'])}")
+    report(
+        f"Wrote {out}. Returns by snapshot on `train`: {', '.join(f'{r:.0f}' for r in teacher.record['returns'])}"
+    )
     return teacher
 
 
@@ -82,7 +96,9 @@ def _rate(teacher: NetworkTeacher) -> None:
     roller, tasks = Roller(teacher.family, teacher), teacher.family.tasks("train")
 
     def mean_return(level: Level) -> float:
-        return roller.mean_return(Plan(tasks[seed % len(tasks)], seed, level) for seed in range(RATING_EPISODES))
+        return roller.mean_return(
+            Plan(tasks[seed % len(tasks)], seed, level) for seed in range(RATING_EPISODES)
+        )
 
     teacher.record["random_return"] = mean_return("random")
     teacher.record["returns"] = [mean_return(level) for level in range(teacher.levels)]

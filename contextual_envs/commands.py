@@ -1,0 +1,242 @@
+"""The commands of `python -m contextual_envs`. Signatures and docstrings here are their flags and help."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from contextual_envs import registry
+from contextual_envs.datasets import building, catalogue, importing, publishing, storage, tiers, verifying
+from contextual_envs.errors import ContextualError, UsageError, require
+from contextual_envs.splits import SPLITS
+from contextual_envs.teaching.collector_recipe import Algorithm, paper_recipe
+from contextual_envs.teaching.recipe import Recipe, family_recipe
+
+
+def list_families() -> None:
+    """List the families, with their parameters and the number of tasks in each split."""
+    rows = [("name", "id", *SPLITS, "parameters")]
+    for family in map(registry.family, registry.family_names()):
+        counts = (str(len(family.tasks(split))) if split in family.splits else "-" for split in SPLITS)
+        parameters = ", ".join(
+            f"{each.name} [{each.unit}]" if each.unit else each.name for each in family.parameters
+        )
+        rows.append((family.name, family.env_id, *counts, parameters))
+    for name, env_id, *counts, parameters in rows:
+        print(f"{name:31}{env_id:29}{''.join(f'{count:>6}' for count in counts)}  {parameters}")
+
+
+def show(name: str, /) -> None:
+    """Print a family's parameters, spaces and tasks.
+
+    Args:
+        name: A family's name, or MODULE:NAME for one of your own.
+    """
+    family, console = registry.family(name), Console(markup=False, highlight=False)
+    keywords = f", env_name={family.env_name!r}" * bool(family.env_name)
+    print(f"{family.name}: {family.summary}\ngymnasium.make({family.env_id!r}{keywords})")
+    with family.make() as env:
+        print(f"observations: {env.observation_space}\nactions: {env.action_space}")
+    print(f"horizon: {family.horizon} steps\nvaries: {family.varies}")
+    table = Table("parameter", "unit", "meaning")
+    for parameter in family.parameters:
+        table.add_row(parameter.name, parameter.unit, parameter.meaning)
+    console.print(table)
+    for split in family.splits:
+        print(f"{split}: {len(family.tasks(split))} tasks")
+        for index, task in enumerate(family.tasks(split)):
+            print(f"  {index:2}  " + "  ".join(f"{key}={_short(value)}" for key, value in task.items()))
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_short, value))}]"
+    return value if isinstance(value, str) else f"{value:.4g}"
+
+
+def build(
+    name: str,
+    /,
+    tier: tiers.Tier = "mixed",
+    episodes: int | None = None,
+    namespace: str | None = None,
+    max_tasks: int | None = None,
+    teacher: Path | None = None,
+    goal_observable: bool = False,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Build a benchmark by rolling out the family's teacher. Repeating the command finishes a partial build.
+
+    Args:
+        name: A family's name, or MODULE:NAME for one of your own.
+        tier: Which behaviours make the data.
+        episodes: Per task, in every split. Needs --namespace.
+        namespace: Where the datasets go, if not contextual/NAME/TIER.
+        max_tasks: Build only the first tasks of each split. Needs --namespace.
+        teacher: A file that `teach` wrote, in place of the family's own. Needs --namespace.
+        goal_observable: Put Meta-World's goals in the observations.
+        workers: Processes to use, if not one per core.
+        overwrite: Replace a benchmark of that name that another recipe made.
+    """
+    _announce(building.build(**locals()))
+
+
+def _announce(namespace: str) -> None:
+    expected = storage.namespace_metadata(namespace)["tasks"]
+    done = len(expected) - len(storage.missing(expected))
+    print(f"{namespace}: {done} of {len(expected)} datasets are in {storage.root() / namespace}")
+
+
+def verify(namespace: str, /, replays: int = 3) -> None:
+    """Check a benchmark's datasets, and name each bad one.
+
+    Args:
+        namespace: The benchmark; a family's name stands for its mixed tier.
+        replays: Episodes of each dataset to replay in its environment.
+    """
+    verdict = verifying.verify(_full_namespace(namespace), replays)
+    for name, fault in verdict.faults.items():
+        print(f"{name}: {fault}")
+    for reason in dict.fromkeys(verdict.unreplayed.values()):
+        print(f"{list(verdict.unreplayed.values()).count(reason)} datasets were not replayed: {reason}.")
+    if verdict.faults:
+        raise ContextualError(
+            f"{len(verdict.faults)} of {verdict.datasets} datasets are bad. Delete those, and make them again."
+        )
+    print(f"All {verdict.datasets} datasets are sound; {verdict.replayed} episodes were replayed.")
+
+
+def publish(namespace: str, /, remote: str | None = None) -> None:
+    """Upload a benchmark to the Hugging Face Hub, where Minari can download it. The repository is public.
+
+    Args:
+        namespace: The benchmark; a family's name stands for its mixed tier.
+        remote: hf://ACCOUNT, if not the value of MINARI_REMOTE.
+    """
+    uploads = publishing.publish(_full_namespace(namespace), remote)
+    print(
+        f"Uploaded {len(uploads)} datasets. With MINARI_REMOTE set to that remote, anyone can use download=True."
+    )
+
+
+def _full_namespace(name: str) -> str:
+    return building.Order(name).default_namespace if name in registry.family_names() else name.rstrip("/")
+
+
+def import_files(
+    folder: Path,
+    /,
+    namespace: str | None = None,
+    family: str | None = None,
+    horizon: int | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Make a benchmark from the C-DCWM authors' files, or from .npz or HDF5 files with D4RL's keys.
+
+    Args:
+        folder: Holds goal_idx*/dataset.pth, or one file per task in train/, val/, id/ and ood/.
+        namespace: Where the datasets go; contextual/FAMILY/authors for the authors' files.
+        family: The family that the tasks are from, so that the datasets can recover their environments.
+        horizon: Episodes end after this many steps at the latest; the family's horizon by default.
+        overwrite: Replace a benchmark of that name that was made from other files.
+    """
+    _announce(importing.import_benchmark(folder, namespace, family, horizon, overwrite))
+
+
+def teach(
+    name: str, /, recipe: Path | None = None, steps: int | None = None, out: Path | None = None
+) -> None:
+    """Train a family's teacher with PPO. Repeating the command resumes it.
+
+    Args:
+        name: A family's name, or MODULE:NAME for one of your own.
+        recipe: A TOML file of settings, in place of the family's own.
+        steps: Environment steps, in place of the recipe's.
+        out: The file to write, if not teachers/NAME.npz.
+    """
+    family = registry.family(name)
+    if catalogue.has_scripted_expert(family):
+        raise UsageError(
+            f"{family.name} uses Meta-World's scripted experts and needs no teacher. Run `build {family.name}`."
+        )
+    settings = Recipe.read(recipe) if recipe else family_recipe(family)
+    if steps is not None:
+        settings = dataclasses.replace(settings, steps=steps)
+    out = out or catalogue.output_file(family)
+    if out.exists():
+        raise UsageError(f"{out} exists already. Delete it to train again, or give another --out.")
+    require("torch", "agent", "Training a teacher")
+    from contextual_envs.teaching.teach import teach
+
+    teach(family, settings, out, _print_now)
+    custom = f" --teacher {out} --namespace my-lab/{family.name}" * (out != catalogue.teacher_file(family))
+    print(f"Next: python -m contextual_envs build {name}{custom}")
+
+
+def collect(
+    name: str,
+    /,
+    algorithm: Algorithm | None = None,
+    task: int | None = None,
+    namespace: str | None = None,
+    device: str | None = None,
+    steps: int | None = None,
+    random_steps: int | None = None,
+    record_every: int | None = None,
+    episodes: int | None = None,
+    width: int | None = None,
+    batch: int | None = None,
+    actor_rate: float | None = None,
+    critic_rate: float | None = None,
+    seed: int | None = None,
+) -> None:
+    """Make data by the papers' recipe: one agent per task. Repeating the command resumes it.
+
+    Every flag from --steps on departs from that recipe, and needs --namespace.
+
+    Args:
+        name: A family's name, or MODULE:NAME for one of your own.
+        algorithm: droq records as it learns, and sac once it has; that of the family's paper by default.
+        task: Collect only this task, counting from 0 through train, val, id and ood.
+        namespace: Where the datasets go, if not contextual/NAME/droq or contextual/NAME/sac-expert.
+        device: cuda where there is one, and otherwise cpu.
+        steps: Environment steps per task.
+        random_steps: Steps before the first update.
+        record_every: Steps between DroQ's recordings.
+        episodes: Episodes per recording.
+        width: Of the networks' two hidden layers.
+        batch: Transitions per update.
+        actor_rate: The actor's learning rate.
+        critic_rate: The learning rate of the critics and of the entropy weight.
+        seed: Of networks and episodes.
+    """
+    flags, family = dict(locals()), registry.family(name)
+    recipe = paper_recipe(family, algorithm)
+    if recipe.algorithm == "sac" and record_every is not None:
+        raise UsageError("--record-every has no effect with sac, which records once. Leave it out.")
+    changes = {key: value for key, value in flags.items() if key in vars(recipe) and value is not None}
+    recipe = dataclasses.replace(recipe, **changes)
+    require("torch", "agent", "Collecting")
+    from contextual_envs.teaching.collect import collect
+
+    _announce(collect(family, recipe, namespace, task, device, _print_now))
+
+
+def _print_now(line: str) -> None:
+    print(line, flush=True)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "list": list_families,
+    "show": show,
+    "build": build,
+    "verify": verify,
+    "publish": publish,
+    "import": import_files,
+    "teach": teach,
+    "collect": collect,
+}
