@@ -42,9 +42,7 @@ class Agent:
     def observe(self, obs: Any, action: Any, reward: float, next_obs: Any) -> None:
         """Learn about the task from one step, in constant time."""
         if np.size(action) != self.spaces.action_size or np.size(reward) != 1:
-            raise UsageError(
-                f"observe() takes one step: an action of shape {self.spaces.action.shape} and one reward."
-            )
+            raise UsageError(f"observe() takes one step: an action of shape {self.spaces.action.shape} and one reward.")
         actions = self._tensor("action", self.spaces.unit_actions(action, 1))
         rewards = self._tensor("reward", np.asarray(reward, np.float32).reshape(1))
         self._belief.observe(
@@ -64,9 +62,7 @@ class Agent:
         try:
             flat = self.spaces.flat_observations(obs, 1).reshape(1, self.spaces.observation_size)
         except (ValueError, KeyError, IndexError, TypeError) as error:
-            raise UsageError(
-                f"The observation does not fit. Give one from {self.spaces.observation}."
-            ) from error
+            raise UsageError(f"The observation does not fit. Give one from {self.spaces.observation}.") from error
         return self.method.standardise_(self._tensor("observation", flat))
 
     def _tensor(self, name: str, values: np.ndarray) -> Tensor:
@@ -80,6 +76,4 @@ def load(run: Path | str, device: str = "cpu", **inference: Any) -> Agent:
     folder = RunFolder(run)
     description = folder.description()
     method = folder.trained_method(description, checked_device(device))
-    return Agent(
-        method, description.spaces, method.checked_inference(Inference().overridden(inference, "inference"))
-    )
+    return Agent(method, description.spaces, method.checked_inference(Inference().overridden(inference, "inference")))

@@ -26,15 +26,11 @@ def parse(schema: type[T], arguments: Sequence[str], prog: str, **options: Any) 
             raise
         # tyro draws a box, whose first compartment holds the cause.
         cause = re.split("─+", complaint.getvalue().partition("\n")[2])[0]
-        raise UsageError(
-            f"{' '.join(cause.replace('│', ' ').split()).rstrip('.')}. See {prog} --help."
-        ) from None
+        raise UsageError(f"{' '.join(cause.replace('│', ' ').split()).rstrip('.')}. See {prog} --help.") from None
     if unknown:
         with contextlib.redirect_stdout(io.StringIO()) as manual, contextlib.suppress(SystemExit):
             attempt(["--help"])
-        raise not_one_of(
-            "flag", unknown[0], dict.fromkeys(re.findall(r"(?<=│ )--[\w.-]+", manual.getvalue()))
-        )
+        raise not_one_of("flag", unknown[0], dict.fromkeys(re.findall(r"(?<=│ )--[\w.-]+", manual.getvalue())))
     return parsed
 
 

@@ -43,9 +43,7 @@ def main(arguments: Sequence[str]) -> None:
     if scoring.curve_points != own.curve_points:
         raise UsageError("--scoring.curve-points has no effect after training. Leave it out.")
     method = folder.trained_method(run, hardware.set_up(run.config.preset, given.device, given.threads))
-    inference = method.checked_inference(
-        Inference().overridden(dataclasses.asdict(given.inference), "inference")
-    )
+    inference = method.checked_inference(Inference().overridden(dataclasses.asdict(given.inference), "inference"))
     benchmark = open_benchmark(built_in.ensure(run.data["namespace"]))
     refuse_other_data(folder, run, benchmark)
 

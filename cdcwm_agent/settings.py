@@ -18,11 +18,7 @@ class Range:
     open_low: bool = False
 
     def holds(self, value: float) -> bool:
-        return (
-            math.isfinite(value)
-            and self.low <= value <= self.high
-            and not (self.open_low and value == self.low)
-        )
+        return math.isfinite(value) and self.low <= value <= self.high and not (self.open_low and value == self.low)
 
 
 Count = Annotated[int, Range("a whole number from 1", 1)]
@@ -39,9 +35,7 @@ class Settings:
     def __post_init__(self) -> None:
         hints = typing.get_type_hints(type(self), include_extras=True)
         for field in dataclasses.fields(self):
-            object.__setattr__(
-                self, field.name, _checked(field.name, getattr(self, field.name), hints[field.name])
-            )
+            object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name), hints[field.name]))
 
     def unused(self) -> dict[str, str]:
         """Settings that the others leave without effect, each with the reason. Changing one is refused."""

@@ -52,7 +52,7 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
     defaults = {group: getattr(preset, group) for group in GROUPS if getattr(preset, group)}
     fields = [(group, type(value), dataclasses.field(default=value)) for group, value in defaults.items()]
     schema = dataclasses.make_dataclass("AllArguments", fields, bases=(Arguments,), frozen=True)
-    given = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
+    given: Arguments = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
     changes = {group: dataclasses.asdict(getattr(given, group)) for group in defaults}
     return given, configure(
         given.benchmark,

@@ -27,9 +27,7 @@ def main(arguments: Sequence[str]) -> None:
         raise unknown("command", name, COMMANDS)
     signature = inspect.signature(COMMANDS[name])
     flags = [
-        f"--{key.replace('_', '-')}"
-        for key, each in signature.parameters.items()
-        if each.default is not each.empty
+        f"--{key.replace('_', '-')}" for key, each in signature.parameters.items() if each.default is not each.empty
     ]
     for word in rest:
         if word.startswith("--") and word.partition("=")[0].replace("_", "-") not in (*flags, "--help"):

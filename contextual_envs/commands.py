@@ -18,15 +18,13 @@ from contextual_envs.teaching.recipe import Recipe, family_recipe
 
 def list_families() -> None:
     """List the families, with their parameters and the number of tasks in each split."""
-    rows = [("name", "id", *SPLITS, "parameters")]
+    rows: list[tuple[str, ...]] = [("name", "id", *SPLITS, "parameters")]
     for family in map(registry.family, registry.family_names()):
         counts = (str(len(family.tasks(split))) if split in family.splits else "-" for split in SPLITS)
-        parameters = ", ".join(
-            f"{each.name} [{each.unit}]" if each.unit else each.name for each in family.parameters
-        )
+        parameters = ", ".join(f"{each.name} [{each.unit}]" if each.unit else each.name for each in family.parameters)
         rows.append((family.name, family.env_id, *counts, parameters))
-    for name, env_id, *counts, parameters in rows:
-        print(f"{name:31}{env_id:29}{''.join(f'{count:>6}' for count in counts)}  {parameters}")
+    for name, env_id, *sizes, parameters in rows:
+        print(f"{name:31}{env_id:29}{''.join(f'{count:>6}' for count in sizes)}  {parameters}")
 
 
 def show(name: str, /) -> None:
@@ -118,9 +116,7 @@ def publish(namespace: str, /, remote: str | None = None) -> None:
         remote: hf://ACCOUNT, if not the value of MINARI_REMOTE.
     """
     uploads = publishing.publish(_full_namespace(namespace), remote)
-    print(
-        f"Uploaded {len(uploads)} datasets. With MINARI_REMOTE set to that remote, anyone can use download=True."
-    )
+    print(f"Uploaded {len(uploads)} datasets. With MINARI_REMOTE set to that remote, anyone can use download=True.")
 
 
 def _full_namespace(name: str) -> str:
@@ -147,9 +143,7 @@ def import_files(
     _announce(importing.import_benchmark(folder, namespace, family, horizon, overwrite))
 
 
-def teach(
-    name: str, /, recipe: Path | None = None, steps: int | None = None, out: Path | None = None
-) -> None:
+def teach(name: str, /, recipe: Path | None = None, steps: int | None = None, out: Path | None = None) -> None:
     """Train a family's teacher with PPO. Repeating the command resumes it.
 
     Args:

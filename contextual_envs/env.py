@@ -40,9 +40,7 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         definition = registry.family_for_env(family, env_name)
         for keyword in options:
             if keyword not in definition.options:
-                raise unknown(
-                    "keyword", keyword, ("split", "task", "context", "render_mode", *definition.options)
-                )
+                raise unknown("keyword", keyword, ("split", "task", "context", "render_mode", *definition.options))
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise unknown("render_mode", render_mode, self.metadata["render_modes"])
         self._address, self._options = definition.address, options
@@ -85,11 +83,7 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
             return self.family.checked(context)
         if task is None:
             return None
-        if (
-            isinstance(task, bool)
-            or not isinstance(task, int | np.integer)
-            or not 0 <= task < len(self._tasks)
-        ):
+        if isinstance(task, bool) or not isinstance(task, int | np.integer) or not 0 <= task < len(self._tasks):
             raise UsageError(
                 f"Split {self.split!r} of {self.family.name} has no task {task!r}. "
                 f"Give a whole number from 0 to {len(self._tasks) - 1}."
@@ -133,9 +127,7 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
 
     def render(self) -> Any:
         if self.render_mode is None:
-            raise UsageError(
-                "This environment does not render. Make it with render_mode='rgb_array' or 'human'."
-            )
+            raise UsageError("This environment does not render. Make it with render_mode='rgb_array' or 'human'.")
         frame = self.simulation.render()
         if self.render_mode == "rgb_array":
             return frame
@@ -171,9 +163,7 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         """(…, observation) and (…, action) to next observations (…, observation) and rewards (…)."""
         observations = np.asarray(observations, np.float64)
         if observations.shape[-1:] != (self._observation_size,):
-            raise UsageError(
-                f"Observations have shape {observations.shape}. Give (…, {self._observation_size})."
-            )
+            raise UsageError(f"Observations have shape {observations.shape}. Give (…, {self._observation_size}).")
         batch = observations.shape[:-1]
         actions = checked_actions(actions, batch + self._action_shape)
         # A second simulation, so that asking does not disturb the running episode.

@@ -119,9 +119,7 @@ def refuse_instability(counters: np.ndarray, context: Context) -> None:
         )
 
 
-def _compiled(
-    robot: type[MujocoSimulation], context: Context | None, textured: bool = False
-) -> mujoco.MjModel:
+def _compiled(robot: type[MujocoSimulation], context: Context | None, textured: bool = False) -> mujoco.MjModel:
     spec = mujoco.MjSpec.from_file(str(robot.model_file))
     if not textured:
         for texture in spec.textures:  # otherwise nearly all of a model's memory and compile time
@@ -135,9 +133,7 @@ def _compiled(
         model = spec.compile()
     except ValueError as error:
         reason = " ".join(str(error).split())
-        raise UsageError(
-            f"MuJoCo rejects the context {context} ({reason}). Give less extreme values."
-        ) from error
+        raise UsageError(f"MuJoCo rejects the context {context} ({reason}). Give less extreme values.") from error
     before = {field: np.copy(value) for field, value in _fields(model)}
     robot.edit_model(model, context)
     if any(not np.array_equal(value, before[field]) for field, value in _fields(model)):
@@ -173,9 +169,7 @@ def _edited_fields(robot: type[MujocoSimulation], context_json: str) -> dict[Fie
 def _fields(model: mujoco.MjModel) -> Iterator[tuple[Field, Any]]:
     for owner, struct in (("", model), ("opt", model.opt), ("stat", model.stat)):
         for name in dir(struct):
-            if not name.startswith("_") and isinstance(
-                value := getattr(struct, name), np.ndarray | int | float
-            ):
+            if not name.startswith("_") and isinstance(value := getattr(struct, name), np.ndarray | int | float):
                 yield (owner, name), value
 
 

@@ -82,9 +82,7 @@ class ContextualVectorEnv(VectorEnv):
         self._started = True
         return self._observations.copy(), self._infos()
 
-    def step(
-        self, actions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         if not self._started:
             raise ResetNeeded("Call reset() before step().")
         actions = checked_actions(actions, self._action_shape)
@@ -141,9 +139,7 @@ class ContextualVectorEnv(VectorEnv):
         """Gymnasium's layout: an array per key, and beside it `_key`, which marks the copies that have it."""
         first = self._simulations[0]
         if not self._contexts:
-            self._contexts = {
-                key: np.array([each.context[key] for each in self._simulations]) for key in first.context
-            }
+            self._contexts = {key: np.array([each.context[key] for each in self._simulations]) for key in first.context}
         infos: dict[str, Any] = {"context": {key: values.copy() for key, values in self._contexts.items()}}
         for name in first.reports:
             infos[name] = np.array([getattr(simulation, name) for simulation in self._simulations])
@@ -153,13 +149,9 @@ class ContextualVectorEnv(VectorEnv):
     def _per_copy(self, options: dict[str, Any]) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for key, value in options.items():
-            values = (
-                value if isinstance(value, list | tuple | range | np.ndarray) else [value] * self.num_envs
-            )
+            values = value if isinstance(value, list | tuple | range | np.ndarray) else [value] * self.num_envs
             if len(values) != self.num_envs:
-                raise UsageError(
-                    f"`{key}` has {len(values)} entries. Give one value, or a list of {self.num_envs}."
-                )
+                raise UsageError(f"`{key}` has {len(values)} entries. Give one value, or a list of {self.num_envs}.")
             for row, each in zip(rows, values, strict=True):
                 row[key] = each
         return rows

@@ -16,9 +16,7 @@ BENCHMARK_SEED = 42
 def layouts(tasks: list) -> dict[str, list[list[float]]]:
     by_name: dict[str, list[list[float]]] = {}
     for task in tasks:
-        by_name.setdefault(task.env_name.removesuffix("-v3"), []).append(
-            pickle.loads(task.data)["rand_vec"].tolist()
-        )
+        by_name.setdefault(task.env_name.removesuffix("-v3"), []).append(pickle.loads(task.data)["rand_vec"].tolist())
     return by_name
 
 
@@ -34,9 +32,7 @@ def main() -> None:
             f"{name}-train": layouts(benchmark.train_tasks),
             f"{name}-test": layouts(benchmark.test_tasks),
         }
-    Path(sawyer.__file__).with_name("meta_world_goals.json").write_text(
-        json.dumps(table, separators=(",", ":")) + "\n"
-    )
+    Path(sawyer.__file__).with_name("meta_world_goals.json").write_text(json.dumps(table, separators=(",", ":")) + "\n")
 
 
 if __name__ == "__main__":

@@ -33,25 +33,19 @@ class Benchmark:
 
     def tasks(self, split: str) -> list[minari.MinariDataset]:
         if split not in self.splits:
-            raise UsageError(
-                f"{self.namespace} has no split {split!r}. Choose from: {', '.join(self.splits)}."
-            )
+            raise UsageError(f"{self.namespace} has no split {split!r}. Choose from: {', '.join(self.splits)}.")
         return self.splits[split]
 
     def fingerprint(self) -> str:
         """Changes when the training data's names, sizes or recorded checksums do."""
-        facts = [
-            (task.id, task.total_steps, task.storage.metadata.get("sha256")) for task in self.splits["train"]
-        ]
+        facts = [(task.id, task.total_steps, task.storage.metadata.get("sha256")) for task in self.splits["train"]]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 def checked_namespace(benchmark: str) -> str:
     namespace = built_in.full_name(benchmark.rstrip("/"))
     if not re.fullmatch(r"[\w-]+(/[\w-]+)*", namespace):
-        raise UsageError(
-            f"{benchmark!r} is not a benchmark's name. Give a family or a Minari namespace, not a path."
-        )
+        raise UsageError(f"{benchmark!r} is not a benchmark's name. Give a family or a Minari namespace, not a path.")
     return namespace
 
 
@@ -69,13 +63,9 @@ def open_benchmark(namespace: str) -> Benchmark:
             f"({', '.join(missing[:3])}{', …' * (len(missing) > 3)}). Finish building or downloading it."
         )
     datasets = [_opened(name) for name in dataset_ids]
-    by_split = {
-        split: [task for task in datasets if task.id.startswith(f"{namespace}/{split}/")] for split in SPLITS
-    }
+    by_split = {split: [task for task in datasets if task.id.startswith(f"{namespace}/{split}/")] for split in SPLITS}
     if not by_split["train"]:
-        raise UsageError(
-            f"{namespace} has no training tasks. Give each task a dataset {namespace}/train/NAME-v0."
-        )
+        raise UsageError(f"{namespace} has no training tasks. Give each task a dataset {namespace}/train/NAME-v0.")
 
     first = by_split["train"][0]
     spaces = Spaces.checked(first.observation_space, first.action_space, first.id)
@@ -86,9 +76,7 @@ def open_benchmark(namespace: str) -> Benchmark:
                 f"{task.id} has other spaces than {first.id}: observations {_layout(other.observation)} and actions "
                 f"{other.action}, against {_layout(spaces.observation)} and {spaces.action}. Give all tasks the same."
             )
-    return Benchmark(
-        namespace, {split: tasks for split, tasks in by_split.items() if tasks}, spaces, metadata
-    )
+    return Benchmark(namespace, {split: tasks for split, tasks in by_split.items() if tasks}, spaces, metadata)
 
 
 def _layout(space: Any) -> Any:
@@ -111,13 +99,8 @@ def _newest_datasets(namespace: str) -> list[str]:
     # Not minari.list_local_datasets, which skips a damaged dataset with only a warning.
     root, newest = get_dataset_path(), {}
     for split in SPLITS:
-        found = (
-            path.parent.relative_to(root).as_posix()
-            for path in (root / namespace / split).glob("**/[!.]*/data")
-        )
-        for parent, name, version in sorted(
-            parse_dataset_id(each) for each in found if re.search(r"-v\d+$", each)
-        ):
+        found = (path.parent.relative_to(root).as_posix() for path in (root / namespace / split).glob("**/[!.]*/data"))
+        for parent, name, version in sorted(parse_dataset_id(each) for each in found if re.search(r"-v\d+$", each)):
             newest[parent, name] = f"{parent}/{name}-v{version}"
     return list(newest.values())
 
@@ -126,15 +109,9 @@ def _opened(dataset_id: str) -> minari.MinariDataset:
     try:
         dataset = minari.load_dataset(dataset_id)
     except (ValueError, KeyError, OSError) as error:
-        raise UsageError(
-            f"Cannot open {dataset_id} ({error}). Delete it, and build or download it again."
-        ) from error
+        raise UsageError(f"Cannot open {dataset_id} ({error}). Delete it, and build or download it again.") from error
     if dataset.id != dataset_id:
-        raise UsageError(
-            f"The folder of {dataset_id} holds the dataset {dataset.id}. Minari datasets cannot be moved."
-        )
+        raise UsageError(f"The folder of {dataset_id} holds the dataset {dataset.id}. Minari datasets cannot be moved.")
     if not dataset.total_steps:
-        raise UsageError(
-            f"{dataset_id} has no transitions; its creation may have been cut short. Delete or refill it."
-        )
+        raise UsageError(f"{dataset_id} has no transitions; its creation may have been cut short. Delete or refill it.")
     return dataset

@@ -6,7 +6,7 @@ from contextual_envs.datasets import building, storage, tiers
 from contextual_envs.errors import ContextualError
 
 TINY_PREFIX = "smoke"
-TINY_TASKS, TINY_EPISODES = 3, 3
+TINY_TASKS, TINY_EPISODES = 2, 3
 GOAL_SUFFIX = "-goal-observable"
 
 

@@ -22,22 +22,16 @@ class Spaces:
     @classmethod
     def checked(cls, observation: Space, action: Space, dataset_id: str) -> "Spaces":
         if not isinstance(action, spaces.Box) or not np.issubdtype(action.dtype, np.floating):
-            raise UsageError(
-                f"{dataset_id} has the action space {action}. Only continuous Box actions are supported."
-            )
+            raise UsageError(f"{dataset_id} has the action space {action}. Only continuous Box actions are supported.")
         if not (action.is_bounded() and (action.high > action.low).all()):
-            raise UsageError(
-                f"{dataset_id} has the action space {action}. Declare finite bounds with low < high."
-            )
+            raise UsageError(f"{dataset_id} has the action space {action}. Declare finite bounds with low < high.")
         for part in _leaves(observation):
             if not isinstance(part, spaces.Box):
                 raise UsageError(
                     f"{dataset_id} observes {part}. Only Box observations, or Dicts of them, are supported."
                 )
             if len(part.shape) > 2 or (len(part.shape) == 2 and part.dtype == np.uint8):
-                raise UsageError(
-                    f"{dataset_id} observes images, of shape {part.shape}. Give state vectors instead."
-                )
+                raise UsageError(f"{dataset_id} observes images, of shape {part.shape}. Give state vectors instead.")
         return cls(observation, action)
 
     @classmethod

@@ -24,6 +24,11 @@ class Transitions(NamedTuple):
     def map(self, function: Callable[[Tensor], Tensor]) -> "Transitions":
         return Transitions(*map(function, self))
 
+    def outcomes(self, with_motion: bool) -> Tensor:
+        """What a one-step model predicts: the reward, then perhaps s′ − s."""
+        motion = [self.next_observations - self.observations] if with_motion else []
+        return torch.cat([self.rewards.unsqueeze(-1), *motion], -1)
+
 
 class Windows(NamedTuple):
     """Consecutive steps of one episode, with the leading axes (step, task, window).
@@ -35,14 +40,13 @@ class Windows(NamedTuple):
     terminated: Tensor
     valid: Tensor
 
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Windows":
+        return Windows(self.steps.map(function), function(self.terminated), function(self.valid))
+
     def single_steps(self) -> "Windows":
         """Every step as a window of its own: (1, task, step × window)."""
-
-        def regrouped(part: Tensor) -> Tensor:
-            return part.transpose(0, 1).flatten(1, 2)[None]
-
-        terminated = regrouped(self.terminated)
-        return Windows(self.steps.map(regrouped), terminated, torch.ones_like(terminated))
+        steps = self.map(lambda part: part.transpose(0, 1).flatten(1, 2)[None])
+        return steps._replace(valid=torch.ones_like(steps.valid))
 
 
 class Store:
@@ -103,9 +107,7 @@ class Store:
     def draw_tasks(self, count: int, distinct: bool = False) -> Tensor:
         """With `distinct`, a task repeats only once all have been drawn."""
         if distinct:
-            return torch.randperm(self.tasks, device=self.table.device).repeat(count // self.tasks + 1)[
-                :count
-            ]
+            return torch.randperm(self.tasks, device=self.table.device).repeat(count // self.tasks + 1)[:count]
         return torch.randint(self.tasks, (count,), device=self.table.device)
 
     def transitions(self, tasks: Tensor, count: int, from_episodes: int = 0) -> Transitions:
@@ -116,34 +118,37 @@ class Store:
             drawn, _ = self._draw_starts(tasks, from_episodes, 1)
             episodes = drawn[:, torch.arange(count, device=tasks.device) % from_episodes]
             offsets = _below(self.lengths[episodes], episodes.shape)
-        return self._at(self.first_rows[episodes] + offsets)
+        return self.at(self.first_rows[episodes] + offsets)
 
     def windows(self, tasks: Tensor, count: int, horizon: int) -> Windows:
         """`count` windows per task, uniform over the places where `horizon` steps fit inside an episode."""
-        return self._windows(*self._draw_starts(tasks, count, horizon), horizon)
+        return self.windows_at(*self._draw_starts(tasks, count, horizon), horizon)
 
     def onward(self, tasks: Tensor, count: int, horizon: int) -> Windows:
         """Windows that start at any transition with equal chance, so some are cut short by an episode's end."""
-        return self._windows(*self._draw_starts(tasks, count, 1), horizon)
+        return self.windows_at(*self._draw_starts(tasks, count, 1), horizon)
 
     def draw_episodes(self, tasks: Tensor, count: int) -> Tensor:
         """(task, count) indices of episodes, each of a task's episodes being equally likely."""
         first, last = self.first_episodes[tasks, None], self.first_episodes[tasks + 1, None]
         return first + _below(last - first, (len(tasks), count))
 
-    def whole_episodes(self, episodes: Tensor, horizon: int | None = None) -> Windows:
-        """Those episodes from their start, for `horizon` steps or up to the longest one's end."""
-        return self._windows(
-            episodes, torch.zeros_like(episodes), horizon or int(self.lengths[episodes].max())
-        )
+    def consecutive(self, episodes: Tensor, length: int | None = None) -> Windows:
+        """Whole (part, batch) episodes, joined end to end: (step, batch), padded to `length` or to the longest."""
+        ends = self.lengths[episodes].cumsum(0)
+        times = torch.arange(length or int(ends[-1].max()), device=episodes.device)[:, None]
+        valid, times = times < ends[-1], torch.minimum(times, ends[-1] - 1)
+        parts = (times >= ends[:, None]).sum(0)
+        chosen = episodes.gather(0, parts)
+        joined = self.windows_at(chosen, times - ends.gather(0, parts) + self.lengths[chosen], 1)
+        return joined.map(lambda part: part[0])._replace(valid=valid)
 
-    def all_transitions(self, task: int) -> Transitions:
-        episodes = range(int(self.first_episodes[task]), int(self.first_episodes[task + 1]))
-        rows = [
-            self.first_rows[each] + torch.arange(int(self.lengths[each]), device=self.table.device)
-            for each in episodes
-        ]
-        return self._at(torch.cat(rows))
+    def rows_of(self, task: int) -> Tensor:
+        """The rows at which a task's transitions start."""
+        episodes = self.episode_tasks == task
+        last_rows = self.first_rows[episodes] + self.lengths[episodes]
+        rows = torch.arange(int(self.first_rows[episodes][0]), int(last_rows[-1]), device=self.table.device)
+        return rows[~torch.isin(rows, last_rows)]
 
     def _draw_starts(self, tasks: Tensor, count: int, horizon: int) -> tuple[Tensor, Tensor]:
         """Episodes and offsets into them, (task, count) each."""
@@ -156,14 +161,15 @@ class Store:
         episodes = torch.searchsorted(before, drawn, right=True) - 1
         return episodes, drawn - before[episodes]
 
-    def _windows(self, episodes: Tensor, offsets: Tensor, horizon: int) -> Windows:
+    def windows_at(self, episodes: Tensor, offsets: Tensor, horizon: int) -> Windows:
         last = self.lengths[episodes] - 1
         wanted = offsets + torch.arange(horizon, device=offsets.device).view(-1, *[1] * offsets.ndim)
         steps = torch.minimum(wanted, last)
         terminated = (steps == last) & self.terminated[episodes]
-        return Windows(self._at(self.first_rows[episodes] + steps), terminated, wanted <= last)
+        return Windows(self.at(self.first_rows[episodes] + steps), terminated, wanted <= last)
 
-    def _at(self, rows: Tensor) -> Transitions:
+    def at(self, rows: Tensor) -> Transitions:
+        """The transitions that start at those rows of the table."""
         size = self.observation_size
         now, then = (torch.nn.functional.embedding(each, self.table) for each in (rows, rows + 1))
         return Transitions(now[..., :size], now[..., size:-1], now[..., -1], then[..., :size])
@@ -183,9 +189,7 @@ def _checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator
             block = np.zeros((length + 1, size + spaces.action_size + 1), np.float32)
             try:
                 with np.errstate(over="ignore"):  # an overflow is reported below
-                    block[:, :size] = spaces.flat_observations(episode.observations, length + 1).reshape(
-                        -1, size
-                    )
+                    block[:, :size] = spaces.flat_observations(episode.observations, length + 1).reshape(-1, size)
                     block[:-1, size:-1] = spaces.unit_actions(episode.actions, length)
                     block[:-1, -1] = np.reshape(episode.rewards, length)
             except ValueError as error:
@@ -201,18 +205,12 @@ def _checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator
                 if not np.isfinite(columns).all():
                     raise UsageError(f"{where} has NaN or infinite {name}. Repair or drop that episode.")
             if np.abs(block[:, size:-1]).max() > 1.001:
-                raise UsageError(
-                    f"{where} has actions outside {spaces.action}. Clip them, or declare wider bounds."
-                )
+                raise UsageError(f"{where} has actions outside {spaces.action}. Clip them, or declare wider bounds.")
             if np.any(episode.terminations[:-1]):
-                raise UsageError(
-                    f"{where} goes on after terminating. Split it into episodes at each termination."
-                )
+                raise UsageError(f"{where} goes on after terminating. Split it into episodes at each termination.")
             if (steps_seen := steps_seen + length) > dataset.total_steps:
                 raise UsageError(f"{dataset.id} holds more steps than its metadata says. Make it again.")
             if length:
                 yield block, bool(episode.terminations[-1])
     except (OSError, KeyError) as error:
-        raise UsageError(
-            f"Cannot read {dataset.id} ({error}). Delete it, and build or download it again."
-        ) from error
+        raise UsageError(f"Cannot read {dataset.id} ({error}). Delete it, and build or download it again.") from error

@@ -29,9 +29,7 @@ class Outcome(NamedTuple):
 
 def recovered(dataset: minari.MinariDataset, spaces: Spaces) -> gymnasium.Env:
     if dataset.env_spec is None and "eval_env_spec" not in dataset.storage.metadata:
-        raise NoEnvironmentError(
-            f"{dataset.id} names no environment. Give `env=` when creating the datasets."
-        )
+        raise NoEnvironmentError(f"{dataset.id} names no environment. Give `env=` when creating the datasets.")
     try:
         env = dataset.recover_environment(eval_env=True)
     except Exception as error:  # it runs the environment's own code, which may raise anything
@@ -41,7 +39,7 @@ def recovered(dataset: minari.MinariDataset, spaces: Spaces) -> gymnasium.Env:
     shapes = gymnasium.spaces.flatdim(env.observation_space), env.action_space.shape
     if shapes != (spaces.observation_size, spaces.action.shape):
         raise NoEnvironmentError(
-            f"The environment of {dataset.id} has other spaces than its data. Record the wrappers that the data went through."
+            f"The environment of {dataset.id} has other spaces than its data. Record the data's wrappers with it."
         )
     return env
 
@@ -49,15 +47,11 @@ def recovered(dataset: minari.MinariDataset, spaces: Spaces) -> gymnasium.Env:
 class TaskEnvironments:
     """One environment per task. `observations` holds each one's latest, flattened."""
 
-    def __init__(
-        self, datasets: Sequence[minari.MinariDataset], spaces: Spaces, longest_episode: int
-    ) -> None:
+    def __init__(self, datasets: Sequence[minari.MinariDataset], spaces: Spaces, longest_episode: int) -> None:
         self.datasets, self.spaces = datasets, spaces
         self._envs = [recovered(dataset, spaces) for dataset in datasets]
         # An environment without a time limit gets that of the data.
-        self.horizons = np.array(
-            [(env.spec and env.spec.max_episode_steps) or longest_episode for env in self._envs]
-        )
+        self.horizons = np.array([(env.spec and env.spec.max_episode_steps) or longest_episode for env in self._envs])
         self.observations = np.zeros((len(datasets), spaces.observation_size), np.float32)
         self._elapsed = np.zeros(len(datasets), int)
         self._seeds: list[int | None] = [None] * len(datasets)
@@ -107,8 +101,7 @@ def oracles(method: Method, benchmark: Benchmark) -> list[Oracle]:
             raw = (observations * method.observation_std + method.observation_mean).cpu().numpy()
             native = np.stack([spaces.native_action(action) for action in actions.cpu().numpy()])
             following, rewards = (
-                torch.tensor(part, dtype=torch.float32, device=method.device)
-                for part in true_model(raw, native)
+                torch.tensor(part, dtype=torch.float32, device=method.device) for part in true_model(raw, native)
             )
             return method.standardise_(following), rewards
 

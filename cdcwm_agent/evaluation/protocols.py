@@ -34,9 +34,7 @@ class Budget:
 class Trial:
     """A fresh belief meeting every task at once."""
 
-    def __init__(
-        self, method: Method, inference: Inference, tasks: TaskEnvironments, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, method: Method, inference: Inference, tasks: TaskEnvironments, rng: np.random.Generator) -> None:
         self.method, self.inference, self.tasks, self.rng = method, inference, tasks, rng
         self.belief = method.belief(len(tasks), inference)
         self.context_steps = np.zeros(len(tasks), int)
@@ -60,9 +58,7 @@ class Trial:
             observations = self._observations()
             if self.context_steps[running][0] < random_steps:
                 actions = self._tensor(
-                    self.rng.uniform(-1, 1, (len(self.tasks), self.tasks.spaces.action_size)).astype(
-                        np.float32
-                    )
+                    self.rng.uniform(-1, 1, (len(self.tasks), self.tasks.spaces.action_size)).astype(np.float32)
                 )
             else:
                 actions = actor.act(observations, sample=True)
@@ -75,7 +71,7 @@ class Trial:
         everyone = torch.arange(len(self.tasks))
         while (hungry := self.context_steps < steps).any():
             if self.belief.sequential:
-                windows = data.whole_episodes(data.draw_episodes(everyone, 1)[:, 0])
+                windows = data.consecutive(data.draw_episodes(everyone, 1).T)
                 context, valid = windows.steps, windows.valid.numpy()
             else:
                 context = data.transitions(everyone, steps).map(lambda part: part.transpose(0, 1))
@@ -96,14 +92,10 @@ class Trial:
             self._start(running, [self.belief])
             while running.any():
                 observations = self._observations()
-                outcome = self._step(
-                    observations, self.belief.act(observations, sample=False), running, [self.belief]
-                )
+                outcome = self._step(observations, self.belief.act(observations, sample=False), running, [self.belief])
                 scores.returns[episode] += outcome.rewards
                 scores.last_step_successes[episode, running] = outcome.successes[running]
-                scores.any_step_successes[episode] = np.fmax(
-                    scores.any_step_successes[episode], outcome.successes
-                )
+                scores.any_step_successes[episode] = np.fmax(scores.any_step_successes[episode], outcome.successes)
                 running = running & ~outcome.ended
         return scores
 
@@ -117,13 +109,9 @@ class Trial:
             for belief in beliefs:
                 belief.start_episode(self._tensor(which))
 
-    def _step(
-        self, observations: Tensor, actions: Tensor, which: np.ndarray, beliefs: list[Belief]
-    ) -> Outcome:
+    def _step(self, observations: Tensor, actions: Tensor, which: np.ndarray, beliefs: list[Belief]) -> Outcome:
         outcome = self.tasks.step(actions.cpu().numpy(), which)
-        transitions = Transitions(
-            observations, actions, self._tensor(outcome.rewards).float(), self._observations()
-        )
+        transitions = Transitions(observations, actions, self._tensor(outcome.rewards).float(), self._observations())
         for belief in beliefs:
             belief.observe(transitions, self._tensor(which))
         return outcome

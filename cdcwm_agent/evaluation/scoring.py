@@ -40,9 +40,7 @@ class Scoring(Settings):
     def unused(self) -> dict[str, str]:
         if "few_shot" in self.protocols:
             return {}
-        return dict.fromkeys(
-            ["context_episodes"] + ["random_steps"] * (not self.adaptation), "without few_shot"
-        )
+        return dict.fromkeys(["context_episodes"] + ["random_steps"] * (not self.adaptation), "without few_shot")
 
     def splits_of(self, benchmark: Benchmark) -> list[str]:
         for split in self.splits:
@@ -62,9 +60,7 @@ SCORING_PRESETS = {
 }
 
 
-def score(
-    method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inference, seed: int
-) -> dict[str, Any]:
+def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inference, seed: int) -> dict[str, Any]:
     """{protocol: {split: …}}, with "adaptation" if asked for, and "not_scored" saying why any split is absent."""
     results: dict[str, Any] = {}
     splits = scoring.splits_of(benchmark)
@@ -122,9 +118,7 @@ class Probe:
 
 
 @contextlib.contextmanager
-def _trials(
-    method: Method, inference: Inference, tasks: TaskEnvironments, seed: int, split: str
-) -> Iterator[NewTrial]:
+def _trials(method: Method, inference: Inference, tasks: TaskEnvironments, seed: int, split: str) -> Iterator[NewTrial]:
     """Scoring has random streams of its own, so that it neither depends on nor disturbs anything else."""
     rng = np.random.default_rng([seed, zlib.crc32(split.encode())])
     with (
@@ -146,7 +140,7 @@ def _means(scores: Scores, task: int | slice = slice(None)) -> dict[str, float |
 
 
 def _by_task(scores: Scores, trial: Trial) -> dict[str, Any]:
-    tasks = []
+    tasks: list[dict[str, Any]] = []
     for index, dataset in enumerate(trial.tasks.datasets):
         metadata = dataset.storage.metadata
         tasks.append(

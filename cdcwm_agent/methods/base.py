@@ -35,6 +35,7 @@ class MethodSettings(Settings):
 
 
 # What the `cpu` and `smoke` presets change for every method alike.
+CPU_STEPS, SMOKE_STEPS = 24_000, 40
 CPU_BUDGET: dict[str, Any] = {
     "layers": "norm-silu",
     "initialisation": "fan-in",
@@ -73,9 +74,7 @@ class Inference(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if max(self.plan_elites, self.plan_policy_samples) > self.plan_samples:
-            raise UsageError(
-                "plan-elites and plan-policy-samples are part of plan-samples. Give no more than that."
-            )
+            raise UsageError("plan-elites and plan-policy-samples are part of plan-samples. Give no more than that.")
 
     def unused(self) -> dict[str, str]:
         planning = [name for name in vars(self) if name.startswith("plan_") or name == "terminal_value"]
@@ -142,9 +141,7 @@ class Method(nn.Module, ABC):
         self.architecture = Architecture(settings.layers, settings.initialisation, settings.width_scale)
         self._learner_recipe = learner, learner_settings
         self.oracles: list[Oracle] = []  # one per training task, if `needs_oracles`
-        mean, std = (
-            (problem.observation_mean, problem.observation_std) if settings.standardise else ([0.0], [1.0])
-        )
+        mean, std = (problem.observation_mean, problem.observation_std) if settings.standardise else ([0.0], [1.0])
         self.register_buffer("observation_mean", torch.tensor(mean), persistent=False)
         self.register_buffer("observation_std", torch.tensor(std), persistent=False)
         self.build()
@@ -163,9 +160,7 @@ class Method(nn.Module, ABC):
 
     def checked_inference(self, inference: Inference) -> Inference:
         if inference != Inference():
-            raise UsageError(
-                "Model fit and planning need C-DCWM's world model. Leave out the inference settings."
-            )
+            raise UsageError("Model fit and planning need C-DCWM's world model. Leave out the inference settings.")
         return inference
 
     @property
@@ -180,9 +175,7 @@ class Method(nn.Module, ABC):
         learner, settings = self._learner_recipe
         assert learner is not None and settings is not None
         problem = self.problem
-        shapes = Shapes(
-            state_size, problem.action_size, self.architecture, problem.reward_mean, problem.reward_std
-        )
+        shapes = Shapes(state_size, problem.action_size, self.architecture, problem.reward_mean, problem.reward_std)
         return learner(shapes, settings, trained_by_critic)
 
     def standardise_(self, observations: Tensor) -> Tensor:

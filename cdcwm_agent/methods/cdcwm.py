@@ -8,14 +8,16 @@ from torch import Tensor
 
 from cdcwm_agent.data.store import Store, Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import Preset
+from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Belief, Inference, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
+from cdcwm_agent.methods.model_fit import ModelFit
 from cdcwm_agent.networks.context import Bound, ContextEncoder, MovingKeys, focal_loss
 from cdcwm_agent.networks.latents import SIMNORM_GROUP, LatentKind, latent_space
 from cdcwm_agent.networks.mlp import Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow
 from cdcwm_agent.networks.world_model import WorldModel
 from cdcwm_agent.policies.base import Metrics
+from cdcwm_agent.policies.mppi import Planner
 from cdcwm_agent.settings import Count, Positive, Rate, Share, Weight, Widths
 
 
@@ -61,9 +63,7 @@ class CDCWMSettings(ContextSettings):
             raise UsageError(f"levels cannot be {self.levels}. Give odd numbers from 3, such as 5 3.")
         group = {"fsq": len(self.levels), "simnorm": SIMNORM_GROUP}.get(self.latent.split("-")[0], 1)
         if self.latent_size % group:
-            raise UsageError(
-                f"latent-size is {self.latent_size}. Give a multiple of {group} for {self.latent}."
-            )
+            raise UsageError(f"latent-size is {self.latent_size}. Give a multiple of {group} for {self.latent}.")
         if self.z_bound == "fsq" and self.z_size % 2:
             raise UsageError(f"z-size is {self.z_size}. Give an even number for the z-bound fsq.")
 
@@ -74,18 +74,14 @@ class CDCWMSettings(ContextSettings):
             "wm+focal": ["temperature"],
         }
         unused = dict.fromkeys(names.get(self.objective, []), f"with the objective {self.objective}")
-        return (
-            unused
-            if self.latent.startswith("fsq")
-            else unused | {"levels": f"with the latent space {self.latent}"}
-        )
+        return unused if self.latent.startswith("fsq") else unused | {"levels": f"with the latent space {self.latent}"}
 
 
 class CDCWM(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(500_000, CDCWMSettings()),
         "cpu": Preset(
-            24_000,
+            CPU_STEPS,
             CDCWMSettings(
                 **CPU_CONTEXT,
                 temperature=1.0,
@@ -102,7 +98,7 @@ class CDCWM(ContextMethod):
             ),
         ),
         "smoke": Preset(
-            40,
+            SMOKE_STEPS,
             CDCWMSettings(
                 **SMOKE_CONTEXT,
                 temperature=1.0,
@@ -138,9 +134,7 @@ class CDCWM(ContextMethod):
             *self.context_encoder.parameters(),
             *(p for p in self.world_model.parameters() if p.requires_grad),
         ]
-        self.optimiser = Optimiser(
-            trained, settings.learning_rate, weight_decay=0.01, span=settings.world_model_until
-        )
+        self.optimiser = Optimiser(trained, settings.learning_rate, weight_decay=0.01, span=settings.world_model_until)
         self.learner = self.make_learner(settings.latent_size + settings.z_size)
         # As in the authors' code, the learner trains on the world model's windows when they are the batch it wants.
         wanted = self.learner.settings.batch, self.learner.settings.td_steps
@@ -148,6 +142,17 @@ class CDCWM(ContextMethod):
 
     def features(self, observations: Tensor) -> Tensor:
         return self.world_model.encode(observations)
+
+    def checked_inference(self, inference: Inference) -> Inference:
+        return inference
+
+    def belief(self, copies: int, inference: Inference) -> Belief:
+        belief = super().belief(copies, inference)
+        if inference.model_fit:
+            belief = ModelFit(self, self.world_model, self.keys.keys, copies)
+        if inference.planner == "mppi":
+            belief = Planner(belief, self.world_model, self.learner, self.problem.action_size, inference)
+        return belief
 
     def losses(self, windows: Windows, z: Tensor, tasks: Tensor) -> Metrics:
         """Eq. 11 and Eq. 13, for (step, task, window) windows and z of (task, z)."""

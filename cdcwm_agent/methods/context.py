@@ -1,6 +1,7 @@
 """Methods whose z is the mean embedding of a context of transitions."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,20 +71,26 @@ class ContextMethod(Method):
 
 
 class RunningMean(Belief):
-    def __init__(self, method: ContextMethod, copies: int) -> None:
-        self.method = method
+    """The mean embedding so far. `log_weights` maps embeddings (copy, z) to (copy, 1), for a weighted one."""
+
+    def __init__(
+        self, method: ContextMethod, copies: int, log_weights: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
+        self.method, self._log_weights = method, log_weights
         self._mean = torch.zeros(copies, method.context_encoder.z_size, device=method.device)
-        self._seen = torch.zeros(copies, 1, device=method.device)
+        self._total_weight = torch.zeros(copies, 1, device=method.device)
 
     @property
     def z(self) -> Tensor:
         return self._mean
 
     def observe(self, transitions: Transitions, which: Tensor) -> None:
-        if not self.frozen:
-            self._seen += which[:, None]
-            embeddings = self.method.context_encoder.embed(transitions)
-            self._mean = self._mean + which[:, None] * (embeddings - self._mean) / self._seen.clamp(min=1)
+        if self.frozen:
+            return
+        embeddings = self.method.context_encoder.embed(transitions)
+        weights = which[:, None] * (1.0 if self._log_weights is None else self._log_weights(embeddings).exp())
+        self._total_weight += weights
+        self._mean = self._mean + weights * (embeddings - self._mean) / self._total_weight.clamp(min=1e-30)
 
     def act(self, observations: Tensor, sample: bool) -> Tensor:
         return self.method.learner.act(torch.cat([self.method.features(observations), self.z], -1), sample)

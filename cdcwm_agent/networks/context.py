@@ -35,9 +35,7 @@ class ContextEncoder(nn.Module):
         self.sees_next, self.z_size = problem.dynamics_vary, z_size
         inputs = problem.observation_size * (1 + self.sees_next) + problem.action_size + 1
         self.network = architecture.mlp(inputs, hidden, z_size)
-        self.bound = {"tanh": nn.Tanh(), "identity": nn.Identity(), "l2": UnitLength(), "fsq": FSQ((5, 3))}[
-            bound
-        ]
+        self.bound = {"tanh": nn.Tanh(), "identity": nn.Identity(), "l2": UnitLength(), "fsq": FSQ((5, 3))}[bound]
 
     def embed(self, transitions: Transitions) -> Tensor:
         """(…) transitions to (…, z)."""

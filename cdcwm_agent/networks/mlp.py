@@ -23,6 +23,10 @@ class Architecture:
         return max(round(width * self.width_scale), 1)
 
     def mlp(self, inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
+        return self.trunk(inputs, hidden).append(self._linear(self.scaled(hidden[-1]) if hidden else inputs, outputs))
+
+    def trunk(self, inputs: int, hidden: Sequence[int]) -> nn.Sequential:
+        """The hidden layers alone."""
         sizes = [inputs, *map(self.scaled, hidden)]
         modules: list[nn.Module] = []
         for before, after in itertools.pairwise(sizes):
@@ -31,7 +35,7 @@ class Architecture:
                 modules.append(nn.ReLU())
             else:
                 modules += [nn.LayerNorm(after), nn.Mish() if self.layers == "norm-mish" else nn.SiLU()]
-        return nn.Sequential(*modules, self._linear(sizes[-1], outputs))
+        return nn.Sequential(*modules)
 
     def _linear(self, inputs: int, outputs: int) -> nn.Linear:
         layer = nn.Linear(inputs, outputs)

@@ -40,9 +40,7 @@ class Optimiser(nn.Module):
         self.adam.step()
 
     def decay_rate(self, phase_progress: float) -> None:
-        self.adam.param_groups[0]["lr"] = (
-            self._rate * (1 + math.cos(math.pi * min(phase_progress / self._span, 1))) / 2
-        )
+        self.adam.param_groups[0]["lr"] = self._rate * (1 + math.cos(math.pi * min(phase_progress / self._span, 1))) / 2
 
 
 def frozen_copy(network: Network) -> Network:

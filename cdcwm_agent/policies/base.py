@@ -106,16 +106,12 @@ class Learner(nn.Module, ABC):
 
     presets: ClassVar[Mapping[str, LearnerSettings]]
 
-    def __init__(
-        self, shapes: Shapes, settings: LearnerSettings, trained_by_critic: Iterable[Tensor] = ()
-    ) -> None:
+    def __init__(self, shapes: Shapes, settings: LearnerSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:
         super().__init__()
         self.settings = settings
         self.critic = TwinCritic(shapes, settings)
         self.target_critic = frozen_copy(self.critic)
-        self.critic_optimiser = Optimiser(
-            [*self.critic.parameters(), *trained_by_critic], settings.learning_rate
-        )
+        self.critic_optimiser = Optimiser([*self.critic.parameters(), *trained_by_critic], settings.learning_rate)
 
     @abstractmethod
     def update(self, batch: Experience, step: int) -> Metrics: ...
@@ -123,6 +119,10 @@ class Learner(nn.Module, ABC):
     @abstractmethod
     def act(self, states: Tensor, sample: bool) -> Tensor:
         """(…, state) to (…, action), within [−1, 1]."""
+
+    def steady_action(self, states: Tensor) -> Tensor:
+        """The mean action of the learner's slowest policy, for relabelling."""
+        return self.act(states, sample=False)
 
     def value(self, states: Tensor) -> Tensor:
         """The policy's expected return, in the data's units of reward."""

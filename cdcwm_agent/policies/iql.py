@@ -40,9 +40,7 @@ class IQL(Learner):
     }
     settings: IQLSettings
 
-    def __init__(
-        self, shapes: Shapes, settings: IQLSettings, trained_by_critic: Iterable[Tensor] = ()
-    ) -> None:
+    def __init__(self, shapes: Shapes, settings: IQLSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:
         super().__init__(shapes, settings, trained_by_critic)
         self.state_value = ValueNetwork(shapes.state_size, shapes, settings)
         self.policy = shapes.architecture.mlp(shapes.state_size, settings.hidden, 2 * shapes.action_size)
@@ -74,11 +72,7 @@ class IQL(Learner):
         # The policy imitates the data, favouring actions with a high advantage.
         weights = (settings.inverse_temperature * advantage.detach()).exp().clamp(max=settings.max_weight)
         mean, log_sigma = self.gaussian(states)
-        surprise = (
-            0.5 * ((batch.actions - mean) / log_sigma.exp()).square()
-            + log_sigma
-            + 0.5 * math.log(2 * math.pi)
-        )
+        surprise = 0.5 * ((batch.actions - mean) / log_sigma.exp()).square() + log_sigma + 0.5 * math.log(2 * math.pi)
         policy_loss = (weights * surprise.sum(-1)).mean()
 
         return {

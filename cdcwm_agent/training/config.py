@@ -42,9 +42,7 @@ class Config(Settings):
     scoring: Scoring
 
     def make_method(self, problem: Problem) -> Method:
-        return METHODS[self.method](
-            problem, self.model, LEARNERS[self.learner] if self.learner else None, self.policy
-        )
+        return METHODS[self.method](problem, self.model, LEARNERS[self.learner] if self.learner else None, self.policy)
 
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(dataclasses.asdict(self)))
@@ -64,9 +62,7 @@ class Config(Settings):
         """runs/BENCHMARK/METHOD/seedN, where METHOD has a suffix for whatever is not the default."""
         parts = [self.learner] if self.learner != METHODS[self.method].default_learner else []
         parts += [self.preset] if self.preset != "cpu" else []
-        changed = self.differences(
-            configure(self.benchmark, self.method, self.preset, self.learner, self.seed)
-        )
+        changed = self.differences(configure(self.benchmark, self.method, self.preset, self.learner, self.seed))
         for name, (value, _) in changed.items():
             parts.append(f"{name}={'x'.join(map(str, value)) if isinstance(value, list) else value}")
         suffix = "".join(f",{part}" for part in parts)
@@ -118,6 +114,4 @@ def configure(
 
 def _flat(settings: dict[str, Any]) -> dict[str, Any]:
     flat = {name: value for name, value in settings.items() if name not in GROUPS}
-    return flat | {
-        f"{group}.{name}": value for group in GROUPS for name, value in (settings[group] or {}).items()
-    }
+    return flat | {f"{group}.{name}": value for group in GROUPS for name, value in (settings[group] or {}).items()}

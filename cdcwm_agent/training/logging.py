@@ -15,11 +15,7 @@ class MetricsLog:
         from torch.utils.tensorboard import SummaryWriter  # slow to import
 
         self._folder = folder
-        lines = (
-            folder.metrics.read_bytes().splitlines(keepends=True)[:keep_lines]
-            if folder.metrics.exists()
-            else []
-        )
+        lines = folder.metrics.read_bytes().splitlines(keepends=True)[:keep_lines] if folder.metrics.exists() else []
         folder.write(folder.metrics, b"".join(lines))
         self.records: list[dict[str, Any]] = [json.loads(line) for line in lines]
         resumed_at = self.records[-1]["update"] + 1 if self.records else 0

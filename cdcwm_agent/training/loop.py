@@ -59,9 +59,7 @@ class Loop:
         shortest, longest = LOG_INTERVAL_LIMITS
         interval = min(max(phase.steps // LOG_LINES, shortest), longest)
         saved_at = time.monotonic()
-        with Progress(
-            *Progress.get_default_columns(), MofNCompleteColumn(), console=self._console
-        ) as progress:
+        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=self._console) as progress:
             bar = progress.add_task(phase.name, total=phase.steps, completed=done)
             for first in range(done, phase.steps, interval):
                 steps = range(first, min(first + interval, phase.steps))
@@ -80,13 +78,9 @@ class Loop:
                     }
                     self.folder.save_checkpoint(self.method, position)
                     saved_at = time.monotonic()
-                if not self._console.is_terminal and _completes_a_part(
-                    steps, phase.steps, 10
-                ):  # a log shows no bar
+                if not self._console.is_terminal and _completes_a_part(steps, phase.steps, 10):  # a log shows no bar
                     minutes_left = (phase.steps - steps.stop) / record["updates_per_second"] / 60
-                    self._console.print(
-                        f"{phase.name}: {steps.stop:,} of {phase.steps:,}, {minutes_left:.1f} min left"
-                    )
+                    self._console.print(f"{phase.name}: {steps.stop:,} of {phase.steps:,}, {minutes_left:.1f} min left")
 
     def _run_steps(self, phase: Phase, steps: range, advance: Callable[[], None]) -> dict[str, float]:
         """Run the updates, and return the means of their metrics."""

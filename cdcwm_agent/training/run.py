@@ -32,16 +32,12 @@ def train(
             return folder.read_json(folder.results)
 
     namespace = earlier.data["namespace"] if earlier else config.benchmark
-    benchmark = open_benchmark(
-        built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not earlier)
-    )
+    benchmark = open_benchmark(built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not earlier))
     if earlier is not None:
         refuse_other_data(folder, earlier, benchmark)
     config.scoring.splits_of(benchmark)  # a wrong split is refused now, not after training
     data = Store.load(benchmark.tasks("train"), benchmark.spaces)
-    problem = data.problem(
-        dynamics_vary=(benchmark.varies if config.varies == "auto" else config.varies) != "reward"
-    )
+    problem = data.problem(dynamics_vary=(benchmark.varies if config.varies == "auto" else config.varies) != "reward")
     provenance = {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}
     run = Description(
         config,
@@ -96,12 +92,6 @@ def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark)
 
 def _refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
     if differences := earlier.differences(wanted):
-        listed = "; ".join(
-            f"{name} is {was}, not {now}" for name, (was, now) in list(differences.items())[:5]
-        )
-        reason = " Schedules depend on the number of steps, so a run cannot be extended." * (
-            "steps" in differences
-        )
-        raise UsageError(
-            f"{folder.path} holds a run with other settings ({listed}).{reason} Give another --out."
-        )
+        listed = "; ".join(f"{name} is {was}, not {now}" for name, (was, now) in list(differences.items())[:5])
+        reason = " Schedules depend on the number of steps, so a run cannot be extended." * ("steps" in differences)
+        raise UsageError(f"{folder.path} holds a run with other settings ({listed}).{reason} Give another --out.")

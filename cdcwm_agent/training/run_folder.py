@@ -56,9 +56,7 @@ class RunFolder:
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout as error:
-            raise UsageError(
-                f"Another process is using {self.path}. Wait for it, or give another --out."
-            ) from error
+            raise UsageError(f"Another process is using {self.path}. Wait for it, or give another --out.") from error
         try:
             yield
         finally:
@@ -82,9 +80,7 @@ class RunFolder:
             contents = json.loads(path.read_bytes())
             is_newer = contents["format_version"] > FORMAT_VERSION
         except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(
-                f"{path} is damaged, or is not a run's file. Give a folder that `train` wrote."
-            ) from error
+            raise UsageError(f"{path} is damaged, or is not a run's file. Give a folder that `train` wrote.") from error
         if is_newer:
             raise UsageError(
                 f"{path} has format {contents['format_version']}, newer than ours. Upgrade contextual-envs."
@@ -101,13 +97,9 @@ class RunFolder:
 
     def description(self) -> Description:
         if not self.config.is_file():
-            inside = next(self.path.glob("*/config.json"), None) or next(
-                self.path.glob("*/*/config.json"), None
-            )
+            inside = next(self.path.glob("*/config.json"), None) or next(self.path.glob("*/*/config.json"), None)
             example = inside.parent if inside else "runs/cheetah-ls/cdcwm/seed0"
-            raise UsageError(
-                f"{self.path} is not a run folder: it has no config.json. Give one such as {example}."
-            )
+            raise UsageError(f"{self.path} is not a run folder: it has no config.json. Give one such as {example}.")
         saved = self.read_json(self.config)
         return Description(
             Config.from_json(saved),
@@ -138,9 +130,7 @@ class RunFolder:
         try:
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
-            raise UsageError(
-                f"{self.checkpoint} is damaged. Delete it to train again from the start."
-            ) from error
+            raise UsageError(f"{self.checkpoint} is damaged. Delete it to train again from the start.") from error
         method.load_state_dict(state["method"])
         for optimiser, saved in zip(optimisers(method), state["optimisers"], strict=True):
             optimiser.adam.load_state_dict(saved)
@@ -150,16 +140,12 @@ class RunFolder:
         return state["progress"]
 
     def save_weights(self, method: Method) -> None:
-        weights = {
-            name: value.cpu().clone() for name, value in method.state_dict().items() if not _is_scratch(name)
-        }
+        weights = {name: value.cpu().clone() for name, value in method.state_dict().items() if not _is_scratch(name)}
         self.write(self.weights, safetensors.torch.save(weights))
 
     def trained_method(self, run: Description, device: torch.device) -> Method:
         if not self.weights.exists():
-            raise UsageError(
-                f"{self.path} has no agent.safetensors yet. Repeat its train command to finish it."
-            )
+            raise UsageError(f"{self.path} has no agent.safetensors yet. Repeat its train command to finish it.")
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random stream
             method = run.config.make_method(run.problem)
         try:

@@ -15,13 +15,12 @@ from threadpoolctl import threadpool_limits
 
 from contextual_envs import registry
 from contextual_envs.datasets import storage, tiers
-from contextual_envs.datasets.episodes import Level, Plan, Roller
 from contextual_envs.datasets.catalogue import load_teacher, teacher_file
+from contextual_envs.datasets.episodes import Level, Plan, Roller
 from contextual_envs.errors import UsageError, unknown
 from contextual_envs.parameters import Context
 
 BUILT_IN_PREFIX = "contextual"
-REFERENCE_EPISODES = 5
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,7 @@ class Order:
             if value is not None and value < 1:
                 raise UsageError(f"{flag} is {value}. Give 1 or more.")
         if self.goal_observable and "goal_observable" not in self.family.options:
-            raise UsageError(
-                f"{self.family.name} has no goal to show. Use --goal-observable with Meta-World only."
-            )
+            raise UsageError(f"{self.family.name} has no goal to show. Use --goal-observable with Meta-World only.")
 
     @property
     def family(self) -> registry.Family:
@@ -64,11 +61,7 @@ class Order:
 
     def tasks(self) -> list[tuple[str, int]]:
         family = self.family
-        return [
-            (split, task)
-            for split in family.splits
-            for task in range(len(family.tasks(split)[: self.max_tasks]))
-        ]
+        return [(split, task) for split in family.splits for task in range(len(family.tasks(split)[: self.max_tasks]))]
 
     def episodes_in(self, split: str) -> int:
         return self.episodes or tiers.default_episodes(self.family, self.tier, split)
@@ -104,9 +97,7 @@ def build(
 
     The arguments are those of `python -m contextual_envs build`.
     """
-    order = Order(
-        name, tier, episodes, max_tasks, Path(teacher).resolve() if teacher else None, goal_observable
-    )
+    order = Order(name, tier, episodes, max_tasks, Path(teacher).resolve() if teacher else None, goal_observable)
     is_custom = any(choice is not None for choice in (episodes, max_tasks, teacher))
     namespace = storage.checked_namespace(namespace or order.default_namespace)
     if namespace.split("/")[0] == BUILT_IN_PREFIX and (is_custom or namespace != order.default_namespace):
@@ -129,17 +120,13 @@ def build(
             for dataset in storage.missing(tasks)
         ]
         if jobs:
-            pool = joblib.Parallel(
-                min(workers or joblib.cpu_count(), len(jobs)), return_as="generator_unordered"
-            )
-            for _ in track(
-                pool(jobs), f"Building {namespace}", total=len(jobs), console=Console(stderr=True)
-            ):
+            pool = joblib.Parallel(min(workers or joblib.cpu_count(), len(jobs)), return_as="generator_unordered")
+            for _ in track(pool(jobs), f"Building {namespace}", total=len(jobs), console=Console(stderr=True)):
                 pass
     return namespace
 
 
-def reference_returns(roller: Roller, context: Context, episodes: int = REFERENCE_EPISODES) -> dict[str, Any]:
+def reference_returns(roller: Roller, context: Context, episodes: int) -> dict[str, Any]:
     """Minari's reference scores: uniformly random actions, and the expert's mean action."""
 
     def mean_return(level: Level) -> float:
@@ -170,12 +157,12 @@ def _roller(order: Order, recipe_json: str) -> Roller:
 
 def _build_task(order: Order, recipe_json: str, root: Path, dataset: str, split: str, task: int) -> None:
     family, roller, count = order.family, _roller(order, recipe_json), order.episodes_in(split)
-    metadata = task_metadata(family, split, task) | {
-        "algorithm_name": f"{roller.teacher.description['kind']} teacher"
-    }
+    metadata = task_metadata(family, split, task) | {"algorithm_name": f"{roller.teacher.description['kind']} teacher"}
     # More threads would only slow such small products, and could change their rounding.
     with threadpool_limits(1), family.make(split=split, task=task, **order.options) as env:
-        metadata |= reference_returns(roller, metadata["context"], min(REFERENCE_EPISODES, count))
+        metadata |= reference_returns(
+            roller, family.tasks(split)[task], min(roller.teacher.reference_episodes, -(-count // 4))
+        )
         episodes = roller.run(tiers.plans(family, roller.teacher, order.tier, split, task, count))
         spaces = env.observation_space, env.action_space
         storage.write_dataset(root, dataset, episodes, spaces, env.spec, json.loads(recipe_json), metadata)

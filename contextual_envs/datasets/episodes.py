@@ -46,14 +46,13 @@ class Roller:
     def __init__(self, family: Family, teacher: Teacher, **options: Any) -> None:
         self.family, self.teacher = family, teacher
         self._envs = [
-            ContextualEnv(family.address, env_name=family.env_name, **options)
-            for _ in range(teacher.batch_size)
+            ContextualEnv(family.address, env_name=family.env_name, **options) for _ in range(teacher.batch_size)
         ]
 
     def run(self, plans: Iterable[Plan]) -> Iterator[Episode]:
         """The plans' episodes, in order. Neighbours of one level share a batch."""
         for _, same_level in itertools.groupby(plans, key=lambda plan: plan.level):
-            while batch := list(itertools.islice(same_level, len(self._envs))):  # noqa: B031  (consumed in slices)
+            while batch := list(itertools.islice(same_level, len(self._envs))):
                 yield from self._run_batch(batch)
 
     def _run_batch(self, plans: Sequence[Plan]) -> Iterator[Episode]:
@@ -62,16 +61,12 @@ class Roller:
         simulations = [env.simulation for env in self._envs]
         first = simulations[0]
         observations = np.zeros((horizon + 1, rows, first.observation_size), np.float32)
-        actions = np.zeros(
-            (horizon, rows, first.action_size), np.float32
-        )  # holds noise until a step is taken
+        actions = np.zeros((horizon, rows, first.action_size), np.float32)  # holds noise until a step is taken
         rewards = np.zeros((horizon, rows), np.float32)
         reports = {name: np.zeros((horizon + 1, rows), np.float32) for name in first.reports}
 
         for row, plan in enumerate(plans):
-            observations[0, row], info = self._envs[row].reset(
-                seed=plan.seed, options={"context": plan.context}
-            )
+            observations[0, row], info = self._envs[row].reset(seed=plan.seed, options={"context": plan.context})
             for name, values in reports.items():
                 values[0, row] = info[name]
             rng = np.random.default_rng([plan.seed, 2])

@@ -34,17 +34,13 @@ def read_d4rl(path: Path) -> Table:
     try:
         with np.load(path, allow_pickle=False) if path.suffix.lower() == ".npz" else h5py.File(path) as file:
             found = list(file)
-            arrays = {
-                key: np.asarray(file[key], np.float32) for key in REQUIRED_KEYS + OPTIONAL_KEYS if key in file
-            }
+            arrays = {key: np.asarray(file[key], np.float32) for key in REQUIRED_KEYS + OPTIONAL_KEYS if key in file}
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(
             f"Cannot read {path} as arrays of numbers. Save it again; pickled objects are never loaded."
         ) from error
     if absent := [key for key in REQUIRED_KEYS if key not in arrays]:
-        raise UsageError(
-            f"{path} lacks {', '.join(absent)}; it has {', '.join(found) or 'nothing'}. Use D4RL's keys."
-        )
+        raise UsageError(f"{path} lacks {', '.join(absent)}; it has {', '.join(found) or 'nothing'}. Use D4RL's keys.")
     return _checked(path, arrays)
 
 
@@ -60,13 +56,9 @@ def read_authors(path: Path, observation_size: int, action_size: int) -> Table:
     edges = np.cumsum([observation_size, action_size, 1, observation_size])
     if not isinstance(rows, torch.Tensor) or rows.ndim != 2 or rows.shape[1] != edges[-1] + 1:
         found = f"shape {tuple(rows.shape)}" if isinstance(rows, torch.Tensor) else f"a {type(rows).__name__}"
-        raise UsageError(
-            f"{path} holds {found}, not one tensor with {edges[-1] + 1} columns. Check --family."
-        )
+        raise UsageError(f"{path} holds {found}, not one tensor with {edges[-1] + 1} columns. Check --family.")
     keys = "observations", "actions", "rewards", "next_observations", "terminals"
-    return _checked(
-        path, dict(zip(keys, np.split(rows.detach().float().numpy(), edges, axis=1), strict=True))
-    )
+    return _checked(path, dict(zip(keys, np.split(rows.detach().float().numpy(), edges, axis=1), strict=True)))
 
 
 def _checked(path: Path, arrays: dict[str, np.ndarray]) -> Table:
@@ -117,15 +109,11 @@ def episodes(table: Table, horizon: int | None, inferred: Counter[str]) -> Itera
     for marked in np.flatnonzero(np.any(list(marks.values()), axis=0)).tolist():
         while start <= marked:
             last = min(marked, start + (horizon or count) - 1)
-            reason = next(
-                (reason for reason, mark in marks.items() if mark[last]), f"ended after {horizon} steps"
-            )
+            reason = next((reason for reason, mark in marks.items() if mark[last]), f"ended after {horizon} steps")
             terminated, stop = bool(table.terminals[last]), last + 1
             final = table.observations[last] if following is None else following[last]
             if following is None and terminated:
-                inferred[
-                    "repeat their last observation, since the one after termination is not recorded"
-                ] += 1
+                inferred["repeat their last observation, since the one after termination is not recorded"] += 1
             elif following is None:
                 inferred["lose their last transition, since its next observation is not recorded"] += 1
                 stop = last

@@ -17,9 +17,7 @@ from contextual_envs.errors import UsageError, unknown
 from contextual_envs.splits import SPLITS
 
 # The authors number a family's tasks in one list. This is how many ood tasks precede the in-range ones.
-LEADING_OOD_TASKS = {
-    f"{robot}-{kind}": 0 for robot in ("cheetah", "finger", "walker") for kind in ("ls", "speed")
-} | {
+LEADING_OOD_TASKS = {f"{robot}-{kind}": 0 for robot in ("cheetah", "finger", "walker") for kind in ("ls", "speed")} | {
     "ant-dir": 5,
     "hopper-mass": 5,
     "walker-friction": 5,
@@ -47,9 +45,7 @@ def import_benchmark(
     own_namespace = f"{BUILT_IN_PREFIX}/{definition.name}/authors" if from_authors and definition else None
     namespace = namespace or own_namespace
     if namespace is None or (namespace.split("/")[0] == BUILT_IN_PREFIX and namespace != own_namespace):
-        raise UsageError(
-            f"Give the benchmark a name outside {BUILT_IN_PREFIX}/, such as --namespace my-lab/my-robot."
-        )
+        raise UsageError(f"Give the benchmark a name outside {BUILT_IN_PREFIX}/, such as --namespace my-lab/my-robot.")
     storage.checked_namespace(namespace)
 
     sizes = None
@@ -59,11 +55,7 @@ def import_benchmark(
         sizes = simulation.observation_size, simulation.action_size
 
     def read(path: Path) -> foreign_files.Table:
-        return (
-            foreign_files.read_authors(path, *sizes)
-            if from_authors and sizes
-            else foreign_files.read_d4rl(path)
-        )
+        return foreign_files.read_authors(path, *sizes) if from_authors and sizes else foreign_files.read_d4rl(path)
 
     spaces, inferred = _survey(list(files.values()), read, sizes, horizon)
     recipe: dict[str, Any] = {
@@ -71,14 +63,10 @@ def import_benchmark(
         "tier": "authors" if from_authors else "imported",
         "family": definition and definition.address,
         "horizon": horizon,
-        "files_hash": storage.recipe_hash(
-            {f"{split}/{task}": _digest(path) for (split, task), path in files.items()}
-        ),
+        "files_hash": storage.recipe_hash({f"{split}/{task}": _digest(path) for (split, task), path in files.items()}),
     }
     tasks = {storage.dataset_id(namespace, *task): task for task in files}
-    with storage.claim(
-        namespace, list(tasks), recipe, definition.varies if definition else "both", overwrite
-    ):
+    with storage.claim(namespace, list(tasks), recipe, definition.varies if definition else "both", overwrite):
         for name in storage.missing(tasks):
             split, task = tasks[name]
             path = files[split, task]
@@ -91,8 +79,8 @@ def import_benchmark(
             episodes = foreign_files.episodes(read(path), horizon, Counter())
             storage.write_dataset(storage.root(), name, episodes, spaces, spec, recipe, metadata)
 
-    for name, task in tasks.items():
-        report(f"{files[task].relative_to(folder)} is {name}")
+    for name, path in zip(tasks, files.values(), strict=True):
+        report(f"{path.relative_to(folder)} is {name}")
     for finding, count in inferred.items():
         report(f"{count:,} episodes {finding}.")
     if definition is None:
@@ -117,8 +105,8 @@ def _survey(
         sizes = sizes or found
         if found != sizes:
             raise UsageError(
-                f"{path} has observations and actions of sizes {found}, but {'the family' if is_family else paths[0].name} "
-                f"has {sizes}. Give all tasks the same spaces."
+                f"{path} has observations and actions of sizes {found}, "
+                f"but {'the family' if is_family else paths[0].name} has {sizes}. Give all tasks the same spaces."
             )
         limit = max(limit, float(np.abs(table.actions).max()))
         if is_family and limit > 1:
@@ -130,9 +118,7 @@ def _survey(
                 f"{path} has neither timeouts nor next_observations to show where episodes end. Give --horizon."
             )
         if not sum(1 for _ in foreign_files.episodes(table, horizon, inferred)):
-            raise UsageError(
-                f"{path} has no transition with a known next observation. Add next_observations."
-            )
+            raise UsageError(f"{path} has no transition with a known next observation. Add next_observations.")
     assert sizes is not None
     return (Box(-np.inf, np.inf, sizes[:1], np.float32), Box(-limit, limit, sizes[1:], np.float32)), inferred
 
@@ -169,7 +155,7 @@ def _d4rl_files(folder: Path, family: registry.Family | None) -> dict[Task, Path
     if loose := listed(folder):
         if by_split:
             raise UsageError(
-                f"{folder} has task files both in itself and in {next(iter(by_split))}/. Move them all into split folders."
+                f"{folder} has task files both in itself and in {next(iter(by_split))}/. Put all in split folders."
             )
         by_split = {"train": loose}
     for split, paths in by_split.items():
@@ -177,7 +163,8 @@ def _d4rl_files(folder: Path, family: registry.Family | None) -> dict[Task, Path
             raise unknown("split folder", split, SPLITS)
         if family is not None and len(paths) != len(family.tasks(split)):
             raise UsageError(
-                f"{split} has {len(paths)} files, but {family.name} has {len(family.tasks(split))} tasks there. Give one each."
+                f"{split} has {len(paths)} files, but {family.name} has {len(family.tasks(split))} tasks there. "
+                "Give one file per task."
             )
     if "train" not in by_split:
         raise UsageError(

@@ -20,14 +20,10 @@ def publish(namespace: str, remote: str | None = None, report: Callable[[str], N
     """
     remote = remote or os.environ.get("MINARI_REMOTE", "")
     if remote == DEFAULT_REMOTE or not re.fullmatch(r"hf://[\w.-]+", remote):
-        raise UsageError(
-            "Say where to publish: give --remote hf://YOUR-ACCOUNT, or set MINARI_REMOTE to that."
-        )
+        raise UsageError("Say where to publish: give --remote hf://YOUR-ACCOUNT, or set MINARI_REMOTE to that.")
     hub = require("huggingface_hub", "publish", "Publishing")
     if (token := hub.get_token()) is None:
-        raise UsageError(
-            "Publishing needs a Hugging Face token with write access. Set HF_TOKEN, or run: hf auth login"
-        )
+        raise UsageError("Publishing needs a Hugging Face token with write access. Set HF_TOKEN, or run: hf auth login")
     if faults := verify(namespace, replays=1).faults:
         name, fault = next(iter(faults.items()))
         raise UsageError(
@@ -42,9 +38,7 @@ def publish(namespace: str, remote: str | None = None, report: Callable[[str], N
         for name in sorted(published.intersection(dataset_ids)):
             theirs, ours = cloud.get_dataset_metadata(name), minari.load_dataset(name).storage.metadata
             if any(theirs.get(key) != ours.get(key) for key in ("recipe_hash", "total_steps")):
-                raise UsageError(
-                    f"{remote} has other data under {name}, and ids never change. Use another namespace."
-                )
+                raise UsageError(f"{remote} has other data under {name}, and ids never change. Use another namespace.")
         parents = {parent.as_posix() for name in dataset_ids for parent in Path(name).parents[:-1]}
         for parent in sorted(parents - set(cloud.list_namespaces())):
             cloud.upload_namespace(parent)

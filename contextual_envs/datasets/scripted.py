@@ -14,12 +14,14 @@ from contextual_envs.simulation import Simulation
 
 # Standard deviation of the action noise at each level. Without any, an expert would repeat one trajectory.
 NOISE = (4.0, 2.0, 1.4, 1.0, 0.6, 0.3, 0.03)
-# The experts overshoot their goal, so they stop once it is reached, except where stopping loses it.
-KEEP_GOING: tuple[str, ...] = ()
+# The experts overshoot, so they hold still while the goal is reached. Where momentum alone would carry the object
+# past it, they also move at this share of full speed.
+SPEED = {"handle-press": 0.3, "handle-press-side": 0.3}
 
 
 class ScriptedTeacher(Teacher):
     levels, medium_level, batch_size = len(NOISE), 2, 1
+    reference_episodes = 2
 
     def __init__(self) -> None:
         self._experts = require("metaworld.policies", "metaworld", "Meta-World").ENV_POLICY_MAP
@@ -29,7 +31,7 @@ class ScriptedTeacher(Teacher):
             "metaworld": version("metaworld"),
             "reward_version": REWARD_VERSION,
             "noise": NOISE,
-            "keep_going": KEEP_GOING,
+            "speed": SPEED,
         }
 
     def policy(self, level: int, told: Sequence[Context], simulations: Sequence[Simulation]) -> Policy:
@@ -38,20 +40,19 @@ class ScriptedTeacher(Teacher):
         env_name = context.get("env_name", arm.env_name)
         expert = self._experts[f"{env_name}-v3"]()
         other_goal = (
-            self._goal_of(env_name, context["layout"])
-            if context.get("layout", arm.layout) != arm.layout
-            else None
+            self._goal_of(env_name, context["layout"]) if context.get("layout", arm.layout) != arm.layout else None
         )
         grip = 0.0
 
         def act(observations: np.ndarray, noise: np.ndarray) -> np.ndarray:
             nonlocal grip
-            if arm.success and env_name not in KEEP_GOING:
+            if arm.success:
                 return np.array([0, 0, 0, grip]) + NOISE[level] * noise
             shown = observations[0].astype(np.float64)
             shown[-3:] = arm.goal if other_goal is None else other_goal
             with warnings.catch_warnings(action="ignore"):  # the experts warn whenever they saturate
                 action = expert.get_action(shown).clip(-1, 1)
+            action[:3] *= SPEED.get(env_name, 1.0)
             grip = action[3]
             return action + NOISE[level] * noise
 

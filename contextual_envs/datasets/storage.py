@@ -92,9 +92,7 @@ def claim(
         existing = namespace_metadata(namespace)
         made = set(present(namespace))
         if foreign := sorted(made - set(existing.get("tasks", ()))):
-            raise UsageError(
-                f"{namespace} already holds other datasets, such as {foreign[0]}. Give another namespace."
-            )
+            raise UsageError(f"{namespace} already holds other datasets, such as {foreign[0]}. Give another namespace.")
         if made and existing.get("recipe_hash") != recipe_hash(recipe):
             if not overwrite:
                 before = existing.get("recipe", {})
@@ -137,9 +135,7 @@ def write_dataset(
         while chunk := list(itertools.islice(remaining, EPISODES_PER_WRITE)):
             first = storage.total_episodes
             storage.update_episodes(map(_buffer, chunk))
-            storage.update_episode_metadata(
-                [episode.metadata for episode in chunk], range(first, first + len(chunk))
-            )
+            storage.update_episode_metadata([episode.metadata for episode in chunk], range(first, first + len(chunk)))
         identity = {
             "dataset_id": name,
             "minari_version": minari.__version__,

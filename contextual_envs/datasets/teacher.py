@@ -28,6 +28,7 @@ class Teacher(ABC):
     levels: int
     medium_level: int
     batch_size: int  # episodes run side by side
+    reference_episodes = 5  # behind each of a dataset's reference returns
     description: dict[str, Any]  # for the recipe of the datasets that it makes
 
     @abstractmethod
@@ -61,16 +62,12 @@ class NetworkTeacher(Teacher):
     def policy(self, level: int, told: Sequence[Context], simulations: Sequence[Simulation]) -> Policy:
         snapshot = {name: array[level] for name, array in self.arrays.items()}
         depth = sum(name.startswith("weight") for name in snapshot)
-        *hidden, (last_weight, last_bias) = [
-            (snapshot[f"weight{i}"], snapshot[f"bias{i}"]) for i in range(depth)
-        ]
+        *hidden, (last_weight, last_bias) = [(snapshot[f"weight{i}"], snapshot[f"bias{i}"]) for i in range(depth)]
         sigma = np.exp(snapshot["log_sigma"])
         features = np.array([self.family.teacher_features(context) for context in told], np.float32)
 
         def act(observations: np.ndarray, noise: np.ndarray) -> np.ndarray:
-            x = (np.concatenate([observations, features], axis=1) - snapshot["input_mean"]) / snapshot[
-                "input_std"
-            ]
+            x = (np.concatenate([observations, features], axis=1) - snapshot["input_mean"]) / snapshot["input_std"]
             x = x.clip(-INPUT_LIMIT, INPUT_LIMIT)
             for weight, bias in hidden:
                 half = 0.5 * (x @ weight + bias)

@@ -60,8 +60,6 @@ def plans(family: Family, teacher: Teacher, tier: str, split: str, task: int, co
 
     for episode, (seed, level) in enumerate(zip(seeds, episode_levels, strict=True)):
         if episode in donors:
-            yield Plan(
-                context, seed, level, training_tasks[donors[episode]], notes={"told_task": donors[episode]}
-            )
+            yield Plan(context, seed, level, training_tasks[donors[episode]], notes={"told_task": donors[episode]})
         else:
             yield Plan(context, seed, level)

@@ -22,9 +22,7 @@ class Verdict:
     datasets: int
     replayed: int = 0
     faults: dict[str, str] = field(default_factory=dict)  # each bad dataset's first fault
-    unreplayed: dict[str, str] = field(
-        default_factory=dict
-    )  # sound datasets that could not be replayed, and why
+    unreplayed: dict[str, str] = field(default_factory=dict)  # sound datasets that could not be replayed, and why
 
 
 def verify(namespace: str, replays: int = 3) -> Verdict:
@@ -34,9 +32,7 @@ def verify(namespace: str, replays: int = 3) -> Verdict:
     declared = storage.namespace_metadata(namespace)
     dataset_ids = list(dict.fromkeys([*declared.get("tasks", ()), *storage.present(namespace)]))
     if not dataset_ids:
-        raise UsageError(
-            f"There are no datasets in {storage.root() / namespace}. Build them, or check the name."
-        )
+        raise UsageError(f"There are no datasets in {storage.root() / namespace}. Build them, or check the name.")
 
     verdict = Verdict(len(dataset_ids), faults=dict.fromkeys(storage.missing(dataset_ids), "missing"))
     for name in dataset_ids:
@@ -44,14 +40,10 @@ def verify(namespace: str, replays: int = 3) -> Verdict:
             continue
         try:
             dataset = minari.load_dataset(name)
-            fault = next(_record_faults(dataset, name, declared), None) or next(
-                _content_faults(dataset), None
-            )
+            fault = next(_record_faults(dataset, name, declared), None) or next(_content_faults(dataset), None)
             if fault is None and replays:
                 fault = _replay(dataset, replays, verdict)
-        except (
-            Exception
-        ) as error:  # a damaged file can fail in any way inside h5py, Minari or the environment
+        except Exception as error:  # a damaged file can fail in any way inside h5py, Minari or the environment
             fault = f"cannot be read or replayed ({type(error).__name__}: {error})"
         if fault is not None:
             verdict.faults[name] = fault

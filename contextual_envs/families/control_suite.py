@@ -94,9 +94,7 @@ def speed_splits(slow: float, fast: Interval, ood: Interval) -> dict[str, Split]
 
         return Split(grid(speed=speeds), sample)
 
-    return standard_splits(
-        split([(-fast[1], -fast[0]), (-slow, slow), fast], 10), split([(-ood[1], -ood[0]), ood], 5)
-    )
+    return standard_splits(split([(-fast[1], -fast[0]), (-slow, slow), fast], 10), split([(-ood[1], -ood[0]), ood], 5))
 
 
 def speed_and_sign(context: Context) -> list[float]:

@@ -12,9 +12,7 @@ from contextual_envs.registry import Family, register
 
 SPEED = Parameter("speed", "rad/s", "target speed of the spinner's hinge, with its sign", nonzero=True)
 # At 0.07 the spinner's caps shrink to nothing.
-LENGTH = Parameter(
-    "length", "m", "length of the last link; the spinner grows with it (stock: 0.16)", above=0.07
-)
+LENGTH = Parameter("length", "m", "length of the last link; the spinner grows with it (stock: 0.16)", above=0.07)
 START_ATTEMPTS = 1000
 
 

@@ -114,9 +114,7 @@ class RandomisedRunner(UprightRunner):
             array *= np.reshape(context[key], array.shape)
 
     @classmethod
-    def parameters_and_splits(
-        cls, bodies: int, joints: int, geoms: int
-    ) -> tuple[list[Parameter], dict[str, Split]]:
+    def parameters_and_splits(cls, bodies: int, joints: int, geoms: int) -> tuple[list[Parameter], dict[str, Split]]:
         """The counts include the world body and the floor, as GENTLE's draws do."""
         sizes = dict(zip(cls.SCALED, (bodies, 3 * bodies, joints, 3 * geoms), strict=True))
         parameters = [
@@ -125,7 +123,6 @@ class RandomisedRunner(UprightRunner):
         ]
         return parameters, gentle_splits(
             lambda rng: {
-                key: (base ** rng.uniform(-3, 3, sizes[key])).tolist()
-                for key, (_, base) in cls.SCALED.items()
+                key: (base ** rng.uniform(-3, 3, sizes[key])).tolist() for key, (_, base) in cls.SCALED.items()
             }
         )

@@ -99,9 +99,7 @@ def _many_environments(benchmark: str) -> Family:
         simulation=functools.partial(GoalPool, benchmark),
         parameters=(
             Parameter("env_name", "", "the environment", choices=tuple(_benchmark_layouts(benchmark))),
-            Parameter(
-                "goals", "", "the pool that a seeded reset draws a goal from", choices=(*POOLS, "fresh10")
-            ),
+            Parameter("goals", "", "the pool that a seeded reset draws a goal from", choices=(*POOLS, "fresh10")),
         ),
         splits={
             "train": split("train", "first40"),
@@ -109,8 +107,8 @@ def _many_environments(benchmark: str) -> Family:
             "id": split("train", "last10"),
             "ood": split("test", "all50"),
         },
-        mixed_episodes=80,
-        plain_episodes=30,
+        mixed_episodes=64,
+        plain_episodes=25,
     )
 
 

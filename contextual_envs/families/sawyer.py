@@ -25,9 +25,7 @@ class Scene:
     def __init__(self, env_name: str) -> None:
         self._upstream = require("metaworld", "metaworld", "Meta-World")
         self.env_name = env_name
-        self.env = self._upstream.ALL_V3_ENVIRONMENTS[f"{env_name}-v3"](
-            reward_function_version=REWARD_VERSION
-        )
+        self.env = self._upstream.ALL_V3_ENVIRONMENTS[f"{env_name}-v3"](reward_function_version=REWARD_VERSION)
         self._attributes = _copied(vars(self.env))
         self._fields = {name: getattr(self.env.model, name).copy() for name in MODEL_FIELDS_THAT_RESETS_EDIT}
         self.instabilities = instability_counters(self.env.data)
@@ -86,9 +84,7 @@ class Sawyer(Simulation):
         self.layout: Sequence[float] = ()
         self._scene: Scene | None = None
         self._camera: Camera | None = None
-        self._history: list[np.ndarray | tuple[np.ndarray, np.ndarray]] | None = (
-            None  # actions, and states set
-        )
+        self._history: list[np.ndarray | tuple[np.ndarray, np.ndarray]] | None = None  # actions, and states set
 
     @property
     def scene(self) -> Scene:

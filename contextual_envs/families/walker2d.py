@@ -31,9 +31,7 @@ register(
         env_id="ContextualWalkerFriction-v0",
         summary="A walker with varying friction runs as fast as it can.",
         simulation=SlipperyWalker2d,
-        parameters=(
-            Parameter("friction_scale", "factor", "on every geom's three friction entries", above=0),
-        ),
+        parameters=(Parameter("friction_scale", "factor", "on every geom's three friction entries", above=0),),
         splits=locomotion.scale_splits("friction_scale"),
         varies="dynamics",
         horizon=locomotion.HORIZON,

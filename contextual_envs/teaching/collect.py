@@ -36,9 +36,7 @@ def collect(
         standard,
         paper_recipe(family, recipe.algorithm),
     ):
-        raise UsageError(
-            f"{standard} always means the paper's recipe. Give other settings their own --namespace."
-        )
+        raise UsageError(f"{standard} always means the paper's recipe. Give other settings their own --namespace.")
     tasks = {
         storage.dataset_id(namespace, split, index): (split, index)
         for split in family.splits
@@ -46,7 +44,7 @@ def collect(
     }
     if task is not None and not 0 <= task < len(tasks):
         raise UsageError(
-            f"{family.name} has no task {task}. Give 0 to {len(tasks) - 1}, counting {', '.join(family.splits)} in turn."
+            f"{family.name} has no task {task}. Give 0 to {len(tasks) - 1}, counting through its splits in turn."
         )
     devices = [
         "cpu",
@@ -72,7 +70,7 @@ def collect(
         run.train(checkpoint, lambda line, name=name: report(f"{name}: {line}"))  # type: ignore[misc]
         metadata = (
             task_metadata(family, split, index)
-            | reference_returns(run.roller, run.context)
+            | reference_returns(run.roller, run.context, run.policy.reference_episodes)
             | {"algorithm_name": recipe.algorithm}
         )
         with storage.claim(namespace, list(tasks), record, family.varies):
@@ -85,9 +83,7 @@ def collect(
 class TaskRun:
     """One agent learning one task. Checkpoints fall between episodes, so a resumed run ends the same."""
 
-    def __init__(
-        self, family: Family, split: str, task: int, recipe: CollectorRecipe, device: torch.device
-    ) -> None:
+    def __init__(self, family: Family, split: str, task: int, recipe: CollectorRecipe, device: torch.device) -> None:
         self.split, self.task, self.recipe, self.device = split, task, recipe, device
         self.context, self.env = family.tasks(split)[task], family.make(split=split, task=task)
         torch.manual_seed(self._seeds(1, "networks")[0])
@@ -107,15 +103,12 @@ class TaskRun:
         while self.steps < self.recipe.steps:
             returns.append(self._run_episode())
             is_due = (
-                time.monotonic() - saved_at > CHECKPOINT_SECONDS
-                or self.steps - saved_steps >= self.recipe.steps / 10
+                time.monotonic() - saved_at > CHECKPOINT_SECONDS or self.steps - saved_steps >= self.recipe.steps / 10
             )
             if is_due or self.steps == self.recipe.steps:
                 with replacing(checkpoint) as file:
                     torch.save(self._state(), file)
-                report(
-                    f"{self.steps:,} of {self.recipe.steps:,} steps, training return {np.mean(returns):.1f}"
-                )
+                report(f"{self.steps:,} of {self.recipe.steps:,} steps, training return {np.mean(returns):.1f}")
                 saved_at, saved_steps, returns = time.monotonic(), self.steps, []
 
     def _run_episode(self) -> float:
@@ -156,9 +149,7 @@ class TaskRun:
             "agent": self.agent.state_dict(),
             "optimiser": self.optimiser.state_dict(),
             "replay": self.replay[: self.steps].clone(),
-            "recorded": [
-                _converted(vars(episode), np.ndarray, torch.from_numpy) for episode in self.recorded
-            ],
+            "recorded": [_converted(vars(episode), np.ndarray, torch.from_numpy) for episode in self.recorded],
         }
 
     def _load(self, state: dict[str, Any]) -> None:

@@ -81,9 +81,7 @@ class Copies:
         )
         self._features = np.array([family.teacher_features(context) for context in contexts], np.float32)
         rng = np.random.default_rng(seed)
-        self.inputs = self._with_features(
-            self._envs.reset(seed=rng.integers(2**31, size=self.count).tolist())[0]
-        )
+        self.inputs = self._with_features(self._envs.reset(seed=rng.integers(2**31, size=self.count).tolist())[0])
         self.action_size = self._envs.envs[0].simulation.action_size
         self._steps_left = rng.integers(self._episode_steps, size=self.count) + 1
         self._returns = np.zeros(self.count)
@@ -106,9 +104,7 @@ class Copies:
             ended = terminated | truncated | (self._steps_left == 0)
             next_inputs = self._with_features(observations)
             flags = torch.tensor(terminated), torch.tensor(ended)
-            rows.append(
-                (self.inputs, actions, torch.tensor(rewards, dtype=torch.float32), next_inputs, *flags)
-            )
+            rows.append((self.inputs, actions, torch.tensor(rewards, dtype=torch.float32), next_inputs, *flags))
             self.inputs = next_inputs
             if ended.any():
                 self.finished_returns += self._returns[ended].tolist()
@@ -119,9 +115,7 @@ class Copies:
 
 def advantages(rollout: Rollout, values: Tensor, next_values: Tensor, recipe: Recipe) -> Tensor:
     """Generalised advantage estimates, (time, copy). A time limit bootstraps; a fall does not."""
-    errors = (
-        recipe.reward_scale * rollout.rewards + recipe.discount * ~rollout.terminated * next_values - values
-    )
+    errors = recipe.reward_scale * rollout.rewards + recipe.discount * ~rollout.terminated * next_values - values
     for t in reversed(range(len(errors) - 1)):
         errors[t] += recipe.discount * recipe.gae_lambda * ~rollout.ended[t] * errors[t + 1]
     return errors

@@ -64,9 +64,7 @@ class Recipe:
         try:
             return cls.from_settings(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-            raise UsageError(
-                f"Cannot read the recipe {path} ({error}). Give a TOML file saved as UTF-8."
-            ) from error
+            raise UsageError(f"Cannot read the recipe {path} ({error}). Give a TOML file saved as UTF-8.") from error
 
 
 def family_recipe(family: Family) -> Recipe:

@@ -27,7 +27,7 @@ class SoftActorCritic(nn.Module):
         self.log_alpha = nn.Parameter(torch.tensor(math.log(recipe.initial_alpha)))
 
     def make_optimiser(self) -> torch.optim.Optimizer:
-        groups = [
+        groups: list[dict] = [
             {"params": self.actor.parameters(), "lr": self.recipe.actor_rate},
             {"params": [*self.critics.parameters(), self.log_alpha]},
         ]
@@ -40,9 +40,7 @@ class SoftActorCritic(nn.Module):
         noise = torch.randn_like(mean) if noise is None else noise
         raw = mean + log_sigma.exp() * noise
         log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))  # of tanh
-        return raw.tanh(), (-0.5 * noise**2 - log_sigma - 0.5 * math.log(2 * math.pi) - log_slope).sum(
-            -1, keepdim=True
-        )
+        return raw.tanh(), (-0.5 * noise**2 - log_sigma - 0.5 * math.log(2 * math.pi) - log_slope).sum(-1, keepdim=True)
 
     def update(self, rows: Tensor, optimiser: torch.optim.Optimizer) -> None:
         """`rows` is (batch, ·): observation, action, reward, next observation, terminated."""
@@ -51,20 +49,15 @@ class SoftActorCritic(nn.Module):
         with torch.no_grad():
             next_actions, next_log_density = self.sample(next_observations)
             next_values = (
-                _values(self.target_critics, next_observations, next_actions).amin(0)
-                - alpha * next_log_density
+                _values(self.target_critics, next_observations, next_actions).amin(0) - alpha * next_log_density
             )
             targets = rewards + self.recipe.discount * (1 - terminated) * next_values
         critic_loss = (_values(self.critics, observations, actions) - targets).square().mean()
 
         chosen, log_density = self.sample(observations)
         values = _values(self.critics, observations, chosen)
-        actor_loss = (
-            alpha * log_density - (values.mean(0) if self.recipe.dropout else values.amin(0))
-        ).mean()
-        alpha_loss = self.log_alpha.exp() * (
-            self.action_size - log_density.detach().mean()
-        )  # target entropy −|A|
+        actor_loss = (alpha * log_density - (values.mean(0) if self.recipe.dropout else values.amin(0))).mean()
+        alpha_loss = self.log_alpha.exp() * (self.action_size - log_density.detach().mean())  # target entropy −|A|
 
         optimiser.zero_grad()
         (critic_loss + alpha_loss).backward()

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
     """Train a teacher on one thread and write it to `out`. A resumed run starts new episodes."""
     torch.set_num_threads(1)
     checkpoint, settings = out.with_suffix(".checkpoint"), dataclasses.asdict(recipe)
-    state = {"family": family.name, "recipe": settings, "iteration": 0, "seconds": 0.0, "snapshots": []}
+    state: dict[str, Any] = {"family": family.name, "recipe": settings, "iteration": 0, "seconds": 0.0, "snapshots": []}
     saved = torch.load(checkpoint, weights_only=True) if checkpoint.exists() else state
     if (saved["family"], saved["recipe"]) != (family.name, settings):
         raise UsageError(f"{checkpoint} is from another family or recipe. Delete it, or give another --out.")
@@ -70,12 +71,12 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
             recent = f"{np.mean(copies.finished_returns):.1f}" if copies.finished_returns else "-"
             copies.finished_returns.clear()
             report(
-                f"{family.name}: {iteration * steps_per_iteration:,} of {recipe.steps:,} steps, {seconds / 60:.1f} min, "
-                f"return {recent}, sigma {model.log_sigma.exp().mean():.2f}"
+                f"{family.name}: {iteration * steps_per_iteration:,} of {recipe.steps:,} steps, "
+                f"{seconds / 60:.1f} min, return {recent}, sigma {model.log_sigma.exp().mean():.2f}"
             )
 
     arrays = {name: np.stack([snapshot[name].numpy() for snapshot in snapshots]) for name in snapshots[0]}
-    record = {
+    record: dict[str, Any] = {
         "family": family.name,
         "recipe": settings,
         "steps": [at * steps_per_iteration for at in snapshot_at],
@@ -85,9 +86,7 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
     record["minutes"] = round((time.process_time() - started) / 60, 1)
     teacher.save(out)
     checkpoint.unlink(missing_ok=True)
-    report(
-        f"Wrote {out}. Returns by snapshot on `train`: {', '.join(f'{r:.0f}' for r in teacher.record['returns'])}"
-    )
+    report(f"Wrote {out}. Returns by snapshot on `train`: {', '.join(f'{r:.0f}' for r in teacher.record['returns'])}")
     return teacher
 
 
@@ -96,9 +95,7 @@ def _rate(teacher: NetworkTeacher) -> None:
     roller, tasks = Roller(teacher.family, teacher), teacher.family.tasks("train")
 
     def mean_return(level: Level) -> float:
-        return roller.mean_return(
-            Plan(tasks[seed % len(tasks)], seed, level) for seed in range(RATING_EPISODES)
-        )
+        return roller.mean_return(Plan(tasks[seed % len(tasks)], seed, level) for seed in range(RATING_EPISODES))
 
     teacher.record["random_return"] = mean_return("random")
     teacher.record["returns"] = [mean_return(level) for level in range(teacher.levels)]

@@ -1,0 +1,47 @@
+"""The frame of the C-DCWM paper's baselines: a loss trains the context encoder, and the learner sees raw states."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+
+from cdcwm_agent.data.store import Store, Transitions
+from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Preset
+from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
+from cdcwm_agent.networks.context import ContextEncoder
+from cdcwm_agent.networks.optimising import Optimiser
+from cdcwm_agent.policies.base import Metrics
+
+
+def baseline_presets(settings: type[ContextSettings], **small: Any) -> dict[str, Preset]:
+    """The defaults are `paper`. `small` holds this method's own changes for `cpu` and `smoke`."""
+    return {
+        "paper": Preset(500_000, settings()),
+        "cpu": Preset(CPU_STEPS, settings(**CPU_CONTEXT | small)),
+        "smoke": Preset(SMOKE_STEPS, settings(**SMOKE_CONTEXT | small)),
+    }
+
+
+class Baseline(ContextMethod):
+    def build(self) -> None:
+        settings = self.settings
+        self.context_encoder = ContextEncoder(self.problem, self.architecture, settings.context_hidden, settings.z_size)
+        self.optimiser = Optimiser([*self.context_encoder.parameters(), *self.build_extras()], settings.learning_rate)
+        self.learner = self.make_learner(self.problem.observation_size + settings.z_size)
+
+    def build_extras(self) -> Iterable[Tensor]:
+        """Make any further networks; return the parameters that train together with the encoder."""
+        return ()
+
+    @abstractmethod
+    def encoder_loss(self, context: Transitions, embeddings: Tensor, tasks: Tensor) -> Tensor:
+        """For a (task, transition) context and its embeddings, (task, transition, z)."""
+
+    def update(self, data: Store, step: int, steps: int) -> Metrics:
+        tasks = data.draw_tasks(self.settings.tasks_per_batch)
+        context = self.draw_context(data, tasks)
+        embeddings = self.context_encoder.embed(context)
+        self.optimiser.minimise(loss := self.encoder_loss(context, embeddings, tasks))
+        z = embeddings.detach().mean(1)
+        return {"encoder_loss": loss} | self.learner.update(self.learner.draw(data, tasks, z), step)

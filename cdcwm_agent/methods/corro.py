@@ -1,0 +1,148 @@
+"""CORRO (Yuan and Lu, 2022): contrast each transition with outcomes that other tasks might have given it."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cdcwm_agent.data.store import Store, Transitions
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Belief, Inference, Phase, Preset
+from cdcwm_agent.methods.context import (
+    CPU_CONTEXT,
+    SMOKE_CONTEXT,
+    ContextMethod,
+    ContextSettings,
+    RunningMean,
+)
+from cdcwm_agent.networks.context import ContextEncoder
+from cdcwm_agent.networks.optimising import Optimiser
+from cdcwm_agent.policies.base import Metrics
+from cdcwm_agent.settings import Count, CountOrZero, Positive, Widths
+
+KL_WEIGHT = 0.2
+GENERATOR_BATCH = 128
+
+
+@dataclass(frozen=True)
+class CORROSettings(ContextSettings):
+    context_hidden: Widths = (64, 64)
+    context_size: Count = 200
+    context_episodes: CountOrZero = 1
+    learning_rate: Positive = 3e-4
+    negatives: Literal["generated", "reward-noise"] = "generated"
+    negative_count: Count = 16
+    reward_noise: Positive = 0.5
+    anchors: Count = 64
+    temperature: Positive = 0.1
+    generator_hidden: Widths = (128,)
+    generator_latent: Count = 64
+    generator_share: Positive = 0.25
+    """The generator's phase, as a share of --steps."""
+    contrast_share: Positive = 1.0
+    """The transition encoder's phase, as a share of --steps."""
+
+    def unused(self) -> dict[str, str]:
+        names = (
+            ["reward_noise"]
+            if self.negatives == "generated"
+            else ["generator_hidden", "generator_latent", "generator_share"]
+        )
+        return dict.fromkeys(names, f"with {self.negatives} negatives")
+
+
+class CORRO(ContextMethod):
+    presets: ClassVar = {
+        "paper": Preset(200_000, CORROSettings(), {"batch": 256}),
+        "cpu": Preset(CPU_STEPS, CORROSettings(**CPU_CONTEXT, generator_latent=16, contrast_share=0.25)),
+        "smoke": Preset(
+            SMOKE_STEPS,
+            CORROSettings(**SMOKE_CONTEXT, anchors=16, generator_hidden=(32,), generator_latent=4, contrast_share=0.25),
+        ),
+    }
+    default_learner = "sac"
+    settings: CORROSettings
+
+    def build(self) -> None:
+        problem, settings, mlp = self.problem, self.settings, self.architecture.mlp
+        if settings.negatives == "reward-noise" and problem.dynamics_vary:
+            raise UsageError(
+                "Reward noise cannot stand for other dynamics. Use generated negatives, or give --varies reward."
+            )
+        self.context_encoder = ContextEncoder(
+            problem, self.architecture, settings.context_hidden, settings.z_size, "l2"
+        )
+        self.optimiser = Optimiser(self.context_encoder.parameters(), settings.learning_rate)
+        self.attention = nn.Linear(settings.z_size, 1, bias=False)  # a bias would cancel in the softmax
+        self.learner = self.make_learner(
+            problem.observation_size + settings.z_size, trained_by_critic=self.attention.parameters()
+        )
+        if settings.negatives == "generated":
+            inputs, outcomes = problem.observation_size + problem.action_size, 1 + problem.observation_size
+            self.posterior = mlp(inputs + outcomes, settings.generator_hidden, 2 * settings.generator_latent)
+            self.generator = mlp(inputs + settings.generator_latent, settings.generator_hidden, outcomes)
+            self.generator_optimiser = Optimiser(
+                [*self.posterior.parameters(), *self.generator.parameters()], settings.learning_rate
+            )
+
+    def phases(self, steps: int) -> list[Phase]:
+        generator = Phase("generator", max(round(self.settings.generator_share * steps), 1), self.fit_generator)
+        contrast = Phase("contrast", max(round(self.settings.contrast_share * steps), 1), self.fit_encoder)
+        return [generator] * (self.settings.negatives == "generated") + [contrast] + super().phases(steps)
+
+    def generator_loss(self, batch: Transitions) -> Tensor:
+        """A conditional VAE of (r, s′ − s) given (s, a), over all tasks at once."""
+        inputs, outcomes = (
+            torch.cat([batch.observations, batch.actions], -1),
+            batch.outcomes(with_motion=True),
+        )
+        mean, log_variance = self.posterior(torch.cat([inputs, outcomes], -1)).chunk(2, -1)
+        latent = mean + (0.5 * log_variance).exp() * torch.randn_like(mean)
+        errors = (self.generator(torch.cat([inputs, latent], -1)) - outcomes).square()
+        divergence = 0.5 * (mean.square() + log_variance.exp() - log_variance - 1).mean()
+        return errors[..., 0].mean() + errors[..., 1:].mean() + KL_WEIGHT * divergence
+
+    def fit_generator(self, data: Store, step: int, steps: int) -> Metrics:
+        self.generator_optimiser.minimise(
+            loss := self.generator_loss(data.transitions(data.draw_tasks(GENERATOR_BATCH), 1))
+        )
+        return {"generator_loss": loss}
+
+    @torch.no_grad()
+    def negatives(self, anchors: Transitions) -> Transitions:
+        """(anchor, 1) transitions to (anchor, negative) ones with the same state and action."""
+        kept = anchors.map(lambda part: part.repeat_interleave(self.settings.negative_count, 1))
+        if self.settings.negatives == "reward-noise":
+            return kept._replace(rewards=kept.rewards + self.settings.reward_noise * torch.randn_like(kept.rewards))
+        latent = torch.randn(*kept.rewards.shape, self.settings.generator_latent, device=self.device)
+        outcomes = self.generator(torch.cat([kept.observations, kept.actions, latent], -1))
+        return kept._replace(rewards=outcomes[..., 0], next_observations=kept.observations + outcomes[..., 1:])
+
+    def contrastive_loss(self, pairs: Transitions, negatives: Transitions) -> Tensor:
+        """`pairs` is (anchor, 2): the anchor, and another transition of its task."""
+        anchors, positives = self.context_encoder.embed(pairs).chunk(2, 1)
+        candidates = torch.cat([positives, self.context_encoder.embed(negatives)], 1)
+        return -functional.log_softmax((anchors * candidates).sum(-1) / self.settings.temperature, -1)[:, 0].mean()
+
+    def fit_encoder(self, data: Store, step: int, steps: int) -> Metrics:
+        pairs = data.transitions(data.draw_tasks(self.settings.anchors), 2)
+        self.optimiser.minimise(
+            loss := self.contrastive_loss(pairs, self.negatives(pairs.map(lambda part: part[:, :1])))
+        )
+        return {"contrastive_loss": loss}
+
+    def aggregate(self, embeddings: Tensor) -> Tensor:
+        """(task, transition, z) to (task, z)."""
+        return (self.attention(embeddings).softmax(1) * embeddings).sum(1)
+
+    def update(self, data: Store, step: int, steps: int) -> Metrics:
+        tasks = data.draw_tasks(self.settings.tasks_per_batch)
+        with torch.no_grad():
+            embeddings = self.context_encoder.embed(self.draw_context(data, tasks))
+        # z keeps its gradient, so that the critic's loss trains the attention.
+        return self.learner.update(self.learner.draw(data, tasks, self.aggregate(embeddings)), step)
+
+    def belief(self, copies: int, inference: Inference) -> Belief:
+        return RunningMean(self, copies, log_weights=self.attention)

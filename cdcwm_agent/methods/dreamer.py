@@ -1,0 +1,256 @@
+"""DreamerV3 (Hafner et al., 2025) on the pooled datasets, as the C-DCWM paper ran it: offline, with no pessimism."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cdcwm_agent.data.store import Store, Transitions, Windows
+from cdcwm_agent.methods.base import (
+    CPU_BUDGET,
+    SMOKE_BUDGET,
+    SMOKE_STEPS,
+    Belief,
+    Inference,
+    Method,
+    MethodSettings,
+    Phase,
+    Preset,
+)
+from cdcwm_agent.networks.mlp import LayerType
+from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
+from cdcwm_agent.networks.rssm import RSSM, State, TwoHot, categorical_divergence, symlog
+from cdcwm_agent.policies.base import Metrics
+from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths
+
+DYNAMICS_WEIGHT, REPRESENTATION_WEIGHT, FREE_NATS = 0.5, 0.1, 1.0
+SLOW_CRITIC_RATE, PERCENTILE_RATE = 0.02, 0.01
+
+
+@dataclass(frozen=True)
+class DreamerSettings(MethodSettings):
+    layers: LayerType = "norm-silu"
+    coder_hidden: Widths = (1024,) * 5
+    """Hidden widths of the encoder and of the decoder."""
+    head_hidden: Widths = (512, 512)
+    memory_size: Count = 512
+    variables: Count = 32
+    classes: Count = 32
+    bins: Count = 255
+    sequence_length: Count = 64
+    imagination_steps: Count = 15
+    imagination_starts: CountOrZero = 0
+    """Posterior states to imagine from in an update; 0 takes all."""
+    discount: Share = 0.997
+    return_lambda: Share = 0.95
+    entropy_weight: Weight = 3e-4
+    learning_rate: Positive = 1e-4
+    behaviour_rate: Positive = 3e-5
+    """The learning rate of the actor and of the critic."""
+
+
+class Dreamer(Method):
+    presets: ClassVar = {
+        "paper": Preset(125_000, DreamerSettings()),
+        "cpu": Preset(
+            6_000,
+            DreamerSettings(
+                **CPU_BUDGET,
+                coder_hidden=(128, 128),
+                head_hidden=(128,),
+                memory_size=128,
+                variables=8,
+                classes=8,
+                bins=127,
+                sequence_length=24,
+                imagination_steps=8,
+                imagination_starts=96,
+                discount=0.97,
+                learning_rate=2e-3,
+                behaviour_rate=5e-4,
+            ),
+        ),
+        "smoke": Preset(
+            SMOKE_STEPS,
+            DreamerSettings(
+                **SMOKE_BUDGET,
+                coder_hidden=(32,),
+                head_hidden=(32,),
+                memory_size=32,
+                variables=4,
+                classes=4,
+                bins=63,
+                sequence_length=6,
+                imagination_steps=3,
+                discount=0.9,
+                learning_rate=2e-3,
+                behaviour_rate=5e-4,
+            ),
+        ),
+    }
+    default_learner = None
+    settings: DreamerSettings
+    return_percentiles: Tensor
+
+    def build(self) -> None:
+        problem, settings, architecture = self.problem, self.settings, self.architecture
+        self.encoder = architecture.trunk(problem.observation_size, settings.coder_hidden)
+        embedding_size = (
+            architecture.scaled(settings.coder_hidden[-1]) if settings.coder_hidden else problem.observation_size
+        )
+        self.rssm = RSSM(
+            architecture,
+            problem.action_size,
+            embedding_size,
+            settings.memory_size,
+            settings.variables,
+            settings.classes,
+        )
+        features = self.rssm.feature_size
+        self.decoder = architecture.mlp(features, settings.coder_hidden, problem.observation_size)
+        self.reward = TwoHot(architecture, features, settings.head_hidden, settings.bins)
+        self.continuation = architecture.mlp(features, settings.head_hidden, 1)
+        self.optimiser = Optimiser(self.parameters(), settings.learning_rate, clip=1000)
+
+        self.actor = architecture.mlp(features, settings.head_hidden, 2 * problem.action_size)
+        self.critic = TwoHot(architecture, features, settings.head_hidden, settings.bins)
+        self.slow_critic = frozen_copy(self.critic)
+        self.actor_optimiser = Optimiser(self.actor.parameters(), settings.behaviour_rate, clip=100, epsilon=1e-5)
+        self.critic_optimiser = Optimiser(self.critic.parameters(), settings.behaviour_rate, clip=100, epsilon=1e-5)
+        self.register_buffer("return_percentiles", torch.zeros(2))
+
+    def phases(self, steps: int) -> list[Phase]:
+        return [Phase("train", steps, self.update)]
+
+    def belief(self, copies: int, inference: Inference) -> Belief:
+        return FilteredState(self, copies)
+
+    def policy(self, features: Tensor, sample: bool = True) -> tuple[Tensor, Tensor]:
+        """Actions, and the entropy of the Gaussian that they come from."""
+        mean, spread = self.actor(features).chunk(2, -1)
+        sigma = 0.1 + 0.9 * (spread + 2).sigmoid()
+        actions = mean.tanh() + sigma * torch.randn_like(mean) if sample else mean.tanh()
+        entropy = (sigma.log() + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
+        return actions / actions.detach().abs().clamp(min=1), entropy  # limited to ±1, but still differentiable
+
+    def model_losses(self, sequences: Windows) -> tuple[Metrics, State]:
+        """For (step, batch) sequences. Also returns the posterior states, (step + 1, batch)."""
+        steps, rssm = sequences.steps, self.rssm
+        observations = symlog(torch.cat([steps.observations[:1], steps.next_observations]))
+        actions = torch.cat([torch.zeros_like(steps.actions[:1]), steps.actions])
+        state, filtered = rssm.initial(actions.shape[1]), []
+        for action, embedding in zip(actions, self.encoder(observations), strict=True):
+            memory = rssm.advance(state, action)
+            posterior = rssm.posterior(memory, embedding)
+            state = State(memory, rssm.draw(posterior))
+            filtered.append((*state, posterior))
+        memories, codes, posteriors = map(torch.stack, zip(*filtered, strict=True))
+        states = State(memories, codes)
+        features, priors = states.features(), rssm.prior(memories)
+
+        def mean(errors: Tensor) -> Tensor:
+            """Over real steps. Errors with one more row also cover the first observation."""
+            valid = torch.cat([sequences.valid[:1], sequences.valid])[-len(errors) :]
+            return (errors * valid).sum() / valid.sum()
+
+        continuing = self.continuation(features[1:]).squeeze(-1)
+        losses = {
+            "decoder_loss": mean((self.decoder(features) - observations).square().sum(-1)),
+            "reward_loss": mean(self.reward.loss(features[1:], steps.rewards)),
+            "continuation_loss": mean(
+                functional.binary_cross_entropy_with_logits(
+                    continuing, (~sequences.terminated).float(), reduction="none"
+                )
+            ),
+            "dynamics_loss": DYNAMICS_WEIGHT
+            * mean(categorical_divergence(posteriors.detach(), priors).clamp(min=FREE_NATS)),
+            "representation_loss": REPRESENTATION_WEIGHT
+            * mean(categorical_divergence(posteriors, priors.detach()).clamp(min=FREE_NATS)),
+        }
+        return losses, states
+
+    def behaviour_losses(self, state: State) -> Metrics:
+        """Imagine from (batch,) states. The actor's gradient runs back through the dynamics."""
+        settings, imagined, entropies = self.settings, [state.features()], []
+        for _ in range(settings.imagination_steps):
+            actions, entropy = self.policy(imagined[-1].detach())
+            memory = self.rssm.advance(state, actions)
+            state = State(memory, self.rssm.draw(self.rssm.prior(memory)))
+            imagined.append(state.features())
+            entropies.append(entropy)
+        features = torch.stack(imagined)  # (step + 1, batch, feature)
+        discounts = settings.discount * self.continuation(features[1:]).squeeze(-1).sigmoid()
+        values = self.critic(features)
+        returns = lambda_returns(self.reward(features[1:]), discounts, values[1:], settings.return_lambda)
+
+        with torch.no_grad():
+            weights = torch.cat([torch.ones_like(discounts[:1]), discounts[:-1]]).cumprod(0)
+            self.return_percentiles.lerp_(returns.quantile(returns.new_tensor([0.05, 0.95])), PERCENTILE_RATE)
+            scale = self.return_percentiles.diff().clamp(min=1)
+            targets = torch.stack([returns, self.slow_critic(features[:-1])])
+        gains = (returns - values[:-1]) / scale + settings.entropy_weight * torch.stack(entropies)
+        return {
+            "policy_loss": -(weights * gains).mean(),
+            "critic_loss": (weights * self.critic.loss(features[:-1].detach(), targets).sum(0)).mean(),
+        }
+
+    def update(self, data: Store, step: int, steps: int) -> Metrics:
+        settings = self.settings
+        length = min(settings.sequence_length, self.problem.horizon)
+        sequences = data.windows(data.draw_tasks(settings.tasks_per_batch), 1, length).map(lambda part: part[:, :, 0])
+        losses, states = self.model_losses(sequences)
+        self.optimiser.minimise(torch.stack(list(losses.values())).sum())
+
+        # Each state from which the data went on; the one after a termination has no future to imagine.
+        starts = State(*(part.detach()[:-1][sequences.valid] for part in states))
+        if settings.imagination_starts:
+            chosen = torch.randperm(len(starts.memory), device=self.device)[: settings.imagination_starts]
+            starts = State(*(part[chosen] for part in starts))
+        losses |= self.behaviour_losses(starts)
+        self.actor_optimiser.minimise(losses["policy_loss"])
+        self.critic_optimiser.minimise(losses["critic_loss"])
+        follow(self.slow_critic, self.critic, SLOW_CRITIC_RATE)
+        return losses
+
+
+def lambda_returns(rewards: Tensor, discounts: Tensor, next_values: Tensor, mix: float) -> Tensor:
+    """All are (step, batch), and describe the arrival at the next state."""
+    returns = [next_values[-1]]
+    for t in reversed(range(len(rewards))):
+        returns.append(rewards[t] + discounts[t] * torch.lerp(next_values[t], returns[-1], mix))
+    return torch.stack(returns[:0:-1])
+
+
+class FilteredState(Belief):
+    """The model's recurrent state. It restarts with every episode, so context from earlier ones goes unused."""
+
+    sequential = True
+
+    def __init__(self, method: Dreamer, copies: int) -> None:
+        self.method = method
+        no_action = torch.zeros(copies, method.problem.action_size, device=method.device)
+        self._memory = self._first_memory = method.rssm.advance(method.rssm.initial(copies), no_action)
+
+    @property
+    def z(self) -> Tensor:
+        return self._memory
+
+    def start_episode(self, which: Tensor) -> None:
+        self._memory = torch.where(which[:, None], self._first_memory, self._memory)
+
+    def observe(self, transitions: Transitions, which: Tensor) -> None:
+        memory = self.method.rssm.advance(self._state(transitions.observations), transitions.actions)
+        self._memory = torch.where(which[:, None], memory, self._memory)
+
+    def act(self, observations: Tensor, sample: bool) -> Tensor:
+        return self.method.policy(self._state(observations).features(), sample)[0]
+
+    def _state(self, observations: Tensor) -> State:
+        rssm = self.method.rssm
+        return State(
+            self._memory,
+            rssm.draw(rssm.posterior(self._memory, self.method.encoder(symlog(observations))), sample=False),
+        )

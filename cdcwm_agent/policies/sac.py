@@ -1,0 +1,37 @@
+"""Soft actor-critic (Haarnoja et al., 2018) on logged data, as CORRO and BOReL use it: with no pessimism."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from cdcwm_agent.policies.base import SHARED_PRESETS, Experience, LearnerSettings, Metrics
+from cdcwm_agent.policies.squashed import SquashedLearner
+from cdcwm_agent.settings import Weight
+
+
+@dataclass(frozen=True)
+class SACSettings(LearnerSettings):
+    entropy_weight: Weight = 0.2
+
+
+class SAC(SquashedLearner):
+    presets: ClassVar = {name: SACSettings(**shared) for name, shared in SHARED_PRESETS.items()}
+    settings: SACSettings
+
+    def critic_loss(self, batch: Experience) -> Tensor:
+        with torch.no_grad():
+            actions, log_densities = self.sample(batch.next_states)
+            next_values = self.target_critic.smaller(batch.next_states, actions)
+        return self.td_loss(batch, next_values - self.settings.entropy_weight * log_densities)
+
+    def policy_loss(self, states: Tensor) -> Tensor:
+        actions, log_densities = self.sample(states)
+        return (self.settings.entropy_weight * log_densities - self.critic.smaller(states, actions)).mean()
+
+    def update(self, batch: Experience, step: int) -> Metrics:
+        self.critic_optimiser.minimise(critic_loss := self.critic_loss(batch))
+        self.policy_optimiser.minimise(policy_loss := self.policy_loss(batch.states.detach()))
+        self.update_target_critic()
+        return {"critic_loss": critic_loss, "policy_loss": policy_loss}

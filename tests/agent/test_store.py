@@ -1,0 +1,68 @@
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toys import random_store, small_method
+
+from cdcwm_agent.data.store import Store
+
+
+def labelled_store(lengths, tasks):
+    """An observation is (task, episode, step); the action and the reward repeat the step."""
+    rows = [[task, episode, step, step, step] for episode, (length, task) in enumerate(zip(lengths, tasks, strict=True)) for step in range(length + 1)]
+    return Store(torch.tensor(rows).float(), 3, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks))
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.lists(st.integers(1, 8), min_size=1, max_size=4), min_size=1, max_size=3), st.integers(1, 6), st.booleans())
+def test_no_window_crosses_an_episodes_end(lengths_by_task, horizon, onward):
+    torch.manual_seed(0)
+    lengths = [length for each in lengths_by_task for length in each]
+    data = labelled_store(lengths, [task for task, each in enumerate(lengths_by_task) for _ in each])
+    tasks = data.draw_tasks(4)
+    (observations, actions, rewards, following), terminated, valid = (data.onward if onward else data.windows)(tasks, 30, horizon)
+    task, episode, step = observations.long().unbind(-1)
+    length = torch.tensor(lengths)[episode]
+
+    assert (task == tasks[:, None]).all() and (episode == episode[0]).all() and (step < length).all()
+    assert (following - observations == torch.tensor([0, 0, 1])).all()
+    assert (actions[..., 0] == step).all() and (rewards == step).all()
+    assert (step.diff(dim=0) == valid[1:]).all() and valid[0].all()
+    assert (terminated == (step == length - 1) & (episode % 2 == 1)).all()
+    assert onward or (valid.sum(0) == length[0].clamp(max=horizon)).all()
+
+
+def test_transitions_are_uniform_over_a_task():
+    torch.manual_seed(0)
+    data = labelled_store([1, 5, 2, 3], [0, 0, 0, 1])
+    for from_episodes in (0, 1):
+        drawn = data.transitions(torch.zeros(4000, dtype=torch.long), 4, from_episodes).observations
+        _, counts = drawn.flatten(0, 1).unique(dim=0, return_counts=True)
+        assert len(counts) == 8 and (counts - 2000).abs().max() < 300
+        assert (drawn[..., 1] == drawn[:, :1, 1]).all() == bool(from_episodes)
+
+
+def test_episodes_join_end_to_end():
+    data = labelled_store([2, 1, 3], [0, 0, 0])
+    joined = data.consecutive(torch.tensor([[0, 1], [2, 1]]))
+    assert joined.steps.observations[:, 0, 1:].tolist() == [[0, 0], [0, 1], [2, 0], [2, 1], [2, 2]]
+    assert joined.valid.sum(0).tolist() == [5, 2]
+    assert data.rows_of(0).tolist() == [0, 1, 3, 5, 6, 7]
+
+
+def test_a_time_limit_bootstraps_and_a_termination_does_not():  # 14
+    learner = small_method("focal", policy={"td_steps": 3, "discount": 0.5, "reward_scale": 2.0})[0].learner
+    data = labelled_store([5, 5], [0, 0])
+    windows = data.windows_at(torch.tensor([[0, 0, 1, 1]]), torch.tensor([[1, 3, 1, 3]]), 3)
+    batch = learner.experience(windows, torch.zeros(1, 5), lambda observations: observations)
+    assert batch.rewards.tolist() == [2 * (1 + 2 / 2 + 3 / 4), 2 * (3 + 4 / 2)] * 2
+    assert batch.discounts.tolist() == [1 / 8, 1 / 4, 1 / 8, 0]
+    assert batch.next_states[:, 2].tolist() == [4, 5, 4, 5]
+
+
+def test_statistics_ignore_the_rows_that_only_end_an_episode():
+    data = random_store()
+    data.table[data.first_rows + data.lengths, 3:] = 0
+    rewards = torch.cat([data.at(data.rows_of(task)).rewards for task in range(3)])
+    problem = data.problem(True)
+    torch.testing.assert_close(torch.tensor([problem.reward_std, problem.reward_mean]), torch.stack(torch.std_mean(rewards, correction=0)))
+    torch.testing.assert_close(torch.tensor(problem.observation_mean), data.observations.mean(0))

@@ -1,0 +1,155 @@
+"""The shipped teachers, and the code that trains teachers and per-task collectors."""
+
+import dataclasses
+
+import minari
+import numpy as np
+import pytest
+import torch
+
+import contextual_envs
+from contextual_envs import UsageError
+from contextual_envs.__main__ import main
+from contextual_envs.datasets import catalogue
+from contextual_envs.datasets.episodes import Plan, Roller
+from contextual_envs.datasets.teacher import NetworkTeacher
+from contextual_envs.datasets.verifying import verify
+from contextual_envs.teaching import ppo
+from contextual_envs.teaching.collect import collect
+from contextual_envs.teaching.collector_recipe import paper_recipe
+from contextual_envs.teaching.recipe import Recipe, family_recipe
+from contextual_envs.teaching.soft_actor_critic import SoftActorCritic
+from contextual_envs.teaching.teach import teach
+
+POINT = contextual_envs.family("point-robot")
+TAUGHT = [name for name in contextual_envs.family_names() if not name.startswith("ml")]
+
+
+@pytest.mark.parametrize("name", TAUGHT)
+def test_a_shipped_teacher_has_its_recipe_and_still_does_what_it_did(name):  # 5
+    family = contextual_envs.family(name)
+    teacher = catalogue.load_teacher(family)
+    assert Recipe.from_settings(teacher.record["recipe"]) == family_recipe(family)
+    plans = [Plan(task, 0, teacher.levels - 1, sampled=False) for task in family.tasks("train")[-2:]]
+    expert = list(Roller(family, teacher).run(plans))
+    random, rated = teacher.record["random_return"], teacher.record["returns"][-1]
+    assert max(episode.total_reward for episode in expert) > random + 0.6 * (rated - random)
+    assert max(episode.metadata["distance"] for episode in expert) > 0.5
+
+
+def test_the_teachers_fit_in_20_megabytes():
+    files = list(catalogue.SHIPPED.iterdir())
+    assert len(files) == 15 and sum(file.stat().st_size for file in files) < 20e6
+
+
+def test_numpy_runs_the_network_that_torch_trained():
+    torch.manual_seed(0)
+    model, inputs = ppo.ActorCritic(4, 2, Recipe(width=8)), 3 * torch.randn(50, 4)
+    model.track_inputs(inputs[:20]), model.track_inputs(inputs[20:])
+    torch.testing.assert_close(model.input_variance, inputs.var(0, correction=0))
+    teacher = NetworkTeacher(POINT, {name: value[None].numpy() for name, value in model.snapshot().items()}, {"recipe": {}})
+    told = [{"goal_x": x, "goal_y": y} for x, y in inputs[:, 2:].tolist()]
+    actions = teacher.policy(0, told, [])(inputs[:, :2].numpy(), np.ones((50, 2)))
+    np.testing.assert_allclose(actions, model.actor(model.standardised(inputs)).detach() + 0.6, atol=1e-6)
+
+
+def test_advantages_bootstrap_at_a_time_limit_but_not_after_a_fall():
+    ended, terminated = torch.tensor([[0, 1, 0, 1]]).T.bool(), torch.tensor([[0, 0, 0, 1]]).T.bool()
+    rollout = ppo.Rollout(None, None, torch.ones(4, 1), None, terminated, ended)
+    recipe = Recipe(discount=0.5, gae_lambda=0.5, reward_scale=1.0)
+    estimates = ppo.advantages(rollout, torch.zeros(4, 1), torch.full((4, 1), 10.0), recipe)
+    assert estimates.flatten().tolist() == [6 + 6 / 4, 6, 6 + 1 / 4, 1]
+
+
+def test_teach_learns_and_resumes(tmp_path):
+    recipe, lines = Recipe(steps=90_000, copies=60, width=32, discount=0.9, reward_scale=0.2, learning_rate=5e-3, epochs=3), []
+
+    def interrupt(line):
+        if "45,000" in line:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        teach(POINT, recipe, tmp_path / "point.npz", interrupt)
+    with pytest.raises(UsageError, match="another family or recipe"):
+        teach(POINT, Recipe(), tmp_path / "point.npz")
+    teach(POINT, recipe, tmp_path / "point.npz", lines.append)
+    record = NetworkTeacher.load(POINT, tmp_path / "point.npz").record
+    assert "Resuming" in lines[0] and "49,500" in lines[1] and len(record["returns"]) == 9
+    assert record["returns"][0] < -15 and record["returns"][-1] > -8
+
+
+@pytest.mark.parametrize("contents", [b"steps = 5_000\n", b"\xef\xbb\xbf# mine\r\nsteps = 5000\r\n"])
+def test_a_recipe_as_editors_save_it(contents, tmp_path):
+    (tmp_path / "recipe.toml").write_bytes(contents)
+    assert Recipe.read(tmp_path / "recipe.toml") == Recipe(steps=5000)
+
+
+@pytest.mark.parametrize(
+    "text, message", [("stpes = 1", "Did you mean 'steps'"), ("steps = 1.5", "whole number"), ("discount = 2", "at most 1"), ("steps", "TOML")]
+)
+def test_a_bad_recipe_is_refused(text, message, tmp_path):
+    (tmp_path / "recipe.toml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        Recipe.read(tmp_path / "recipe.toml")
+
+
+def small(algorithm, **changes):
+    sizes = {"steps": 1500, "random_steps": 300, "record_every": 600, "episodes": 10, "width": 32, "batch": 64}
+    rates = {"actor_rate": 3e-3, "critic_rate": 3e-3, "discount": 0.9, "target_rate": 0.03}
+    return dataclasses.replace(paper_recipe(POINT, algorithm), **sizes | rates | changes)
+
+
+def test_the_papers_recipes():
+    droq, sac = paper_recipe(contextual_envs.family("cheetah-ls")), paper_recipe(POINT)
+    assert droq.recordings() == list(range(50_000, 1_000_001, 50_000)) and droq.episodes == 50
+    assert (sac.algorithm, sac.recordings(), sac.episodes, sac.width) == ("sac", [100_000], 100, 1024)
+
+
+def test_the_collectors_log_density_is_a_tanh_gaussians():
+    agent, observations = SoftActorCritic(3, 2, small("sac")), torch.randn(20, 3)
+    actions, log_densities = agent.sample(observations, torch.randn(20, 2).clamp(-1, 1))
+    mean, spread = agent.actor(observations).chunk(2, -1)
+    normal = torch.distributions.Normal(mean, (3.5 * spread.tanh() - 1.5).exp())
+    expected = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform()).log_prob(actions)
+    torch.testing.assert_close(log_densities[:, 0], expected.sum(-1), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("algorithm, episodes", [("droq", 30), ("sac", 10)])
+def test_each_collector_learns(algorithm, episodes, store):
+    collect(POINT, small(algorithm), "my/agents", task=21, report=lambda line: None)
+    dataset = minari.load_dataset("my/agents/id/task01-v0")
+    metadata, returns = dataset.storage.metadata, [episode.rewards.sum() for episode in dataset]
+    assert len(returns) == episodes and metadata["context"] == POINT.tasks("id")[1]
+    assert np.mean(returns[-10:]) > metadata["ref_min_score"] / 2
+    assert algorithm == "sac" or np.mean(returns[:10]) < 2 * np.mean(returns[-10:])
+    verdict = verify("my/agents")
+    assert set(verdict.faults.values()) == {"missing"} and verdict.replayed == 3
+
+
+def test_a_resumed_collection_ends_the_same(store):
+    recipe = small("droq", steps=200, random_steps=60, record_every=60, episodes=2)
+
+    def interrupt(line):
+        if "140 of" in line:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        collect(POINT, recipe, "my/cut", task=0, report=interrupt)
+    lines = []
+    for namespace in ("my/cut", "my/whole"):
+        collect(POINT, recipe, namespace, task=0, report=lines.append)
+    cut, whole = ([episode.actions for episode in minari.load_dataset(f"my/{name}/train/task00-v0")] for name in ("cut", "whole"))
+    assert "resuming after step 140" in lines[0] and len(whole) == 8
+    np.testing.assert_equal(cut, whole)
+
+
+def test_collect_then_train(store):  # 13
+    from cdcwm_agent import train
+
+    flags = "--steps 22 --random-steps 20 --episodes 1 --width 8 --batch 4 --namespace my/agents"
+    main(f"collect cheetah-dir --task 0 {flags}".split())
+    command = ["--benchmark", "my/agents", "--preset", "smoke"]
+    with pytest.raises(ValueError, match=r"3 of its 4 datasets are missing \(my/agents/train/task01-v0"):
+        train.main(command)
+    main(f"collect cheetah-dir {flags}".split())
+    train.main(command)
