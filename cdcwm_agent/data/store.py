@@ -180,6 +180,12 @@ def _below(limits: Tensor, shape: Sequence[int]) -> Tensor:
     return torch.randint(2**62, tuple(shape), device=limits.device) % limits
 
 
+def check_episodes(datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> None:
+    for dataset in datasets:
+        for _ in _checked_episodes(dataset, spaces):
+            pass
+
+
 def _checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator[tuple[np.ndarray, bool]]:
     """Each episode's rows of the table, and whether it terminated."""
     size, steps_seen = spaces.observation_size, 0

@@ -126,6 +126,7 @@ class Method(nn.Module, ABC):
 
     presets: ClassVar[Mapping[str, Preset]]
     default_learner: ClassVar[str | None] = "iql"  # None for a method that learns its own policy
+    minds_what_varies: ClassVar[bool] = True
     observation_mean: Tensor
     observation_std: Tensor
 

@@ -92,6 +92,7 @@ class Dreamer(Method):
         ),
     }
     default_learner = None
+    minds_what_varies = False
     settings: DreamerSettings
     return_percentiles: Tensor
 

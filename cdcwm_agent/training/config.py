@@ -91,6 +91,9 @@ def configure(
         raise not_one_of("learner", learner, LEARNERS)
     chosen, default_learner = METHODS[method].presets[preset], METHODS[method].default_learner
 
+    if varies != "auto" and not METHODS[method].minds_what_varies:
+        raise UsageError(f"--varies has no effect on {method}, which always models both. Leave it out.")
+
     learner_settings = None
     if default_learner is not None:
         learner = learner or default_learner

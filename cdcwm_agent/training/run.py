@@ -8,7 +8,7 @@ import torch
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import Benchmark, open_benchmark
-from cdcwm_agent.data.store import Store
+from cdcwm_agent.data.store import Store, check_episodes
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import scoring
 from cdcwm_agent.evaluation.environments import oracles
@@ -35,7 +35,9 @@ def train(
     benchmark = open_benchmark(built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not earlier))
     if earlier is not None:
         refuse_other_data(folder, earlier, benchmark)
-    config.scoring.splits_of(benchmark)  # a wrong split is refused now, not after training
+    for split in config.scoring.splits_of(benchmark):  # faults there are refused now, not after training
+        if split != "train":
+            check_episodes(benchmark.tasks(split), benchmark.spaces)
     data = Store.load(benchmark.tasks("train"), benchmark.spaces)
     problem = data.problem(dynamics_vary=(benchmark.varies if config.varies == "auto" else config.varies) != "reward")
     provenance = {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}

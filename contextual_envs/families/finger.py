@@ -14,6 +14,7 @@ SPEED = Parameter("speed", "rad/s", "target speed of the spinner's hinge, with i
 # At 0.07 the spinner's caps shrink to nothing.
 LENGTH = Parameter("length", "m", "length of the last link; the spinner grows with it (stock: 0.16)", above=0.07)
 START_ATTEMPTS = 1000
+TOP_SPEED = 15.0  # rad/s
 
 
 class Finger(control_suite.ControlSuiteSimulation):
@@ -51,6 +52,10 @@ class Finger(control_suite.ControlSuiteSimulation):
         out[2], out[3] = self._tip[0] - self._spinner[0], self._tip[2] - self._spinner[2]
         out[4:7] = self.qvel
         out[7], out[8] = math.log1p(self._touch_top[0]), math.log1p(self._touch_bottom[0])
+
+    def hint(self) -> float:
+        # Slow targets never ask for the fastest stroke; this lets them practise it too.
+        return math.copysign(1.0, self.context["speed"]) * self._measured_speed[0] / TOP_SPEED
 
     def position(self) -> np.ndarray:
         return self.qpos[2:].copy()

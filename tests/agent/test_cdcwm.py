@@ -47,12 +47,18 @@ def test_sampled_codes_follow_the_logits_with_gumbel_softmaxs_gradient():
     torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize("kind", [f"{bound}-{loss}" for bound in ("fsq", "simnorm", "continuous") for loss in ("mse", "cosine")])
+@pytest.mark.parametrize(
+    "kind", [f"{bound}-{loss}" for bound in ("fsq", "simnorm", "continuous") for loss in ("mse", "cosine")]
+)
 def test_regressed_latent_spaces(kind):
     latent, output, target = torch.randn(3, 5, 16)
     x = array(latent + output)
     half_widths, groups = np.repeat([2, 1], 8), np.exp(x).reshape(5, 2, 8)
-    bounded = {"fsq": np.round(half_widths * np.tanh(x)) / half_widths, "simnorm": (groups / groups.sum(-1, keepdims=True)).reshape(5, 16), "continuous": x}
+    bounded = {
+        "fsq": np.round(half_widths * np.tanh(x)) / half_widths,
+        "simnorm": (groups / groups.sum(-1, keepdims=True)).reshape(5, 16),
+        "continuous": x,
+    }
     predicted, true = bounded[kind.split("-")[0]], array(target)
     cosine = (predicted * true).sum(1) / np.linalg.norm(predicted, axis=1) / np.linalg.norm(true, axis=1)
     expected = ((predicted - true) ** 2).mean(1) if kind.endswith("mse") else 1 - cosine
@@ -81,7 +87,9 @@ def test_world_model_losses_match_equation_11(monkeypatch):
             consistency.append(-(0.5**h) * log_chances[range(8), true_codes].mean())
             reward.append(0.5**h * (model.reward(inputs).item() - rewards[h, task, window].item()) ** 2)
             code = torch.tensor(CODEBOOK[logits.argmax(1)].T.ravel()).float()
-    assert [loss.item() for loss in model.losses(windows, z, 0.5)] == pytest.approx([np.mean(consistency), np.mean(reward)], rel=1e-4)
+    assert [loss.item() for loss in model.losses(windows, z, 0.5)] == pytest.approx(
+        [np.mean(consistency), np.mean(reward)], rel=1e-4
+    )
 
 
 def test_infonce_and_its_keys():
@@ -89,7 +97,9 @@ def test_infonce_and_its_keys():
     assert keys.loss(z, tasks).item() == pytest.approx(np.log(3))
     keys.move(z, tasks)
     torch.testing.assert_close(keys.keys, torch.stack([z[1], 0 * z[0], (z[0] + z[2]) / 2]) / 4)
-    assert keys.loss(z, tasks).item() == pytest.approx(infonce_by_loops(array(z), tasks, array(keys.keys), 0.7), rel=1e-5)
+    assert keys.loss(z, tasks).item() == pytest.approx(
+        infonce_by_loops(array(z), tasks, array(keys.keys), 0.7), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize("tasks", [[0, 1, 0, 2, 0], [0, 1, 2, 3, 4], [1, 1, 1, 1, 1]])
@@ -109,8 +119,15 @@ def test_which_networks_each_loss_reaches(objective):
     context = {"context_encoder"} if "wm" in objective else set()
     assert reached(losses["consistency_loss"], method, 2) == {"world_model.encoder", "world_model.dynamics"} | context
     # The reward reaches the dynamics only through the straight-through samples.
-    assert reached(losses["reward_loss"], method, 2) == {"world_model.encoder", "world_model.dynamics", "world_model.reward"} | context
-    assert "contrastive_loss" not in losses if objective == "wm" else reached(losses["contrastive_loss"], method) == {"context_encoder"}
+    assert (
+        reached(losses["reward_loss"], method, 2)
+        == {"world_model.encoder", "world_model.dynamics", "world_model.reward"} | context
+    )
+    assert (
+        "contrastive_loss" not in losses
+        if objective == "wm"
+        else reached(losses["contrastive_loss"], method) == {"context_encoder"}
+    )
 
 
 def test_the_learner_never_moves_the_world_model_and_the_target_follows_slowly():
@@ -119,11 +136,15 @@ def test_the_learner_never_moves_the_world_model_and_the_target_follows_slowly()
     def changed_by(step):
         before = {name: value.clone() for name, value in method.state_dict().items()}
         method.update(data, step, 100)
-        return {name.split(".")[0] for name, value in method.state_dict().items() if not torch.equal(value, before[name])}
+        return {
+            name.split(".")[0] for name, value in method.state_dict().items() if not torch.equal(value, before[name])
+        }
 
     old = method.world_model.target_encoder[0].weight.clone()
     assert changed_by(0) == {"context_encoder", "keys", "world_model", "learner"}
-    torch.testing.assert_close(method.world_model.target_encoder[0].weight, 0.75 * old + 0.25 * method.world_model.encoder[0].weight)
+    torch.testing.assert_close(
+        method.world_model.target_encoder[0].weight, 0.75 * old + 0.25 * method.world_model.encoder[0].weight
+    )
     assert changed_by(1) == {"learner"}
 
 
@@ -132,9 +153,18 @@ def test_bounds_on_z(bound):
     method, data = small_method("cdcwm", z_bound=bound, dynamics_vary=False)
     torch.nn.init.normal_(method.context_encoder.network[-1].weight)
     context = data.transitions(torch.arange(3), 5)
-    x = array(method.context_encoder.network(torch.cat([context.observations, context.actions, context.rewards[..., None]], -1)))
+    x = array(
+        method.context_encoder.network(
+            torch.cat([context.observations, context.actions, context.rewards[..., None]], -1)
+        )
+    )
     half_widths = np.repeat([2, 1], 5)
-    expected = {"tanh": np.tanh(x), "identity": x, "l2": x / np.linalg.norm(x, axis=-1, keepdims=True), "fsq": np.round(half_widths * np.tanh(x)) / half_widths}
+    expected = {
+        "tanh": np.tanh(x),
+        "identity": x,
+        "l2": x / np.linalg.norm(x, axis=-1, keepdims=True),
+        "fsq": np.round(half_widths * np.tanh(x)) / half_widths,
+    }
     np.testing.assert_allclose(array(method.context_encoder(context)), expected[bound].mean(1), atol=1e-5)
 
 
@@ -151,8 +181,13 @@ def test_model_fit_weighs_keys_by_their_errors_on_the_whole_context(dynamics_var
     weights = []
     for key in keys:
         logits, predicted = model.predict(model.encode(observations), actions, key.expand(6, -1))
-        surprise = functional.cross_entropy(logits.view(6, 15, 8), model.space.bound.indices(model.encode_target(following)))
-        weights.append(functional.mse_loss(predicted, rewards).item() ** -belief.sharpness * surprise.item() ** -(belief.code_sharpness * dynamics_vary))
+        surprise = functional.cross_entropy(
+            logits.view(6, 15, 8), model.space.bound.indices(model.encode_target(following))
+        )
+        weights.append(
+            functional.mse_loss(predicted, rewards).item() ** -belief.sharpness
+            * surprise.item() ** -(belief.code_sharpness * dynamics_vary)
+        )
     np.testing.assert_allclose(belief.z[0], np.average(keys, 0, weights), atol=1e-3)
     assert not belief.z[1].any()
 
@@ -161,9 +196,13 @@ def test_model_fit_weighs_keys_by_their_errors_on_the_whole_context(dynamics_var
 def test_mppi_finds_the_best_plan_of_a_known_model(monkeypatch):
     method, _ = small_method("cdcwm", latent="continuous-mse")
     best = torch.tensor([0.6, -0.3])
-    monkeypatch.setattr(method.world_model, "predict", lambda latent, actions, z: (0 * latent, -20 * (actions - best).square().sum(-1)))
+    monkeypatch.setattr(
+        method.world_model, "predict", lambda latent, actions, z: (0 * latent, -20 * (actions - best).square().sum(-1))
+    )
     monkeypatch.setattr(method.learner, "value", lambda states: torch.full(states.shape[:-1], 100.0))
     planner = method.belief(2, Inference(planner="mppi", plan_horizon=2, terminal_value=True))
     torch.testing.assert_close(planner.act(torch.randn(2, 3), sample=False), best.expand(2, -1), atol=0.05, rtol=0)
     plan = torch.stack([best, best + 0.1])[:, None]
-    assert planner.returns(torch.zeros(1, 16), plan, torch.zeros(1, 10)).item() == pytest.approx(0.9 * -0.4 + 0.81 * 100)
+    assert planner.returns(torch.zeros(1, 16), plan, torch.zeros(1, 10)).item() == pytest.approx(
+        0.9 * -0.4 + 0.81 * 100
+    )

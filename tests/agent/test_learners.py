@@ -17,7 +17,13 @@ NOISE, UNIFORM = 0.7, 0.3
 @pytest.fixture
 def batch():
     torch.manual_seed(0)
-    return Experience(torch.randn(12, 4), torch.randn(12, 2).tanh(), torch.randn(12), torch.randn(12, 4), 0.9 * (torch.arange(12) % 3 > 0))
+    return Experience(
+        torch.randn(12, 4),
+        torch.randn(12, 2).tanh(),
+        torch.randn(12),
+        torch.randn(12, 4),
+        0.9 * (torch.arange(12) % 3 > 0),
+    )
 
 
 @pytest.fixture
@@ -27,7 +33,9 @@ def fixed_noise(monkeypatch):
 
 
 def make(name, **changes):
-    learner = LEARNERS[name](Shapes(4, 2, Architecture("norm-mish", "fan-in", 1.0)), LEARNERS[name].presets["smoke"].but(**changes))
+    learner = LEARNERS[name](
+        Shapes(4, 2, Architecture("norm-mish", "fan-in", 1.0)), LEARNERS[name].presets["smoke"].but(**changes)
+    )
     for parameter in learner.parameters():  # so that targets differ from their sources
         parameter.data += 0.05 * torch.randn(parameter.shape)
     return learner
@@ -41,11 +49,16 @@ def drawn(learner, states, highest_log_sigma=2):
     mean, log_sigma = learner.policy(states).double().chunk(2, -1)
     sigma = log_sigma.clamp(max=highest_log_sigma).exp()
     actions = (mean + NOISE * sigma).tanh()
-    return actions.float(), array(TransformedDistribution(Normal(mean, sigma), TanhTransform()).log_prob(actions)).sum(1)
+    return actions.float(), array(TransformedDistribution(Normal(mean, sigma), TanhTransform()).log_prob(actions)).sum(
+        1
+    )
 
 
 def td(learner, batch, next_values):
-    return ((q(learner.critic, batch.states, batch.actions) - array(batch.rewards) - array(batch.discounts) * next_values) ** 2).mean()
+    return (
+        (q(learner.critic, batch.states, batch.actions) - array(batch.rewards) - array(batch.discounts) * next_values)
+        ** 2
+    ).mean()
 
 
 def close(value):
@@ -70,15 +83,25 @@ def test_iql(batch):
 def test_sac(batch, fixed_noise):
     learner = make("sac")
     actions, log_densities = drawn(learner, batch.next_states)
-    assert learner.critic_loss(batch).item() == close(td(learner, batch, q(learner.target_critic, batch.next_states, actions).min(0) - 0.2 * log_densities))
+    assert learner.critic_loss(batch).item() == close(
+        td(learner, batch, q(learner.target_critic, batch.next_states, actions).min(0) - 0.2 * log_densities)
+    )
     actions, log_densities = drawn(learner, batch.states)
-    assert learner.policy_loss(batch.states).item() == close((0.2 * log_densities - q(learner.critic, batch.states, actions).min(0)).mean())
+    assert learner.policy_loss(batch.states).item() == close(
+        (0.2 * log_densities - q(learner.critic, batch.states, actions).min(0)).mean()
+    )
 
 
 def test_cql(batch, fixed_noise):
     learner = make("cql")
-    proposals = [drawn(learner, batch.states), drawn(learner, batch.next_states), (torch.full((12, 2), 2 * UNIFORM - 1), np.log(1 / 4))]
-    soft_maximum = logsumexp([q(learner.critic, batch.states, actions) - log_density for actions, log_density in 2 * proposals], axis=0)
+    proposals = [
+        drawn(learner, batch.states),
+        drawn(learner, batch.next_states),
+        (torch.full((12, 2), 2 * UNIFORM - 1), np.log(1 / 4)),
+    ]
+    soft_maximum = logsumexp(
+        [q(learner.critic, batch.states, actions) - log_density for actions, log_density in 2 * proposals], axis=0
+    )
     gap = (soft_maximum - q(learner.critic, batch.states, batch.actions)).mean()
     next_values = q(learner.target_critic, batch.next_states, proposals[1][0]).min(0)
     assert learner.critic_loss(batch).item() == close(td(learner, batch, next_values) + 5 * gap)
@@ -88,7 +111,9 @@ def test_cql(batch, fixed_noise):
 def test_td3bc(batch, fixed_noise):
     learner = make("td3bc", target_noise=1.0)
     next_actions = (learner.target_policy(batch.next_states)[:, :2].tanh() + 0.5).clamp(max=1)
-    assert learner.critic_loss(batch).item() == close(td(learner, batch, q(learner.target_critic, batch.next_states, next_actions).min(0)))
+    assert learner.critic_loss(batch).item() == close(
+        td(learner, batch, q(learner.target_critic, batch.next_states, next_actions).min(0))
+    )
     actions, _ = drawn(learner, batch.states, highest_log_sigma=0)
     values = q(learner.critic, batch.states, actions).min(0)
     expected = -2.5 * values.mean() / np.abs(values).mean() + (array(actions - batch.actions) ** 2).mean()
@@ -107,12 +132,18 @@ def test_brac(batch, fixed_noise, value_penalty):
 
     divergence = np.log(np.logaddexp(0, output(actions))) - np.logaddexp(0, output(batch.actions)) + 1
     penalty = np.maximum(np.abs(output(UNIFORM * actions + (1 - UNIFORM) * batch.actions)) - 1, 0) ** 2
-    assert penalty.any() and learner.discriminator_loss(batch.states, actions, batch.actions).item() == close((5 * penalty - divergence).mean())
+    assert penalty.any() and learner.discriminator_loss(batch.states, actions, batch.actions).item() == close(
+        (5 * penalty - divergence).mean()
+    )
 
     soft_values, losses = q(learner.critic, batch.states, actions).min(0) - log_densities, learner.losses(batch)
     assert losses["critic_loss"].item() == close(td(learner, batch, array(learner.target_value(batch.next_states))))
-    assert losses["value_loss"].item() == close(((array(learner.state_value(batch.states)) - soft_values + value_penalty * 7 * divergence) ** 2).mean())
-    assert losses["policy_loss"].item() == close((7 * divergence - soft_values).mean() + 2e-3 * (array(learner.policy(batch.states)) ** 2).mean())
+    assert losses["value_loss"].item() == close(
+        ((array(learner.state_value(batch.states)) - soft_values + value_penalty * 7 * divergence) ** 2).mean()
+    )
+    assert losses["policy_loss"].item() == close(
+        (7 * divergence - soft_values).mean() + 2e-3 * (array(learner.policy(batch.states)) ** 2).mean()
+    )
     measured = learner.update(batch, 0)["divergence"].item()
     assert learner.divergence_weight.item() == close(7 + measured - 0.05)
 
@@ -124,4 +155,6 @@ def test_the_critic_alone_trains_what_made_the_states(name, batch):
     shapes = Shapes(4, 2, Architecture("relu", "fan-in", 1.0))
     learner = LEARNERS[name](shapes, LEARNERS[name].presets["smoke"], trained_by_critic=[scale])
     learner.update(batch._replace(states=scale * batch.states, next_states=scale * batch.next_states), 0)
-    assert abs(scale.item() - 1) == pytest.approx(learner.settings.learning_rate, rel=0.01)  # Adam's first step, taken once
+    assert abs(scale.item() - 1) == pytest.approx(
+        learner.settings.learning_rate, rel=0.01
+    )  # Adam's first step, taken once

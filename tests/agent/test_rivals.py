@@ -22,7 +22,12 @@ def close(value):
 
 def club_by_loops(embeddings, mean, variance):
     tasks, count, _ = embeddings.shape
-    unpaired = [(embeddings[t, j] - mean[t, k]) ** 2 / variance[t, k] for t in range(tasks) for k in range(count) for j in range(count)]
+    unpaired = [
+        (embeddings[t, j] - mean[t, k]) ** 2 / variance[t, k]
+        for t in range(tasks)
+        for k in range(count)
+        for j in range(count)
+    ]
     return np.mean(unpaired) - np.mean((embeddings - mean) ** 2 / variance)
 
 
@@ -44,7 +49,9 @@ def test_encoder_losses(name):
         errors = []
         for task, k in itertools.product(range(4), range(8)):
             s, a, r, following = (part[task, k] for part in context)
-            errors.append(array(method.decoder(torch.cat([s, a, torch.tensor(z[task]).float()]))) - np.append(r, following - s))
+            errors.append(
+                array(method.decoder(torch.cat([s, a, torch.tensor(z[task]).float()]))) - np.append(r, following - s)
+            )
         expected += np.mean(np.square(errors))
     assert loss.item() == close(expected)
     assert reached(loss, method) == {"context_encoder"} | ({"decoder"} if name.startswith("unicorn") else set())
@@ -76,15 +83,25 @@ def test_gentle_labels_donors_states_with_each_recipients_model(relabelling, own
     method.learner.steady_action = lambda states: states[..., :1].repeat(1, 1, 2) / 4
     method.relabel(data)
     for task, rows in enumerate(method.scratch.pseudo):
-        assert rows[:, 0].long().bincount(minlength=3).tolist() == [32 * (own if donor == task else foreign // 2) for donor in range(3)]
-        assert (rows[:, 3] == rows[:, 0] / 4).all() and (rows[:, 5] == 100 + task).all() and (rows[:, 6:] == rows[:, :3] + 1).all()
+        assert rows[:, 0].long().bincount(minlength=3).tolist() == [
+            32 * (own if donor == task else foreign // 2) for donor in range(3)
+        ]
+        assert (
+            (rows[:, 3] == rows[:, 0] / 4).all()
+            and (rows[:, 5] == 100 + task).all()
+            and (rows[:, 6:] == rows[:, :3] + 1).all()
+        )
     rewards = method.draw_context(data, TASKS).rewards
     assert (rewards[:, :2].abs() <= 1).all() and (rewards[:, 2:] == 100 + TASKS[:, None]).all()
 
 
 @pytest.mark.parametrize("probabilistic", [False, True])
 def test_ensemble_loss(probabilistic):
-    models, inputs, targets = ensembles.TaskEnsembles(2, 3, [4, 8, 2], probabilistic), torch.randn(2, 3, 5, 4), torch.randn(2, 3, 5, 2)
+    models, inputs, targets = (
+        ensembles.TaskEnsembles(2, 3, [4, 8, 2], probabilistic),
+        torch.randn(2, 3, 5, 4),
+        torch.randn(2, 3, 5, 2),
+    )
     expected = 0
     for task, member in itertools.product(range(2), range(3)):
         first, second = (array(weight[task, member]) for weight in models.weights)
@@ -121,11 +138,16 @@ def test_corro_losses(monkeypatch):
     method, data = small_method("corro")
     pairs = data.transitions(TASKS, 2)
     negatives = method.negatives(pairs.map(lambda part: part[:, :1]))
-    assert (negatives.observations == pairs.observations[:, :1]).all() and (negatives.actions == pairs.actions[:, :1]).all()
+    assert (negatives.observations == pairs.observations[:, :1]).all() and (
+        negatives.actions == pairs.actions[:, :1]
+    ).all()
     assert len(negatives.rewards[0].unique()) == 16
     both, others = array(method.context_encoder.embed(pairs)), array(method.context_encoder.embed(negatives))
     np.testing.assert_allclose(np.linalg.norm(both, axis=-1), 1, rtol=1e-5)
-    terms = [np.log(1 + np.exp((rest @ anchor - positive @ anchor) / 0.1).sum()) for (anchor, positive), rest in zip(both, others, strict=True)]
+    terms = [
+        np.log(1 + np.exp((rest @ anchor - positive @ anchor) / 0.1).sum())
+        for (anchor, positive), rest in zip(both, others, strict=True)
+    ]
     assert method.contrastive_loss(pairs, negatives).item() == close(np.mean(terms))
 
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)
@@ -133,7 +155,11 @@ def test_corro_losses(monkeypatch):
     mean, log_variance = method.posterior(torch.cat([s, a, r[..., None], following - s], -1)).chunk(2, -1)
     posterior = Normal(mean, (log_variance / 2).exp())
     decoded = method.generator(torch.cat([s, a, mean + posterior.stddev], -1))
-    expected = (decoded[..., 0] - r).square().mean() + (s + decoded[..., 1:] - following).square().mean() + 0.2 * kl_divergence(posterior, Normal(0, 1)).mean()
+    expected = (
+        (decoded[..., 0] - r).square().mean()
+        + (s + decoded[..., 1:] - following).square().mean()
+        + 0.2 * kl_divergence(posterior, Normal(0, 1)).mean()
+    )
     assert method.generator_loss(pairs).item() == close(expected.item())
 
 
@@ -141,7 +167,9 @@ def test_corros_last_phase_trains_the_attention_but_not_the_encoder():
     method, data = small_method("corro")
     encoder, attention = method.context_encoder.network[0].weight.clone(), method.attention.weight.clone()
     method.update(data, 0, 1)
-    assert torch.equal(method.context_encoder.network[0].weight, encoder) and not torch.equal(method.attention.weight, attention)
+    assert torch.equal(method.context_encoder.network[0].weight, encoder) and not torch.equal(
+        method.attention.weight, attention
+    )
 
 
 def test_borel_losses(monkeypatch):
@@ -159,7 +187,9 @@ def test_borel_losses(monkeypatch):
                 s, a, r, following = (part[k, column] for part in trajectories.steps)
                 inputs = torch.cat([belief.mean + belief.stddev, s, a])
                 reward_error = (method.reward_decoder(torch.cat([inputs, following])) - r).square()
-                reconstruction += (reward_error + (s + method.motion_decoder(inputs) - following).square().mean()).item() / 2
+                reconstruction += (
+                    reward_error + (s + method.motion_decoder(inputs) - following).square().mean()
+                ).item() / 2
     losses = method.belief_losses(trajectories)
     assert [loss.item() for loss in losses.values()] == close([reconstruction, divergence])
     method.settings = method.settings.but(loss_samples=300)
@@ -190,13 +220,19 @@ def test_a_belief_built_step_by_step_equals_the_one_of_training(name):
     if name == "borel":
         expected = method.beliefs(context.map(lambda part: part.transpose(0, 1)))[-1, :, :5]
     else:
-        expected = method.aggregate(method.context_encoder.embed(context)) if name == "corro" else method.context_encoder(context)
+        expected = (
+            method.aggregate(method.context_encoder.embed(context))
+            if name == "corro"
+            else method.context_encoder(context)
+        )
     torch.testing.assert_close(belief.z[:3], expected[:3])
     assert not belief.z[3].any()
 
     belief.freeze()
     belief.observe(Transitions(*(part[:, 0] for part in context)), torch.ones(4, dtype=torch.bool))
-    assert torch.allclose(belief.z[:3], expected[:3], atol=1e-6) == (name != "borel")  # a recurrent belief keeps filtering
+    assert torch.allclose(belief.z[:3], expected[:3], atol=1e-6) == (
+        name != "borel"
+    )  # a recurrent belief keeps filtering
 
 
 def two_hot_loss(head, features, targets):
@@ -230,7 +266,9 @@ def test_dreamer_model_losses():
     assert losses["continuation_loss"].item() == close(-np.log(chances).mean())
     posterior, prior = method.rssm.posterior(states.memory, method.encoder(squashed)), method.rssm.prior(states.memory)
     divergence = kl_divergence(Categorical(posterior), Categorical(prior)).sum(-1).clamp(min=1).mean().item()
-    assert divergence > 1 and [losses["dynamics_loss"].item(), losses["representation_loss"].item()] == close([0.5 * divergence, 0.1 * divergence])
+    assert divergence > 1 and [losses["dynamics_loss"].item(), losses["representation_loss"].item()] == close(
+        [0.5 * divergence, 0.1 * divergence]
+    )
     assert "rssm.prior_head" in reached(losses["dynamics_loss"], method, 2)
     assert states.code.detach().unflatten(-1, (4, 4)).sum(-1).eq(1).all()
 
@@ -252,4 +290,6 @@ def test_dreamer_behaviour_losses():
     assert losses["policy_loss"].item() == close(-(returns - method.critic(now) + 3e-4 * entropy).mean().item())
     expected = sum(two_hot_loss(method.critic, now, targets).mean() for targets in (returns, method.slow_critic(now)))
     assert losses["critic_loss"].item() == close(expected)
-    assert reached(losses["critic_loss"], method) == {"critic"} and {"actor", "rssm"} <= reached(losses["policy_loss"], method)
+    assert reached(losses["critic_loss"], method) == {"critic"} and {"actor", "rssm"} <= reached(
+        losses["policy_loss"], method
+    )

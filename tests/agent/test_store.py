@@ -8,18 +8,30 @@ from cdcwm_agent.data.store import Store
 
 def labelled_store(lengths, tasks):
     """An observation is (task, episode, step); the action and the reward repeat the step."""
-    rows = [[task, episode, step, step, step] for episode, (length, task) in enumerate(zip(lengths, tasks, strict=True)) for step in range(length + 1)]
-    return Store(torch.tensor(rows).float(), 3, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks))
+    rows = [
+        [task, episode, step, step, step]
+        for episode, (length, task) in enumerate(zip(lengths, tasks, strict=True))
+        for step in range(length + 1)
+    ]
+    return Store(
+        torch.tensor(rows).float(), 3, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks)
+    )
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.lists(st.lists(st.integers(1, 8), min_size=1, max_size=4), min_size=1, max_size=3), st.integers(1, 6), st.booleans())
+@given(
+    st.lists(st.lists(st.integers(1, 8), min_size=1, max_size=4), min_size=1, max_size=3),
+    st.integers(1, 6),
+    st.booleans(),
+)
 def test_no_window_crosses_an_episodes_end(lengths_by_task, horizon, onward):
     torch.manual_seed(0)
     lengths = [length for each in lengths_by_task for length in each]
     data = labelled_store(lengths, [task for task, each in enumerate(lengths_by_task) for _ in each])
     tasks = data.draw_tasks(4)
-    (observations, actions, rewards, following), terminated, valid = (data.onward if onward else data.windows)(tasks, 30, horizon)
+    (observations, actions, rewards, following), terminated, valid = (data.onward if onward else data.windows)(
+        tasks, 30, horizon
+    )
     task, episode, step = observations.long().unbind(-1)
     length = torch.tensor(lengths)[episode]
 
@@ -64,5 +76,7 @@ def test_statistics_ignore_the_rows_that_only_end_an_episode():
     data.table[data.first_rows + data.lengths, 3:] = 0
     rewards = torch.cat([data.at(data.rows_of(task)).rewards for task in range(3)])
     problem = data.problem(True)
-    torch.testing.assert_close(torch.tensor([problem.reward_std, problem.reward_mean]), torch.stack(torch.std_mean(rewards, correction=0)))
+    torch.testing.assert_close(
+        torch.tensor([problem.reward_std, problem.reward_mean]), torch.stack(torch.std_mean(rewards, correction=0))
+    )
     torch.testing.assert_close(torch.tensor(problem.observation_mean), data.observations.mean(0))

@@ -30,8 +30,13 @@ def reached(loss, module, depth=1):
     """The names, down to that depth, of the submodules that a loss has a gradient for."""
     named = [(name, parameter) for name, parameter in module.named_parameters() if parameter.requires_grad]
     gradients = torch.autograd.grad(loss, [parameter for _, parameter in named], retain_graph=True, allow_unused=True)
-    names = (name for (name, _), gradient in zip(named, gradients, strict=True) if gradient is not None and gradient.any())
-    return {".".join(part for part in name.split(".")[:depth] if not part.isdigit()).removesuffix(".network") for name in names}
+    names = (
+        name for (name, _), gradient in zip(named, gradients, strict=True) if gradient is not None and gradient.any()
+    )
+    return {
+        ".".join(part for part in name.split(".")[:depth] if not part.isdigit()).removesuffix(".network")
+        for name in names
+    }
 
 
 def focal_by_loops(z, tasks):

@@ -45,7 +45,12 @@ class Handler(BaseHTTPRequestHandler):
         repository, route, name = match.groups()
         files, revision = hub.repositories[repository], hub.revision(repository)
         if route == "tree":
-            return self.reply([{"type": "file", "path": key, "size": len(data), "oid": hashlib.sha1(data).hexdigest()} for key, data in files.items()])
+            return self.reply(
+                [
+                    {"type": "file", "path": key, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+                    for key, data in files.items()
+                ]
+            )
         if route != "resolve":
             return self.reply({"id": repository, "sha": revision, "siblings": [{"rfilename": key} for key in files]})
         if name not in files:
@@ -64,7 +69,14 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply({"url": f"{hub.url}/datasets/{repository}"})
         repository, route = re.match(r"/api/datasets/([^/]+/[^/]+)/(\w+)/", self.path).groups()
         if route == "preupload":
-            return self.reply({"files": [{"path": file["path"], "uploadMode": "regular", "shouldIgnore": False} for file in json.loads(body)["files"]]})
+            return self.reply(
+                {
+                    "files": [
+                        {"path": file["path"], "uploadMode": "regular", "shouldIgnore": False}
+                        for file in json.loads(body)["files"]
+                    ]
+                }
+            )
         for line in map(json.loads, body.splitlines()):
             if line["key"] == "file":
                 hub.repositories[repository][line["value"]["path"]] = base64.b64decode(line["value"]["content"])

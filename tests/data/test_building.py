@@ -4,6 +4,7 @@ import json
 import shutil
 import tracemalloc
 
+import h5py
 import minari
 import numpy as np
 import pytest
@@ -99,7 +100,9 @@ def test_crossed_is_mixed_with_three_tenths_run_for_another_task(store):
     mixed, crossed = (minari.load_dataset(f"my/{tier}/train/task00-v0") for tier in ("mixed", "crossed"))
     told = [each.get("told_task") for each in episode_metadata(crossed)]
     assert sum(task is not None for task in told) == 12 and 0 not in told
-    assert [not np.array_equal(a.actions, b.actions) for a, b in zip(mixed, crossed, strict=True)] == [task is not None for task in told]
+    assert [not np.array_equal(a.actions, b.actions) for a, b in zip(mixed, crossed, strict=True)] == [
+        task is not None for task in told
+    ]
 
     goals = np.array([list(task.values()) for task in contextual_envs.family("point-robot").tasks("train")])
     last = max(index for index, task in enumerate(told) if task is not None)
@@ -155,8 +158,6 @@ def test_another_recipe_never_replaces_data_unasked(store):
 
 
 def edit(path, change):
-    import h5py
-
     with h5py.File(path / "data" / "main_data.hdf5", "a") as file:
         change(file["episode_1"])
     forge(path, sha256=storage.checksum(path / "data"))
@@ -181,7 +182,10 @@ def replace(episode, key, change):
         (lambda path: forge(path, sha256="0"), "checksum"),  # 12
         (lambda path: forge(path, total_steps=7), "metadata says 7"),
         (lambda path: forge(path, recipe_hash="old"), "another recipe"),
-        (lambda path: edit(path, lambda e: replace(e, "observations", lambda x: x[:-1])), "episode 1: observations have shape"),
+        (
+            lambda path: edit(path, lambda e: replace(e, "observations", lambda x: x[:-1])),
+            "episode 1: observations have shape",
+        ),
         (lambda path: edit(path, lambda e: replace(e, "actions", np.float64)), "episode 1: actions are float64"),
         (lambda path: edit(path, lambda e: replace(e, "actions", lambda x: x + 2)), "leave the bounds"),
         (lambda path: edit(path, lambda e: replace(e, "rewards", lambda x: x * np.nan)), "NaN"),

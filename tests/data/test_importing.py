@@ -24,7 +24,9 @@ def log(episodes, observation_size=2, action_size=2, seed=0):
         seen = rng.normal(size=(length + 1, observation_size))
         for t in range(length):
             last = t == length - 1
-            rows.append((seen[t], rng.uniform(-1, 1, action_size), rng.normal(), seen[t + 1], last and terminated, last))
+            rows.append(
+                (seen[t], rng.uniform(-1, 1, action_size), rng.normal(), seen[t + 1], last and terminated, last)
+            )
     keys = "observations", "actions", "rewards", "next_observations", "terminals", "timeouts"
     return dict(zip(keys, map(np.array, zip(*rows, strict=True)), strict=True))
 
@@ -37,13 +39,22 @@ def without(arrays, *keys):
 @given(st.lists(st.tuples(st.integers(1, 6), st.booleans()), min_size=1, max_size=6), st.booleans())
 def test_episodes_are_rebuilt_from_flags_or_from_jumps(episodes, has_timeouts):
     arrays = log(episodes)
-    found = list(foreign_files.episodes(foreign_files.Table(**without(arrays, *["timeouts"] * (not has_timeouts))), None, Counter()))
+    found = list(
+        foreign_files.episodes(
+            foreign_files.Table(**without(arrays, *["timeouts"] * (not has_timeouts))), None, Counter()
+        )
+    )
     assert [(len(each.rewards), each.terminated) for each in found] == episodes  # a termination wins a tie
-    np.testing.assert_array_equal(np.concatenate([each.observations[1:] for each in found]), arrays["next_observations"])
+    np.testing.assert_array_equal(
+        np.concatenate([each.observations[1:] for each in found]), arrays["next_observations"]
+    )
 
 
 def test_without_next_observations_nothing_is_made_up_that_a_target_would_use():
-    arrays, inferred = without(log([(4, False), (3, True), (4, False), (1, False)]), "next_observations", "timeouts"), Counter()
+    arrays, inferred = (
+        without(log([(4, False), (3, True), (4, False), (1, False)]), "next_observations", "timeouts"),
+        Counter(),
+    )
     found = list(foreign_files.episodes(foreign_files.Table(**arrays), 4, inferred))
     assert [(len(each.rewards), each.terminated) for each in found] == [(3, False), (3, True), (3, False)]
     np.testing.assert_array_equal(found[0].observations, arrays["observations"][:4])
@@ -54,9 +65,13 @@ def test_npz_and_hdf5_files_become_a_benchmark(store, tmp_path, capsys):
     folder = tmp_path / "my logs é"
     for split in ("train", "id"):
         (folder / split).mkdir(parents=True)
-    tasks = {name: log([(5, False), (2, True)], seed=seed) for seed, name in enumerate(["train/t2", "train/t10", "id/t1"])}
+    tasks = {
+        name: log([(5, False), (2, True)], seed=seed) for seed, name in enumerate(["train/t2", "train/t10", "id/t1"])
+    }
     np.savez(folder / "train/t2.npz", **tasks["train/t2"])
-    np.savez_compressed(folder / "train/t10.npz", **tasks["train/t10"] | {"rewards": tasks["train/t10"]["rewards"][:, None]})
+    np.savez_compressed(
+        folder / "train/t10.npz", **tasks["train/t10"] | {"rewards": tasks["train/t10"]["rewards"][:, None]}
+    )
     with h5py.File(folder / "id/t1.hdf5", "w") as file:
         file.update(tasks["id/t1"] | {"infos/goal": np.zeros(7)})
     main(["import", str(folder), "--namespace", "my/logs"])
@@ -74,7 +89,10 @@ def write_authors_files(folder, count, observation_size, action_size):
     for k in range(count):
         arrays = log([(3, False), (2, True)], observation_size, action_size) | {"rewards": np.full(5, k)}
         (folder / f"goal_idx{k}").mkdir(parents=True)
-        torch.save(torch.tensor(np.column_stack(list(without(arrays, "timeouts").values()))).float(), folder / f"goal_idx{k}/dataset.pth")
+        torch.save(
+            torch.tensor(np.column_stack(list(without(arrays, "timeouts").values()))).float(),
+            folder / f"goal_idx{k}/dataset.pth",
+        )
 
 
 @pytest.mark.parametrize(
@@ -91,7 +109,9 @@ def test_the_authors_files_land_on_the_right_tasks(name, count, sizes, numbers, 
         dataset = minari.load_dataset(f"contextual/{name}/authors/{task}-v0")
         assert [episode.rewards.tolist() for episode in dataset] == [[k] * 3, [k] * 2]
         split, index = task.split("/task")
-        assert dataset.recover_environment().reset()[1]["context"] == contextual_envs.family(name).tasks(split)[int(index)]
+        assert (
+            dataset.recover_environment().reset()[1]["context"] == contextual_envs.family(name).tasks(split)[int(index)]
+        )
 
 
 class MakesAFolder:

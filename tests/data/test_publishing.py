@@ -18,12 +18,20 @@ def hub():
 def test_plain_minari_downloads_what_publish_uploaded(hub, python, store, tmp_path):  # 12
     def person(name, **extra):
         home = str(tmp_path / name)
-        settings = {"HF_ENDPOINT": hub.url, "HF_HOME": home, "HF_HUB_CACHE": home, "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+        settings = {
+            "HF_ENDPOINT": hub.url,
+            "HF_HOME": home,
+            "HF_HUB_CACHE": home,
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
         quiet = {"HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
         return settings | quiet | {"MINARI_REMOTE": "hf://our-lab", "HF_TOKEN": ""} | extra
 
     def publish(token):
-        return python("-m", "contextual_envs", "publish", "points/small", check=False, **person("author", HF_TOKEN=token))
+        return python(
+            "-m", "contextual_envs", "publish", "points/small", check=False, **person("author", HF_TOKEN=token)
+        )
 
     small = {"max_tasks": 1, "namespace": "points/small", "workers": 1, "overwrite": True}
     build("point-robot", episodes=3, **small)

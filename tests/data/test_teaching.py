@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import contextual_envs
+from cdcwm_agent import train
 from contextual_envs import UsageError
 from contextual_envs.__main__ import main
 from contextual_envs.datasets import catalogue
@@ -47,7 +48,9 @@ def test_numpy_runs_the_network_that_torch_trained():
     model, inputs = ppo.ActorCritic(4, 2, Recipe(width=8)), 3 * torch.randn(50, 4)
     model.track_inputs(inputs[:20]), model.track_inputs(inputs[20:])
     torch.testing.assert_close(model.input_variance, inputs.var(0, correction=0))
-    teacher = NetworkTeacher(POINT, {name: value[None].numpy() for name, value in model.snapshot().items()}, {"recipe": {}})
+    teacher = NetworkTeacher(
+        POINT, {name: value[None].numpy() for name, value in model.snapshot().items()}, {"recipe": {}}
+    )
     told = [{"goal_x": x, "goal_y": y} for x, y in inputs[:, 2:].tolist()]
     actions = teacher.policy(0, told, [])(inputs[:, :2].numpy(), np.ones((50, 2)))
     np.testing.assert_allclose(actions, model.actor(model.standardised(inputs)).detach() + 0.6, atol=1e-6)
@@ -62,7 +65,10 @@ def test_advantages_bootstrap_at_a_time_limit_but_not_after_a_fall():
 
 
 def test_teach_learns_and_resumes(tmp_path):
-    recipe, lines = Recipe(steps=90_000, copies=60, width=32, discount=0.9, reward_scale=0.2, learning_rate=5e-3, epochs=3), []
+    recipe, lines = (
+        Recipe(steps=90_000, copies=60, width=32, discount=0.9, reward_scale=0.2, learning_rate=5e-3, epochs=3),
+        [],
+    )
 
     def interrupt(line):
         if "45,000" in line:
@@ -85,7 +91,13 @@ def test_a_recipe_as_editors_save_it(contents, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text, message", [("stpes = 1", "Did you mean 'steps'"), ("steps = 1.5", "whole number"), ("discount = 2", "at most 1"), ("steps", "TOML")]
+    "text, message",
+    [
+        ("stpes = 1", "Did you mean 'steps'"),
+        ("steps = 1.5", "whole number"),
+        ("discount = 2", "at most 1"),
+        ("steps", "TOML"),
+    ],
 )
 def test_a_bad_recipe_is_refused(text, message, tmp_path):
     (tmp_path / "recipe.toml").write_text(text)
@@ -110,7 +122,9 @@ def test_the_collectors_log_density_is_a_tanh_gaussians():
     actions, log_densities = agent.sample(observations, torch.randn(20, 2).clamp(-1, 1))
     mean, spread = agent.actor(observations).chunk(2, -1)
     normal = torch.distributions.Normal(mean, (3.5 * spread.tanh() - 1.5).exp())
-    expected = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform()).log_prob(actions)
+    expected = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform()).log_prob(
+        actions
+    )
     torch.testing.assert_close(log_densities[:, 0], expected.sum(-1), atol=1e-3, rtol=1e-3)
 
 
@@ -138,14 +152,14 @@ def test_a_resumed_collection_ends_the_same(store):
     lines = []
     for namespace in ("my/cut", "my/whole"):
         collect(POINT, recipe, namespace, task=0, report=lines.append)
-    cut, whole = ([episode.actions for episode in minari.load_dataset(f"my/{name}/train/task00-v0")] for name in ("cut", "whole"))
+    cut, whole = (
+        [episode.actions for episode in minari.load_dataset(f"my/{name}/train/task00-v0")] for name in ("cut", "whole")
+    )
     assert "resuming after step 140" in lines[0] and len(whole) == 8
     np.testing.assert_equal(cut, whole)
 
 
 def test_collect_then_train(store):  # 13
-    from cdcwm_agent import train
-
     flags = "--steps 22 --random-steps 20 --episodes 1 --width 8 --batch 4 --namespace my/agents"
     main(f"collect cheetah-dir --task 0 {flags}".split())
     command = ["--benchmark", "my/agents", "--preset", "smoke"]

@@ -37,19 +37,29 @@ def test_rollouts_of_the_original_suite(rollout):
 
 
 @pytest.mark.parametrize("kind", ["ls", "speed"])
-@pytest.mark.parametrize("domain, task, length", [("cheetah", "run", 0.5), ("walker", "run", 0.3), ("finger", "spin", 0.16)])
+@pytest.mark.parametrize(
+    "domain, task, length", [("cheetah", "run", 0.5), ("walker", "run", 0.3), ("finger", "spin", 0.16)]
+)
 def test_nominal_task_matches_dm_control(domain, task, length, kind):  # 2
     theirs = DmControlCompatibilityV0(suite.load(domain, task))
-    ours = contextual_envs.family(f"{domain}-{kind}").make(context={"speed": 2.0} | ({"length": length} if kind == "ls" else {}))
+    ours = contextual_envs.family(f"{domain}-{kind}").make(
+        context={"speed": 2.0} | ({"length": length} if kind == "ls" else {})
+    )
     physics = theirs.unwrapped._env.physics
 
     def flat(observation):
         return np.hstack(list(observation.values()))
 
     def reward():
-        speed = getattr(physics, {"cheetah": "speed", "walker": "horizontal_velocity", "finger": "hinge_velocity"}[domain])()
+        speed = getattr(
+            physics, {"cheetah": "speed", "walker": "horizontal_velocity", "finger": "hinge_velocity"}[domain]
+        )()
         move = np.clip(0.1 + 0.9 * speed / 2.0, 0, 1)
-        return suite.walker.PlanarWalker(move_speed=0).get_reward(physics) * (5 * move + 1) / 6 if domain == "walker" else move
+        return (
+            suite.walker.PlanarWalker(move_speed=0).get_reward(physics) * (5 * move + 1) / 6
+            if domain == "walker"
+            else move
+        )
 
     # Given dm_control's kind of generator, the start state must be dm_control's too.
     ours.reset()
@@ -126,7 +136,10 @@ def edited_xml(path, replacements):
 
 
 def uniform_factors(name, mass):
-    return {key: [mass if key in ("mass_scale", "inertia_scale") else 1.0] * len(ones) for key, ones in unit_factors(name).items()}
+    return {
+        key: [mass if key in ("mass_scale", "inertia_scale") else 1.0] * len(ones)
+        for key, ones in unit_factors(name).items()
+    }
 
 
 HEAVY = {r"<geom (?=[^>]*name=\"\w+_geom\")": '<geom density="2000" '}
@@ -141,7 +154,13 @@ RECOMPILED = {
     "finger-ls": (
         {"speed": 1, "length": 0.25},
         control_suite.MODELS / "finger.xml",
-        {'0 0 -.16"': '0 0 -.25"', "-.13 0 0 -.161": "-.22 0 0 -.251", '".04 .09"': '".04 .18"', '".2 0 .4"': '".29 0 .4"', 'damping=".5"': 'damping=".03"'},
+        {
+            '0 0 -.16"': '0 0 -.25"',
+            "-.13 0 0 -.161": "-.22 0 0 -.251",
+            '".04 .09"': '".04 .18"',
+            '".2 0 .4"': '".29 0 .4"',
+            'damping=".5"': 'damping=".03"',
+        },
     ),
     "hopper-mass": ({"mass_scale": 2}, locomotion.MODELS / "hopper.xml", HEAVY),
     "hopper-params": (uniform_factors("hopper-params", 2.0), locomotion.MODELS / "hopper.xml", HEAVY | COARSE),
@@ -174,7 +193,9 @@ def test_each_random_factor_reaches_the_live_model(name, stock):  # 4
     context = env.reset(seed=0)[1]["context"]
     fields = {"mass": "body_mass", "inertia": "body_inertia", "damping": "dof_damping", "friction": "geom_friction"}
     for key, field in fields.items():
-        np.testing.assert_allclose(getattr(env.unwrapped.model, field).ravel(), getattr(nominal, field).ravel() * context[f"{key}_scale"])
+        np.testing.assert_allclose(
+            getattr(env.unwrapped.model, field).ravel(), getattr(nominal, field).ravel() * context[f"{key}_scale"]
+        )
 
 
 @pytest.mark.parametrize("env_name, goal_observable", [("reach", False), ("basketball", True), ("door-open", False)])

@@ -142,7 +142,9 @@ def test_list_and_show(capsys):  # 11
     main(["list"])
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) == 1 + 15 + 50 + 2
-    assert "cheetah-ls ContextualCheetahLS-v0 20 10 10 8 speed [m/s], length [m]" in [" ".join(line.split()) for line in lines]
+    assert "cheetah-ls ContextualCheetahLS-v0 20 10 10 8 speed [m/s], length [m]" in [
+        " ".join(line.split()) for line in lines
+    ]
     main(["show", "finger-ls"])
     shown = capsys.readouterr().out
     assert all(text in shown for text in ("rad/s", "(9,)", "ood: 8 tasks", "7  speed=12  length=0.3"))

@@ -56,7 +56,9 @@ def test_every_parameter_matters(env):  # 1
     for parameter in family.parameters:
         values = [task[parameter.name] for split in family.splits for task in family.tasks(split)]
         changed = base | {parameter.name: next(value for value in reversed(values) if value != base[parameter.name])}
-        assert not np.allclose(trajectory(env, 0, {"context": changed}, steps), reference, rtol=0, atol=1e-7), parameter.name
+        assert not np.allclose(trajectory(env, 0, {"context": changed}, steps), reference, rtol=0, atol=1e-7), (
+            parameter.name
+        )
         assert env.step(env.action_space.sample())[4]["context"] == changed  # 7
 
 
@@ -87,7 +89,9 @@ def fingerprints(names):
 
 def test_one_seed_gives_one_trajectory_across_processes(python):  # 6 and 10
     source = "\n".join(map(inspect.getsource, (trajectory, fingerprints)))
-    program = f"import hashlib, contextual_envs, numpy as np\nnp.random.seed(5)\n{source}\nprint(*fingerprints({NAMES}))"
+    program = (
+        f"import hashlib, contextual_envs, numpy as np\nnp.random.seed(5)\n{source}\nprint(*fingerprints({NAMES}))"
+    )
     assert python("-c", program, PYTHONHASHSEED="3").stdout.split() == fingerprints(NAMES)
 
 
@@ -112,7 +116,9 @@ def make_vec(name, **keywords):
 @pytest.mark.parametrize("name", NAMES)
 def test_vector_equals_single(name):
     copies = 2 if name in DISTINCT else 1
-    native, stock = (make_vec(name, num_envs=copies, max_episode_steps=3, vectorization_mode=mode) for mode in (None, "sync"))
+    native, stock = (
+        make_vec(name, num_envs=copies, max_episode_steps=3, vectorization_mode=mode) for mode in (None, "sync")
+    )
     assert type(native).__name__ == "ContextualVectorEnv"
     assert_same(native.reset(seed=4), stock.reset(seed=4))
     for actions in np.random.default_rng(0).uniform(-1, 1, (5, *native.action_space.shape)).astype(np.float32):
@@ -156,4 +162,6 @@ def test_human_mode_shows_the_frame(name, opengl):
     with family.make(render_mode="human", task=0) as shown, family.make(render_mode="rgb_array", task=0) as drawn:
         shown.reset(seed=0), drawn.reset(seed=0)
         assert shown.render() is None
-        np.testing.assert_array_equal(pygame.surfarray.array3d(pygame.display.get_surface()).swapaxes(0, 1), drawn.render())
+        np.testing.assert_array_equal(
+            pygame.surfarray.array3d(pygame.display.get_surface()).swapaxes(0, 1), drawn.render()
+        )

@@ -28,7 +28,10 @@ def forty(values):
 # Each family's in-range list and its ood list.
 PAPER = {
     "cheetah-ls": (pairs(lin(3, 8, 6), lin(0.4, 0.6, 5)), pairs([1, 2], [0.3, 0.35]) + pairs([9, 10], [0.65, 0.7])),
-    "finger-ls": (pairs(lin(5, 10, 6), lin(0.15, 0.25, 5)), pairs([3, 4], [0.1, 0.125]) + pairs([11, 12], [0.275, 0.3])),
+    "finger-ls": (
+        pairs(lin(5, 10, 6), lin(0.15, 0.25, 5)),
+        pairs([3, 4], [0.1, 0.125]) + pairs([11, 12], [0.275, 0.3]),
+    ),
     "walker-ls": (pairs(lin(2, 4.5, 6), lin(0.2, 0.4, 5)), pairs([1, 1.5], [0.1, 0.15]) + pairs([5, 5.5], [0.45, 0.5])),
     "cheetah-speed": ([*lin(-10, -6, 10), *lin(-2, 2, 10), *lin(6, 10, 10)], [*lin(-5, -3, 5), *lin(3, 5, 5)]),
     "finger-speed": ([*lin(-15, -9, 10), *lin(-3, 3, 10), *lin(9, 15, 10)], [*lin(-8, -4, 5), *lin(4, 8, 5)]),

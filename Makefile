@@ -1,0 +1,32 @@
+# Each target sets up .venv by itself. Pass flags with ARGS: make train ARGS="--seed 1"
+# The first of these that is a version we support.
+PYTHON ?= $(firstword $(foreach name,python3 python3.12 python3.11,$(shell \
+	$(name) -c 'import sys; sys.version_info[:2] in ((3, 11), (3, 12)) and print("$(name)")' 2>/dev/null)))
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: train test test-slow lint perf
+
+train: .venv/has-agent
+	$(BIN)/python -m cdcwm_agent.train $(ARGS)
+
+test: .venv/has-dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-slow: .venv/has-dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m slow -rP $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+perf: .venv/has-dev
+	$(BIN)/python perf/environments.py
+
+$(BIN)/python:
+	$(or $(PYTHON),$(error Python 3.11 or 3.12 is needed. Install one, or name it with PYTHON=...)) -m venv .venv
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	touch $@

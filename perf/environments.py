@@ -1,0 +1,124 @@
+"""Steps per CPU second of our environments, beside their stock peers and bare MuJoCo.
+
+    python perf/environments.py [FAMILY ...]
+
+All contenders take the same random actions, and pay for their own resets. Rounds are interleaved, and each
+contender's best is kept, so that ratios hold on a noisy machine.
+"""
+
+import sys
+import time
+import warnings
+from collections.abc import Callable
+
+import gymnasium
+import mujoco
+import numpy as np
+
+import contextual_envs
+
+ROUNDS, COPIES = 5, 16
+ANT = {"id": "Ant-v5", "include_cfrc_ext_in_observation": False}
+GYMNASIUM_PEERS = {
+    "ant-dir": ANT,
+    "ant-dir-uniform": ANT,
+    "hopper-mass": {"id": "Hopper-v5"},
+    "hopper-params": {"id": "Hopper-v5"},
+    "walker-friction": {"id": "Walker2d-v5"},
+    "walker-params": {"id": "Walker2d-v5"},
+    "cheetah-dir": {"id": "HalfCheetah-v5"},
+    "cheetah-vel": {"id": "HalfCheetah-v5"},
+}
+CONTROL_SUITE_TASKS = {"cheetah": "run", "finger": "spin", "walker": "run"}
+FAMILIES = [f"{domain}-{kind}" for domain in CONTROL_SUITE_TASKS for kind in ("ls", "speed")] + list(GYMNASIUM_PEERS)
+
+
+def single(env: gymnasium.Env, actions: np.ndarray, repeat: int = 1) -> Callable[[], int]:
+    def run() -> int:
+        env.reset(seed=0)
+        for action in actions:
+            for _ in range(repeat):
+                _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset()
+        return len(actions)
+
+    return run
+
+
+def vector(family: contextual_envs.Family, actions: np.ndarray) -> Callable[[], int]:
+    envs = gymnasium.make_vec(family.env_id, COPIES, autoreset_mode="SameStep")
+    batches = np.stack([np.roll(actions, 7 * copy, axis=0) for copy in range(COPIES)], axis=1)[: family.horizon]
+    envs.reset(seed=0)
+
+    def run() -> int:
+        for batch in batches:
+            envs.step(batch)
+        return len(batches) * COPIES
+
+    return run
+
+
+def bare(family: contextual_envs.Family, actions: np.ndarray) -> Callable[[], int]:
+    """The physics of the single environment's episodes, from their recorded starts: no resets, rewards or checks."""
+    env, starts = family.make(task=0), {}
+    env.reset(seed=0)
+    model, data, ended = env.unwrapped.model, env.unwrapped.data, True
+    for step, action in enumerate(actions):
+        if ended:
+            starts[step] = data.qpos.copy(), data.qvel.copy()
+        if ended := any(env.step(action)[2:4]):
+            env.reset()
+    physics_steps, controls = round(env.unwrapped.simulation.step_seconds / model.opt.timestep), data.ctrl
+
+    def run() -> int:
+        for step, action in enumerate(actions):
+            if step in starts:
+                data.qpos, data.qvel = starts[step]
+            controls[:] = action
+            mujoco.mj_step(model, data, physics_steps)
+        return len(actions)
+
+    return run
+
+
+def stock(name: str, actions: np.ndarray) -> Callable[[], int]:
+    if name in GYMNASIUM_PEERS:
+        env = gymnasium.make(**GYMNASIUM_PEERS[name], max_episode_steps=200)
+        if name.endswith("params"):
+            env.unwrapped.model.opt.timestep = 0.004
+        return single(env, actions)
+    with warnings.catch_warnings(action="ignore"):  # about the missing display
+        from dm_control import suite
+        from shimmy import DmControlCompatibilityV0
+    domain = name.split("-")[0]
+    return single(DmControlCompatibilityV0(suite.load(domain, CONTROL_SUITE_TASKS[domain])), actions, repeat=2)
+
+
+def main(names: list[str]) -> None:
+    print("| Family | Stock | Single | Vector | Bare MuJoCo | Single ÷ stock | Vector ÷ stock |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name in names:
+        family = contextual_envs.family(name)
+        env = family.make()
+        actions = (
+            np.random.default_rng(0)
+            .uniform(-1, 1, (2 * family.horizon - 1, *env.action_space.shape))
+            .astype(np.float32)
+        )
+        contenders = [stock(name, actions), single(env, actions), vector(family, actions), bare(family, actions)]
+        rates = np.zeros(len(contenders))
+        for _ in range(ROUNDS):
+            for index, run in enumerate(contenders):
+                started = time.process_time()
+                rates[index] = max(rates[index], run() / (time.process_time() - started))
+        cells = [
+            name,
+            *(f"{round(rate, -2):,.0f}" for rate in rates),
+            *(f"{rate / rates[0]:.2f}" for rate in rates[1:3]),
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or FAMILIES)

@@ -1,0 +1,191 @@
+"""Every option trains, resumes, loads and scores, and changes the result; senseless ones are refused."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toys import random_store
+
+import cdcwm_agent
+from cdcwm_agent import UsageError, evaluate, train
+from cdcwm_agent.evaluation.protocols import PROTOCOLS
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.networks.latents import LatentKind
+from cdcwm_agent.policies import LEARNERS
+from cdcwm_agent.training import run
+from cdcwm_agent.training.config import PRESETS, configure
+from cdcwm_agent.training.run_folder import RunFolder
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+SMOKE = f"--benchmark point-robot --preset smoke --steps 16 --scoring.curve-points 2 --scoring.protocols {' '.join(PROTOCOLS)}"
+
+# Each method, and what can be changed about it.
+OPTIONS = {method: [] for method in METHODS} | {
+    "cdcwm": [
+        *(f"--model.latent {kind}" for kind in LatentKind.__args__[1:]),
+        *(f"--model.objective {objective}" for objective in ("wm+focal", "wm", "infonce", "focal")),
+        *(f"--model.z-bound {bound}" for bound in ("identity", "l2", "fsq")),
+        *(f"--learner {learner}" for learner in LEARNERS if learner != "iql"),
+        *(
+            "--model.width-scale 2",
+            "--model.layers norm-mish",
+            "--model.layers relu",
+            "--varies both",
+            "--policy.batch 24",
+        ),
+    ],
+    "focal": ["--model.width-scale 0.5", "--model.layers relu", "--learner td3bc", "--learner brac"],
+    "gentle": [
+        *(f"--model.relabelling {kind}" for kind in ("policy", "dynamics", "none")),
+        *("--model.models probabilistic", "--model.models oracle", "--varies both", "--learner iql"),
+    ],
+    "corro": ["--model.negatives reward-noise", "--learner td3bc", "--learner iql"],
+    "borel": ["--model.reward-relabelling", "--learner td3bc", "--varies both", "--policy.td-steps 3"],
+    "dreamer": ["--model.width-scale 0.5", "--model.layers relu"],
+}
+
+
+def trained(flags, out):
+    _, config = train.parse(f"{SMOKE} {flags}".split())
+    return run.train(config, out)
+
+
+def log_without_times(folder):
+    records = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+    return [{key: value for key, value in record.items() if "second" not in key} for record in records]
+
+
+def interrupted_at_every_checkpoint(flags, out, monkeypatch):
+    """Each attempt saves one checkpoint, and dies at the next, with log lines written since."""
+    save, attempts = RunFolder.save_checkpoint, 0
+    while True:
+        attempts += 1
+        saves = iter([save])
+
+        def save_once(*arguments, saves=saves):
+            if (real := next(saves, None)) is None:
+                raise KeyboardInterrupt
+            real(*arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(RunFolder, "save_checkpoint", save_once)
+            try:
+                return trained(flags, out), attempts
+            except KeyboardInterrupt:
+                continue
+
+
+@pytest.mark.parametrize("method", OPTIONS)
+def test_options(method, monkeypatch):  # 19
+    outcomes = {}
+    for index, option in enumerate(["", *OPTIONS[method]]):
+        flags, whole, cut = f"--method {method} {option}", f"whole{index}", f"cut{index}"
+        results = trained(flags, whole)
+        resumed, attempts = interrupted_at_every_checkpoint(flags, cut, monkeypatch)
+        assert attempts >= 4, option
+        assert Path(whole, "agent.safetensors").read_bytes() == Path(cut, "agent.safetensors").read_bytes(), option
+        assert log_without_times(whole) == log_without_times(cut), option
+
+        scores = tuple(results[protocol]["id"]["return"] for protocol in PROTOCOLS)
+        assert scores == tuple(resumed[protocol]["id"]["return"] for protocol in PROTOCOLS), option
+        assert np.isfinite(scores).all() and outcomes.setdefault(scores, option) == option
+
+        evaluate.main([cut])  # from the exported weights
+        assert json.loads(Path(cut, "results.json").read_text())["few_shot"] == results["few_shot"], option
+        assert np.abs(cdcwm_agent.load(cut).act([0.1, 0.2], sample=True)).max() <= 1
+
+
+def test_inference_options_change_the_result_and_its_name():
+    trained("--varies both", "run")
+    own = Path("run/results.json").read_bytes()
+    mppi = (
+        "--inference.planner mppi --inference.plan-samples 64 --inference.plan-iterations 2 --inference.plan-elites 8"
+    )
+    for flags in (
+        "--inference.model-fit",
+        mppi,
+        f"{mppi} --inference.plan-horizon 2",
+        f"{mppi} --inference.terminal-value",
+        f"{mppi} --inference.model-fit",
+    ):
+        evaluate.main(f"run {flags}".split())
+    results = [json.loads(path.read_text()) for path in Path("run").glob("results*.json")]
+    assert sorted(each["method"] for each in results) == ["cdcwm", "cdcwm-fit", "cdcwm-fit-mppi", *["cdcwm-mppi"] * 3]
+    assert len({each["few_shot"]["id"]["return"] for each in results}) == 6
+    assert Path("run/results.json").read_bytes() == own
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("preset", ["cpu", "paper"])
+def test_every_preset_can_take_a_step_of_every_phase(method, preset):
+    data = random_store()
+    policy = {"batch": 2} if METHODS[method].default_learner else None
+    built = configure(method=method, preset=preset, model={"tasks_per_batch": 2}, policy=policy).make_method(
+        data.problem(True)
+    )
+    for phase in built.phases(1):
+        assert all(value.isfinite() for value in phase.update(data, 0, 1).values())
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_c_dcwm_papers_methods_share_their_learner_settings(preset):
+    methods = ("cdcwm", "focal", "csro", "dora", "unicorn-ss", "unicorn-sup")
+    assert len({configure(method=method, preset=preset).policy for method in methods}) == 1
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        ("--method fokal", "did you mean 'focal'.*Choose from: cdcwm, focal"),
+        ("--preset gpu", "Choose from: cpu, paper, smoke"),
+        ("--learner td3", "Choose from: iql, cql"),
+        ("--benchmark cheetah_ls", "did you mean 'cheetah-ls'"),
+        ("--benchmark ../elsewhere", "not a path"),
+        ("--sed 1", "did you mean '--seed'.*--benchmark"),
+        ("--seed one", "--seed"),
+        ("--seed -1", "whole number from 0"),
+        ("--steps 0", "whole number from 1"),
+        ("--threads 0", "1 or more"),
+        ("--device tpu", "Choose from: cpu"),
+        ("--scoring.splits test", "'train', 'val', 'id', 'ood'"),
+        ("--scoring.splits ood", "no split 'ood'. Choose from: train, val, id"),
+        ("--scoring.protocols zero_shot --scoring.context-episodes 2", "no effect without few_shot"),
+        ("--policy.discount 1.5", "from 0 to 1"),
+        ("--model.learning-rate nan", "above 0"),
+        ("--model.levels 4 3", "odd"),
+        ("--model.latent simnorm-mse --model.latent-size 12", "multiple of 8"),
+        ("--model.latent continuous-mse --model.levels 3 3", "no effect with the latent space"),
+        ("--model.objective wm --model.temperature 2", "no effect with the objective wm"),
+        ("--method focal --model.latent fsq-mse", "Unknown flag '--model.latent'"),
+        ("--learner sac --policy.expectile 0.9", "Unknown flag '--policy.expectile'"),
+        ("--method dreamer --learner iql", "learns its own policy"),
+        ("--method dreamer --varies both", "no effect on dreamer"),
+        ("--method gentle --model.relabelling none --model.models oracle", "no effect without relabelling"),
+        ("--method gentle --model.models oracle --benchmark finger-ls", "no `oracle`"),
+        ("--method corro --model.negatives reward-noise --varies both", "cannot stand for other dynamics"),
+        ("--method borel --model.reward-relabelling --varies dynamics", "presumes shared dynamics"),
+    ],
+)
+def test_train_refuses_in_one_line_before_writing_anything(flags, message):
+    with pytest.raises(UsageError, match=message) as refusal:
+        train.main(f"--benchmark point-robot --preset smoke {flags}".split())
+    assert "\n" not in str(refusal.value) and not Path("runs").exists()
+
+
+def test_evaluate_and_load_refuse():
+    trained("--method focal", "runs/focal")
+    for arguments, message in (
+        ("runs/focal --inference.model-fit", "need C-DCWM's world model"),
+        ("runs/focal --inference.terminal-value", "no effect without --inference.planner mppi"),
+        ("runs/focal --scoring.splits ood", "no split 'ood'"),
+        ("runs", "not a run folder.*runs/focal"),
+    ):
+        with pytest.raises(UsageError, match=message):
+            evaluate.main(arguments.split())
+    with pytest.raises(UsageError, match="did you mean 'model_fit'"):
+        cdcwm_agent.load("runs/focal", modelfit=True)
+    shutil.copy("runs/focal/config.json", "runs/focal/agent.safetensors")
+    with pytest.raises(UsageError, match="damaged"):
+        cdcwm_agent.load("runs/focal")
