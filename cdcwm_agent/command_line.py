@@ -1,37 +1,43 @@
 """What the commands share: parsing with tyro, and errors as one line."""
 
 import contextlib
+import dataclasses
 import io
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import tyro
 
 from cdcwm_agent.errors import TrainingDivergedError, UsageError, not_one_of
+from cdcwm_agent.settings import flag
 
 T = TypeVar("T")
 
 
 def parse(schema: type[T], arguments: Sequence[str], prog: str, **options: Any) -> T:
-    def attempt(arguments: Sequence[str]) -> tuple[T, list[str]]:
-        return tyro.cli(schema, args=arguments, prog=prog, return_unknown_args=True, **options)
-
     try:
         with contextlib.redirect_stderr(io.StringIO()) as complaint:
-            parsed, unknown = attempt(arguments)
+            parsed, unknown = tyro.cli(schema, args=arguments, prog=prog, return_unknown_args=True, **options)
     except SystemExit as stop:
         if not stop.code:
             raise
         # tyro draws a box, whose first compartment holds the cause.
-        cause = re.split("─+", complaint.getvalue().partition("\n")[2])[0]
-        raise UsageError(f"{' '.join(cause.replace('│', ' ').split()).rstrip('.')}. See {prog} --help.") from None
+        compartment = re.split("[─-]{8}", complaint.getvalue().partition("\n")[2].lstrip(" -"))[0]
+        cause = " ".join(word for word in compartment.split() if word not in "│|╰+")
+        raise UsageError(f"{cause.rstrip('.')}. See {prog} --help.") from None
     if unknown:
-        with contextlib.redirect_stdout(io.StringIO()) as manual, contextlib.suppress(SystemExit):
-            attempt(["--help"])
-        raise not_one_of("flag", unknown[0], dict.fromkeys(re.findall(r"(?<=│ )--[\w.-]+", manual.getvalue())))
+        raise not_one_of("flag", unknown[0], [*_flags(parsed), "--help"])
     return parsed
+
+
+def _flags(arguments: Any, *path: str) -> Iterator[str]:
+    for field in dataclasses.fields(arguments):
+        if dataclasses.is_dataclass(value := getattr(arguments, field.name)):
+            yield from _flags(value, *path, field.name)
+        elif field.default is not dataclasses.MISSING:
+            yield flag(*path, field.name)
 
 
 def run(main: Callable[[Sequence[str]], None]) -> None:

@@ -4,9 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
 
 from cdcwm_agent import command_line
 from cdcwm_agent.evaluation import table
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.training import run
 from cdcwm_agent.training.config import GROUPS, Config, Varies, configure
 
@@ -22,9 +27,8 @@ class Arguments:
 
     benchmark: str = "cheetah-ls"
     """A family's name, for its mixed tier, or any Minari namespace."""
-    method: str = "cdcwm"
-    learner: str | None = None
-    """The policy learner, if not the method's own choice."""
+    method: Annotated[str, arg(help=f"One of: {', '.join(METHODS)}.")] = "cdcwm"
+    learner: Annotated[str | None, arg(help=f"If not the method's own choice, one of: {', '.join(LEARNERS)}.")] = None
     preset: str = "cpu"
     """cpu (minutes on one core), paper (the authors' sizes) or smoke (seconds)."""
     seed: int = 0

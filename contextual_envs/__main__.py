@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import io
-import itertools
+import re
 import sys
 from collections.abc import Sequence
 
@@ -43,8 +43,9 @@ def main(arguments: Sequence[str]) -> None:
             call = tyro.cli(parsed, args=rest, prog=f"{PROG} {name}", config=(tyro.conf.FlagCreatePairsOff,))
     except SystemExit as stop:
         if stop.code:
-            lines = itertools.takewhile(lambda line: "──" not in line, box.getvalue().splitlines()[1:])
-            cause = " ".join(word for line in lines for word in line.strip("│").split())
+            # tyro draws a box, whose first compartment holds the cause.
+            compartment = re.split("[─-]{8}", box.getvalue().partition("\n")[2].lstrip(" -"))[0]
+            cause = " ".join(word for word in compartment.split() if word not in "│|╰+")
             raise UsageError(f"{cause.rstrip('.')}. See {PROG} {name} --help.") from None
         return
     COMMANDS[name](*call.args, **call.kwargs)
