@@ -12,6 +12,10 @@ from contextual_envs.errors import RenderingError
 FRAME_SIZE = 480
 
 
+class _Renderer(mujoco.Renderer):
+    _mjr_context = None  # its destructor reads this even after a failed start, and would bury our error
+
+
 class Camera:
     """An off-screen view of one model."""
 
@@ -24,7 +28,7 @@ class Camera:
         )
         try:
             with warnings.catch_warnings(action="ignore"):  # GLFW's own would bury the remedy below
-                self._renderer = mujoco.Renderer(model, FRAME_SIZE, FRAME_SIZE)
+                self._renderer = _Renderer(model, FRAME_SIZE, FRAME_SIZE)
         except Exception as error:  # each GL backend fails with its own types
             raise RenderingError(
                 f"Cannot render: no OpenGL context (MUJOCO_GL={os.environ.get('MUJOCO_GL', 'unset')}; {error}). "

@@ -27,7 +27,11 @@ def test_the_agent_imports_the_environments_in_one_module():
 def test_building_needs_neither_torch_nor_meta_world(python, store):
     program = """
 import sys
-sys.modules["torch"] = sys.modules["metaworld"] = None
+class Absent:
+    def find_spec(name, path, target=None):
+        if name in ("torch", "metaworld"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent)
 from contextual_envs.__main__ import main
 main("build cheetah-ls --episodes 2 --max-tasks 1 --namespace my/small --workers 1".split())
 """

@@ -21,9 +21,12 @@ class Cheetah(control_suite.ControlSuiteSimulation):
     control_reward = control_suite.ControlSuiteSimulation.move_reward
 
     def draw_start(self, rng: np.random.Generator) -> None:
+        # dm_control's first settling step takes its forces from the default pose, so ours does too.
+        mujoco.mj_forward(self.model, self.data)
         limited = self.model.jnt_limited.astype(bool)
         self.qpos[limited] = rng.uniform(*self.model.jnt_range[limited].T)
-        mujoco.mj_step(self.model, self.data, SETTLING_STEPS)
+        mujoco.mj_step2(self.model, self.data)
+        mujoco.mj_step(self.model, self.data, SETTLING_STEPS - 1)
         self.data.time = 0
 
     def take_views(self) -> None:

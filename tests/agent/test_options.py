@@ -19,7 +19,8 @@ from cdcwm_agent.training.config import PRESETS, configure
 from cdcwm_agent.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-SMOKE = f"--benchmark point-robot --preset smoke --steps 16 --scoring.curve-points 2 --scoring.protocols {' '.join(PROTOCOLS)}"
+SCORING = f"--scoring.curve-points 2 --scoring.protocols {' '.join(PROTOCOLS)}"
+SMOKE = f"--benchmark point-robot --preset smoke --steps 16 {SCORING}"
 
 # Each method, and what can be changed about it.
 OPTIONS = {method: [] for method in METHODS} | {

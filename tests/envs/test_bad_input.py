@@ -101,7 +101,12 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_rendering_without_gl_names_the_remedy(python):
-    program = "import gymnasium as g; e = g.make('contextual_envs:ContextualCheetahLS-v0', render_mode='rgb_array'); e.reset(); e.render()"
+    program = """
+import gymnasium
+env = gymnasium.make("contextual_envs:ContextualCheetahLS-v0", render_mode="rgb_array")
+env.reset()
+env.render()
+"""
     error = python("-c", program, check=False, MUJOCO_GL="disable").stderr.splitlines()[-1]
     assert "RenderingError" in error and "MUJOCO_GL=egl" in error
 

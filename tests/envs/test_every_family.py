@@ -12,16 +12,19 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import contextual_envs
+from contextual_envs.datasets.catalogue import load_teacher
 
 NAMES = contextual_envs.family_names()
 # The fifty ML1 families share all of our code, so the costlier checks take three of them.
 DISTINCT = [name for name in NAMES if not name.startswith("ml1-")] + ["ml1-reach", "ml1-basketball", "ml1-door-open"]
 
 
-def trajectory(env, seed, options=None, steps=8):
+def trajectory(env, seed, options=None, steps=8, actions=None):
     observation, _ = env.reset(seed=seed, options=options)
     rows = [np.append(observation, 0.0)]
-    for action in np.random.default_rng(1).uniform(-1, 1, (steps, *env.action_space.shape)).astype(np.float32):
+    if actions is None:
+        actions = np.random.default_rng(1).uniform(-1, 1, (steps, *env.action_space.shape)).astype(np.float32)
+    for action in actions:
         observation, reward, *_ = env.step(action)
         rows.append(np.append(observation, reward))
     return np.array(rows)
@@ -33,6 +36,17 @@ def env(request):
         yield env
 
 
+@pytest.fixture(scope="module")
+def actions(env):
+    """The teacher's first moves in task 0. Random ones may never touch the object that a parameter concerns."""
+    teacher, (observation, info) = load_teacher(env.unwrapped.family), env.reset(seed=0, options={"task": 0})
+    act, taken = teacher.policy(teacher.levels - 1, [info["context"]], [env.unwrapped.simulation]), []
+    for _ in range(30):
+        taken.append(act(observation[None], np.zeros((1, *env.action_space.shape)))[0].clip(-1, 1))
+        observation, *_ = env.step(taken[-1])
+    return taken
+
+
 @pytest.mark.filterwarnings("ignore:.*Box observation space")
 def test_gymnasium_accepts_it(env):
     check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
@@ -42,23 +56,21 @@ def test_gymnasium_accepts_it(env):
     assert env.reset()[1].keys() == env.step(env.action_space.sample())[4].keys()  # 17
 
 
-def test_switching_task_and_back_restores_it(env):  # 3
-    first, other = (trajectory(env, 0, {"task": task}) for task in (0, 1))
+def test_switching_task_and_back_restores_it(env, actions):  # 3
+    first, other = (trajectory(env, 0, {"task": task}, actions=actions) for task in (0, 1))
     assert not np.array_equal(first, other)
-    np.testing.assert_array_equal(trajectory(env, 0, {"task": 0}), first)
+    np.testing.assert_array_equal(trajectory(env, 0, {"task": 0}, actions=actions), first)
 
 
-def test_every_parameter_matters(env):  # 1
+def test_every_parameter_matters(env, actions):  # 1
     family = env.unwrapped.family
     base = family.tasks("train")[0]
-    steps = 8 if "metaworld" in family.requirements else 40
-    reference = trajectory(env, 0, {"context": base}, steps)
+    reference = trajectory(env, 0, {"context": base}, actions=actions)
     for parameter in family.parameters:
         values = [task[parameter.name] for split in family.splits for task in family.tasks(split)]
         changed = base | {parameter.name: next(value for value in reversed(values) if value != base[parameter.name])}
-        assert not np.allclose(trajectory(env, 0, {"context": changed}, steps), reference, rtol=0, atol=1e-7), (
-            parameter.name
-        )
+        other = trajectory(env, 0, {"context": changed}, actions=actions)
+        assert not np.allclose(other, reference, rtol=0, atol=1e-7), parameter.name
         assert env.step(env.action_space.sample())[4]["context"] == changed  # 7
 
 
