@@ -59,6 +59,10 @@ class UprightRunner(LocomotionSimulation):
         speed = (self.qpos.item(0) - before) / self.step_seconds
         return speed + 1 - 1e-3 * effort, not self.is_healthy()
 
+    def hint(self) -> float:
+        # Paying more for every step alive keeps a teacher from settling on one dive forwards.
+        return 1.0
+
     def observe(self, out: np.ndarray) -> None:
         pose_size = len(self.qpos) - 1
         out[:pose_size] = self.qpos[1:]

@@ -32,19 +32,22 @@ class ActorCritic(nn.Module):
     input_mean: Tensor
     input_variance: Tensor
     inputs_seen: Tensor
+    input_weights: Tensor
 
-    def __init__(self, inputs: int, actions: int, recipe: Recipe) -> None:
+    def __init__(self, observations: int, features: int, actions: int, recipe: Recipe) -> None:
         super().__init__()
+        inputs = observations + features
         self.actor = _network(inputs, recipe.width, actions, last_gain=0.01)
         self.critic = _network(inputs, recipe.width, 1, last_gain=1.0)
         self.log_sigma = nn.Parameter(torch.full((actions,), math.log(recipe.initial_sigma)))
         self.register_buffer("input_mean", torch.zeros(inputs))
         self.register_buffer("input_variance", torch.ones(inputs))
         self.register_buffer("inputs_seen", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("input_weights", torch.tensor([1.0] * observations + [recipe.context_weight] * features))
 
     @property
     def input_std(self) -> Tensor:
-        return (self.input_variance + 1e-6).sqrt()
+        return (self.input_variance + 1e-6).sqrt() / self.input_weights
 
     def standardised(self, inputs: Tensor) -> Tensor:
         return ((inputs - self.input_mean) / self.input_std).clamp(-INPUT_LIMIT, INPUT_LIMIT)
@@ -82,7 +85,8 @@ class Copies:
         self._features = np.array([family.teacher_features(context) for context in contexts], np.float32)
         rng = np.random.default_rng(seed)
         self.inputs = self._with_features(self._envs.reset(seed=rng.integers(2**31, size=self.count).tolist())[0])
-        self.action_size = self._envs.envs[0].simulation.action_size
+        simulation = self._envs.envs[0].simulation
+        self.sizes = simulation.observation_size, self._features.shape[1], simulation.action_size
         self._steps_left = rng.integers(self._episode_steps, size=self.count) + 1
         self._returns = np.zeros(self.count)
         self.finished_returns: list[float] = []

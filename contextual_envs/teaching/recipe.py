@@ -26,6 +26,7 @@ class Recipe:
     epochs: int = 5
     minibatches: int = 8
     width: int = 128
+    context_weight: float = 1.0  # scales the task's features; dozens of them would drown the observation
     learning_rate: float = 1e-3  # falls linearly to zero
     discount: float = 0.98
     gae_lambda: float = 0.9

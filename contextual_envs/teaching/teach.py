@@ -35,7 +35,7 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
     seed = int(np.random.SeedSequence([recipe.seed, done]).generate_state(1)[0])
     torch.manual_seed(seed)
     copies = ppo.Copies(family, recipe, seed)
-    model = ppo.ActorCritic(copies.inputs.shape[1], copies.action_size, recipe)
+    model = ppo.ActorCritic(*copies.sizes, recipe)
     optimiser = torch.optim.Adam(model.parameters(), recipe.learning_rate, eps=1e-5, fused=True)
     if done:
         model.load_state_dict(saved["model"])

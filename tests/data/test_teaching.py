@@ -45,7 +45,7 @@ def test_the_teachers_fit_in_20_megabytes():
 
 def test_numpy_runs_the_network_that_torch_trained():
     torch.manual_seed(0)
-    model, inputs = ppo.ActorCritic(4, 2, Recipe(width=8)), 3 * torch.randn(50, 4)
+    model, inputs = ppo.ActorCritic(2, 2, 2, Recipe(width=8, context_weight=0.3)), 3 * torch.randn(50, 4)
     model.track_inputs(inputs[:20]), model.track_inputs(inputs[20:])
     torch.testing.assert_close(model.input_variance, inputs.var(0, correction=0))
     teacher = NetworkTeacher(
