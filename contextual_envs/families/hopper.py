@@ -1,6 +1,7 @@
 """Gymnasium's hopper, with varying mass or with all of its dynamics randomised."""
 
 import mujoco
+import numpy as np
 
 from contextual_envs.families import locomotion
 from contextual_envs.parameters import Context, Parameter
@@ -27,6 +28,13 @@ class RandomisedHopper(locomotion.RandomisedRunner, Hopper):
     pass
 
 
+def telling_factors(context: Context) -> list[float]:
+    """The logarithms of the few factors that decide the gait: masses, motors' damping and the foot's grip."""
+    mass, damping, friction = (np.array(context[f"{key}_scale"]) for key in ("mass", "damping", "friction"))
+    grip = max(friction[0] / 2, friction[12])  # a contact takes the larger of the floor's 1 and the foot's 2
+    return np.log([*mass[1:], *damping[3:], grip]).tolist()
+
+
 register(
     Family(
         name="hopper-mass",
@@ -51,6 +59,6 @@ register(
         splits=_splits,
         varies="dynamics",
         horizon=locomotion.HORIZON,
-        teacher_features=locomotion.log_factors,
+        teacher_features=telling_factors,
     )
 )
