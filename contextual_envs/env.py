@@ -5,10 +5,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box
 
 from contextual_envs import registry
-from contextual_envs.actions import checked_actions
+from contextual_envs.actions import FLOAT32, checked_actions
 from contextual_envs.errors import UsageError, unknown
 from contextual_envs.parameters import Context, copied
 from contextual_envs.rendering import Window
@@ -48,7 +49,8 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self._tasks = [definition.checked(task) for task in definition.tasks(split)]
         self._fixed = self.chosen_context({"task": task, "context": context})
         self._task_rng = np.random.default_rng()
-        self._needs_reseed = True
+        self._needs_reseed, self._started = True, False
+        self._context_has_lists = any(type(value) is list for value in self._tasks[0].values())
         self._window = Window(definition.name)
         self._scratch: Simulation | None = None
 
@@ -107,18 +109,22 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
             self.simulation.reseed(self.np_random)
             self._needs_reseed = False
         self.simulation.reset(self.np_random)
+        self._started = True
         return self._observation_and_info()
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if not self._started:
+            raise ResetNeeded("Call reset() before step().")
         reward, terminated = self.simulation.step(checked_actions(action, self._action_shape))
         observation, info = self._observation_and_info()
         return observation, reward, terminated, False, info
 
     def _observation_and_info(self) -> tuple[np.ndarray, dict[str, Any]]:
         simulation = self.simulation
-        observation = np.empty(self._observation_size, np.float32)
+        observation = np.empty(self._observation_size, FLOAT32)
         simulation.observe(observation)
-        info: dict[str, Any] = {"context": copied(simulation.context)}
+        context = simulation.context
+        info: dict[str, Any] = {"context": copied(context) if self._context_has_lists else context.copy()}
         for name in simulation.reports:
             info[name] = getattr(simulation, name)
         if self.render_mode == "human":
@@ -128,6 +134,8 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     def render(self) -> Any:
         if self.render_mode is None:
             raise UsageError("This environment does not render. Make it with render_mode='rgb_array' or 'human'.")
+        if not self._started:
+            raise ResetNeeded("Call reset() before render().")
         frame = self.simulation.render()
         if self.render_mode == "rgb_array":
             return frame

@@ -94,6 +94,7 @@ def register(new: Family) -> Family:
             vector_entry_point="contextual_envs.vector:ContextualVectorEnv",
             max_episode_steps=new.horizon,
             disable_env_checker=True,  # its complaints would pre-empt our more exact ones
+            order_enforce=False,  # the environment checks this itself, more cheaply than a wrapper
             kwargs={"family": new.address},
         )
     elif new.env_name is None:

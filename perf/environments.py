@@ -2,8 +2,8 @@
 
     python perf/environments.py [FAMILY ...]
 
-All contenders take the same random actions, and pay for their own resets. Rounds are interleaved, and each
-contender's best is kept, so that ratios hold on a noisy machine.
+All contenders take the same random actions, and pay for their own resets. They take turns, and each figure is a
+median over rounds, with ratios taken within a round, so that they hold on a noisy machine.
 """
 
 import sys
@@ -17,7 +17,7 @@ import numpy as np
 
 import contextual_envs
 
-ROUNDS, COPIES = 5, 16
+ROUNDS, COPIES = 15, 16
 ANT = {"id": "Ant-v5", "include_cfrc_ext_in_observation": False}
 GYMNASIUM_PEERS = {
     "ant-dir": ANT,
@@ -107,15 +107,15 @@ def main(names: list[str]) -> None:
             .astype(np.float32)
         )
         contenders = [stock(name, actions), single(env, actions), vector(family, actions), bare(family, actions)]
-        rates = np.zeros(len(contenders))
-        for _ in range(ROUNDS):
+        rates = np.zeros((ROUNDS, len(contenders)))
+        for turn in rates:
             for index, run in enumerate(contenders):
                 started = time.process_time()
-                rates[index] = max(rates[index], run() / (time.process_time() - started))
+                turn[index] = run() / (time.process_time() - started)
         cells = [
             name,
-            *(f"{round(rate, -2):,.0f}" for rate in rates),
-            *(f"{rate / rates[0]:.2f}" for rate in rates[1:3]),
+            *(f"{round(rate, -2):,.0f}" for rate in np.median(rates, axis=0)),
+            *(f"{ratio:.2f}" for ratio in np.median(rates[:, 1:3] / rates[:, :1], axis=0)),
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -10,6 +10,7 @@ from contextual_envs.registry import Family, register
 SPEED = Parameter("speed", "m/s", "target speed; negative is backwards", nonzero=True)
 LENGTH = Parameter("length", "m", "half-length of the torso (stock: 0.5)", above=0)
 SETTLING_STEPS = 200
+IDLE_WHILE_SETTLING = mujoco.mjtDisableBit.mjDSBL_SENSOR.value | mujoco.mjtDisableBit.mjDSBL_ACTUATION.value
 
 
 class Cheetah(control_suite.ControlSuiteSimulation):
@@ -20,13 +21,21 @@ class Cheetah(control_suite.ControlSuiteSimulation):
 
     control_reward = control_suite.ControlSuiteSimulation.move_reward
 
+    @classmethod
+    def prepare_spec(cls, spec: mujoco.MjSpec) -> None:
+        # With at most two geoms to a body, this pruning costs more than it saves. The contacts are the same.
+        spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE.value
+
     def draw_start(self, rng: np.random.Generator) -> None:
         # dm_control's first settling step takes its forces from the default pose, so ours does too.
         mujoco.mj_forward(self.model, self.data)
         limited = self.model.jnt_limited.astype(bool)
         self.qpos[limited] = rng.uniform(*self.model.jnt_range[limited].T)
         mujoco.mj_step2(self.model, self.data)
+        flags = self.model.opt.disableflags
+        self.model.opt.disableflags = flags | IDLE_WHILE_SETTLING
         mujoco.mj_step(self.model, self.data, SETTLING_STEPS - 1)
+        self.model.opt.disableflags = flags
         self.data.time = 0
 
     def take_views(self) -> None:

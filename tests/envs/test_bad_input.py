@@ -64,6 +64,13 @@ def test_a_refused_reset_or_action_loses_nothing():
     np.testing.assert_equal(env.step(np.ones(6)), untouched.step(np.ones(6)))
 
 
+def test_stepping_or_rendering_needs_a_reset_first():
+    env = gymnasium.make("ContextualPointRobot-v0", render_mode="rgb_array")
+    for call in (lambda: env.step(np.zeros(2)), env.render):
+        with pytest.raises(gymnasium.error.ResetNeeded, match=r"Call reset\(\)"):
+            call()
+
+
 def test_a_vector_environment_checks_its_actions():
     envs = gymnasium.make_vec("ContextualPointRobot-v0", 2)
     envs.reset(seed=0)
