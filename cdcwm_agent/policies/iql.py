@@ -34,8 +34,10 @@ class IQLSettings(LearnerSettings):
 class IQL(Learner):
     presets: ClassVar = {
         "paper": IQLSettings(**SHARED_PRESETS["paper"]),
-        # With the paper's cap, a twentieth of a small batch would carry all of the weight.
-        "cpu": IQLSettings(**SHARED_PRESETS["cpu"]).but(learning_rate=4e-3, max_weight=10.0),
+        # With the paper's weights, a twentieth of a small batch would carry all of the policy's loss.
+        "cpu": IQLSettings(**SHARED_PRESETS["cpu"]).but(
+            learning_rate=4e-3, expectile=0.7, inverse_temperature=1.5, max_weight=10.0
+        ),
         "smoke": IQLSettings(**SHARED_PRESETS["smoke"]),
     }
     settings: IQLSettings
