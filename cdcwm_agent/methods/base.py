@@ -32,6 +32,8 @@ class MethodSettings(Settings):
     schedule: Literal["constant", "cosine"] = "constant"
     """Of all learning rates."""
     tasks_per_batch: Count = 16
+    arithmetic: Literal["fast", "plain"] = "fast"
+    """`plain` is float32 with torch's own operations; `fast` computes the same, up to rounding."""
 
 
 # What the `cpu` and `smoke` presets change for every method alike.
@@ -139,7 +141,9 @@ class Method(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.problem, self.settings = problem, settings
-        self.architecture = Architecture(settings.layers, settings.initialisation, settings.width_scale)
+        self.architecture = Architecture(
+            settings.layers, settings.initialisation, settings.width_scale, fast=settings.arithmetic == "fast"
+        )
         self._learner_recipe = learner, learner_settings
         self.oracles: list[Oracle] = []  # one per training task, if `needs_oracles`
         mean, std = (problem.observation_mean, problem.observation_std) if settings.standardise else ([0.0], [1.0])

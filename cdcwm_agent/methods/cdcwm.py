@@ -123,7 +123,7 @@ class CDCWM(ContextMethod):
         self.world_model = WorldModel(
             problem,
             architecture,
-            latent_space(settings.latent, settings.latent_size, settings.levels),
+            latent_space(settings.latent, settings.latent_size, settings.levels, architecture.fast),
             settings.latent_size,
             settings.z_size,
             settings.encoder_hidden,

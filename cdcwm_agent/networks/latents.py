@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cdcwm_agent.networks.fast import ScoreAndSample
 from cdcwm_agent.networks.fsq import FSQ
 
 LatentKind = Literal[
@@ -29,6 +30,10 @@ class LatentSpace(nn.Module, ABC):
     @abstractmethod
     def error(self, latent: Tensor, output: Tensor, target: Tensor) -> Tensor:
         """The consistency loss against the true next latent state, (…)."""
+
+    def step(self, latent: Tensor, output: Tensor, target: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        """The error and the next latent state. After the `last` step none is needed, and it stays as it is."""
+        return self.error(latent, output, target), latent if last else self.advance(latent, output)
 
 
 class Categorical(LatentSpace):
@@ -57,6 +62,14 @@ class Categorical(LatentSpace):
         return -log_chances.gather(-2, codes).mean((-2, -1))
 
 
+class FusedCategorical(Categorical):
+    def step(self, latent: Tensor, output: Tensor, target: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        codes = self.bound.indices(target).flatten(0, -2)
+        logits = output.reshape(len(codes), self.bound.codes, -1)
+        errors, drawn = ScoreAndSample.apply(logits, codes, self.bound.codebook, not last)
+        return errors.view(latent.shape[:-1]), latent if last else drawn.view(latent.shape)
+
+
 class Regressed(LatentSpace):
     """The dynamics predict a residual on the current state, scored by squared error or by cosine."""
 
@@ -82,9 +95,9 @@ class SimNorm(nn.Module):
         return x.unflatten(-1, (-1, SIMNORM_GROUP)).softmax(-1).flatten(-2)
 
 
-def latent_space(kind: LatentKind, size: int, levels: Sequence[int]) -> LatentSpace:
+def latent_space(kind: LatentKind, size: int, levels: Sequence[int], fast: bool = False) -> LatentSpace:
     bound, loss = kind.split("-")
     if loss == "ce":
-        return Categorical(size, levels)
+        return (FusedCategorical if fast else Categorical)(size, levels)
     bounds = {"fsq": FSQ(levels), "simnorm": SimNorm(), "continuous": nn.Identity()}
     return Regressed(size, bounds[bound], cosine=loss == "cosine")

@@ -7,6 +7,8 @@ from typing import Literal
 
 from torch import nn
 
+from cdcwm_agent.networks.fast import CheapMish, MixedLinear
+
 LayerType = Literal["norm-mish", "norm-silu", "relu"]
 Initialisation = Literal["small", "fan-in"]
 
@@ -18,6 +20,7 @@ class Architecture:
     layers: LayerType
     initialisation: Initialisation
     width_scale: float
+    fast: bool = False
 
     def scaled(self, width: int) -> int:
         return max(round(width * self.width_scale), 1)
@@ -34,11 +37,12 @@ class Architecture:
             if self.layers == "relu":
                 modules.append(nn.ReLU())
             else:
-                modules += [nn.LayerNorm(after), nn.Mish() if self.layers == "norm-mish" else nn.SiLU()]
+                mish = CheapMish if self.fast else nn.Mish
+                modules += [nn.LayerNorm(after), mish() if self.layers == "norm-mish" else nn.SiLU()]
         return nn.Sequential(*modules)
 
     def _linear(self, inputs: int, outputs: int) -> nn.Linear:
-        layer = nn.Linear(inputs, outputs)
+        layer = (MixedLinear if self.fast else nn.Linear)(inputs, outputs)
         if self.initialisation == "small":
             nn.init.trunc_normal_(layer.weight, std=0.02)
             nn.init.zeros_(layer.bias)

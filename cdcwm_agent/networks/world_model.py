@@ -60,10 +60,9 @@ class WorldModel(nn.Module):
         consistency_errors, reward_errors = [], []
         for h in range(horizon):
             output, reward = self.predict(latent, actions[h], z)
-            consistency_errors.append(self.space.error(latent, output, targets[h]))
+            error, latent = self.space.step(latent, output, targets[h], last=h + 1 == horizon)
+            consistency_errors.append(error)
             reward_errors.append((reward - rewards[h]).square())
-            if h + 1 < horizon:
-                latent = self.space.advance(latent, output)
 
         weights = windows.valid * discount ** torch.arange(horizon, device=z.device)[:, None, None]
         weights = weights / windows.valid.sum()

@@ -66,7 +66,7 @@ def test_regressed_latent_spaces(kind):
 
 
 def test_world_model_losses_match_equation_11(monkeypatch):
-    method, data = small_method("cdcwm")
+    method, data = small_method("cdcwm", arithmetic="plain")
     model = method.world_model
     torch.nn.init.normal_(model.target_encoder[-1].weight)  # so that it differs from the online encoder
     torch.nn.init.normal_(model.dynamics[-1].weight)
