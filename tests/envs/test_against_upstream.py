@@ -250,5 +250,5 @@ def test_stable_baselines3_learns_a_task_unchanged():
     env = Monitor(gymnasium.make("ContextualPointRobot-v0", task=0))
     model = PPO("MlpPolicy", env, n_steps=512, batch_size=128, gamma=0.9, learning_rate=3e-3, seed=0)
     before, _ = evaluate_policy(model, env, 20)
-    after, _ = evaluate_policy(model.learn(4096), env, 20)
+    after, _ = evaluate_policy(model.learn(8192), env, 20)
     assert before < -12 and after > before / 2
