@@ -23,6 +23,7 @@ lint: .venv/has-dev
 
 perf: .venv/has-dev
 	$(BIN)/python perf/environments.py
+	$(BIN)/python perf/updates.py
 
 $(BIN)/python:
 	$(or $(PYTHON),$(error Python 3.11 or 3.12 is needed. Install one, or name it with PYTHON=...)) -m venv .venv
