@@ -6,12 +6,12 @@ import numpy as np
 
 from contextual_envs.errors import UsageError
 
-FLOAT32 = np.dtype(np.float32)
+_FLOAT32 = np.dtype(np.float32)
 
 
 def checked_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:
     """The actions as float32, clipped to [−1, 1]."""
-    if type(actions) is np.ndarray and actions.dtype is FLOAT32 and actions.shape == shape:
+    if type(actions) is np.ndarray and actions.dtype is _FLOAT32 and actions.shape == shape:
         if actions.ndim == 1:
             # For a handful of numbers a Python loop beats NumPy severalfold. NaN fails the comparison.
             for value in actions.tolist():

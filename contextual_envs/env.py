@@ -9,7 +9,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box
 
 from contextual_envs import registry
-from contextual_envs.actions import FLOAT32, checked_actions
+from contextual_envs.actions import checked_actions
 from contextual_envs.errors import UsageError, unknown
 from contextual_envs.parameters import Context, copied
 from contextual_envs.rendering import Window
@@ -50,7 +50,6 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self._fixed = self.chosen_context({"task": task, "context": context})
         self._task_rng = np.random.default_rng()
         self._needs_reseed, self._started = True, False
-        self._context_has_lists = any(type(value) is list for value in self._tasks[0].values())
         self._window = Window(definition.name)
         self._scratch: Simulation | None = None
 
@@ -121,10 +120,9 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
 
     def _observation_and_info(self) -> tuple[np.ndarray, dict[str, Any]]:
         simulation = self.simulation
-        observation = np.empty(self._observation_size, FLOAT32)
+        observation = np.empty(self._observation_size, np.float32)
         simulation.observe(observation)
-        context = simulation.context
-        info: dict[str, Any] = {"context": copied(context) if self._context_has_lists else context.copy()}
+        info: dict[str, Any] = {"context": copied(simulation.context)}
         for name in simulation.reports:
             info[name] = getattr(simulation, name)
         if self.render_mode == "human":

@@ -69,7 +69,12 @@ def checked_context(parameters: Sequence[Parameter], context: Any) -> Context:
 
 
 def copied(context: Context) -> Context:
-    return {key: value.copy() if type(value) is list else value for key, value in context.items()}
+    # Every step calls this, and a loop is quicker than a comprehension.
+    copy = context.copy()
+    for key, value in context.items():
+        if type(value) is list:
+            copy[key] = value.copy()
+    return copy
 
 
 def flattened(context: Context) -> list[float]:
