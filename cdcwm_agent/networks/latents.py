@@ -81,7 +81,13 @@ class Regressed(LatentSpace):
         return self.bound(latent + output)
 
     def error(self, latent: Tensor, output: Tensor, target: Tensor) -> Tensor:
+        return self._distance(self.advance(latent, output), target)
+
+    def step(self, latent: Tensor, output: Tensor, target: Tensor, last: bool) -> tuple[Tensor, Tensor]:
         predicted = self.advance(latent, output)
+        return self._distance(predicted, target), latent if last else predicted
+
+    def _distance(self, predicted: Tensor, target: Tensor) -> Tensor:
         if self.cosine:
             # An all-zero code has no direction; the floor on its norm keeps the gradient in bounds.
             return 1 - functional.cosine_similarity(predicted, target, dim=-1, eps=1e-2)
