@@ -44,6 +44,9 @@ class Settings:
     def but(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
+    def changes_from(self, other: "Settings") -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value != getattr(other, name)}
+
     def overridden(self, changes: Mapping[str, Any], group: str) -> Self:
         """`but` for a user's changes, which may be misspelt or pointless."""
         names = [field.name for field in dataclasses.fields(self)]

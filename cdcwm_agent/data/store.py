@@ -24,6 +24,9 @@ class Transitions(NamedTuple):
     def map(self, function: Callable[[Tensor], Tensor]) -> "Transitions":
         return Transitions(*map(function, self))
 
+    def joined(self, other: "Transitions", axis: int = 0) -> "Transitions":
+        return Transitions(*(torch.cat(parts, axis) for parts in zip(self, other, strict=True)))
+
     def outcomes(self, with_motion: bool) -> Tensor:
         """What a one-step model predicts: the reward, then perhaps s′ − s."""
         motion = [self.next_observations - self.observations] if with_motion else []
@@ -62,6 +65,7 @@ class Store:
         self.tasks = int(tasks[-1]) + 1
         self.first_episodes = torch.searchsorted(tasks, torch.arange(self.tasks + 1, device=tasks.device))
         self._starts_before: dict[int, Tensor] = {}
+        self._weights_before: dict[float, Tensor] = {}
 
     @classmethod
     def load(cls, datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> Self:
@@ -110,12 +114,12 @@ class Store:
             return torch.randperm(self.tasks, device=self.table.device).repeat(count // self.tasks + 1)[:count]
         return torch.randint(self.tasks, (count,), device=self.table.device)
 
-    def transitions(self, tasks: Tensor, count: int, from_episodes: int = 0) -> Transitions:
-        """(task, count) transitions, uniform over each task's data or over `from_episodes` of its episodes."""
+    def transitions(self, tasks: Tensor, count: int, from_episodes: int = 0, favour: float = 0.0) -> Transitions:
+        """(task, count) transitions, from all of each task's data or from `from_episodes` of its episodes."""
         if not from_episodes:
-            episodes, offsets = self._draw_starts(tasks, count, 1)
+            episodes, offsets = self._draw_steps(tasks, count, favour)
         else:
-            drawn, _ = self._draw_starts(tasks, from_episodes, 1)
+            drawn, _ = self._draw_steps(tasks, from_episodes, favour)
             episodes = drawn[:, torch.arange(count, device=tasks.device) % from_episodes]
             offsets = _below(self.lengths[episodes], episodes.shape)
         return self.at(self.first_rows[episodes] + offsets)
@@ -124,12 +128,18 @@ class Store:
         """`count` windows per task, uniform over the places where `horizon` steps fit inside an episode."""
         return self.windows_at(*self._draw_starts(tasks, count, horizon), horizon)
 
-    def onward(self, tasks: Tensor, count: int, horizon: int) -> Windows:
-        """Windows that start at any transition with equal chance, so some are cut short by an episode's end."""
-        return self.windows_at(*self._draw_starts(tasks, count, 1), horizon)
+    def onward(self, tasks: Tensor, count: int, horizon: int, favour: float = 0.0) -> Windows:
+        """Windows that start at any transition, so some are cut short by an episode's end."""
+        return self.windows_at(*self._draw_steps(tasks, count, favour), horizon)
 
-    def draw_episodes(self, tasks: Tensor, count: int) -> Tensor:
-        """(task, count) indices of episodes, each of a task's episodes being equally likely."""
+    def returns(self) -> Tensor:
+        """(episode,)"""
+        return torch.stack([rewards.sum() for rewards in self.table[:, -1].split((self.lengths + 1).tolist())])
+
+    def draw_episodes(self, tasks: Tensor, count: int, favour: float = 0.0) -> Tensor:
+        """(task, count) indices of episodes. Without `favour`, each of a task's episodes is equally likely."""
+        if favour:
+            return self._draw_steps(tasks, count, favour)[0]
         first, last = self.first_episodes[tasks, None], self.first_episodes[tasks + 1, None]
         return first + _below(last - first, (len(tasks), count))
 
@@ -150,12 +160,25 @@ class Store:
         rows = torch.arange(int(self.first_rows[episodes][0]), int(last_rows[-1]), device=self.table.device)
         return rows[~torch.isin(rows, last_rows)]
 
+    def _draw_steps(self, tasks: Tensor, count: int, favour: float) -> tuple[Tensor, Tensor]:
+        """A step's chance goes as exp(−favour × the share of its task's episodes that earned more than its own)."""
+        if not favour:
+            return self._draw_starts(tasks, count, 1)
+        if favour not in self._weights_before:
+            by_task = self.returns().split(self.first_episodes.diff().tolist())
+            weights = torch.cat([_rank_weights(returns, favour) for returns in by_task])
+            self._weights_before[favour] = _running_totals(self.lengths * (weights * 2**20).long())
+        episodes, tickets = self._draw(self._weights_before[favour], tasks, count)
+        return episodes, tickets % self.lengths[episodes]
+
     def _draw_starts(self, tasks: Tensor, count: int, horizon: int) -> tuple[Tensor, Tensor]:
         """Episodes and offsets into them, (task, count) each."""
         if horizon not in self._starts_before:
-            starts = (self.lengths - horizon + 1).clamp(min=1)
-            self._starts_before[horizon] = torch.cat([starts.new_zeros(1), starts.cumsum(0)])
-        before = self._starts_before[horizon]
+            self._starts_before[horizon] = _running_totals((self.lengths - horizon + 1).clamp(min=1))
+        return self._draw(self._starts_before[horizon], tasks, count)
+
+    def _draw(self, before: Tensor, tasks: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Episodes in proportion to their tickets, and the tickets' places in them. `before` is the running total."""
         first, last = before[self.first_episodes[tasks, None]], before[self.first_episodes[tasks + 1, None]]
         drawn = first + _below(last - first, (len(tasks), count))
         episodes = torch.searchsorted(before, drawn, right=True) - 1
@@ -173,6 +196,17 @@ class Store:
         size = self.observation_size
         now, then = (torch.nn.functional.embedding(each, self.table) for each in (rows, rows + 1))
         return Transitions(now[..., :size], now[..., size:-1], now[..., -1], then[..., :size])
+
+
+def _rank_weights(returns: Tensor, favour: float) -> Tensor:
+    """The largest is 1, and equal returns weigh the same."""
+    shares_above = 1 - torch.searchsorted(returns.sort().values, returns, right=True) / len(returns)
+    exponents = -favour * shares_above
+    return (exponents - exponents.max()).exp()
+
+
+def _running_totals(counts: Tensor) -> Tensor:
+    return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
 
 def _below(limits: Tensor, shape: Sequence[int]) -> Tensor:

@@ -37,7 +37,7 @@ class MethodSettings(Settings):
 
 
 # What the `cpu` and `smoke` presets change for every method alike.
-CPU_STEPS, SMOKE_STEPS = 24_000, 40
+CPU_STEPS, SMOKE_STEPS = 30_000, 40
 CPU_BUDGET: dict[str, Any] = {
     "layers": "norm-silu",
     "initialisation": "fan-in",
@@ -77,6 +77,11 @@ class Inference(Settings):
         super().__post_init__()
         if max(self.plan_elites, self.plan_policy_samples) > self.plan_samples:
             raise UsageError("plan-elites and plan-policy-samples are part of plan-samples. Give no more than that.")
+
+    @property
+    def suffix(self) -> str:
+        """What results add to the method's name."""
+        return "-fit" * self.model_fit + "-mppi" * (self.planner == "mppi")
 
     def unused(self) -> dict[str, str]:
         planning = [name for name in vars(self) if name.startswith("plan_") or name == "terminal_value"]
@@ -163,7 +168,8 @@ class Method(nn.Module, ABC):
     def belief(self, copies: int, inference: Inference) -> Belief:
         """A belief that has seen nothing yet."""
 
-    def checked_inference(self, inference: Inference) -> Inference:
+    @classmethod
+    def checked_inference(cls, inference: Inference) -> Inference:
         if inference != Inference():
             raise UsageError("Model fit and planning need C-DCWM's world model. Leave out the inference settings.")
         return inference

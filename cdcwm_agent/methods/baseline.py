@@ -9,7 +9,6 @@ from torch import Tensor
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
-from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Metrics
 
@@ -26,8 +25,9 @@ def baseline_presets(settings: type[ContextSettings], **small: Any) -> dict[str,
 class Baseline(ContextMethod):
     def build(self) -> None:
         settings = self.settings
-        self.context_encoder = ContextEncoder(self.problem, self.architecture, settings.context_hidden, settings.z_size)
-        self.optimiser = Optimiser([*self.context_encoder.parameters(), *self.build_extras()], settings.learning_rate)
+        self.context_encoder = self.make_context_encoder()
+        trained = [*self.context_encoder.parameters(), *self.build_extras()]
+        self.optimiser = Optimiser(trained, settings.learning_rate, span=settings.encoder_until)
         self.learner = self.make_learner(self.problem.observation_size + settings.z_size)
 
     def build_extras(self) -> Iterable[Tensor]:
@@ -40,6 +40,8 @@ class Baseline(ContextMethod):
 
     def update(self, data: Store, step: int, steps: int) -> Metrics:
         tasks = data.draw_tasks(self.settings.tasks_per_batch)
+        if step >= self.settings.encoder_until * steps:
+            return self.update_learner_alone(data, tasks, step)
         context = self.draw_context(data, tasks)
         embeddings = self.context_encoder.embed(context)
         self.optimiser.minimise(loss := self.encoder_loss(context, embeddings, tasks))

@@ -174,7 +174,8 @@ class BOReL(Method):
     def update(self, data: Store, step: int, steps: int) -> Metrics:
         settings, learner, episodes = self.settings, self.learner, self.scratch.get_buffer("episodes")
         if step % settings.pool_every == 0:
-            drawn = data.draw_episodes(torch.arange(data.tasks, device=self.device), episodes[:, 0].numel())
+            every_task = torch.arange(data.tasks, device=self.device)
+            drawn = data.draw_episodes(every_task, episodes[:, 0].numel(), learner.settings.favour_returns)
             episodes.copy_(drawn.unflatten(1, (EPISODES_PER_TRAJECTORY, -1)).transpose(0, 1))
             self._pool = None
         if self._pool is None:

@@ -11,7 +11,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Belief, Inference, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.model_fit import ModelFit
-from cdcwm_agent.networks.context import Bound, ContextEncoder, MovingKeys, focal_loss
+from cdcwm_agent.networks.context import Bound, MovingKeys, focal_loss
 from cdcwm_agent.networks.latents import SIMNORM_GROUP, LatentKind, latent_space
 from cdcwm_agent.networks.mlp import Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow
@@ -54,8 +54,8 @@ class CDCWMSettings(ContextSettings):
     target_rate: Rate = 0.005
     """How fast the target encoder follows."""
     world_model_every: Count = 2
-    world_model_until: Rate = 1.0
-    """Share of training after which the world model and the context encoder are frozen."""
+    contrast_between: bool = False
+    """On the updates between the world model's, train the context encoder on its contrastive loss alone."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,7 +69,7 @@ class CDCWMSettings(ContextSettings):
 
     def unused(self) -> dict[str, str]:
         names = {
-            "wm": ["contrastive_weight", "temperature"],
+            "wm": ["contrastive_weight", "temperature", "contrast_between"],
             "focal": ["temperature"],
             "wm+focal": ["temperature"],
         }
@@ -94,7 +94,7 @@ class CDCWM(ContextMethod):
                 windows=16,
                 target_rate=0.03,
                 world_model_every=3,
-                world_model_until=0.6,
+                contrast_between=True,
             ),
         ),
         "smoke": Preset(
@@ -116,9 +116,7 @@ class CDCWM(ContextMethod):
 
     def build(self) -> None:
         problem, settings, architecture = self.problem, self.settings, self.architecture
-        self.context_encoder = ContextEncoder(
-            problem, architecture, settings.context_hidden, settings.z_size, settings.z_bound
-        )
+        self.context_encoder = self.make_context_encoder(settings.z_bound)
         self.keys = MovingKeys(problem.tasks, settings.z_size, settings.temperature, settings.key_rate)
         self.world_model = WorldModel(
             problem,
@@ -134,16 +132,20 @@ class CDCWM(ContextMethod):
             *self.context_encoder.parameters(),
             *(p for p in self.world_model.parameters() if p.requires_grad),
         ]
-        self.optimiser = Optimiser(trained, settings.learning_rate, weight_decay=0.01, span=settings.world_model_until)
+        self.optimiser = Optimiser(trained, settings.learning_rate, weight_decay=0.01, span=settings.encoder_until)
+        self.contrast_optimiser = Optimiser(
+            self.context_encoder.parameters(), settings.learning_rate, span=settings.encoder_until
+        )
         self.learner = self.make_learner(settings.latent_size + settings.z_size)
         # As in the authors' code, the learner trains on the world model's windows when they are the batch it wants.
-        wanted = self.learner.settings.batch, self.learner.settings.td_steps
-        self.shares_windows = wanted == (settings.horizon * settings.windows, 1)
+        wanted = self.learner.settings.batch, self.learner.settings.td_steps, self.learner.settings.favour_returns
+        self.shares_windows = wanted == (settings.horizon * settings.windows, 1, 0)
 
     def features(self, observations: Tensor) -> Tensor:
         return self.world_model.encode(observations)
 
-    def checked_inference(self, inference: Inference) -> Inference:
+    @classmethod
+    def checked_inference(cls, inference: Inference) -> Inference:
         return inference
 
     def belief(self, copies: int, inference: Inference) -> Belief:
@@ -156,24 +158,24 @@ class CDCWM(ContextMethod):
 
     def losses(self, windows: Windows, z: Tensor, tasks: Tensor) -> Metrics:
         """Eq. 11 and Eq. 13, for (step, task, window) windows and z of (task, z)."""
-        objectives = self.settings.objective.split("+")
-        model_z = z if "wm" in objectives else z.detach()
+        model_z = z if self.settings.objective.startswith("wm") else z.detach()
         consistency, reward = self.world_model.losses(windows, model_z, self.settings.horizon_discount)
-        losses = {"consistency_loss": consistency, "reward_loss": reward}
-        if "infonce" in objectives:
-            losses["contrastive_loss"] = self.keys.loss(z, tasks)
-        if "focal" in objectives:
-            losses["contrastive_loss"] = focal_loss(z, tasks)
-        return losses
+        return {"consistency_loss": consistency, "reward_loss": reward} | self.contrastive_losses(z, tasks)
+
+    def contrastive_losses(self, z: Tensor, tasks: Tensor) -> Metrics:
+        loss = {"infonce": self.keys.loss, "focal": focal_loss}.get(self.settings.objective.removeprefix("wm+"))
+        return {"contrastive_loss": loss(z, tasks)} if loss else {}
 
     def update(self, data: Store, step: int, steps: int) -> Metrics:
         settings = self.settings
-        trains_model = step % settings.world_model_every == 0 and step < settings.world_model_until * steps
+        unfrozen = step < settings.encoder_until * steps
+        trains_model = unfrozen and step % settings.world_model_every == 0
+        trains_encoder = trains_model or (unfrozen and settings.contrast_between and settings.objective != "wm")
 
         # Infer each task from a context.
         tasks = data.draw_tasks(settings.tasks_per_batch)
-        with torch.set_grad_enabled(trains_model):
-            z = self.context_encoder(self.draw_context(data, tasks))
+        with torch.set_grad_enabled(trains_encoder):
+            z = self.context_encoder(self.draw_context(data, tasks, trains_encoder))
 
         # Train the world model, and through it the context encoder.
         losses: Metrics = {}
@@ -188,6 +190,9 @@ class CDCWM(ContextMethod):
             )
             follow(self.world_model.target_encoder, self.world_model.encoder, settings.target_rate)
             self.keys.move(z, tasks)
+        elif trains_encoder:
+            losses = self.contrastive_losses(z, tasks)
+            self.contrast_optimiser.minimise(settings.contrastive_weight * losses["contrastive_loss"])
 
         # Learn a policy on codes and z, sending no gradient into either.
         if self.shares_windows:

@@ -18,9 +18,11 @@ from cdcwm_agent.methods.base import (
     MethodSettings,
     Phase,
 )
-from cdcwm_agent.networks.context import ContextEncoder
+from cdcwm_agent.networks.context import Bound, ContextEncoder
 from cdcwm_agent.policies.base import Learner, Metrics
-from cdcwm_agent.settings import Count, CountOrZero, Positive, Widths
+from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Share, Weight, Widths
+
+POOR_FAVOUR = -16.0  # of which the worst eighth of a task's episodes gets 86%
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,23 @@ class ContextSettings(MethodSettings):
     """Transitions in a training context."""
     context_episodes: CountOrZero = 0
     """Draw each training context from this many episodes; 0 draws from all of the task's data."""
+    poor_contexts: Share = 0.0
+    """Share of contexts that come from one of a task's worst episodes, where behaviour says little about the task."""
+    reward_gain: Weight = 0.0
+    """Above 0, the context encoder sees standardised rewards times this."""
     learning_rate: Positive = 1e-4
     """Of the context encoder and whatever trains with it."""
+    encoder_until: Rate = 1.0
+    """Share of training after which those are frozen, C-DCWM's world model included."""
 
 
 CPU_CONTEXT: dict[str, Any] = CPU_BUDGET | {
     "context_hidden": (128, 128),
     "context_size": 32,
-    "context_episodes": 2,
+    "context_episodes": 1,
+    "poor_contexts": 0.25,
+    "reward_gain": 4.0,
+    "encoder_until": 0.6,
     "learning_rate": 2e-3,
 }
 SMOKE_CONTEXT: dict[str, Any] = SMOKE_BUDGET | {
@@ -66,8 +77,23 @@ class ContextMethod(Method):
         """What the learner sees of an observation."""
         return observations
 
-    def draw_context(self, data: Store, tasks: Tensor) -> Transitions:
-        return data.transitions(tasks, self.settings.context_size, self.settings.context_episodes)
+    def update_learner_alone(self, data: Store, tasks: Tensor, step: int) -> Metrics:
+        """An update once the context encoder is frozen."""
+        with torch.no_grad():
+            z = self.context_encoder(self.draw_context(data, tasks, trains_encoder=False))
+        return self.learner.update(self.learner.draw(data, tasks, z, self.features), step)
+
+    def make_context_encoder(self, bound: Bound = "tanh") -> ContextEncoder:
+        settings = self.settings
+        return ContextEncoder(
+            self.problem, self.architecture, settings.context_hidden, settings.z_size, bound, settings.reward_gain
+        )
+
+    def draw_context(self, data: Store, tasks: Tensor, trains_encoder: bool = True) -> Transitions:
+        settings = self.settings
+        poor = round(settings.poor_contexts * len(tasks)) * trains_encoder
+        usual = data.transitions(tasks[poor:], settings.context_size, settings.context_episodes)
+        return data.transitions(tasks[:poor], settings.context_size, 1, POOR_FAVOUR).joined(usual) if poor else usual
 
 
 class RunningMean(Belief):

@@ -17,7 +17,6 @@ from cdcwm_agent.methods.context import (
     ContextSettings,
     RunningMean,
 )
-from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Metrics
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Widths
@@ -50,7 +49,8 @@ class CORROSettings(ContextSettings):
             if self.negatives == "generated"
             else ["generator_hidden", "generator_latent", "generator_share"]
         )
-        return dict.fromkeys(names, f"with {self.negatives} negatives")
+        unused = dict.fromkeys(["poor_contexts", "encoder_until"], "in CORRO, whose encoder has a phase of its own")
+        return unused | dict.fromkeys(names, f"with {self.negatives} negatives")
 
 
 class CORRO(ContextMethod):
@@ -71,9 +71,7 @@ class CORRO(ContextMethod):
             raise UsageError(
                 "Reward noise cannot stand for other dynamics. Use generated negatives, or give --varies reward."
             )
-        self.context_encoder = ContextEncoder(
-            problem, self.architecture, settings.context_hidden, settings.z_size, "l2"
-        )
+        self.context_encoder = self.make_context_encoder("l2")
         self.optimiser = Optimiser(self.context_encoder.parameters(), settings.learning_rate)
         self.attention = nn.Linear(settings.z_size, 1, bias=False)  # a bias would cancel in the softmax
         self.learner = self.make_learner(
@@ -140,7 +138,7 @@ class CORRO(ContextMethod):
     def update(self, data: Store, step: int, steps: int) -> Metrics:
         tasks = data.draw_tasks(self.settings.tasks_per_batch)
         with torch.no_grad():
-            embeddings = self.context_encoder.embed(self.draw_context(data, tasks))
+            embeddings = self.context_encoder.embed(self.draw_context(data, tasks, trains_encoder=False))
         # z keeps its gradient, so that the critic's loss trains the attention.
         return self.learner.update(self.learner.draw(data, tasks, self.aggregate(embeddings)), step)
 

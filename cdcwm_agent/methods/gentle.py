@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Phase, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
-from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.ensembles import BestMembers, TaskEnsembles
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Metrics
@@ -97,10 +96,12 @@ class GENTLE(ContextMethod):
         problem, settings = self.problem, self.settings
         inputs = problem.observation_size + problem.action_size
         labels = 1 + problem.observation_size * problem.dynamics_vary
-        self.context_encoder = ContextEncoder(problem, self.architecture, settings.context_hidden, settings.z_size)
+        self.context_encoder = self.make_context_encoder()
         self.decoder = self.architecture.mlp(inputs + settings.z_size, settings.context_hidden, labels)
         self.optimiser = Optimiser(
-            [*self.context_encoder.parameters(), *self.decoder.parameters()], settings.learning_rate
+            [*self.context_encoder.parameters(), *self.decoder.parameters()],
+            settings.learning_rate,
+            span=settings.encoder_until,
         )
         self.learner = self.make_learner(problem.observation_size + settings.z_size)
 
@@ -178,16 +179,16 @@ class GENTLE(ContextMethod):
                 task, real.observations[donors].flatten(0, 1), actions[donors].flatten(0, 1)
             )
 
-    def draw_context(self, data: Store, tasks: Tensor) -> Transitions:
+    def draw_context(self, data: Store, tasks: Tensor, trains_encoder: bool = True) -> Transitions:
         pseudo, settings = self.scratch.get_buffer("pseudo"), self.settings
         count = round(settings.pseudo_share * settings.context_size) if pseudo.shape[1] else 0
-        real = data.transitions(tasks, settings.context_size - count, settings.context_episodes)
+        real = super().draw_context(data, tasks, trains_encoder).map(lambda part: part[:, count:])
         if not count:
             return real
         rows = pseudo[tasks[:, None], torch.randint(pseudo.shape[1], (len(tasks), count), device=self.device)]
         size = self.problem.observation_size
-        made = rows[..., :size], rows[..., size : -size - 1], rows[..., -size - 1], rows[..., -size:]
-        return Transitions(*(torch.cat(parts, 1) for parts in zip(real, made, strict=True)))
+        made = Transitions(rows[..., :size], rows[..., size : -size - 1], rows[..., -size - 1], rows[..., -size:])
+        return real.joined(made, axis=1)
 
     def reconstruction_loss(self, context: Transitions, z: Tensor) -> Tensor:
         inputs, labels = self.inputs_and_labels(context)
@@ -195,9 +196,11 @@ class GENTLE(ContextMethod):
         return RECONSTRUCTION_WEIGHT * (predicted - labels).square().mean()
 
     def update(self, data: Store, step: int, steps: int) -> Metrics:
+        tasks = data.draw_tasks(self.settings.tasks_per_batch, distinct=True)
+        if step >= self.settings.encoder_until * steps:
+            return self.update_learner_alone(data, tasks, step)
         if step % self.settings.relabel_every == 0 and self.own_blocks + self.foreign_blocks:
             self.relabel(data)
-        tasks = data.draw_tasks(self.settings.tasks_per_batch, distinct=True)
         context = self.draw_context(data, tasks)
         z = self.context_encoder(context)
         self.optimiser.minimise(loss := self.reconstruction_loss(context, z))

@@ -30,9 +30,12 @@ class ContextEncoder(nn.Module):
         hidden: Sequence[int],
         z_size: int,
         bound: Bound = "tanh",
+        reward_gain: float = 0.0,
     ) -> None:
         super().__init__()
         self.sees_next, self.z_size = problem.dynamics_vary, z_size
+        self.reward_mean = problem.reward_mean if reward_gain else 0.0
+        self.reward_scale = reward_gain / problem.reward_std if reward_gain else 1.0
         inputs = problem.observation_size * (1 + self.sees_next) + problem.action_size + 1
         self.network = architecture.mlp(inputs, hidden, z_size)
         self.bound = {"tanh": nn.Tanh(), "identity": nn.Identity(), "l2": UnitLength(), "fsq": FSQ((5, 3))}[bound]
@@ -40,6 +43,7 @@ class ContextEncoder(nn.Module):
     def embed(self, transitions: Transitions) -> Tensor:
         """(…) transitions to (…, z)."""
         observations, actions, rewards, next_observations = transitions
+        rewards = (rewards - self.reward_mean) * self.reward_scale
         parts = [observations, actions, rewards.unsqueeze(-1)] + [next_observations] * self.sees_next
         return self.bound(self.network(torch.cat(parts, -1)))
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cdcwm_agent.networks.fast import ScoreAndSample
+from cdcwm_agent.networks.fast import FusedFSQ, ScoreAndSample, suits_kernels
 from cdcwm_agent.networks.fsq import FSQ
 
 LatentKind = Literal[
@@ -41,9 +41,9 @@ class Categorical(LatentSpace):
 
     bound: FSQ
 
-    def __init__(self, size: int, levels: Sequence[int]) -> None:
+    def __init__(self, size: int, bound: FSQ) -> None:
         super().__init__()
-        self.bound = FSQ(levels)
+        self.bound = bound
         self.output_size = size // self.bound.channels * self.bound.codes
 
     def advance(self, latent: Tensor, output: Tensor) -> Tensor:
@@ -64,6 +64,8 @@ class Categorical(LatentSpace):
 
 class FusedCategorical(Categorical):
     def step(self, latent: Tensor, output: Tensor, target: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        if not suits_kernels(output, output.numel()):
+            return super().step(latent, output, target, last)
         codes = self.bound.indices(target).flatten(0, -2)
         logits = output.reshape(len(codes), self.bound.codes, -1)
         errors, drawn = ScoreAndSample.apply(logits, codes, self.bound.codebook, not last)
@@ -103,7 +105,8 @@ class SimNorm(nn.Module):
 
 def latent_space(kind: LatentKind, size: int, levels: Sequence[int], fast: bool = False) -> LatentSpace:
     bound, loss = kind.split("-")
+    fsq = (FusedFSQ if fast else FSQ)(levels)
     if loss == "ce":
-        return (FusedCategorical if fast else Categorical)(size, levels)
-    bounds = {"fsq": FSQ(levels), "simnorm": SimNorm(), "continuous": nn.Identity()}
+        return (FusedCategorical if fast else Categorical)(size, fsq)
+    bounds = {"fsq": fsq, "simnorm": SimNorm(), "continuous": nn.Identity()}
     return Regressed(size, bounds[bound], cosine=loss == "cosine")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from torch import nn
 
-from cdcwm_agent.networks.fast import CheapMish, MixedLinear
+from cdcwm_agent.networks.fast import FusedNetwork, MixedLinear
 
 LayerType = Literal["norm-mish", "norm-silu", "relu"]
 Initialisation = Literal["small", "fan-in"]
@@ -26,7 +26,9 @@ class Architecture:
         return max(round(width * self.width_scale), 1)
 
     def mlp(self, inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
-        return self.trunk(inputs, hidden).append(self._linear(self.scaled(hidden[-1]) if hidden else inputs, outputs))
+        trunk = self.trunk(inputs, hidden)
+        last = self._linear(self.scaled(hidden[-1]) if hidden else inputs, outputs)
+        return (FusedNetwork if self.fast and hidden and self.layers != "relu" else nn.Sequential)(*trunk, last)
 
     def trunk(self, inputs: int, hidden: Sequence[int]) -> nn.Sequential:
         """The hidden layers alone."""
@@ -37,8 +39,7 @@ class Architecture:
             if self.layers == "relu":
                 modules.append(nn.ReLU())
             else:
-                mish = CheapMish if self.fast else nn.Mish
-                modules += [nn.LayerNorm(after), mish() if self.layers == "norm-mish" else nn.SiLU()]
+                modules += [nn.LayerNorm(after), nn.Mish() if self.layers == "norm-mish" else nn.SiLU()]
         return nn.Sequential(*modules)
 
     def _linear(self, inputs: int, outputs: int) -> nn.Linear:

@@ -27,20 +27,49 @@ class Optimiser(nn.Module):
         span: float = 1.0,
     ) -> None:
         super().__init__()
-        self._trained, self._rate, self._clip, self._span = list(parameters), rate, clip, span
-        self.adam = torch.optim.AdamW(self._trained, rate, eps=epsilon, weight_decay=weight_decay, fused=True)
+        self._trained, self._full_rate, self._clip, self._span = list(parameters), rate, clip, span
+        self.rate, self._weight_decay, self._epsilon = rate, weight_decay, epsilon
+        self.memory: dict[str, list[Tensor]] = {}  # made at the first step, on the parameters' device
 
-    def minimise(self, loss: Tensor, keep_graph: bool = False) -> None:
+    def include(self, parameters: Iterable[Tensor]) -> None:
+        """Train these too. Only before the first step."""
+        self._trained += parameters
+
+    def minimise(self, loss: Tensor) -> None:
         """One step. Gradients reach this optimiser's parameters and no others."""
-        for parameter in self._trained:
-            parameter.grad = None
-        loss.backward(inputs=self._trained, retain_graph=keep_graph)
+        self._step([each.contiguous() for each in torch.autograd.grad(loss, self._trained, materialize_grads=True)])
+
+    @torch.no_grad()
+    def _step(self, gradients: list[Tensor]) -> None:
+        trained = self._trained
         if self._clip is not None:
-            nn.utils.clip_grad_norm_(self._trained, self._clip)
-        self.adam.step()
+            torch._foreach_mul_(gradients, (self._clip / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp(max=1))
+        if not self.memory:
+            self.memory = {name: [torch.zeros_like(each) for each in trained] for name in ("means", "squares")}
+            self.memory["steps"] = [torch.zeros((), device=trained[0].device)]
+        self.memory["steps"][0] += 1
+        # The kernel of torch.optim.AdamW, whose own bookkeeping would take a tenth of a small update.
+        torch._fused_adamw_(
+            trained,
+            gradients,
+            self.memory["means"],
+            self.memory["squares"],
+            [],
+            self.memory["steps"] * len(trained),
+            lr=self.rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self._weight_decay,
+            eps=self._epsilon,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def restore(self, memory: dict[str, list[Tensor]]) -> None:
+        self.memory = {name: [each.to(self._trained[0].device) for each in saved] for name, saved in memory.items()}
 
     def decay_rate(self, phase_progress: float) -> None:
-        self.adam.param_groups[0]["lr"] = self._rate * (1 + math.cos(math.pi * min(phase_progress / self._span, 1))) / 2
+        self.rate = self._full_rate * (1 + math.cos(math.pi * min(phase_progress / self._span, 1))) / 2
 
 
 def frozen_copy(network: Network) -> Network:

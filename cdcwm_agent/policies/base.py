@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cdcwm_agent.data.store import Store, Windows
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
-from cdcwm_agent.settings import Count, Positive, Rate, Settings, Share, Widths
+from cdcwm_agent.settings import Count, Positive, Rate, Settings, Share, Weight, Widths
 
 Metrics = dict[str, Tensor]
 
@@ -20,6 +20,8 @@ Metrics = dict[str, Tensor]
 class LearnerSettings(Settings):
     hidden: Widths = (256, 256)
     """Hidden widths of the policy and the critics."""
+    critic_scale: Positive = 1.0
+    """Multiplies the critics' widths."""
     learning_rate: Positive = 3e-4
     discount: Share = 0.99
     target_rate: Rate = 0.005
@@ -29,6 +31,8 @@ class LearnerSettings(Settings):
     """Rewards summed in a target before it bootstraps."""
     batch: Count = 320
     """Transitions per task in an update."""
+    favour_returns: Weight = 0.0
+    """Draw an episode in proportion to exp(−this × the share of its task's episodes that earned more)."""
     calibrate_values: bool = False
     """Give critics' outputs the offset and scale of the data's returns, so that they need not learn them."""
 
@@ -38,6 +42,7 @@ SHARED_PRESETS: dict[str, dict] = {
     "paper": {},
     "cpu": {
         "hidden": (128, 128),
+        "favour_returns": 8.0,
         "learning_rate": 1e-3,
         "discount": 0.97,
         "target_rate": 0.03,
@@ -70,11 +75,12 @@ class Shapes(NamedTuple):
 
 
 class ValueNetwork(nn.Module):
-    """Its inputs, joined, to a value (…)."""
+    """(…, input) to a value (…)."""
 
     def __init__(self, inputs: int, shapes: Shapes, settings: LearnerSettings) -> None:
         super().__init__()
-        self.network = shapes.architecture.mlp(inputs, settings.hidden, 1)
+        hidden = [max(round(width * settings.critic_scale), 1) for width in settings.hidden]
+        self.network = shapes.architecture.mlp(inputs, hidden, 1)
         self.offset, self.scale = 0.0, 1.0
         if settings.calibrate_values:
             steps = 1 / max(1 - settings.discount, 1e-3)
@@ -82,8 +88,8 @@ class ValueNetwork(nn.Module):
             # Between independent rewards (√steps) and constant ones (steps).
             self.scale = settings.reward_scale * shapes.reward_std * steps**0.75
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.offset + self.scale * self.network(torch.cat(inputs, -1)).squeeze(-1)
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.offset + self.scale * self.network(inputs).squeeze(-1)
 
 
 class TwinCritic(nn.Module):
@@ -95,7 +101,8 @@ class TwinCritic(nn.Module):
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
         """(2, …)"""
-        return torch.stack([twin(states, actions) for twin in self.twins])
+        inputs = torch.cat([states, actions], -1)
+        return torch.stack([twin(inputs) for twin in self.twins])
 
     def smaller(self, states: Tensor, actions: Tensor) -> Tensor:
         return self(states, actions).amin(0)
@@ -139,7 +146,9 @@ class Learner(nn.Module, ABC):
         self, data: Store, tasks: Tensor, z: Tensor, features: Callable[[Tensor], Tensor] = lambda x: x
     ) -> Experience:
         """A fresh batch from those tasks, whose z is (task, z)."""
-        return self.experience(data.onward(tasks, self.settings.batch, self.settings.td_steps), z, features)
+        settings = self.settings
+        windows = data.onward(tasks, settings.batch, settings.td_steps, settings.favour_returns)
+        return self.experience(windows, z, features)
 
     def experience(self, windows: Windows, z: Tensor, features: Callable[[Tensor], Tensor]) -> Experience:
         """One sample per window, from its first observation to its last."""

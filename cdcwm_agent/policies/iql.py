@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import (
     SHARED_PRESETS,
     Experience,
@@ -29,14 +28,24 @@ class IQLSettings(LearnerSettings):
     inverse_temperature: Weight = 3.0
     """Actions are imitated with weight exp(this × advantage)."""
     max_weight: Positive = 100.0
+    sigma: Literal["per-state", "shared"] = "per-state"
+    """A σ per state lets the policy fit hard states loosely. One for all states is the IQL paper's own form."""
 
 
 class IQL(Learner):
     presets: ClassVar = {
         "paper": IQLSettings(**SHARED_PRESETS["paper"]),
-        # With the paper's weights, a twentieth of a small batch would carry all of the policy's loss.
+        # Briefly trained critics give noisy advantages, so the policy gets most of the time and leans on them lightly.
         "cpu": IQLSettings(**SHARED_PRESETS["cpu"]).but(
-            learning_rate=4e-3, expectile=0.7, inverse_temperature=1.5, max_weight=10.0
+            hidden=(256, 256),
+            critic_scale=0.25,
+            learning_rate=3e-3,
+            discount=0.99,
+            td_steps=10,
+            expectile=0.7,
+            inverse_temperature=0.15,
+            max_weight=10.0,
+            sigma="shared",
         ),
         "smoke": IQLSettings(**SHARED_PRESETS["smoke"]),
     }
@@ -45,13 +54,17 @@ class IQL(Learner):
     def __init__(self, shapes: Shapes, settings: IQLSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:
         super().__init__(shapes, settings, trained_by_critic)
         self.state_value = ValueNetwork(shapes.state_size, shapes, settings)
-        self.policy = shapes.architecture.mlp(shapes.state_size, settings.hidden, 2 * shapes.action_size)
-        self.value_optimiser = Optimiser(self.state_value.parameters(), settings.learning_rate)
-        self.policy_optimiser = Optimiser(self.policy.parameters(), settings.learning_rate)
+        is_shared = settings.sigma == "shared"
+        self.policy = shapes.architecture.mlp(shapes.state_size, settings.hidden, (2 - is_shared) * shapes.action_size)
+        self.spread = nn.Parameter(torch.zeros(shapes.action_size)) if is_shared else None
+        actor = [*self.policy.parameters(), *self.parameters(recurse=False)]
+        # No loss reaches another's network, so one step on their sum is a step on each.
+        self.critic_optimiser.include([*self.state_value.parameters(), *actor])
 
     def gaussian(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The policy's mean and log σ."""
-        mean, spread = self.policy(states).tanh().chunk(2, -1)
+        outputs = self.policy(states).tanh()
+        mean, spread = outputs.chunk(2, -1) if self.spread is None else (outputs, self.spread.tanh())
         return mean, LOG_SIGMA_MIN + (LOG_SIGMA_MAX - LOG_SIGMA_MIN) * (spread + 1) / 2
 
     def act(self, states: Tensor, sample: bool) -> Tensor:
@@ -85,8 +98,6 @@ class IQL(Learner):
 
     def update(self, batch: Experience, step: int) -> Metrics:
         losses = self.losses(batch)
-        self.value_optimiser.minimise(losses["value_loss"])
-        self.critic_optimiser.minimise(losses["critic_loss"])
-        self.policy_optimiser.minimise(losses["policy_loss"])
+        self.critic_optimiser.minimise(losses["value_loss"] + losses["critic_loss"] + losses["policy_loss"])
         self.update_target_critic()
         return losses

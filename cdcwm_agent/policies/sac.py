@@ -17,7 +17,8 @@ class SACSettings(LearnerSettings):
 
 
 class SAC(SquashedLearner):
-    presets: ClassVar = {name: SACSettings(**shared) for name, shared in SHARED_PRESETS.items()}
+    # Only poor episodes show SAC what to avoid, so it favours none.
+    presets: ClassVar = {name: SACSettings(**shared).but(favour_returns=0.0) for name, shared in SHARED_PRESETS.items()}
     settings: SACSettings
 
     def critic_loss(self, batch: Experience) -> Tensor:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import io
 import json
 import os
@@ -19,7 +20,8 @@ import torch
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import Method
+from cdcwm_agent.evaluation.scoring import Scoring
+from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.training.config import Config
 
@@ -45,6 +47,12 @@ class RunFolder:
         self.weights = self.path / "agent.safetensors"
         self.curve = self.path / "learning_curve.png"
         self.results = self.path / "results.json"
+
+    def results_of(self, own: Scoring, scoring: Scoring, inference: Inference) -> Path:
+        """Scores taken in another way than the run's `own` get a file of their own."""
+        changes = scoring.changes_from(own) | inference.changes_from(Inference())
+        digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()[:8]
+        return self.path / f"results{inference.suffix}-{digest}.json" if changes else self.results
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -118,7 +126,7 @@ class RunFolder:
             "format_version": FORMAT_VERSION,
             "progress": progress,
             "method": method.state_dict(),
-            "optimisers": [optimiser.adam.state_dict() for optimiser in optimisers(method)],
+            "optimisers": [optimiser.memory for optimiser in optimisers(method)],
             "rng": torch.get_rng_state(),
             "cuda_rng": torch.cuda.get_rng_state(method.device) if method.device.type == "cuda" else None,
         }
@@ -133,7 +141,7 @@ class RunFolder:
             raise UsageError(f"{self.checkpoint} is damaged. Delete it to train again from the start.") from error
         method.load_state_dict(state["method"])
         for optimiser, saved in zip(optimisers(method), state["optimisers"], strict=True):
-            optimiser.adam.load_state_dict(saved)
+            optimiser.restore(saved)
         torch.set_rng_state(state["rng"])
         if method.device.type == "cuda" and state["cuda_rng"] is not None:
             torch.cuda.set_rng_state(state["cuda_rng"], method.device)

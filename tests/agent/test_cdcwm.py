@@ -146,6 +146,9 @@ def test_the_learner_never_moves_the_world_model_and_the_target_follows_slowly()
         method.world_model.target_encoder[0].weight, 0.75 * old + 0.25 * method.world_model.encoder[0].weight
     )
     assert changed_by(1) == {"learner"}
+    method.settings = method.settings.but(contrast_between=True, encoder_until=0.5)
+    assert changed_by(1) == {"context_encoder", "learner"}
+    assert changed_by(50) == changed_by(51) == {"learner"}
 
 
 @pytest.mark.parametrize("bound", ["tanh", "identity", "l2", "fsq"])

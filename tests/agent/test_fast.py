@@ -1,37 +1,123 @@
 """The fast arithmetic against the plain one, which other tests check against the papers."""
 
+import copy
+import math
+
+import numba
+import numpy as np
 import pytest
+import scipy.stats
 import torch
-from torch.nn import functional
+from torch.utils._pytree import tree_map_only
 from toys import random_store
 
-from cdcwm_agent.networks import fast
+from cdcwm_agent.networks import fast, kernels
+from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.latents import latent_space
+from cdcwm_agent.networks.mlp import Architecture
+from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.training.config import configure
+
+
+@pytest.fixture(autouse=True)
+def kernels_for_any_size(monkeypatch):
+    monkeypatch.setattr(fast, "LEAST_NUMBERS", 1)
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: request.param)
+    monkeypatch.setattr(fast, "NUMBERS_PER_THREAD", 1)
+
+
+@numba.njit
+def uniforms(seed, count):
+    return np.array([kernels.uniform(seed, position) for position in range(count)])
 
 
 @pytest.fixture
 def shared_noise(monkeypatch):
-    """The fast path draws the numbers that the plain one would."""
-    monkeypatch.setattr(fast, "exponentials_like", lambda x: -torch.rand_like(x).log())
+    """The plain path draws the numbers that the fast one would."""
+    monkeypatch.setattr(
+        torch, "rand_like", lambda x: torch.tensor(uniforms(fast.noise_seed(), x.numel())).view(x.shape)
+    )
 
 
-def test_mish_and_two_of_its_derivatives():
-    def derivatives(mish):
-        x = torch.cat([torch.linspace(-20, 20, 5001), torch.tensor([-1e4, 1e4])]).requires_grad_()
-        (first,) = torch.autograd.grad(mish(x).sin().sum(), x)
-        (differentiable,) = torch.autograd.grad(mish(x).sum(), x, create_graph=True)
-        return mish(x), first, torch.autograd.grad(differentiable.sum(), x)[0][:-2]
+def test_exp_and_log():
+    for x in np.linspace(-60, 60, 2001, dtype=np.float32):
+        assert kernels.exp(x) == pytest.approx(math.exp(x), rel=1e-5)
+    for x in np.float32([*np.geomspace(1e-30, 1e30, 2001), 1 - 2**-24]):
+        assert kernels.log(x) == pytest.approx(math.log(x), rel=1e-6)
 
-    torch.testing.assert_close(derivatives(fast.CheapMish()), derivatives(functional.mish), atol=1e-5, rtol=1e-5)
+
+def test_noise_is_uniform_and_independent():
+    first, second = uniforms(7, 200_001), uniforms(8, 200_001)
+    assert first.min() > 0 and first.max() < 1
+    assert scipy.stats.kstest(first, "uniform").pvalue > 0.001
+    for left, right in [(first, second), (first[1:], first[:-1]), (first[512:], first[:-512])]:
+        assert abs(np.corrcoef(left, right)[0, 1]) < 0.01
+
+
+@pytest.mark.parametrize("layers", ["norm-silu", "norm-mish"])
+@pytest.mark.parametrize("hidden, gain", [((37,), 1), ((64, 5, 20), 1), ((37,), 100)])
+def test_networks(layers, hidden, gain, threads):
+    def outcomes(is_fast):
+        torch.manual_seed(0)
+        network = Architecture(layers, "fan-in", 1, is_fast).mlp(6, hidden, 3)
+        torch.nn.init.normal_(network[1].weight, std=gain)
+        torch.nn.init.normal_(network[1].bias)
+        x = torch.randn(5, 11, 12)[..., ::2].requires_grad_()
+        with torch.no_grad():
+            unrecorded = network(x)
+        return unrecorded, network(x), torch.autograd.grad(network(x).square().mean(), [x, *network.parameters()])
+
+    torch.testing.assert_close(outcomes(True), outcomes(False), atol=1e-5 * gain**2, rtol=1e-4)
+
+
+def test_a_network_follows_its_parameters_when_copied_or_replaced():
+    network, x = Architecture("norm-silu", "fan-in", 1, fast=True).mlp(6, [9], 3), torch.randn(4, 6)
+    before = network(x)
+    twin = copy.deepcopy(network)
+    twin[1].weight.data.mul_(2)
+    torch.testing.assert_close(twin(x), torch.nn.Sequential(*twin)(x))
+    assert torch.equal(network(x), before)
+    network[0].bias = torch.nn.Parameter(torch.randn(9))
+    torch.testing.assert_close(network(x), torch.nn.Sequential(*network)(x))
+
+
+def test_nan_is_passed_on():
+    network, x = Architecture("norm-mish", "fan-in", 1, fast=True).mlp(6, [9], 30), torch.randn(2, 6)
+    x[0, 0] = math.nan
+    logits, zeros = network(x), torch.zeros(2, 4)
+    errors, _ = latent_space("fsq-ce", 4, [5, 3], fast=True).step(zeros, logits, zeros, last=False)
+    assert logits.isnan().all(1).tolist() == errors.isnan().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("levels", [[5, 3], [3, 5, 7]])
+def test_quantising(levels, threads):
+    x = 2 * torch.randn(7, 50, 12, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(fast.FusedFSQ(levels)(x), FSQ(levels)(x))
+
+
+@pytest.mark.parametrize("clip", [None, 0.1])
+def test_the_optimiser_is_torchs_adamw(clip):
+    torch.manual_seed(0)
+    ours = torch.nn.Linear(4, 3)
+    theirs, optimiser = copy.deepcopy(ours), Optimiser(ours.parameters(), 0.05, weight_decay=0.1, clip=clip)
+    adam = torch.optim.AdamW(theirs.parameters(), 0.05, weight_decay=0.1)
+    for x in torch.randn(20, 8, 4):
+        optimiser.minimise(ours(x).square().sum())
+        adam.zero_grad()
+        theirs(x).square().sum().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), clip or math.inf)
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 @pytest.mark.parametrize("levels", [[5, 3], [3], [3, 5, 7]])
 @pytest.mark.parametrize("spread", [1, 100])
 @pytest.mark.parametrize("last", [False, True])
-def test_scoring_and_sampling(levels, spread, last, shared_noise, monkeypatch):
-    monkeypatch.setattr(fast, "CACHED_NUMBERS", 500)  # several blocks
-
+def test_scoring_and_sampling(levels, spread, last, shared_noise, threads):
     def outcomes(space):
         torch.manual_seed(0)
         latent, target = space.bound(torch.randn(2, 3, 7, 12))
@@ -70,6 +156,7 @@ def losses_and_gradients(preset, **model):
 @pytest.mark.parametrize("preset", ["cpu", "paper"])
 def test_an_updates_losses_and_gradients(preset, bfloat16, latent, tolerance, shared_noise, monkeypatch):
     monkeypatch.setattr(fast, "has_bfloat16", lambda device: bfloat16)
+    monkeypatch.setattr(fast, "LEAST_MULTIPLICATIONS", 1)
     (losses, gradients), (plain_losses, plain_gradients) = (
         losses_and_gradients(preset, latent=latent, arithmetic=arithmetic) for arithmetic in ("fast", "plain")
     )
@@ -80,9 +167,20 @@ def test_an_updates_losses_and_gradients(preset, bfloat16, latent, tolerance, sh
 
 
 @pytest.mark.parametrize("preset", ["cpu", "paper"])
-def test_bfloat16_changes_few_codes(preset, monkeypatch):
+def test_an_update_never_reads_a_value_back_from_the_device(preset):
+    """The meta device holds no values, so whatever would make a GPU wait fails on it."""
+    data = random_store()
+    config = configure(preset=preset, model={"tasks_per_batch": 4, "windows": 2}, policy={"batch": 2})
+    config.make_method(data.problem(True)).update(data, 0, 10)  # the first builds the sampler's tables
+    method = config.make_method(data.problem(True)).to("meta")
+    vars(data).update(tree_map_only(torch.Tensor, lambda each: each.to("meta"), vars(data)))
+    for step in range(2):
+        assert all(loss.is_meta for loss in method.update(data, step, 10).values())
+
+
+def test_bfloat16_changes_few_codes(monkeypatch):
     """Training encodes large batches in bfloat16, and acting small ones in float32."""
-    method, observations = configure(preset=preset).make_method(random_store().problem(True)), torch.randn(512, 3)
+    method, observations = configure(preset="paper").make_method(random_store().problem(True)), torch.randn(512, 3)
     codes = []
     for bfloat16 in (False, True):
         monkeypatch.setattr(fast, "has_bfloat16", lambda device, bfloat16=bfloat16: bfloat16)

@@ -80,6 +80,16 @@ def test_iql(batch):
     assert [reached(loss, learner) for loss in losses.values()] == [{"state_value"}, {"critic"}, {"policy"}]
 
 
+def test_iqls_shared_sigma_learns_the_actions_spread(batch):
+    learner, sigmas = make("iql", sigma="shared", inverse_temperature=0.0, learning_rate=0.02), torch.tensor([0.1, 0.3])
+    for step in range(200):
+        learner.critic_optimiser.decay_rate(step / 200)
+        learner.update(batch._replace(actions=0.5 + sigmas * torch.randn(12, 2)), step)
+    mean, log_sigma = learner.gaussian(batch.states)
+    torch.testing.assert_close(log_sigma.exp(), sigmas, atol=0, rtol=0.2)
+    assert (mean - 0.5).abs().mean() < 0.05
+
+
 def test_sac(batch, fixed_noise):
     learner = make("sac")
     actions, log_densities = drawn(learner, batch.next_states)

@@ -35,15 +35,30 @@ OPTIONS = {method: [] for method in METHODS} | {
             "--model.layers relu",
             "--varies both",
             "--policy.batch 24",
+            "--model.contrast-between --model.poor-contexts 0.5 --model.reward-gain 4",
+            "--policy.favour-returns 8 --policy.sigma shared --policy.critic-scale 0.5",
         ),
     ],
-    "focal": ["--model.width-scale 0.5", "--model.layers relu", "--learner td3bc", "--learner brac"],
+    "focal": [
+        "--model.width-scale 0.5",
+        "--model.layers relu",
+        "--learner td3bc",
+        "--learner brac",
+        "--model.encoder-until 0.5",
+    ],
     "gentle": [
         *(f"--model.relabelling {kind}" for kind in ("policy", "dynamics", "none")),
         *("--model.models probabilistic", "--model.models oracle", "--varies both", "--learner iql"),
+        "--model.encoder-until 0.5",
     ],
     "corro": ["--model.negatives reward-noise", "--learner td3bc", "--learner iql"],
-    "borel": ["--model.reward-relabelling", "--learner td3bc", "--varies both", "--policy.td-steps 3"],
+    "borel": [
+        "--model.reward-relabelling",
+        "--learner td3bc",
+        "--varies both",
+        "--policy.td-steps 3",
+        "--policy.favour-returns 8",
+    ],
     "dreamer": ["--model.width-scale 0.5", "--model.layers relu"],
 }
 

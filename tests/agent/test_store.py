@@ -1,3 +1,4 @@
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -80,3 +81,23 @@ def test_statistics_ignore_the_rows_that_only_end_an_episode():
         torch.tensor([problem.reward_std, problem.reward_mean]), torch.stack(torch.std_mean(rewards, correction=0))
     )
     torch.testing.assert_close(torch.tensor(problem.observation_mean), data.observations.mean(0))
+
+
+@pytest.mark.parametrize("favour", [3.0, -3.0, -500.0])
+def test_favoured_steps_follow_their_episodes_ranks(favour):
+    torch.manual_seed(0)
+    lengths, shares_above = torch.tensor([4, 2, 5, 2]), torch.tensor([1, 2, 0, 2]) / 4  # returns grow with length
+    data = labelled_store([9, *lengths.tolist()], [0, 1, 1, 1, 1])
+    drawn = data.onward(torch.tensor([1]), 40_000, 1, favour).steps.observations[0, 0].long()
+    chances = (-favour * shares_above).softmax(0)
+    expected = (chances / (chances @ lengths.float()))[:, None] * (torch.arange(5) < lengths[:, None])
+    frequencies = ((drawn[:, 1] - 1) * 5 + drawn[:, 2]).bincount(minlength=20).view(4, 5) / len(drawn)
+    torch.testing.assert_close(frequencies, expected, atol=0.007, rtol=0)
+
+
+def test_poor_contexts_come_from_one_of_the_worst_episodes():
+    method, _ = small_method("focal", poor_contexts=0.5)
+    data = labelled_store(list(range(20, 60)), [0] * 40)
+    episodes = method.draw_context(data, torch.zeros(400, dtype=torch.long)).observations[..., 1]
+    assert (episodes[:200] == episodes[:200, :1]).all() and episodes[:200].mean() < 4
+    assert episodes[200:].mean() > 20

@@ -1,0 +1,72 @@
+"""Every method's updates and test steps per second on one core, at the `cpu` preset (the C-DCWM paper's Figure 7).
+
+    python perf/methods.py [METHOD ...]
+
+The data is random, with Cheetah-LS's shapes. Each method runs a hundredth of its preset, every phase included, in
+rounds that it shares with the others. A test step is one `act` and one `observe`, without an environment.
+"""
+
+import sys
+from collections.abc import Callable
+
+import gymnasium
+import numpy as np
+import torch
+from updates import ACTION, OBSERVATION, random_data, seconds
+
+from cdcwm_agent import Agent
+from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.store import Store
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.training.config import configure
+
+SHORTENING, ROUNDS = 100, 3
+EARLY, LATE, TIMED_STEPS = 10, 10_000, 300
+
+
+def trainer(method: Method, data: Store, steps: int) -> Callable[[], object]:
+    return lambda: [
+        phase.update(data, step, phase.steps) for phase in method.phases(steps) for step in range(phase.steps)
+    ]
+
+
+def test_step_seconds(method: Method) -> tuple[float, float]:
+    """Of two agents, one near its 10th step and one past its 10,000th, stepped in turn."""
+    spaces = Spaces.checked(*(gymnasium.spaces.Box(-1, 1, (size,)) for size in (OBSERVATION, ACTION)), "perf")
+    young, old = agents = [Agent(method, spaces, Inference()) for _ in range(2)]
+    observation = spaces.observation.sample()
+
+    def step(agent: Agent) -> None:
+        agent.observe(observation, agent.act(observation), 0.5, observation)
+
+    for _ in range(LATE):
+        step(old)
+    times = []
+    for count in range(TIMED_STEPS):
+        if count % (2 * EARLY) == 0:
+            young.reset()
+        times.append([seconds(lambda agent=agent: step(agent)) for agent in agents])
+    return tuple(np.median(times, axis=0))
+
+
+def main(names: list[str]) -> None:
+    torch.set_num_threads(1)
+    data, configs = random_data(), [configure(method=name) for name in names]
+    methods = [config.make_method(data.problem(True)) for config in configs]
+    runs = [trainer(method, data, config.steps // SHORTENING) for method, config in zip(methods, configs, strict=True)]
+    trainer(methods[0], data, 2)()  # compiles the kernels
+    whole_runs = SHORTENING * np.median([[seconds(run) for run in runs] for _ in range(ROUNDS)], axis=0)
+    print("| Method | Updates | Per second | Minutes | Test steps per second | Step 10,000 ÷ step 10 |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for config, method, whole_run in zip(configs, methods, whole_runs, strict=True):
+        updates, (early, late) = sum(phase.steps for phase in method.phases(config.steps)), test_step_seconds(method)
+        print(
+            f"| `{config.method}` | {updates:,} | {updates / whole_run:.0f} | {whole_run / 60:.1f} "
+            f"| {1 / late:,.0f} | {late / early:.2f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(METHODS))
