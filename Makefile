@@ -5,7 +5,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.12 python3.11,$(shell \
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: train test test-slow lint perf
+.PHONY: train test test-slow test-slurm lint perf
 
 train: .venv/has-agent
 	$(BIN)/python -m cdcwm_agent.train $(ARGS)
@@ -16,6 +16,9 @@ test: .venv/has-dev
 test-slow: .venv/has-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m slow -rP $(ARGS)
 
+test-slurm: .venv/has-dev
+	$(BIN)/python scripts/local_slurm.py $(BIN)/python -m pytest -m slurm tests/experiments $(ARGS)
+
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -24,6 +27,8 @@ lint: .venv/has-dev
 perf: .venv/has-dev
 	$(BIN)/python perf/environments.py
 	$(BIN)/python perf/updates.py
+	$(BIN)/python perf/methods.py
+	$(BIN)/python perf/scaling.py
 
 $(BIN)/python:
 	$(or $(PYTHON),$(error Python 3.11 or 3.12 is needed. Install one, or name it with PYTHON=...)) -m venv .venv

@@ -41,8 +41,14 @@ def _flags(arguments: Any, *path: str) -> Iterator[str]:
 
 
 def run(main: Callable[[Sequence[str]], None]) -> None:
-    try:
+    with short_errors():
         main(sys.argv[1:])
+
+
+@contextlib.contextmanager
+def short_errors() -> Iterator[None]:
+    try:
+        yield
     except (UsageError, TrainingDivergedError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -1,22 +1,20 @@
 """python -m cdcwm_agent.evaluate"""
 
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tyro.conf import Positional
+from tyro.conf import FlagCreatePairsOff, Positional
 
 from cdcwm_agent import command_line
-from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import open_benchmark
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import table
 from cdcwm_agent.evaluation.scoring import Scoring
+from cdcwm_agent.evaluation.video import film
+from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.training import hardware
-from cdcwm_agent.training.run import refuse_other_data, scored
+from cdcwm_agent.training.run import reopen, rescore
 from cdcwm_agent.training.run_folder import RunFolder
 
 PROG = "python -m cdcwm_agent.evaluate"
@@ -30,6 +28,9 @@ class Arguments:
     """The run folder."""
     scoring: Scoring = field(default_factory=Scoring)
     inference: Inference = field(default_factory=Inference)
+    video: FlagCreatePairsOff[bool] = False
+    """In place of scoring, film the agent adapting to a task of the first split."""
+    video_task: int = 0
     device: str = "cpu"
     threads: int = 1
 
@@ -42,19 +43,18 @@ def main(arguments: Sequence[str]) -> None:
     scoring = own.overridden(dataclasses.asdict(given.scoring), "scoring")
     if scoring.curve_points != own.curve_points:
         raise UsageError("--scoring.curve-points has no effect after training. Leave it out.")
-    method = folder.trained_method(run, hardware.set_up(run.config.preset, given.device, given.threads))
-    inference = method.checked_inference(Inference().overridden(dataclasses.asdict(given.inference), "inference"))
-    benchmark = open_benchmark(built_in.ensure(run.data["namespace"]))
-    refuse_other_data(folder, run, benchmark)
-
-    results = scored(run, method, benchmark, scoring, inference)
-    table.show(results)
-    path = folder.results
-    if (scoring, inference) != (own, Inference()):
-        digest = hashlib.sha256(repr((scoring, inference)).encode()).hexdigest()[:8]
-        path = folder.path / f"results-{results['method']}-{digest}.json"
-    folder.write_json(path, results | {"minutes": folder.training_minutes()})
-    print(f"The scores are in {path}")
+    inference = Inference().overridden(dataclasses.asdict(given.inference), "inference")
+    METHODS[run.config.method].checked_inference(inference)
+    if given.video:
+        _, method, benchmark = reopen(folder, given.device, given.threads)
+        file = film(method, benchmark, scoring, inference, run.config.seed, given.video_task, folder.path)
+        print(f"The film is in {file}")
+        return
+    if given.video_task:
+        raise UsageError("--video-task has no effect without --video. Add that, or leave it out.")
+    file = rescore(folder, scoring, inference, given.device, given.threads)
+    table.show(folder.read_json(file))
+    print(f"The scores are in {file}")
 
 
 if __name__ == "__main__":

@@ -27,11 +27,11 @@ class Outcome(NamedTuple):
     successes: np.ndarray  # NaN where the environment reports none
 
 
-def recovered(dataset: minari.MinariDataset, spaces: Spaces) -> gymnasium.Env:
+def recovered(dataset: minari.MinariDataset, spaces: Spaces, **options: Any) -> gymnasium.Env:
     if dataset.env_spec is None and "eval_env_spec" not in dataset.storage.metadata:
         raise NoEnvironmentError(f"{dataset.id} names no environment. Give `env=` when creating the datasets.")
     try:
-        env = dataset.recover_environment(eval_env=True)
+        env = dataset.recover_environment(eval_env=True, **options)
     except Exception as error:  # it runs the environment's own code, which may raise anything
         raise NoEnvironmentError(
             f"The environment of {dataset.id} cannot be made ({error}). Install what it needs."
@@ -47,9 +47,15 @@ def recovered(dataset: minari.MinariDataset, spaces: Spaces) -> gymnasium.Env:
 class TaskEnvironments:
     """One environment per task. `observations` holds each one's latest, flattened."""
 
-    def __init__(self, datasets: Sequence[minari.MinariDataset], spaces: Spaces, longest_episode: int) -> None:
+    def __init__(
+        self,
+        datasets: Sequence[minari.MinariDataset],
+        spaces: Spaces,
+        longest_episode: int,
+        envs: Sequence[gymnasium.Env] = (),
+    ) -> None:
         self.datasets, self.spaces = datasets, spaces
-        self._envs = [recovered(dataset, spaces) for dataset in datasets]
+        self._envs = list(envs) or [recovered(dataset, spaces) for dataset in datasets]
         # An environment without a time limit gets that of the data.
         self.horizons = np.array([(env.spec and env.spec.max_episode_steps) or longest_episode for env in self._envs])
         self.observations = np.zeros((len(datasets), spaces.observation_size), np.float32)

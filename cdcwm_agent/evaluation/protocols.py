@@ -41,7 +41,12 @@ class Trial:
         tasks.new_trial(rng)
 
     def explore(
-        self, episodes: int = UNLIMITED, steps: Any = UNLIMITED, random_steps: int = 0, at_prior: bool = False
+        self,
+        episodes: int = UNLIMITED,
+        steps: Any = UNLIMITED,
+        random_steps: int = 0,
+        at_prior: bool = False,
+        after_step: Callable[[], None] = lambda: None,
     ) -> None:
         """Gather unscored context with sampled actions, until either limit is reached in each task.
 
@@ -65,6 +70,13 @@ class Trial:
             starting = self._step(observations, actions, running, beliefs).ended
             finished += starting
             self.context_steps += running
+            after_step()
+
+    def trace(self, steps: int, random_steps: int) -> np.ndarray:
+        """Explore, and return z after each step: (task, step, z)."""
+        history: list[Tensor] = []
+        self.explore(steps=steps, random_steps=random_steps, after_step=lambda: history.append(self.belief.z.clone()))
+        return torch.stack(history, 1).cpu().numpy()
 
     def study(self, data: Store, steps: int) -> None:
         """Take the context from the tasks' datasets: independent transitions, or whole episodes if order matters."""

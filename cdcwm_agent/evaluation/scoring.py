@@ -4,16 +4,17 @@ import contextlib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 
 from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments
 from cdcwm_agent.evaluation.protocols import PROTOCOLS, Budget, NewTrial, Scores, Trial
 from cdcwm_agent.methods.base import Inference, Method
-from cdcwm_agent.settings import Count, CountOrZero, Settings
+from cdcwm_agent.settings import Count, CountOrZero, Range, Settings
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,20 @@ class Scoring(Settings):
     """Uniformly random steps that open few_shot and the adaptation curve."""
     adaptation: tuple[CountOrZero, ...] = ()
     """Also score after each of these numbers of context transitions."""
+    disentanglement: bool = False
+    """Also compute DCI and InfoMEC, from z after each of a task's first context transitions, over all the splits."""
+    disentanglement_steps: Annotated[int, Range("a whole number from 20", 20)] = 1000
     max_tasks: CountOrZero = 0
     """Score only a split's first tasks; 0 is all of them."""
     curve_points: CountOrZero = 10
     """How often training pauses to score one zero_shot episode per val task."""
 
     def unused(self) -> dict[str, str]:
+        unused = {} if self.disentanglement else {"disentanglement_steps": "without --scoring.disentanglement"}
         if "few_shot" in self.protocols:
-            return {}
-        return dict.fromkeys(["context_episodes"] + ["random_steps"] * (not self.adaptation), "without few_shot")
+            return unused
+        explores = bool(self.adaptation) or self.disentanglement
+        return unused | dict.fromkeys(["context_episodes"] + ["random_steps"] * (not explores), "without few_shot")
 
     def splits_of(self, benchmark: Benchmark) -> list[str]:
         for split in self.splits:
@@ -56,7 +62,9 @@ class Scoring(Settings):
 SCORING_PRESETS = {
     "paper": Scoring(curve_points=50),
     "cpu": Scoring(),
-    "smoke": Scoring(episodes=1, context_episodes=1, random_steps=10, max_tasks=2, curve_points=1),
+    "smoke": Scoring(
+        episodes=1, context_episodes=1, random_steps=10, max_tasks=2, curve_points=1, disentanglement_steps=30
+    ),
 }
 
 
@@ -69,6 +77,7 @@ def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inf
             "id": f"{benchmark.namespace} has no id or ood datasets. Add some, or name other splits."
         }
     budget = Budget(scoring.episodes, scoring.context_episodes, scoring.random_steps)
+    z_histories: dict[str, np.ndarray] = {}
     for split in splits:
         try:
             tasks = scoring.environments(method, benchmark, split)
@@ -78,7 +87,7 @@ def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inf
         with contextlib.closing(tasks):
             for name in scoring.protocols:
                 protocol, source = PROTOCOLS[name]
-                with _trials(method, inference, tasks, seed, split) as new_trial:
+                with trials(method, inference, tasks, seed, split) as new_trial:
                     scores, trial = protocol(new_trial, budget)
                 context = {
                     "source": source.format(**vars(budget)),
@@ -87,12 +96,29 @@ def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inf
                 details = {"protocol": name, "context": context, "episodes": scoring.episodes}
                 results.setdefault(name, {})[split] = _means(scores) | details | _by_task(scores, trial)
             for transitions in scoring.adaptation:
-                with _trials(method, inference, tasks, seed, split) as new_trial:
+                with trials(method, inference, tasks, seed, split) as new_trial:
                     trial = new_trial()
                     trial.explore(steps=transitions, random_steps=scoring.random_steps)
                     point = {"transitions": transitions} | _means(trial.score_frozen(scoring.episodes))
                 results.setdefault("adaptation", {}).setdefault(split, []).append(point)
-    return results
+            if scoring.disentanglement:
+                with trials(method, inference, tasks, seed, split) as new_trial:
+                    z_histories[split] = new_trial().trace(scoring.disentanglement_steps, scoring.random_steps)
+    return results | (_disentanglement(z_histories, benchmark) if z_histories else {})
+
+
+def _disentanglement(z_histories: dict[str, np.ndarray], benchmark: Benchmark) -> dict[str, Any]:
+    """From each split's (task, step, z)."""
+    from cdcwm_agent.evaluation.disentanglement import dci, infomec  # slow to import
+
+    tasks = [task for split, history in z_histories.items() for task in benchmark.tasks(split)[: len(history)]]
+    parameters = varying_parameters([task.storage.metadata.get("context") for task in tasks])
+    if not parameters:
+        return {"no_disentanglement": "the datasets' `context` holds no numbers that differ between the scored tasks."}
+    z = np.concatenate(list(z_histories.values())).astype(float)
+    latents, factors = z.reshape(-1, z.shape[-1]), np.stack(list(parameters.values()), 1).repeat(z.shape[1], 0)
+    scores = dci(latents, factors) | infomec(latents, factors)
+    return {"disentanglement": {"+".join(z_histories): scores | {"factors": list(parameters), "samples": len(latents)}}}
 
 
 class Probe:
@@ -109,7 +135,7 @@ class Probe:
     def __call__(self) -> dict[str, float]:
         if self._tasks is None:
             return {}
-        with _trials(self._method, Inference(), self._tasks, self._seed, self._split) as new_trial:
+        with trials(self._method, Inference(), self._tasks, self._seed, self._split) as new_trial:
             return {f"{self._split}_zero_shot_return": float(new_trial().score(1).returns.mean())}
 
     def close(self) -> None:
@@ -118,7 +144,7 @@ class Probe:
 
 
 @contextlib.contextmanager
-def _trials(method: Method, inference: Inference, tasks: TaskEnvironments, seed: int, split: str) -> Iterator[NewTrial]:
+def trials(method: Method, inference: Inference, tasks: TaskEnvironments, seed: int, split: str) -> Iterator[NewTrial]:
     """Scoring has random streams of its own, so that it neither depends on nor disturbs anything else."""
     rng = np.random.default_rng([seed, zlib.crc32(split.encode())])
     with (

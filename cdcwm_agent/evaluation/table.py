@@ -7,6 +7,7 @@ from rich.table import Table
 
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 
+DISENTANGLEMENT = ("disentanglement", "completeness", "informativeness", "modularity", "explicitness", "compactness")
 COLUMNS = {"return": "return", "success": "success", "random_return": "random", "expert_return": "teacher"}
 
 
@@ -27,5 +28,12 @@ def show(results: dict[str, Any]) -> None:
             )
             table.add_row(name, split, *cells)
         console.print("{method} on {benchmark}, preset {preset}, seed {seed}".format(**results), table)
+    for splits, scores in results.get("disentanglement", {}).items():
+        listed = (
+            f"{name} {'undefined' if scores[name] is None else format(scores[name], '.2f')}" for name in DISENTANGLEMENT
+        )
+        console.print(f"On {splits}: {', '.join(listed)}")
+    if reason := results.get("no_disentanglement"):
+        console.print(f"No disentanglement scores: {reason}", soft_wrap=True)
     for split, reason in results.get("not_scored", {}).items():
         console.print(f"Not scored on {split}: {reason}", soft_wrap=True)

@@ -58,13 +58,16 @@ class Config(Settings):
         ours, theirs = _flat(self.to_json()), _flat(other.to_json())
         return {name: (value, theirs.get(name)) for name, value in ours.items() if value != theirs.get(name)}
 
+    def departures(self) -> dict[str, Any]:
+        """The settings that differ from the preset's, by their dotted names."""
+        preset = configure(self.benchmark, self.method, self.preset, self.learner, self.seed)
+        return {name: value for name, (value, _) in self.differences(preset).items()}
+
     def default_folder(self) -> Path:
         """runs/BENCHMARK/METHOD/seedN, where METHOD has a suffix for whatever is not the default."""
         parts = [self.learner] if self.learner != METHODS[self.method].default_learner else []
         parts += [self.preset] if self.preset != "cpu" else []
-        changed = self.differences(configure(self.benchmark, self.method, self.preset, self.learner, self.seed))
-        for name, (value, _) in changed.items():
-            parts.append(f"{name}={'x'.join(map(str, value)) if isinstance(value, list) else value}")
+        parts += [setting_text(name, value) for name, value in self.departures().items()]
         suffix = "".join(f",{part}" for part in parts)
         if len(suffix) > LONGEST_SUFFIX:
             suffix = f"{suffix[: LONGEST_SUFFIX - 11]},{hashlib.sha256(suffix.encode()).hexdigest()[:10]}"
@@ -85,9 +88,9 @@ def configure(
 ) -> Config:
     """A preset with changes. `model`, `policy` and `scoring` map names of settings to new values."""
     for kind, name, valid in (("method", method, METHODS), ("preset", preset, PRESETS)):
-        if name not in valid:
+        if name not in list(valid):
             raise not_one_of(kind, name, valid)
-    if learner is not None and learner not in LEARNERS:
+    if learner is not None and learner not in list(LEARNERS):
         raise not_one_of("learner", learner, LEARNERS)
     chosen, default_learner = METHODS[method].presets[preset], METHODS[method].default_learner
 
@@ -113,6 +116,10 @@ def configure(
         policy=learner_settings,
         scoring=SCORING_PRESETS[preset].overridden(scoring or {}, "scoring"),
     )
+
+
+def setting_text(name: str, value: Any) -> str:
+    return f"{name}={'x'.join(map(str, value)) if isinstance(value, list | tuple) else value}"
 
 
 def _flat(settings: dict[str, Any]) -> dict[str, Any]:

@@ -66,7 +66,8 @@ class Loop:
                 record = self._run_steps(phase, steps, lambda: progress.advance(bar))
                 if _completes_a_part(steps, phase.steps, probes):
                     record |= self._probe()
-                self.log.add({"update": self.updates, "phase": phase.name, "step": steps.stop} | record)
+                place = {"update": self.updates, "phase": phase.name, "step": steps.stop, "steps": phase.steps}
+                self.log.add(place | record)
                 if (
                     _completes_a_part(steps, phase.steps, CHECKPOINTS)
                     or time.monotonic() - saved_at > CHECKPOINT_SECONDS

@@ -27,7 +27,7 @@ def train(
     folder = RunFolder(out or config.default_folder())
     earlier = folder.description() if folder.config.exists() else None
     if earlier is not None:
-        _refuse_other_settings(folder, earlier.config, config)
+        refuse_other_settings(folder, earlier.config, config)
         if folder.results.exists() and folder.weights.exists():
             return folder.read_json(folder.results)
 
@@ -62,26 +62,49 @@ def train(
             loop.run(config.steps)
         folder.save_weights(method)
         loop.log.draw(f"{config.method} on {benchmark.namespace}, seed {config.seed}")
-        results = scored(run, method, benchmark, config.scoring, Inference())
-        folder.write_json(folder.results, results | {"minutes": folder.training_minutes()})
-    return folder.read_json(folder.results)
+        return folder.read_json(_score(folder, run, method, benchmark, config.scoring, Inference()))
 
 
-def scored(
-    run: Description, method: Method, benchmark: Benchmark, how: scoring.Scoring, inference: Inference
-) -> dict[str, Any]:
+def rescore(
+    folder: RunFolder, how: scoring.Scoring, inference: Inference, device: str = "cpu", threads: int = 1
+) -> Path:
+    """Score a finished run. Returns the results file."""
+    return _score(folder, *reopen(folder, device, threads), how, inference)
+
+
+def reopen(folder: RunFolder, device: str, threads: int) -> tuple[Description, Method, Benchmark]:
+    run = folder.description()
+    method = folder.trained_method(run, hardware.set_up(run.config.preset, device, threads))
+    benchmark = open_benchmark(built_in.ensure(run.data["namespace"]))
+    refuse_other_data(folder, run, benchmark)
+    return run, method, benchmark
+
+
+def _score(
+    folder: RunFolder,
+    run: Description,
+    method: Method,
+    benchmark: Benchmark,
+    how: scoring.Scoring,
+    inference: Inference,
+) -> Path:
     config = run.config
     identity = {
         "benchmark": benchmark.namespace,
-        "method": config.method + "-fit" * inference.model_fit + "-mppi" * (inference.planner == "mppi"),
+        "method": config.method + inference.suffix,
         "learner": config.learner,
         "preset": config.preset,
         "seed": config.seed,
         "steps": config.steps,
         "recipe_hash": run.data["recipe_hash"],
+        "minutes": folder.training_minutes(),
+        "scoring": vars(how),
         "inference": vars(inference),
+        "training_contexts": [task.storage.metadata.get("context") for task in benchmark.tasks("train")],
     }
-    return identity | scoring.score(method, benchmark, how, inference, config.seed)
+    file = folder.results_of(config.scoring, how, inference)
+    folder.write_json(file, identity | scoring.score(method, benchmark, how, inference, config.seed))
+    return file
 
 
 def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark) -> None:
@@ -92,7 +115,7 @@ def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark)
         )
 
 
-def _refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
+def refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
     if differences := earlier.differences(wanted):
         listed = "; ".join(f"{name} is {was}, not {now}" for name, (was, now) in list(differences.items())[:5])
         reason = " Schedules depend on the number of steps, so a run cannot be extended." * ("steps" in differences)

@@ -30,18 +30,8 @@ def collect(
     report: Callable[[str], None] = print,
 ) -> str:
     """Collect one task, counted across the splits in order, or else all that are missing. Returns the namespace."""
-    standard = f"{BUILT_IN_PREFIX}/{family.name}/{recipe.tier}"
-    namespace = storage.checked_namespace(namespace or standard)
-    if namespace.split("/")[0] == BUILT_IN_PREFIX and (namespace, recipe) != (
-        standard,
-        paper_recipe(family, recipe.algorithm),
-    ):
-        raise UsageError(f"{standard} always means the paper's recipe. Give other settings their own --namespace.")
-    tasks = {
-        storage.dataset_id(namespace, split, index): (split, index)
-        for split in family.splits
-        for index in range(len(family.tasks(split)))
-    }
+    namespace = storage.checked_namespace(namespace or _standard_namespace(family, recipe))
+    tasks = planned_datasets(family, recipe, namespace)
     if task is not None and not 0 <= task < len(tasks):
         raise UsageError(
             f"{family.name} has no task {task}. Give 0 to {len(tasks) - 1}, counting through its splits in turn."
@@ -78,6 +68,23 @@ def collect(
             storage.write_dataset(storage.root(), name, run.recorded, spaces, run.env.spec, record, metadata)
         checkpoint.unlink(missing_ok=True)
     return namespace
+
+
+def planned_datasets(family: Family, recipe: CollectorRecipe, namespace: str) -> dict[str, tuple[str, int]]:
+    """Each dataset's id, with its split and its task's place there."""
+    standard = _standard_namespace(family, recipe)
+    is_standard = (namespace, recipe) == (standard, paper_recipe(family, recipe.algorithm))
+    if storage.checked_namespace(namespace).split("/")[0] == BUILT_IN_PREFIX and not is_standard:
+        raise UsageError(f"{standard} always means the paper's recipe. Give other settings their own --namespace.")
+    return {
+        storage.dataset_id(namespace, split, index): (split, index)
+        for split in family.splits
+        for index in range(len(family.tasks(split)))
+    }
+
+
+def _standard_namespace(family: Family, recipe: CollectorRecipe) -> str:
+    return f"{BUILT_IN_PREFIX}/{family.name}/{recipe.tier}"
 
 
 class TaskRun:

@@ -1,0 +1,1 @@
+"""Many runs from one file: reading it, and running them here or on a cluster."""

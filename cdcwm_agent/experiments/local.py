@@ -1,0 +1,84 @@
+"""Running jobs on this machine, sharing out its cores and GPUs."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
+from typing import Literal
+
+import joblib
+import threadpoolctl
+import torch
+
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.experiments.jobs import Job, State
+from cdcwm_agent.settings import Count, CountOrZero, Settings
+
+
+@dataclass(frozen=True)
+class LocalSettings(Settings):
+    workers: CountOrZero = 0
+    """Jobs at a time on this machine. 0 is one per GPU in use, or else as many as the cores hold."""
+    threads: Count = 1
+    """Per job."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """auto takes GPUs for the paper preset and for collecting, and on Slurm whenever they are asked for."""
+
+
+class Local:
+    poll_seconds = 0.2
+
+    def __init__(self, settings: LocalSettings, wants_gpus: bool) -> None:
+        count = (
+            torch.cuda.device_count() if settings.device == "cuda" or (settings.device == "auto" and wants_gpus) else 0
+        )
+        if settings.device == "cuda" and not count:
+            raise UsageError(f'device is "cuda", but torch {torch.__version__} finds no GPU. Give "cpu".')
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = (visible.split(",") if visible else list(map(str, range(count))))[:count]
+        workers = settings.workers or count or max(joblib.cpu_count() // settings.threads, 1)
+        self.device, self._threads = "cuda" if gpus else "cpu", settings.threads
+        self._free_slots = [gpus[slot % count] if gpus else None for slot in range(workers)]
+        self._waiting: deque[Job] = deque()
+        self._running: dict[str, tuple[BaseProcess, str | None]] = {}
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        self._waiting += jobs
+
+    def poll(self) -> dict[str, State]:
+        for name, (process, gpu) in list(self._running.items()):
+            if not process.is_alive():
+                del self._running[name]
+                self._free_slots.append(gpu)
+        while self._waiting and self._free_slots:
+            job, gpu = self._waiting.popleft(), self._free_slots.pop(0)
+            process = multiprocessing.get_context("spawn").Process(target=_work, args=(job, gpu, self._threads))
+            process.start()
+            self._running[job.name] = process, gpu
+        names = [*self._running, *(job.name for job in self._waiting)]
+        return {name: "running" if name in self._running else "waiting" for name in names}
+
+    def close(self) -> None:
+        for process, _ in self._running.values():
+            process.kill()  # every file is replaced whole, so no moment is a bad one
+            process.join()
+
+
+def _work(job: Job, gpu: str | None, threads: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep answers Ctrl-C
+    threading.Thread(target=_end_with_the_sweep, daemon=True).start()
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    with threadpoolctl.threadpool_limits(threads):
+        job()
+
+
+def _end_with_the_sweep() -> None:
+    """A job that outlived a killed sweep would hold its run folder against the next."""
+    if sweep := multiprocessing.parent_process():
+        sweep.join()
+        os._exit(1)

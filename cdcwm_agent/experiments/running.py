@@ -1,0 +1,82 @@
+"""Seeing a plan's jobs through, with a live table of their progress."""
+
+import contextlib
+import json
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from cdcwm_agent.experiments.jobs import Job, Launcher
+from cdcwm_agent.experiments.plan import Plan
+
+
+def carry_out(plan: Plan, launcher: Launcher, device: str, console: Console, data_only: bool = False) -> list[str]:
+    """Do whatever is unfinished. Returns a line about each failure."""
+    runs = plan.unfinished()
+    one_per_benchmark = {(run.config.benchmark, run.config.preset): run.config for run in runs}
+    needs = {key: plan.data_jobs(config, device) for key, config in one_per_benchmark.items()}
+    with contextlib.closing(launcher):
+        failed = _finish(
+            "Data", list({job.name: job for jobs in needs.values() for job in jobs}.values()), launcher, console
+        )
+        if data_only:
+            return list(map(_failure, failed))
+        lacking = {key for key, jobs in needs.items() if any(job in failed for job in jobs)}
+        ready = [run for run in runs if (run.config.benchmark, run.config.preset) not in lacking]
+        failed += _finish("Runs", [plan.run_job(run, device) for run in ready], launcher, console)
+    waiting = len(runs) - len(ready)
+    return [*map(_failure, failed), *[f"{waiting} runs were not started, for lack of that data."] * bool(waiting)]
+
+
+def _finish(title: str, jobs: Sequence[Job], launcher: Launcher, console: Console) -> list[Job]:
+    """Returns the jobs that failed."""
+    if not jobs:
+        return []
+    for job in jobs:
+        job.log.parent.mkdir(parents=True, exist_ok=True)
+    launcher.submit(jobs)
+    states = {job.name: "waiting" for job in jobs}
+    with Live(console=console, auto_refresh=False) as live:
+        while True:
+            unended = launcher.poll()
+            for job in jobs:
+                if states[job.name] in ("done", "failed"):
+                    continue
+                state = unended.get(job.name) or ("done" if job.is_done() else "failed")
+                if state != states[job.name] and not console.is_terminal:  # a log shows no live table
+                    console.print(f"{state}: {job.name}")
+                states[job.name] = state
+            live.update(_table(title, jobs, states, console.height - 8), refresh=True)
+            if not unended:
+                return [job for job in jobs if states[job.name] == "failed"]
+            time.sleep(launcher.poll_seconds)
+
+
+def _table(title: str, jobs: Sequence[Job], states: Mapping[str, str], most_rows: int) -> Table:
+    counts = Counter(states.values())
+    summary = ", ".join(
+        f"{counts[state]} {state}" for state in ("done", "running", "waiting", "failed") if counts[state]
+    )
+    table = Table("job", "state", "updates", "per second", title=f"{title}: {summary}", title_justify="left")
+    order = ("running", "failed", "waiting", "done")
+    for job in sorted(jobs, key=lambda job: order.index(states[job.name]))[: max(most_rows, 1)]:
+        table.add_row(Text(job.name), states[job.name], *_progress(job) if states[job.name] == "running" else ())
+    return table
+
+
+def _progress(job: Job) -> tuple[str, ...]:
+    lines = job.metrics.read_bytes().split(b"\n")[:-1] if job.metrics and job.metrics.exists() else []
+    if not lines:
+        return ()
+    record = json.loads(lines[-1])
+    return f"{record['phase']} {record['step']:,} of {record['steps']:,}", f"{record['updates_per_second']:.1f}"
+
+
+def _failure(job: Job) -> str:
+    lines = job.log.read_text(encoding="utf-8", errors="replace").strip().splitlines() if job.log.exists() else []
+    return f"{job.name} failed. Its log is {job.log}" + "".join(f", which ends:\n    {line}" for line in lines[-1:])

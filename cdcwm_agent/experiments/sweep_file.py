@@ -1,0 +1,190 @@
+"""Reading a sweep file. Everything in it is checked here, before any work starts."""
+
+import contextlib
+import itertools
+import math
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.data.benchmark import checked_namespace
+from cdcwm_agent.errors import UsageError, not_one_of
+from cdcwm_agent.evaluation.scoring import Scoring
+from cdcwm_agent.experiments.local import LocalSettings
+from cdcwm_agent.experiments.slurm import SlurmSettings
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.training.config import GROUPS, Config, configure
+
+SHIPPED = Path(__file__).parent / "sweeps"
+MOST_ENTRIES = 50_000
+
+REQUIRED = ("benchmarks", "methods", "seeds", "preset", "out")
+RUN_OPTIONS = ("learner", "preset", "steps", "varies")
+OPTION_GROUPS = (*GROUPS, "inference")
+MACHINE_OPTIONS = ("workers", "threads", "device")
+TABLES = ("grid", "variants", "slurm", "collect")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One set of scores that a sweep asks for. Several may come from one run."""
+
+    config: Config
+    scoring: Scoring
+    inference: Inference
+    name: str | None  # what the report calls it, if not by its settings
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    out: Path
+    entries: list[Entry]
+    collections: dict[str, built_in.Collection]  # by namespace
+    machine: LocalSettings
+    slurm: SlurmSettings | None
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+
+
+def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
+    """`file` is a path or the name of a shipped sweep. `replacements` stand in for its top-level keys."""
+    if not file.is_file():
+        if file.suffix or len(file.parts) > 1:
+            raise UsageError(f"There is no file {file}. Give a TOML file, or the name of a shipped sweep.")
+        if file.name not in shipped_names():
+            raise not_one_of("sweep", file.name, shipped_names())
+        file = SHIPPED / f"{file.name}.toml"
+    with _within(str(file)):
+        try:
+            contents = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise UsageError(f"This is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise UsageError(f"{error}. Correct the TOML there.") from None
+        return _sweep(file.stem, contents | dict(replacements or {}))
+
+
+def _sweep(name: str, contents: dict[str, Any]) -> Sweep:
+    known = dict.fromkeys([*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, *TABLES])
+    for key in contents:
+        if key not in known:
+            raise not_one_of("key", key, known)
+    if absent := [key for key in REQUIRED if key not in contents]:
+        raise UsageError(f"It lacks {', '.join(absent)}. Give all of {', '.join(REQUIRED)}, above any [table].")
+    grid, variants, slurm, collect = (_table(key, contents.get(key, {})) for key in TABLES)
+    out = contents["out"]
+    if not isinstance(out, str) or not out.strip() or not out.isprintable():
+        raise UsageError(f"out cannot be {out!r}. Give a folder in quotes, written with forward slashes.")
+
+    collections = {}
+    for namespace, recipe in collect.items():
+        with _within(f"[collect.{namespace!r}]"):
+            collections[namespace] = built_in.collection(namespace, _table("it", recipe))
+    with _within("[slurm]"):
+        slurm_settings = SlurmSettings().overridden(slurm, "slurm") if "slurm" in contents else None
+    machine = LocalSettings(**{key: contents[key] for key in MACHINE_OPTIONS if key in contents})
+
+    benchmarks = list(dict.fromkeys(map(checked_namespace, _list("benchmarks", contents["benchmarks"], str))))
+    seeds = _list("seeds", contents["seeds"], int)
+    methods = _list("methods", contents["methods"], str, may_be_empty=bool(variants))
+    axes = {key: _list(f"grid.{key}", values) for key, values in _options(grid, "[grid]").items()}
+    count = math.prod(map(len, [benchmarks, seeds, [*methods, *variants], *axes.values()]))
+    if count > MOST_ENTRIES:
+        raise UsageError(f"It asks for {count:,} runs, and a sweep holds at most {MOST_ENTRIES:,}. Split it up.")
+
+    shared = _options({key: contents[key] for key in (*RUN_OPTIONS, *OPTION_GROUPS) if key in contents}, "")
+    kinds = list(_kinds(methods, variants, axes, shared))
+    entries = [
+        Entry(kind.config.but(benchmark=benchmark, seed=seed), kind.scoring, kind.inference, kind.name)
+        for benchmark, kind, seed in itertools.product(benchmarks, kinds, seeds)
+    ]
+    return Sweep(name, Path(out).expanduser(), entries, collections, machine, slurm_settings)
+
+
+def _kinds(
+    methods: list[str], variants: dict[str, Any], axes: dict[str, list[Any]], shared: dict[str, Any]
+) -> Iterator[Entry]:
+    """An entry for every method and variant at every point of the grid, yet without its benchmark and seed."""
+    columns: list[tuple[str | None, Any, dict[str, Any]]] = [(None, method, {}) for method in methods]
+    for name, table in variants.items():
+        where = f"[variants.{name!r}]"
+        if not name.strip() or not name.isprintable():
+            raise UsageError(f"{where} cannot be shown in a table. Give it a printable name on one line.")
+        changes = dict(_table(where, table))
+        if "method" not in changes and len(methods) != 1:
+            raise UsageError(f'{where} does not say which method it changes. Add a line such as method = "cdcwm".')
+        method = changes.pop("method") if "method" in changes else methods[0]
+        columns.append((name, method, _options(changes, where)))
+        if both := [key for key in columns[-1][2] if key in axes]:
+            raise UsageError(f"{where} and [grid] both set {both[0]}. Leave it out of one.")
+
+    for (variant, method, changes), values in itertools.product(columns, itertools.product(*axes.values())):
+        point = dict(zip(axes, values, strict=True))
+        suffix = "".join(f", {key}={value}" for key, value in point.items() if len(axes[key]) > 1)
+        with _within(f"{variant or method}{suffix}"):
+            yield _entry(method, shared, point | changes, variant and variant + suffix)
+
+
+def _entry(method: Any, shared: dict[str, Any], own: dict[str, Any], name: str | None) -> Entry:
+    # A variant's scoring is applied to the finished run, so that it needs no training of its own.
+    rescoring = {key: value for key, value in _group(own, "scoring").items() if key != "curve_points"}
+    options = shared | {key: value for key, value in own.items() if key.removeprefix("scoring.") not in rescoring}
+    arguments = {key: options[key] for key in RUN_OPTIONS if key in options}
+    arguments |= {group: _group(options, group) for group in GROUPS}
+    config = configure(method=method, **arguments)
+    inference = METHODS[method].checked_inference(Inference().overridden(_group(options, "inference"), "inference"))
+    return Entry(config, config.scoring.overridden(rescoring, "scoring"), inference, name)
+
+
+def _options(table: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Options by their dotted names. As with flags, `-` may stand for `_`."""
+    options: dict[str, Any] = {}
+    for key, value in table.items():
+        parts = {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
+        for spelling, each in parts.items():
+            group, _, setting = (name := spelling.replace("-", "_")).partition(".")
+            with _within(where):
+                if group not in (OPTION_GROUPS if setting else RUN_OPTIONS):
+                    raise not_one_of("option", name, [*RUN_OPTIONS, *(f"{each}.NAME" for each in OPTION_GROUPS)])
+                if name in options:
+                    raise UsageError(f"{name} is given twice. Keep one.")
+            options[name] = each
+    return options
+
+
+def _group(options: Mapping[str, Any], group: str) -> dict[str, Any]:
+    return {key.removeprefix(f"{group}."): value for key, value in options.items() if key.startswith(f"{group}.")}
+
+
+def _table(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError(f"{name} cannot be {value!r}. Give a table of keys and values.")
+    return value
+
+
+def _list(name: str, values: Any, kind: type[str] | type[int] | None = None, may_be_empty: bool = False) -> list[Any]:
+    if (
+        not isinstance(values, list)
+        or not (values or may_be_empty)
+        or any(kind not in (None, type(each)) for each in values)
+    ):
+        example = {str: 'names, such as ["a", "b"]', int: "whole numbers, such as [0, 1, 2]", None: "values"}[kind]
+        raise UsageError(f"{name} cannot be {values!r}. Give a list of {example}.")
+    if len(set(map(repr, values))) < len(values):
+        raise UsageError(f"{name} holds a value twice. Give each once.")
+    return values
+
+
+@contextlib.contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}" if place else str(error)) from None

@@ -1,0 +1,37 @@
+"""python -m cdcwm_agent.report"""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from cdcwm_agent import command_line
+from cdcwm_agent.reporting import page
+
+PROG = "python -m cdcwm_agent.report"
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Write one HTML page about the runs under a folder, and its tables as CSV, Markdown and LaTeX."""
+
+    folder: Positional[Path]
+    """A sweep's `out`, or any folder that holds runs."""
+    sweep: str | None = None
+    """Where several sweeps share the folder, cover only this one: its file's name, without .toml."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    given = command_line.parse(Arguments, arguments, PROG)
+    file, findings = page.write(given.folder, given.sweep)
+    for problem in findings.problems:
+        print(f"warning: {problem}", file=sys.stderr)
+    if missing := sum(not record.results for record in findings.records):
+        print(f"{missing} of {len(findings.records)} sets of scores are missing; the page lists them.")
+    print(f"The report is {file}, and its tables are in {file.parent / 'tables'}")
+
+
+if __name__ == "__main__":
+    command_line.run(main)

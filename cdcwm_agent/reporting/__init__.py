@@ -1,0 +1,1 @@
+"""Run folders as statistics, tables, figures and one page."""

@@ -1,0 +1,204 @@
+"""The report's figures. Each is about one preset, and is None where the runs hold nothing for it."""
+
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from cdcwm_agent.evaluation.contexts import varying_parameters
+from cdcwm_agent.reporting import statistics
+from cdcwm_agent.reporting.records import Record, grouped
+from cdcwm_agent.reporting.tables import Aggregate, scored_ways
+
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # users' names may hold dollar signs
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+    "font.family": "sans-serif",
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+}
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Further methods differ in their markers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "os^Dv<>"
+COLUMNS, MOST_PARAMETERS = 3, 3
+BAND = "Lines are means over seeds, and bands their 95% t-intervals."
+
+Points = Iterable[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Picture:
+    title: str
+    note: str
+    svg: bytes
+
+
+class Painter:
+    """Draws with one colour and marker per method throughout. Use it within `matplotlib.rc_context(STYLE)`."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.styles: dict[str, dict[str, Any]] = {
+            name: {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index // len(COLOURS) % len(MARKERS)]}
+            for index, name in enumerate(dict.fromkeys(each.name for each in records))
+        }
+
+    def intervals(self, aggregate: Aggregate) -> Picture:
+        names = list(aggregate.estimates)
+        figure = Figure(figsize=(10, 0.8 + 0.3 * len(names)))
+        for axes, statistic in zip(figure.subplots(1, 4, sharey=True), statistics.AGGREGATES, strict=True):
+            for row, name in enumerate(names):
+                value, low, high = aggregate.estimates[name][statistic]
+                axes.barh(row, high - low, left=low, height=0.6, color=self.styles[name]["color"], alpha=0.6)
+                axes.vlines(value, row - 0.3, row + 0.3, color="black")
+            axes.set(title=statistic, ylim=(len(names) - 0.4, -0.6))
+            axes.set_yticks(range(len(names)), names)
+            axes.use_sticky_edges = False
+            axes.locator_params("x", nbins=4)
+        return _picture(figure, aggregate.table.title, "")
+
+    def learning_curves(self, records: Sequence[Record], by_time: bool) -> Picture | None:
+        def points(record: Record) -> Points:
+            for line in record.metrics:
+                for score in (value for key, value in line.items() if key.endswith("_zero_shot_return")):
+                    yield line["seconds"] / 60 if by_time else line["update"], score
+
+        x_label = "minutes of training" if by_time else "updates"
+        note = f"One zero_shot episode per val task, or per train task where there is no val. {BAND}"
+        return self._curves(records, points, x_label, f"Learning curves by {x_label}", note)
+
+    def adaptation(self, records: Sequence[Record], split: str) -> Picture | None:
+        def points(record: Record) -> Points:
+            return sorted((each["transitions"], each["return"]) for each in record.entry("adaptation", split) or ())
+
+        note = f"The return with z frozen after that many steps in the task. {BAND}"
+        return self._curves(records, points, "context transitions", f"Adaptation on {split}", note)
+
+    def _curves(
+        self, records: Sequence[Record], points: Callable[[Record], Points], x_label: str, title: str, note: str
+    ) -> Picture | None:
+        panels = grouped((each for each in records if list(points(each))), lambda each: each.benchmark)
+        if not panels:
+            return None
+        figure, grid = _panels(len(panels))
+        for axes, (benchmark, same) in zip(grid, panels.items(), strict=True):
+            for name, seeds in grouped(same, lambda each: each.name).items():
+                curves = [np.array(list(points(each))).T for each in seeds]
+                # Seeds reach their points at different times, so each is read off where all have a value.
+                first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+                places = np.unique(np.clip(max((x for x, _ in curves), key=len), first, max(first, last)))
+                self._band(axes, name, {place: [np.interp(place, *curve) for curve in curves] for place in places})
+            axes.set(title=benchmark, xlabel=x_label, ylabel="return")
+            if axes.get_xlim()[1] >= 10_000:
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        self._legend(figure, (each for same in panels.values() for each in same))
+        return _picture(figure, title, note)
+
+    def by_parameter(self, records: Sequence[Record]) -> Picture | None:
+        protocol = next((protocol for protocol, _ in scored_ways(records)), "")
+        panels = []
+        for same in grouped(
+            (each for each in records if protocol in each.results), lambda each: each.benchmark
+        ).values():
+            panels += [(same, name) for name in _parameter_names(same, protocol)]
+        if not panels:
+            return None
+        figure, grid = _panels(len(panels))
+        for axes, (same, parameter) in zip(grid, panels, strict=True):
+            trained = varying_parameters(same[0].results["training_contexts"]).get(parameter, np.empty(0))
+            for low, high in covered_ranges(trained):
+                axes.axvspan(low, high, color="#e6e6e6", zorder=0)
+            for name, seeds in grouped(same, lambda each: each.name).items():
+                scores = defaultdict(list)
+                for tasks in (_tasks(each, protocol) for each in seeds):
+                    values = varying_parameters([task["context"] for task in tasks]).get(parameter, np.empty(0))
+                    for value in np.unique(values):
+                        scores[value].append(
+                            np.mean([tasks[index]["return"] for index in np.flatnonzero(values == value)])
+                        )
+                self._band(axes, name, dict(sorted(scores.items())))
+            axes.set(title=same[0].benchmark, xlabel=parameter, ylabel="return")
+        self._legend(figure, (each for same, _ in panels for each in same))
+        note = f"Under {protocol}. Tasks that share a value are averaged. Grey is the training range."
+        return _picture(figure, "Return against each task parameter", f"{note} {BAND}")
+
+    def representations(self, records: Sequence[Record]) -> Picture | None:
+        """For the runs of one benchmark."""
+        panels = []
+        for seeds in grouped((each for each in records if scored_ways([each])), lambda each: each.name).values():
+            first = min(seeds, key=lambda each: each.seed)
+            protocol = scored_ways([first])[0][0]
+            panels += [(first, _tasks(first, protocol), name) for name in _parameter_names([first], protocol)]
+        if not panels:
+            return None
+        figure, grid = _panels(len(panels), columns=4)
+        for axes, (record, tasks, parameter) in zip(grid, panels, strict=True):
+            z = np.array([task["z"] for task in tasks])
+            left, strengths, _ = np.linalg.svd(z - z.mean(0), full_matrices=False)
+            across, up = np.pad(left * strengths, [(0, 0), (0, 1)]).T[:2]  # z may have one number
+            colours = varying_parameters([task["context"] for task in tasks])[parameter]
+            figure.colorbar(axes.scatter(across, up, c=colours, s=22), label=parameter)
+            axes.set_title(f"{record.name}, seed {record.seed}".replace(",", ",\n", len(record.name) // 24), fontsize=9)
+            axes.set(xticks=[], yticks=[])
+        note = (
+            "One point per scored task, on the first two principal components. Seeds' spaces differ, so one is shown."
+        )
+        return _picture(figure, f"z on {records[0].benchmark}, coloured by the true parameters", note)
+
+    def _band(self, axes: Axes, name: str, scores: Mapping[float, Sequence[Any]]) -> None:
+        places, means = list(scores), np.array([np.mean(each) for each in scores.values()])
+        halves = np.array([statistics.half_interval(each) or 0 for each in scores.values()])
+        axes.plot(places, means, markersize=3.5 if len(places) < 30 else 0, linewidth=1.4, **self.styles[name])
+        axes.fill_between(
+            places, means - halves, means + halves, color=self.styles[name]["color"], alpha=0.13, linewidth=0
+        )
+        axes.locator_params(nbins=5)
+
+    def _legend(self, figure: Figure, records: Iterable[Record]) -> None:
+        names = list(dict.fromkeys(each.name for each in records))
+        handles = [Line2D([], [], markersize=4, **self.styles[name]) for name in names]
+        columns = max(int(figure.get_figwidth() * 12 / (max(map(len, names)) + 8)), 1)
+        figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(names) // columns))
+        figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
+
+
+def covered_ranges(values: np.ndarray) -> list[tuple[float, float]]:
+    """The stretches that values fill. A gap of over a sixth of their span, and of three usual steps, parts two."""
+    values = np.unique(values)
+    if len(values) < 2:
+        return []
+    gaps = np.diff(values)
+    breaks = np.flatnonzero((gaps > np.ptp(values) / 6) & (gaps > 3 * np.median(gaps))) + 1
+    return [(part[0], part[-1]) for part in np.split(values, breaks)]
+
+
+def _tasks(record: Record, protocol: str) -> list[dict[str, Any]]:
+    return [task for entry in record.results[protocol].values() for task in entry["tasks"]]
+
+
+def _parameter_names(records: Sequence[Record], protocol: str) -> list[str]:
+    contexts = [task["context"] for each in records for task in _tasks(each, protocol)]
+    return list(varying_parameters(contexts))[:MOST_PARAMETERS]
+
+
+def _panels(count: int, columns: int = COLUMNS) -> tuple[Figure, list[Axes]]:
+    width, across = 10 / columns, min(count, columns)
+    rows = -(-count // across)
+    figure = Figure(figsize=(width * max(across, 1.5), 0.76 * width * rows))
+    return figure, [figure.add_subplot(rows, across, index + 1) for index in range(count)]
+
+
+def _picture(figure: Figure, title: str, note: str) -> Picture:
+    figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    return Picture(title, note, svg.getvalue())

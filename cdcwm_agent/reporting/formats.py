@@ -1,0 +1,83 @@
+"""A table as CSV, Markdown and LaTeX. Users' names stay text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pylatexenc.latexencode import UnicodeToLatexConversionRule, UnicodeToLatexEncoder
+
+from cdcwm_agent.reporting.tables import Cell, Table
+
+
+def as_csv(table: Table) -> str:
+    def inert(value: Any) -> Any:
+        """A spreadsheet would run text that starts like a formula."""
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerows([table.numbers[0], *(map(inert, line.values()) for line in table.numbers)])
+    return text.getvalue()
+
+
+def as_markdown(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]|~$#!]", r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;")
+
+    header, *body = _lines(table, escaped, bold="**{}**", italic="*{}*")
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *body]
+    grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"**{escaped(table.title)}**\n\n{grid}\n\n{escaped(table.note)}\n"
+
+
+def as_latex(table: Table) -> str:
+    """A float for \\input. It needs booktabs and graphicx."""
+    specials = {
+        "−": "$-$",
+        "±": r"$\pm$",
+        '"': r"\texttt{\char34}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+    }
+    rule = UnicodeToLatexConversionRule(0, {ord(key): value for key, value in specials.items()})
+    encoder = UnicodeToLatexEncoder(
+        conversion_rules=[rule, "defaults"],
+        unknown_char_policy=lambda letter: f"{{[U+{ord(letter):04X}]}}",
+        unknown_char_warning=False,
+    )
+    escaped = encoder.unicode_to_latex
+    header, *body = (" & ".join(line) + r" \\" for line in _lines(table, escaped, r"\textbf{{{}}}", r"\textit{{{}}}"))
+    return "\n".join(
+        [
+            r"\begin{table}[htbp]",
+            r"\centering",
+            rf"\caption{{{escaped(table.title)}. {escaped(table.note)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+            *[r"\toprule", header, r"\midrule", *body, r"\bottomrule"],
+            r"\end{tabular}}",
+            r"\end{table}",
+            "",
+        ]
+    )
+
+
+def latex_document(tables: list[Table]) -> str:
+    preamble = [r"\documentclass{article}", r"\usepackage[T1]{fontenc}", r"\usepackage{booktabs,graphicx}"]
+    inputs = [rf"\input{{{table.name}}}\clearpage" for table in tables]
+    return "\n".join([*preamble, r"\begin{document}", *inputs, r"\end{document}", ""])
+
+
+FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
+
+
+def _lines(table: Table, escaped: Callable[[str], str], bold: str, italic: str) -> list[list[str]]:
+    def text(cell: Cell, is_papers: bool) -> str:
+        style = bold if cell.bold else italic if is_papers and cell.text else "{}"
+        return f"{style.format(escaped(cell.text))} {escaped(cell.aside)}".rstrip()
+
+    body = [[text(cell, index in table.papers_rows) for cell in row] for index, row in enumerate(table.rows)]
+    return [list(map(escaped, table.header)), *body]

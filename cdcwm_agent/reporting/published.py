@@ -1,0 +1,33 @@
+"""The papers' own figures, which were measured on the papers' own data."""
+
+import csv
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.reporting.records import Record
+
+NOTE = (
+    "Figures marked “paper” are the authors' own, measured on other data and with a larger budget, so they cannot be "
+    "compared with ours digit for digit. C-DCWM's have a 95% interval, and GENTLE's a standard deviation."
+)
+
+
+class Figure(NamedTuple):
+    source: str
+    mean: float
+    spread: float
+
+
+@functools.cache
+def _figures() -> dict[tuple[str, ...], Figure]:
+    with Path(__file__).with_suffix(".csv").open(encoding="utf-8", newline="") as file:
+        _, *rows = csv.reader(file)
+    return {tuple(key): Figure(source, float(mean), float(spread)) for source, *key, mean, spread in rows}
+
+
+def figure(record: Record, section: str, split: str, metric: str) -> Figure | None:
+    """For the same family and method. Departures in length or in scoring still count as that method."""
+    method = ",".join(part for part in record.label.split(",") if not part.startswith(("steps=", "scoring.")))
+    return _figures().get((built_in.family_of(record.namespace) or "", method, section, split, metric))

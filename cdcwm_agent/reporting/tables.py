@@ -1,0 +1,219 @@
+"""The report's tables. Each is about one preset."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cdcwm_agent.data.benchmark import SPLITS
+from cdcwm_agent.evaluation.protocols import PROTOCOLS
+from cdcwm_agent.evaluation.table import DISENTANGLEMENT
+from cdcwm_agent.reporting import published, statistics
+from cdcwm_agent.reporting.records import Record, grouped
+
+MISSING = "missing"
+SEEDS_NOTE = (
+    "Mean ± 95% t-interval, and (the number of seeds). One seed has no interval. Bold is the highest mean, where "
+    "Welch's t-test tells it from every other at p < 0.05."
+)
+AGGREGATE_NOTE = (
+    "A score is the success rate where there is one, and otherwise the return scaled from random actions (0) to the "
+    "teacher (1). Brackets are 95% intervals from resampling seeds within each benchmark. "
+    "With few seeds they run narrow."
+)
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    aside: str = ""
+    bold: bool = False
+
+
+@dataclass
+class Table:
+    """`rows` are for reading. `numbers` hold the same at full precision, one dictionary per line of the CSV."""
+
+    name: str
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[Cell]] = field(default_factory=list)
+    numbers: list[dict[str, Any]] = field(default_factory=list)
+    papers_rows: set[int] = field(default_factory=set)
+
+    def add_comparison(
+        self, heading: str, groups: Sequence[Sequence[Record]], section: str, split: str, metric: str
+    ) -> None:
+        """A row with one cell per group of seeds, and under it any figures from the papers."""
+        factor, digits = {"success": (100, 1), "return": (1, 1)}.get(metric, (1, 2))
+        scores = [
+            [factor * value for each in group if (value := _value(each, section, split, metric)) is not None]
+            for group in groups
+        ]
+        if not any(scores) and all(each.results for group in groups for each in group):
+            return
+        best = statistics.clear_best({str(index): each for index, each in enumerate(scores) if each})
+        ours, theirs = [Cell(heading)], []
+        for index, (group, values) in enumerate(zip(groups, scores, strict=True)):
+            absent = sum(not each.results for each in group)
+            theirs.append(figure := published.figure(group[0], section, split, metric) if group else None)
+            if not values and not absent:
+                ours.append(Cell("–"))
+                continue
+            mean, half, is_best = (
+                float(np.mean(values)) if values else None,
+                statistics.half_interval(values),
+                best == str(index),
+            )
+            count = f"({len(values)}" + f", {absent} {MISSING}" * bool(absent) + ")"
+            ours.append(Cell(MISSING) if mean is None else Cell(_with_spread(mean, half, digits), count, is_best))
+            self.numbers.append(
+                {
+                    "benchmark": group[0].benchmark,
+                    "method": group[0].name,
+                    "preset": group[0].preset,
+                    "protocol": section,
+                }
+                | {"split": split, "metric": metric, "mean": mean, "interval": half, "seeds": len(values)}
+                | {"missing_seeds": absent, "significantly_best": is_best}
+                | dict(
+                    zip(("paper_source", "paper_mean_on_other_data", "paper_spread"), figure or [None] * 3, strict=True)
+                )
+            )
+        self.rows.append(ours)
+        if sources := dict.fromkeys(figure.source for figure in theirs if figure):
+            self.papers_rows.add(len(self.rows))
+            cells = [Cell(_with_spread(figure.mean, figure.spread, digits) if figure else "") for figure in theirs]
+            self.rows.append([Cell(f"paper ({'; '.join(sources)})"), *cells])
+            self.note += f" {published.NOTE}" * (published.NOTE not in self.note)
+
+
+def scored_ways(records: Sequence[Record]) -> list[tuple[str, str]]:
+    ways = [
+        (protocol, split)
+        for split in SPLITS
+        for protocol in PROTOCOLS
+        if any(each.entry(protocol, split) for each in records)
+    ]
+    return sorted(
+        ways, key=lambda way: (way[0] != "few_shot", list(PROTOCOLS).index(way[0]), way[1] not in ("id", "ood"))
+    )
+
+
+def score_tables(records: Sequence[Record]) -> Iterator[Table]:
+    preset = records[0].preset
+    for protocol, split in scored_ways(records):
+        for metric, words in (("return", "Return"), ("success", "Success rate (%)")):
+            measured = {each.benchmark for each in records if _value(each, protocol, split, metric) is not None}
+            unstarted = {each.benchmark for each in records} - {each.benchmark for each in records if each.results}
+            if not measured:
+                continue
+            shown = [
+                each
+                for each in records
+                if each.benchmark in measured or (metric == "return" and each.benchmark in unstarted)
+            ]
+            names = list(dict.fromkeys(each.name for each in shown if not each.results or each.entry(protocol, split)))
+            title = f"{words} under {protocol} on {split}, preset {preset}"
+            table = Table(f"{preset}-{protocol}-{split}-{metric}", title, SEEDS_NOTE, ["Benchmark", *names])
+            for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
+                table.add_comparison(benchmark, _by_name(same, names), protocol, split, metric)
+            yield table
+
+
+def disentanglement_tables(records: Sequence[Record]) -> Iterator[Table]:
+    preset, count = records[0].preset, 0
+    for benchmark, same in grouped(records, lambda each: each.benchmark).items():
+        for splits in dict.fromkeys(splits for each in same for splits in each.results.get("disentanglement", ())):
+            names = list(
+                dict.fromkeys(each.name for each in same if not each.results or each.entry("disentanglement", splits))
+            )
+            title = f"DCI and InfoMEC on {benchmark}, splits {splits}, preset {preset}"
+            note = f"{SEEDS_NOTE} A dash is undefined. The C-DCWM paper's estimators differ from these published ones."
+            table = Table(f"{preset}-disentanglement-{(count := count + 1)}", title, note, ["Score", *names])
+            for metric in DISENTANGLEMENT:
+                table.add_comparison(metric.capitalize(), _by_name(same, names), "disentanglement", splits, metric)
+            yield table
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    table: Table
+    estimates: dict[str, dict[str, statistics.Estimate]]  # by method, then by statistic
+
+
+def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator[Aggregate]:
+    """Methods are compared only over benchmarks that all of them have, so each such set gets a table."""
+    scores = {
+        name: {
+            benchmark: values
+            for benchmark, seeds in grouped(own, lambda each: each.benchmark).items()
+            if (values := [score for each in seeds if (score := _scaled(each.entry(protocol, split))) is not None])
+        }
+        for name, own in grouped(records, lambda each: each.name).items()
+    }
+    preset = records[0].preset
+    coverages = {frozenset(own): list(own) for own in scores.values() if own}
+    for number, benchmarks in enumerate(sorted(coverages.values(), key=len, reverse=True), start=1):
+        title = f"Aggregate score under {protocol} on {split}, preset {preset}"
+        note = f"Over {', '.join(benchmarks)}. {AGGREGATE_NOTE}"
+        table = Table(
+            f"{preset}-{protocol}-{split}-aggregate-{number}", title, note, ["Method", *statistics.AGGREGATES, "Runs"]
+        )
+        estimates = {}
+        for name, own in scores.items():
+            if not set(benchmarks) <= set(own):
+                continue
+            estimates[name] = statistics.aggregates([own[benchmark] for benchmark in benchmarks])
+            runs = sum(len(own[benchmark]) for benchmark in benchmarks)
+            resampled = runs > len(benchmarks)
+            cells = [
+                Cell(_number(value, 2), f"[{_number(low, 2)}, {_number(high, 2)}]" * resampled)
+                for value, low, high in estimates[name].values()
+            ]
+            table.rows.append([Cell(name), *cells, Cell(str(runs))])
+            table.numbers += [
+                {"method": name, "statistic": statistic, "value": value, "low": low if resampled else None}
+                | {"high": high if resampled else None, "runs": runs, "benchmarks": " ".join(benchmarks)}
+                for statistic, (value, low, high) in estimates[name].items()
+            ]
+        yield Aggregate(table, estimates)
+
+
+def cost_table(records: Sequence[Record]) -> Table:
+    preset = records[0].preset
+    note = "Medians over runs. They depend on the machines, and on what else those were running."
+    table = Table(
+        f"{preset}-cost", f"Training time, preset {preset}", note, ["Method", "Minutes", "Updates per second", "Runs"]
+    )
+    for name, own in grouped((each for each in records if each.metrics), lambda each: each.name).items():
+        minutes = float(np.median([each.metrics[-1]["seconds"] / 60 for each in own]))
+        rate = float(np.median([each.metrics[-1]["update"] / each.metrics[-1]["seconds"] for each in own]))
+        table.rows.append([Cell(name), Cell(_number(minutes, 1)), Cell(_number(rate, 1)), Cell(str(len(own)))])
+        table.numbers.append({"method": name, "minutes": minutes, "updates_per_second": rate, "runs": len(own)})
+    return table
+
+
+def _by_name(records: Sequence[Record], names: Sequence[str]) -> list[list[Record]]:
+    return [[each for each in records if each.name == name] for name in names]
+
+
+def _value(record: Record, section: str, split: str, metric: str) -> float | None:
+    return (record.entry(section, split) or {}).get(metric)
+
+
+def _scaled(entry: dict[str, Any] | None) -> float | None:
+    if not entry or entry["success"] is not None:
+        return entry["success"] if entry else None
+    low, high = entry["random_return"], entry["expert_return"]
+    return None if low is None or high is None or high <= low else (entry["return"] - low) / (high - low)
+
+
+def _number(value: float, digits: int) -> str:
+    return f"{value:z.{digits}f}".replace("-", "−")
+
+
+def _with_spread(mean: float, spread: float | None, digits: int) -> str:
+    return _number(mean, digits) + ("" if spread is None else f" ± {_number(spread, digits)}")

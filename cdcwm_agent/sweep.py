@@ -1,0 +1,74 @@
+"""python -m cdcwm_agent.sweep"""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from tyro.conf import FlagCreatePairsOff, Positional, arg
+
+from cdcwm_agent import command_line
+from cdcwm_agent.experiments import running, sweep_file
+from cdcwm_agent.experiments.local import Local
+from cdcwm_agent.experiments.plan import Plan
+from cdcwm_agent.experiments.slurm import Slurm
+
+PROG = "python -m cdcwm_agent.sweep"
+REPLACING = ("benchmarks", "methods", "seeds", "preset", "out", "workers")
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Run every combination in a TOML file. Repeating the command does only what remains.
+
+    Flags from --benchmarks on replace the file's keys of the same name.
+    """
+
+    file: Annotated[Positional[Path], arg(help=f"A file, or one of: {', '.join(sweep_file.shipped_names())}.")]
+    dry_run: FlagCreatePairsOff[bool] = False
+    """Check the file and list its runs."""
+    data_only: FlagCreatePairsOff[bool] = False
+    """Build or collect the benchmarks, and train nothing."""
+    local: FlagCreatePairsOff[bool] = False
+    """Run here, though the file has a [slurm] table."""
+    benchmarks: list[str] | None = None
+    methods: list[str] | None = None
+    seeds: list[int] | None = None
+    preset: str | None = None
+    out: str | None = None
+    workers: int | None = None
+
+
+def main(arguments: Sequence[str]) -> None:
+    given = command_line.parse(Arguments, arguments, PROG)
+    sweep = sweep_file.read(given.file, {key: value for key in REPLACING if (value := getattr(given, key)) is not None})
+    plan, machine = Plan(sweep), sweep.machine
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if given.dry_run:
+        for run in plan.runs:
+            state = "done" if run.is_done else "started" if run.folder.config.exists() else "to do"
+            rescored = len(set(run.files)) - 1
+            console.print(
+                f"{state:8} {run.name}" + f", scored in {rescored} more way{'s' * (rescored > 1)}" * bool(rescored)
+            )
+    console.print(f"{len(plan.runs) - len(plan.unfinished()):,} of {len(plan.runs):,} runs in {sweep.out} are done.")
+    if given.dry_run:
+        return
+
+    launcher: Local | Slurm
+    if sweep.slurm and not given.local:
+        launcher = Slurm(sweep.slurm, plan.out, machine.threads, machine.device)
+    else:
+        launcher = Local(machine, bool(sweep.collections) or any(run.config.preset == "paper" for run in plan.runs))
+    plan.write_manifest()
+    if failures := running.carry_out(plan, launcher, launcher.device, console, given.data_only):
+        sys.exit("\n".join([*failures, "Repeat the command to try these again."]))
+    if not given.data_only:
+        console.print(f"For tables and figures: python -m cdcwm_agent.report {shlex.quote(str(sweep.out))}")
+
+
+if __name__ == "__main__":
+    command_line.run(main)

@@ -1,0 +1,156 @@
+"""Reports on copies of one real run, given known scores."""
+
+import base64
+import csv
+import html
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+
+from cdcwm_agent import UsageError, evaluate, report
+from cdcwm_agent.experiments import sweep_file
+from cdcwm_agent.experiments.plan import Plan
+from cdcwm_agent.reporting import records, tables
+from cdcwm_agent.training.config import configure
+from cdcwm_agent.training.run import train
+
+NAME = """=_a b "c" 'd' <script>50% $x$ & #1 {y} | \\e ~^ *é* 字"""
+SWEEP = f"""
+benchmarks = ["cheetah-ls"]
+methods = ["cdcwm"]
+seeds = [0, 1, 2]
+preset = "smoke"
+out = "out"
+[variants.{json.dumps(NAME, ensure_ascii=False)}]
+model.horizon = 2
+"""
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("real")
+    train(configure(preset="smoke", scoring={"adaptation": [0, 10], "disentanglement": True}), folder)
+    return folder
+
+
+def plant(real, folder, config, score, fingerprint="abcdefabcdef"):
+    """Only the three files that a report needs."""
+    description, results = (json.loads((real / name).read_bytes()) for name in ("config.json", "results.json"))
+    description |= config.to_json()
+    description["data"]["fingerprint"] = fingerprint
+    results["few_shot"]["id"] |= {"return": score, "random_return": 0, "expert_return": 1000}
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(description))
+    (folder / "results.json").write_text(json.dumps(results))
+    shutil.copy(real / "metrics.jsonl", folder)
+
+
+@pytest.fixture
+def out(real):
+    """The variant's last seed is missing."""
+    Path("s.toml").write_text(SWEEP, "utf-8")
+    plan = Plan(sweep_file.read(Path("s.toml")))
+    plan.write_manifest()
+    for run, score in zip(plan.runs, [100, 110, 120, 500, 502], strict=False):
+        plant(real, run.folder.path, run.config, score)
+    return Path("out")
+
+
+def first_table(folder):
+    return next(tables.score_tables(records.find(folder).records))
+
+
+def test_the_page_and_its_tables(out):
+    report.main([str(out)])
+    page = (out / "report/index.html").read_text("utf-8")
+    assert "110.0 ± 24.8 <small>(3)" in page and "<b>501.0 ± 12.7</b> <small>(2, 1 missing)" in page
+    assert "paper (C-DCWM, Table 1)" in page and "944.8 ± 4.9" in page and "other data" in page
+    assert f"{NAME} on cheetah-ls" in html.unescape(page).replace("smoke/cheetah-ls/mixed", "cheetah-ls")
+    assert "<script" not in page and not re.search('(src|href)="(?!data:|#)', page)
+    for heading in (
+        "Aggregate score",
+        "by updates",
+        "by minutes",
+        "Adaptation on ood",
+        "task parameter",
+        "z on",
+        "DCI",
+    ):
+        assert heading in page
+    for svg in re.findall('base64,([^"]+)"', page)[:4]:
+        assert NAME in ElementTree.fromstring(base64.b64decode(svg)).itertext()
+
+    stem = out / "report/tables/smoke-few_shot-id-return"
+    _, row = csv.DictReader(stem.with_suffix(".csv").read_text("utf-8").splitlines())
+    assert (row["method"], row["mean"], row["seeds"], row["missing_seeds"]) == (f"'{NAME}", "501.0", "2", "1")
+    header = stem.with_suffix(".md").read_text("utf-8").splitlines()[2]
+    assert "<" not in header and html.unescape(re.sub(r"\\(.)", r"\1", header)) == f"| Benchmark | cdcwm | {NAME} |"
+    latex = stem.with_suffix(".tex").read_text("ascii")
+    assert r"50\%" in latex and r"\_a" in latex and r"\textbf{501.0 $\pm$ 12.7}" in latex
+    if shutil.which("pdflatex"):
+        subprocess.run(["pdflatex", "-halt-on-error", "all.tex"], cwd=stem.parent, check=True, stdin=subprocess.DEVNULL)
+
+
+def test_other_data_presets_and_settings_are_never_pooled(real, out):
+    smoke = configure(preset="smoke", seed=5)
+    plant(real, out / "data", smoke, 1, fingerprint="123456123456")
+    plant(real, out / "steps", smoke.but(steps=7), 2)
+    plant(real, out / "episodes", smoke.but(scoring=smoke.scoring.but(episodes=9)), 3)
+    plant(real, out / "preset", configure(seed=5), 4)
+    plant(real, out / "twice", smoke.but(seed=0), 5)
+    found = records.find(out)
+    means = [
+        (line["mean"], line["seeds"])
+        for same in records.grouped(found.records, lambda each: each.preset).values()
+        for line in next(tables.score_tables(same)).numbers
+        if line["seeds"]
+    ]
+    assert sorted(means) == [(1, 1), (2, 1), (3, 1), (4, 1), (110, 3), (501, 2)]
+    assert len(found.problems) == 1 and "repeats the seed" in found.problems[0]
+    assert len(records.find(out, "s").records) == 6
+
+
+def test_unfinished_and_damaged_runs_show_as_missing(out):
+    folder = out / "cheetah-ls/cdcwm,smoke"
+    (folder / "seed0/results.json").unlink()
+    (folder / "seed1/results.json").write_text('{"few_sh')
+    assert first_table(out).rows[0][1] == tables.Cell("120.0", "(1, 2 missing)")
+    assert "seed1 is left out" in records.find(out).problems[0]
+    shutil.rmtree(folder)
+    assert first_table(out).rows[0][1] == tables.Cell("missing")
+
+
+def test_a_sweep_with_no_finished_run_still_gets_a_page(out):
+    shutil.rmtree(out / "cheetah-ls")
+    report.main([str(out)])
+    assert (out / "report/index.html").read_text("utf-8").count("<li>") == 6
+
+
+def test_a_folder_without_runs_is_refused():
+    with pytest.raises(UsageError, match="holds no runs"):
+        report.main(["."])
+
+
+def test_rescoring_adds_to_a_seed_or_gets_a_column(real):
+    shutil.copytree(real, "run")
+    quick = ["--scoring.adaptation", "--scoring.no-disentanglement", "--scoring.protocols", "one_shot"]
+    evaluate.main(["run", *quick])
+    evaluate.main(["run", *quick, "--inference.model-fit"])
+    own, fit = records.find(Path("run")).records
+    assert (own.name, fit.name) == ("cdcwm", "cdcwm-fit")
+    assert own.entry("few_shot", "id") and own.entry("one_shot", "id") and not fit.entry("few_shot", "id")
+
+
+def test_a_film_shows_every_episode():
+    train(configure("point-robot", "focal", "smoke"), "run")
+    evaluate.main(["run", "--video", "--video-task", "1"])
+    _, *frames = imageio_ffmpeg.read_frames("run/video-id-task01.mp4")
+    first, last = (np.frombuffer(frame, np.uint8).astype(float) for frame in (frames[0], frames[-1]))
+    assert len(frames) == 2 * 20 and np.abs(first - last).mean() > 0.1
