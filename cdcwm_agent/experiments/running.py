@@ -26,7 +26,7 @@ def carry_out(plan: Plan, launcher: Launcher, device: str, console: Console, dat
         )
         if data_only:
             return list(map(_failure, failed))
-        lacking = {key for key, jobs in needs.items() if any(job in failed for job in jobs)}
+        lacking = {key for key, jobs in needs.items() if not all(job.is_done() for job in jobs)}
         ready = [run for run in runs if (run.config.benchmark, run.config.preset) not in lacking]
         failed += _finish("Runs", [plan.run_job(run, device) for run in ready], launcher, console)
     waiting = len(runs) - len(ready)

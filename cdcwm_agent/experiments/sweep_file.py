@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -63,11 +64,13 @@ def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
         file = SHIPPED / f"{file.name}.toml"
     with _within(str(file)):
         try:
-            contents = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            contents = tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
         except UnicodeDecodeError as error:
             raise UsageError(f"This is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
         except tomllib.TOMLDecodeError as error:
-            raise UsageError(f"{error}. Correct the TOML there.") from None
+            lines = (text.split("\n")[int(number) - 1] for number in re.findall(r"at line (\d+)", str(error)))
+            shown = "".join(f": {line[:100]!a}" for line in lines)  # escapes reveal odd spaces and curly quotes
+            raise UsageError(f"{error}{shown}. Correct the TOML there.") from None
         return _sweep(file.stem, contents | dict(replacements or {}))
 
 

@@ -1,6 +1,7 @@
 """The report's figures. Each is about one preset, and is None where the runs hold nothing for it."""
 
 import io
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,12 +29,13 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.hspace": 0.08,
 }
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Further methods differ in their markers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "os^Dv<>"
 COLUMNS, MOST_PARAMETERS = 3, 3
-BAND = "Lines are means over seeds, and bands their 95% t-intervals."
+BAND = "Lines are means over seeds, and bands their 95% t-intervals, cut at the axes."
 
 Points = Iterable[tuple[float, float]]
 
@@ -98,7 +100,7 @@ class Painter:
                 # Seeds reach their points at different times, so each is read off where all have a value.
                 first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
                 places = np.unique(np.clip(max((x for x, _ in curves), key=len), first, max(first, last)))
-                self._band(axes, name, {place: [np.interp(place, *curve) for curve in curves] for place in places})
+                self._line(axes, name, {place: [np.interp(place, *curve) for curve in curves] for place in places})
             axes.set(title=benchmark, xlabel=x_label, ylabel="return")
             if axes.get_xlim()[1] >= 10_000:
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -127,11 +129,11 @@ class Painter:
                         scores[value].append(
                             np.mean([tasks[index]["return"] for index in np.flatnonzero(values == value)])
                         )
-                self._band(axes, name, dict(sorted(scores.items())))
+                self._line(axes, name, dict(sorted(scores.items())), bars=True)
             axes.set(title=same[0].benchmark, xlabel=parameter, ylabel="return")
         self._legend(figure, (each for same, _ in panels for each in same))
         note = f"Under {protocol}. Tasks that share a value are averaged. Grey is the training range."
-        return _picture(figure, "Return against each task parameter", f"{note} {BAND}")
+        return _picture(figure, "Return against each task parameter", f"{note} {BAND.replace('bands', 'bars')}")
 
     def representations(self, records: Sequence[Record]) -> Picture | None:
         """For the runs of one benchmark."""
@@ -142,27 +144,31 @@ class Painter:
             panels += [(first, _tasks(first, protocol), name) for name in _parameter_names([first], protocol)]
         if not panels:
             return None
-        figure, grid = _panels(len(panels), columns=4)
+        figure, grid = _panels(len(panels), columns=4, shape=1.05)
         for axes, (record, tasks, parameter) in zip(grid, panels, strict=True):
             z = np.array([task["z"] for task in tasks])
             left, strengths, _ = np.linalg.svd(z - z.mean(0), full_matrices=False)
             across, up = np.pad(left * strengths, [(0, 0), (0, 1)]).T[:2]  # z may have one number
             colours = varying_parameters([task["context"] for task in tasks])[parameter]
-            figure.colorbar(axes.scatter(across, up, c=colours, s=22), label=parameter)
-            axes.set_title(f"{record.name}, seed {record.seed}".replace(",", ",\n", len(record.name) // 24), fontsize=9)
+            figure.colorbar(axes.scatter(across, up, c=colours, s=22), location="bottom", label=parameter)
+            axes.set_title(textwrap.fill(f"{record.name}, seed {record.seed}", 32), fontsize=9)
             axes.set(xticks=[], yticks=[])
         note = (
             "One point per scored task, on the first two principal components. Seeds' spaces differ, so one is shown."
         )
         return _picture(figure, f"z on {records[0].benchmark}, coloured by the true parameters", note)
 
-    def _band(self, axes: Axes, name: str, scores: Mapping[float, Sequence[Any]]) -> None:
+    def _line(self, axes: Axes, name: str, scores: Mapping[float, Sequence[Any]], bars: bool = False) -> None:
         places, means = list(scores), np.array([np.mean(each) for each in scores.values()])
         halves = np.array([statistics.half_interval(each) or 0 for each in scores.values()])
         axes.plot(places, means, markersize=3.5 if len(places) < 30 else 0, linewidth=1.4, **self.styles[name])
-        axes.fill_between(
-            places, means - halves, means + halves, color=self.styles[name]["color"], alpha=0.13, linewidth=0
-        )
+        # The axes span the seeds' scores. With few seeds, the intervals would flatten every line.
+        axes.update_datalim([(place, score) for place, each in scores.items() for score in each])
+        spanned = axes.dataLim.frozen()
+        draw, look = (axes.vlines, (0.45, 1)) if bars else (axes.fill_between, (0.13, 0))
+        draw(places, means - halves, means + halves, color=self.styles[name]["color"], alpha=look[0], linewidth=look[1])
+        axes.dataLim.set(spanned)
+        axes.autoscale()
         axes.locator_params(nbins=5)
 
     def _legend(self, figure: Figure, records: Iterable[Record]) -> None:
@@ -192,10 +198,10 @@ def _parameter_names(records: Sequence[Record], protocol: str) -> list[str]:
     return list(varying_parameters(contexts))[:MOST_PARAMETERS]
 
 
-def _panels(count: int, columns: int = COLUMNS) -> tuple[Figure, list[Axes]]:
+def _panels(count: int, columns: int = COLUMNS, shape: float = 0.78) -> tuple[Figure, list[Axes]]:
     width, across = 10 / columns, min(count, columns)
     rows = -(-count // across)
-    figure = Figure(figsize=(width * max(across, 1.5), 0.76 * width * rows))
+    figure = Figure(figsize=(width * max(across, 1.5), shape * width * rows))
     return figure, [figure.add_subplot(rows, across, index + 1) for index in range(count)]
 
 

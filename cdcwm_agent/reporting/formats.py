@@ -54,7 +54,7 @@ def as_latex(table: Table) -> str:
         [
             r"\begin{table}[htbp]",
             r"\centering",
-            rf"\caption{{{escaped(table.title)}. {escaped(table.note)}}}",
+            rf"\caption{{{escaped(table.title)}. {escaped(table.note)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
             *[r"\toprule", header, r"\midrule", *body, r"\bottomrule"],

@@ -1,6 +1,8 @@
 """Putting a report together: one page that needs no other file, and its tables beside it."""
 
 import base64
+import itertools
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +32,10 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
                 sections.setdefault(heading, []).extend(parts)
 
     folder = root / (f"report-{sweep}" if sweep else "report")
-    _write_tables([part for parts in sections.values() for part in parts if isinstance(part, Table)], folder / "tables")
+    every_table = [part for parts in sections.values() for part in parts if isinstance(part, Table)]
+    for table in every_table if findings.shared_settings else ():
+        table.note += f" All runs have {', '.join(findings.shared_settings)}."
+    _write_tables(every_table, folder / "tables")
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.tests["table"] = lambda part: isinstance(part, Table)
@@ -75,9 +80,9 @@ def _write_tables(written: list[Table], folder: Path) -> None:
     files = {f"{table.name}.{ending}": form(table) for table in written for ending, form in formats.FORMATS.items()}
     files["all.tex"] = formats.latex_document(written)
     folder.mkdir(parents=True, exist_ok=True)
-    for stale in (
-        file for ending in formats.FORMATS for file in folder.glob(f"*-*.{ending}") if file.name not in files
-    ):
-        stale.unlink()
+    # The last report's document lists its tables, so those that this one lacks can go without touching a user's files.
+    earlier = (folder / "all.tex").read_text(encoding="utf-8") if (folder / "all.tex").exists() else ""
+    for name, ending in itertools.product(re.findall(r"\\input\{([\w-]+)\}", earlier), formats.FORMATS):
+        (folder / f"{name}.{ending}").unlink(missing_ok=True)
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")

@@ -9,8 +9,8 @@ from cdcwm_agent.data import built_in
 from cdcwm_agent.reporting.records import Record
 
 NOTE = (
-    "Figures marked “paper” are the authors' own, measured on other data and with a larger budget, so they cannot be "
-    "compared with ours digit for digit. C-DCWM's have a 95% interval, and GENTLE's a standard deviation."
+    "Figures marked “paper” are the authors' own, measured on other data, so they cannot be compared with these "
+    "digit for digit. C-DCWM's have a 95% interval, and GENTLE's a standard deviation."
 )
 
 

@@ -1,7 +1,7 @@
 """Finding the scores under a folder. A run's config, results and metrics are all that is read."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -42,6 +42,7 @@ class Record:
 class Findings:
     records: list[Record]
     problems: list[str]  # files that could not be used
+    shared_settings: list[str]  # departures from the preset that all runs have, and that their names leave out
 
 
 def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
@@ -71,7 +72,9 @@ def find(root: Path, sweep: str | None = None) -> Findings:
             " ".join([f"{root} holds no runs. Give a sweep's `out`, or a folder such as runs.", *problems[:1]])
         )
     records.sort(key=lambda record: place.get(record.file, len(expected)))
-    return Findings(_named(_merged(records, root, problems), expected), problems)
+    first, *others = ([part for part in each.label.split(",") if "=" in part] for each in records)
+    shared = [setting for setting in first if all(setting in other for other in others)]
+    return Findings(_named(_merged(records, root, problems), expected, shared), problems, shared)
 
 
 def _expected(root: Path, sweep: str | None) -> Iterator[Record]:
@@ -138,15 +141,13 @@ def _joined(records: list[Record], root: Path, problems: list[str]) -> Record:
     return replace(first, results=first.results | sections)
 
 
-def _named(records: list[Record], expected: list[Record]) -> list[Record]:
-    """A sweep's name for a label is used only if it could mean nothing else."""
-    unnamed = {each.label for each in expected if not each.name}
-    pairs = {(each.label, each.name) for each in expected if each.label not in unnamed}
-    labels = {each.label for each in records}
+def _named(records: list[Record], expected: list[Record], shared_settings: list[str]) -> list[Record]:
+    """A sweep's name for a label is used alone only if it could mean nothing else."""
     names = {
-        own: name
-        if name not in labels - {own} and all(other == own for other, same in pairs if same == name)
-        else f"{name} ({own})"
-        for own, name in sorted(pairs)
+        each.label: ",".join(part for part in each.label.split(",") if part not in shared_settings) for each in records
     }
-    return [replace(each, name=names.get(each.label, each.label)) for each in records]
+    unnamed = {each.label for each in expected if not each.name}
+    given = {each.label: each.name for each in expected if each.label not in unnamed}
+    uses = Counter((names | given).values())
+    names |= {own: name if uses[name] == 1 else f"{name} ({names[own]})" for own, name in given.items() if own in names}
+    return [replace(each, name=names[each.label]) for each in records]

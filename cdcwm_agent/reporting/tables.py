@@ -86,7 +86,7 @@ class Table:
         if sources := dict.fromkeys(figure.source for figure in theirs if figure):
             self.papers_rows.add(len(self.rows))
             cells = [Cell(_with_spread(figure.mean, figure.spread, digits) if figure else "") for figure in theirs]
-            self.rows.append([Cell(f"paper ({'; '.join(sources)})"), *cells])
+            self.rows.append([Cell(f"paper, other data ({'; '.join(sources)})"), *cells])
             self.note += f" {published.NOTE}" * (published.NOTE not in self.note)
 
 

@@ -71,7 +71,7 @@ def test_the_page_and_its_tables(out):
     report.main([str(out)])
     page = (out / "report/index.html").read_text("utf-8")
     assert "110.0 ± 24.8 <small>(3)" in page and "<b>501.0 ± 12.7</b> <small>(2, 1 missing)" in page
-    assert "paper (C-DCWM, Table 1)" in page and "944.8 ± 4.9" in page and "other data" in page
+    assert "paper, other data (C-DCWM, Table 1)" in page and "944.8 ± 4.9" in page
     assert f"{NAME} on cheetah-ls" in html.unescape(page).replace("smoke/cheetah-ls/mixed", "cheetah-ls")
     assert "<script" not in page and not re.search('(src|href)="(?!data:|#)', page)
     for heading in (
@@ -128,8 +128,13 @@ def test_unfinished_and_damaged_runs_show_as_missing(out):
 
 
 def test_a_sweep_with_no_finished_run_still_gets_a_page(out):
+    (out / "report/tables").mkdir(parents=True)
+    (out / "report/tables/all.tex").write_text(r"\input{stale-table}")
+    for name in ("stale-table.csv", "my-table.csv"):
+        (out / "report/tables" / name).touch()
     shutil.rmtree(out / "cheetah-ls")
     report.main([str(out)])
+    assert [file.name for file in out.glob("report/tables/*.csv")] == ["my-table.csv"]
     assert (out / "report/index.html").read_text("utf-8").count("<li>") == 6
 
 

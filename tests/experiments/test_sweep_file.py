@@ -74,6 +74,7 @@ def test_a_byte_order_mark_and_crlf_change_nothing():
         ('[slurm]\npartition = "a\\nrm x"', {}, "one line"),
         ("[collect.mine]\nsteps = 5", {}, "names no family"),
         ("[collect.mine]\nfamily = 'point-robot'\nsteps = 'many'", {}, "whole number"),
+        ("steps =\xa05", {}, r"line 6.*steps =\\xa05"),
         ("[grid", {}, "Correct the TOML"),
     ],
 )
