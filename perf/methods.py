@@ -12,7 +12,7 @@ from collections.abc import Callable
 import gymnasium
 import numpy as np
 import torch
-from updates import ACTION, OBSERVATION, random_data, seconds
+from updates import ACTION, OBSERVATION, random_data, seconds, updater
 
 from cdcwm_agent import Agent
 from cdcwm_agent.data.spaces import Spaces
@@ -21,14 +21,15 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.training.config import configure
 
-SHORTENING, ROUNDS = 100, 3
+SHORTENING, ROUNDS = 100, 30
 EARLY, LATE, TIMED_STEPS = 10, 10_000, 300
 
 
-def trainer(method: Method, data: Store, steps: int) -> Callable[[], object]:
-    return lambda: [
-        phase.update(data, step, phase.steps) for phase in method.phases(steps) for step in range(phase.steps)
-    ]
+def shortened_run(method: Method, data: Store, steps: int) -> list[Callable[[], object]]:
+    """Its updates in order, as one call per round."""
+    updates = [(phase, step) for phase in method.phases(steps // SHORTENING) for step in range(phase.steps)]
+    parts = (updates[len(updates) * part // ROUNDS : len(updates) * (part + 1) // ROUNDS] for part in range(ROUNDS))
+    return [lambda part=part: [phase.update(data, step, phase.steps) for phase, step in part] for part in parts]
 
 
 def test_step_seconds(method: Method) -> tuple[float, float]:
@@ -54,9 +55,9 @@ def main(names: list[str]) -> None:
     torch.set_num_threads(1)
     data, configs = random_data(), [configure(method=name) for name in names]
     methods = [config.make_method(data.problem(True)) for config in configs]
-    runs = [trainer(method, data, config.steps // SHORTENING) for method, config in zip(methods, configs, strict=True)]
-    trainer(methods[0], data, 2)()  # compiles the kernels
-    whole_runs = SHORTENING * np.median([[seconds(run) for run in runs] for _ in range(ROUNDS)], axis=0)
+    runs = [shortened_run(method, data, config.steps) for method, config in zip(methods, configs, strict=True)]
+    updater(data, "cpu", "fast", 2)()  # compiles the kernels
+    whole_runs = SHORTENING * np.sum([list(map(seconds, turns)) for turns in zip(*runs, strict=True)], axis=0)
     print("| Method | Updates | Per second | Minutes | Test steps per second | Step 10,000 ÷ step 10 |")
     print("|---|--:|--:|--:|--:|--:|")
     for config, method, whole_run in zip(configs, methods, whole_runs, strict=True):

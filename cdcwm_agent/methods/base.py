@@ -37,7 +37,8 @@ class MethodSettings(Settings):
 
 
 # What the `cpu` and `smoke` presets change for every method alike.
-CPU_STEPS, SMOKE_STEPS = 30_000, 40
+# A method's number of `cpu` updates is chosen to take as long as C-DCWM's, according to perf/methods.py.
+SMOKE_STEPS = 40
 CPU_BUDGET: dict[str, Any] = {
     "layers": "norm-silu",
     "initialisation": "fan-in",

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Metrics
@@ -17,7 +17,7 @@ def baseline_presets(settings: type[ContextSettings], **small: Any) -> dict[str,
     """The defaults are `paper`. `small` holds this method's own changes for `cpu` and `smoke`."""
     return {
         "paper": Preset(500_000, settings()),
-        "cpu": Preset(CPU_STEPS, settings(**CPU_CONTEXT | small)),
+        "cpu": Preset(44_000, settings(**CPU_CONTEXT | small)),
         "smoke": Preset(SMOKE_STEPS, settings(**SMOKE_CONTEXT | small)),
     }
 

@@ -10,7 +10,6 @@ from cdcwm_agent.data.store import Store, Transitions, Windows
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import (
     CPU_BUDGET,
-    CPU_STEPS,
     SMOKE_BUDGET,
     SMOKE_STEPS,
     Belief,
@@ -52,7 +51,7 @@ class BOReL(Method):
     presets: ClassVar = {
         "paper": Preset(1_000_000, BOReLSettings(), {"batch": 256}),
         "cpu": Preset(
-            CPU_STEPS,
+            12_000,
             BOReLSettings(
                 **CPU_BUDGET,
                 memory_size=64,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cdcwm_agent.data.store import Store, Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.model_fit import ModelFit
 from cdcwm_agent.networks.context import Bound, MovingKeys, focal_loss
@@ -81,7 +81,7 @@ class CDCWM(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(500_000, CDCWMSettings()),
         "cpu": Preset(
-            CPU_STEPS,
+            30_000,
             CDCWMSettings(
                 **CPU_CONTEXT,
                 temperature=1.0,

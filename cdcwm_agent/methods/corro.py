@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Belief, Inference, Phase, Preset
+from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Phase, Preset
 from cdcwm_agent.methods.context import (
     CPU_CONTEXT,
     SMOKE_CONTEXT,
@@ -56,7 +56,7 @@ class CORROSettings(ContextSettings):
 class CORRO(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(200_000, CORROSettings(), {"batch": 256}),
-        "cpu": Preset(CPU_STEPS, CORROSettings(**CPU_CONTEXT, generator_latent=16, contrast_share=0.25)),
+        "cpu": Preset(38_000, CORROSettings(**CPU_CONTEXT, generator_latent=16, contrast_share=0.25)),
         "smoke": Preset(
             SMOKE_STEPS,
             CORROSettings(**SMOKE_CONTEXT, anchors=16, generator_hidden=(32,), generator_latent=4, contrast_share=0.25),

@@ -56,7 +56,7 @@ class Dreamer(Method):
     presets: ClassVar = {
         "paper": Preset(125_000, DreamerSettings()),
         "cpu": Preset(
-            6_000,
+            6_800,
             DreamerSettings(
                 **CPU_BUDGET,
                 coder_hidden=(128, 128),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import CPU_STEPS, SMOKE_STEPS, Phase, Preset
+from cdcwm_agent.methods.base import SMOKE_STEPS, Phase, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.ensembles import BestMembers, TaskEnsembles
 from cdcwm_agent.networks.optimising import Optimiser
@@ -59,7 +59,7 @@ class GENTLE(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(200_000, GENTLESettings(), {"hidden": (256, 256, 256), "batch": 256, "reward_scale": 5.0}),
         "cpu": Preset(
-            CPU_STEPS,
+            31_000,
             GENTLESettings(
                 **CPU_CONTEXT,
                 tasks_per_batch=16,

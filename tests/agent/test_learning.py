@@ -70,7 +70,7 @@ def trained_on_point_robot(method, learner, steps, model=None, policy=None):
 # Method, learner, steps, and changes to the cpu preset's model and policy.
 CHECKS = [
     ("cdcwm", "iql", 1500, {"latent_size": 32}, {}),
-    *((method, "iql", 1000, {}, {}) for method in ("focal", "csro", "dora", "unicorn-ss", "unicorn-sup")),
+    *((method, "iql", 1500, {}, {}) for method in ("focal", "csro", "dora", "unicorn-ss", "unicorn-sup")),
     ("gentle", "td3bc", 500, {}, {}),
     ("corro", "sac", 1000, {"generator_share": 1.0, "contrast_share": 3.0}, {}),
     ("borel", "sac", 1000, {"belief_share": 1.0}, {}),
