@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import cdcwm_agent
-from cdcwm_agent import train
+from cdcwm_agent import sweep, train
 from cdcwm_agent.methods import METHODS
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -40,6 +40,12 @@ def test_data_of_your_own(python, store):
     results = json.loads(Path("runs/my-lab/pendulum/cdcwm,smoke/seed0/results.json").read_text())
     assert results["few_shot"]["ood"]["tasks"][0]["dataset"] == "my-lab/pendulum/ood/jupiter-v0"
     assert -3300 < results["few_shot"]["id"]["return"] < 0
+
+
+def test_the_sample_sweep(capsys):
+    sweep.main([str(EXAMPLES / "sweep.toml"), "--dry-run"])
+    listing = capsys.readouterr().out
+    assert "0 of 18 runs" in listing and listing.count("scored in 1 more way") == 6
 
 
 def test_a_method_of_your_own(monkeypatch):

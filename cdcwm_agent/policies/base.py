@@ -42,7 +42,6 @@ SHARED_PRESETS: dict[str, dict] = {
     "paper": {},
     "cpu": {
         "hidden": (128, 128),
-        "favour_returns": 8.0,
         "learning_rate": 1e-3,
         "discount": 0.97,
         "target_rate": 0.03,

@@ -39,6 +39,7 @@ class IQL(Learner):
         "cpu": IQLSettings(**SHARED_PRESETS["cpu"]).but(
             hidden=(256, 256),
             critic_scale=0.25,
+            favour_returns=8.0,
             learning_rate=3e-3,
             discount=0.99,
             td_steps=10,

@@ -17,8 +17,7 @@ class SACSettings(LearnerSettings):
 
 
 class SAC(SquashedLearner):
-    # Only poor episodes show SAC what to avoid, so it favours none.
-    presets: ClassVar = {name: SACSettings(**shared).but(favour_returns=0.0) for name, shared in SHARED_PRESETS.items()}
+    presets: ClassVar = {name: SACSettings(**shared) for name, shared in SHARED_PRESETS.items()}
     settings: SACSettings
 
     def critic_loss(self, batch: Experience) -> Tensor:
