@@ -64,7 +64,7 @@ def main(arguments: Sequence[str]) -> None:
     else:
         launcher = Local(machine, bool(sweep.collections) or any(run.config.preset == "paper" for run in plan.runs))
     plan.write_manifest()
-    if failures := running.carry_out(plan, launcher, launcher.device, console, given.data_only):
+    if failures := running.carry_out(plan, launcher, console, given.data_only):
         sys.exit("\n".join([*failures, "Repeat the command to try these again."]))
     if not given.data_only:
         console.print(f"For tables and figures: python -m cdcwm_agent.report {shlex.quote(str(sweep.out))}")

@@ -44,6 +44,7 @@ class Job:
 
 
 class Launcher(Protocol):
+    device: str  # that its jobs use
     poll_seconds: float
 
     def submit(self, jobs: Sequence[Job]) -> None: ...

@@ -66,8 +66,8 @@ class Plan:
                 splits = built_in.splits_of(namespace.split("/")[1])
             else:
                 splits = list(open_benchmark(namespace).splits)
-            for split in (split for scoring in scorings for split in scoring.splits if split not in splits):
-                raise UsageError(f"{namespace} has no split {split!r}. Choose from: {', '.join(splits)}.")
+            if absent := [split for scoring in scorings for split in scoring.splits if split not in splits]:
+                raise UsageError(f"{namespace} has no split {absent[0]!r}. Choose from: {', '.join(splits)}.")
 
     def unfinished(self) -> list[Run]:
         return [each for each in self.runs if not each.is_done]

@@ -15,11 +15,11 @@ from cdcwm_agent.experiments.jobs import Job, Launcher
 from cdcwm_agent.experiments.plan import Plan
 
 
-def carry_out(plan: Plan, launcher: Launcher, device: str, console: Console, data_only: bool = False) -> list[str]:
+def carry_out(plan: Plan, launcher: Launcher, console: Console, data_only: bool = False) -> list[str]:
     """Do whatever is unfinished. Returns a line about each failure."""
     runs = plan.unfinished()
     one_per_benchmark = {(run.config.benchmark, run.config.preset): run.config for run in runs}
-    needs = {key: plan.data_jobs(config, device) for key, config in one_per_benchmark.items()}
+    needs = {key: plan.data_jobs(config, launcher.device) for key, config in one_per_benchmark.items()}
     with contextlib.closing(launcher):
         failed = _finish(
             "Data", list({job.name: job for jobs in needs.values() for job in jobs}.values()), launcher, console
@@ -28,7 +28,7 @@ def carry_out(plan: Plan, launcher: Launcher, device: str, console: Console, dat
             return list(map(_failure, failed))
         lacking = {key for key, jobs in needs.items() if not all(job.is_done() for job in jobs)}
         ready = [run for run in runs if (run.config.benchmark, run.config.preset) not in lacking]
-        failed += _finish("Runs", [plan.run_job(run, device) for run in ready], launcher, console)
+        failed += _finish("Runs", [plan.run_job(run, launcher.device) for run in ready], launcher, console)
     waiting = len(runs) - len(ready)
     return [*map(_failure, failed), *[f"{waiting} runs were not started, for lack of that data."] * bool(waiting)]
 

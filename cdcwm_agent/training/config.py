@@ -58,6 +58,10 @@ class Config(Settings):
         ours, theirs = _flat(self.to_json()), _flat(other.to_json())
         return {name: (value, theirs.get(name)) for name, value in ours.items() if value != theirs.get(name)}
 
+    def other_learner(self) -> list[str]:
+        """The learner's name, if it is not the method's own choice."""
+        return [self.learner] if self.learner and self.learner != METHODS[self.method].default_learner else []
+
     def departures(self) -> dict[str, Any]:
         """The settings that differ from the preset's, by their dotted names."""
         preset = configure(self.benchmark, self.method, self.preset, self.learner, self.seed)
@@ -65,7 +69,7 @@ class Config(Settings):
 
     def default_folder(self) -> Path:
         """runs/BENCHMARK/METHOD/seedN, where METHOD has a suffix for whatever is not the default."""
-        parts = [self.learner] if self.learner != METHODS[self.method].default_learner else []
+        parts = self.other_learner()
         parts += [self.preset] if self.preset != "cpu" else []
         parts += [setting_text(name, value) for name, value in self.departures().items()]
         suffix = "".join(f",{part}" for part in parts)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from cdcwm_agent.evaluation.scoring import SCORING_PRESETS, Scoring
-from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.training.config import Config, setting_text
 
@@ -21,7 +20,10 @@ def label(config: Config, scoring: Scoring, inference: Inference) -> str:
         changes |= {
             f"{group}.{key}": value for key, value in given.changes_from(default).items() if key not in named_elsewhere
         }
-    learner = [config.learner] if config.learner and config.learner != METHODS[config.method].default_learner else []
     return ",".join(
-        [config.method + inference.suffix, *learner, *(setting_text(*change) for change in changes.items())]
+        [
+            config.method + inference.suffix,
+            *config.other_learner(),
+            *(setting_text(*change) for change in changes.items()),
+        ]
     )
