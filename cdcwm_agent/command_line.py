@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import tyro
 
+from cdcwm_agent.data.built_in import stopping
 from cdcwm_agent.errors import TrainingDivergedError, UsageError, not_one_of
 from cdcwm_agent.settings import flag
 
@@ -42,15 +43,9 @@ def _flags(arguments: Any, *path: str) -> Iterator[str]:
 
 def run(main: Callable[[Sequence[str]], None]) -> None:
     with short_errors():
+        stopping.become_a_command()
         main(sys.argv[1:])
 
 
-@contextlib.contextmanager
-def short_errors() -> Iterator[None]:
-    try:
-        yield
-    except (UsageError, TrainingDivergedError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        print("Interrupted. Repeat the command to carry on.", file=sys.stderr)
-        sys.exit(130)
+def short_errors() -> contextlib.AbstractContextManager[None]:
+    return stopping.short_errors(UsageError, TrainingDivergedError)

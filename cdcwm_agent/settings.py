@@ -1,7 +1,6 @@
 """Frozen groups of settings that check their own types and ranges."""
 
 import dataclasses
-import math
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,11 +13,11 @@ from cdcwm_agent.errors import UsageError, not_one_of
 class Range:
     words: str
     low: float
-    high: float = math.inf
+    high: float = 2**32 - 1  # also the largest seed
     open_low: bool = False
 
     def holds(self, value: float) -> bool:
-        return math.isfinite(value) and self.low <= value <= self.high and not (self.open_low and value == self.low)
+        return self.low <= value <= self.high and not (self.open_low and value == self.low)
 
 
 Count = Annotated[int, Range("a whole number from 1", 1)]
@@ -77,7 +76,8 @@ def _checked(name: str, value: Any, hint: Any) -> Any:
     elif origin is Annotated:
         kind, allowed = arguments
         if type(value) not in (int, kind) or not allowed.holds(value):
-            raise UsageError(f"{label} cannot be {value!r}. Give {allowed.words}.")
+            limit = f", up to {allowed.high:,}" * (type(value) is kind and value > allowed.high > 1)
+            raise UsageError(f"{label} cannot be {value!r}. Give {allowed.words}{limit}.")
         return kind(value)
     elif not isinstance(value, hint):
         raise UsageError(f"{label} cannot be {value!r}. Give a {hint.__name__}.")

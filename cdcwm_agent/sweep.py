@@ -63,6 +63,7 @@ def main(arguments: Sequence[str]) -> None:
         launcher = Slurm(sweep.slurm, plan.out, machine.threads, machine.device)
     else:
         launcher = Local(machine, bool(sweep.collections) or any(run.config.preset == "paper" for run in plan.runs))
+    plan.refuse_without_room()
     plan.write_manifest()
     if failures := running.carry_out(plan, launcher, console, given.data_only):
         sys.exit("\n".join([*failures, "Repeat the command to try these again."]))

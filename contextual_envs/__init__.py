@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from contextual_envs import _before_imports  # noqa: F401
 from contextual_envs import families as _built_in_families  # noqa: F401  (importing registers them)
 from contextual_envs.errors import DivergedError, MissingExtraError, RenderingError, UsageError
 from contextual_envs.parameters import Context, Parameter

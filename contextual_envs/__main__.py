@@ -12,6 +12,7 @@ import tyro
 
 from contextual_envs.commands import COMMANDS
 from contextual_envs.errors import ContextualError, UsageError, unknown
+from contextual_envs.plumbing import stopping
 
 PROG = "python -m contextual_envs"
 
@@ -52,12 +53,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with stopping.short_errors(ContextualError):
+        stopping.become_a_command()
         main(sys.argv[1:])
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        sys.stdout = io.StringIO()
-    except (ContextualError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        print("Interrupted. Repeat the command to carry on.", file=sys.stderr)
-        sys.exit(130)

@@ -161,9 +161,7 @@ def teach(name: str, /, recipe: Path | None = None, steps: int | None = None, ou
     if steps is not None:
         settings = dataclasses.replace(settings, steps=steps)
     out = out or catalogue.output_file(family)
-    if out.exists():
-        raise UsageError(f"{out} exists already. Delete it to train again, or give another --out.")
-    require("torch", "agent", "Training a teacher")
+    _require_the_agent_extra("Training a teacher")
     from contextual_envs.teaching.teach import teach
 
     teach(family, settings, out, _print_now)
@@ -214,10 +212,15 @@ def collect(
         raise UsageError("--record-every has no effect with sac, which records once. Leave it out.")
     changes = {key: value for key, value in flags.items() if key in vars(recipe) and value is not None}
     recipe = dataclasses.replace(recipe, **changes)
-    require("torch", "agent", "Collecting")
+    _require_the_agent_extra("Collecting")
     from contextual_envs.teaching.collect import collect
 
     _announce(collect(family, recipe, namespace, task, device, _print_now))
+
+
+def _require_the_agent_extra(purpose: str) -> None:
+    for module in ("torch", "safetensors"):
+        require(module, "agent", purpose)
 
 
 def _print_now(line: str) -> None:

@@ -19,7 +19,7 @@ class MissingExtraError(ContextualError, ImportError):
 
 
 class DivergedError(ContextualError, RuntimeError):
-    """The physics became unstable, so the step has no meaningful result."""
+    """The physics became unstable, or a loss stopped being finite."""
 
 
 class RenderingError(ContextualError, RuntimeError):
@@ -39,6 +39,5 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"{purpose} needs {error.name}, which is not installed. "
-            f"In a clone of contextual-envs, run: pip install '.[{extra}]'"
+            f"{purpose} needs {error.name}, which is not installed. Run: pip install 'contextual-envs[{extra}]'"
         ) from error

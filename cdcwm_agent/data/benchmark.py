@@ -3,7 +3,11 @@
 import hashlib
 import json
 import re
+import warnings
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import minari
@@ -15,6 +19,7 @@ from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError, not_one_of
 
 SPLITS = ("train", "val", "id", "ood")
+MOST_TASKS = 10_000
 VARIES = ("reward", "dynamics", "both")
 
 
@@ -32,14 +37,28 @@ class Benchmark:
         return self.metadata.get("varies", "both")
 
     def tasks(self, split: str) -> list[minari.MinariDataset]:
-        if split not in self.splits:
-            raise UsageError(f"{self.namespace} has no split {split!r}. Choose from: {', '.join(self.splits)}.")
+        refuse_absent_splits(self.namespace, [split], self.splits)
         return self.splits[split]
 
-    def fingerprint(self) -> str:
-        """Changes when the training data's names, sizes or recorded checksums do."""
-        facts = [(task.id, task.total_steps, task.storage.metadata.get("sha256")) for task in self.splits["train"]]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+def checksum(dataset: minari.MinariDataset) -> str:
+    """The SHA-256 of its data files. For HDF5 there is one, and our datasets record this as `sha256`."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(dataset.storage.data_path).rglob("[!.]*")):
+        if path.suffix in (".hdf5", ".arrow", ".parquet"):
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def refuse_damage(dataset: minari.MinariDataset) -> None:
+    """HDF5 notices a truncated file, and not a changed number."""
+    metadata = dataset.storage.metadata
+    if "recipe_hash" in metadata and "sha256" in metadata and metadata["sha256"] != checksum(dataset):
+        raise UsageError(
+            f"{dataset.id} does not match its checksum. Delete it, and build or download it again; "
+            "or, if you edited it, remove `sha256` from its metadata.json."
+        )
 
 
 def checked_namespace(benchmark: str) -> str:
@@ -47,6 +66,22 @@ def checked_namespace(benchmark: str) -> str:
     if not re.fullmatch(r"[\w-]+(/[\w-]+)*", namespace):
         raise UsageError(f"{benchmark!r} is not a benchmark's name. Give a family or a Minari namespace, not a path.")
     return namespace
+
+
+def split_names(namespace: str) -> list[str]:
+    """Without building it."""
+    if built_in.can_build(namespace):
+        return built_in.splits_of(namespace.split("/")[1])
+    return list(open_benchmark(namespace).splits)
+
+
+def refuse_absent_splits(namespace: str, wanted: Iterable[str], present: Collection[str]) -> None:
+    if absent := [split for split in wanted if split not in present]:
+        raise UsageError(f"{namespace} has no split {absent[0]!r}. Choose from: {', '.join(present)}.")
+
+
+def is_present(namespace: str) -> bool:
+    return any(get_dataset_path(namespace).glob("train/**/data"))
 
 
 def open_benchmark(namespace: str) -> Benchmark:
@@ -57,6 +92,8 @@ def open_benchmark(namespace: str) -> Benchmark:
         root = get_dataset_path()
         local = {path.parent.relative_to(root).as_posix() for path in root.glob("**/train") if path.is_dir()}
         raise not_one_of("benchmark", namespace, [*built_in.names(), *sorted(local)])
+    if len(dataset_ids) > MOST_TASKS:
+        raise UsageError(f"{namespace} has {len(dataset_ids):,} tasks, above {MOST_TASKS:,}. List fewer in `tasks`.")
     if missing := [name for name in dataset_ids if not get_dataset_path(name).joinpath("data").is_dir()]:
         raise UsageError(
             f"{namespace} is incomplete: {len(missing)} of its {len(dataset_ids)} datasets are missing "
@@ -67,6 +104,7 @@ def open_benchmark(namespace: str) -> Benchmark:
     if not by_split["train"]:
         raise UsageError(f"{namespace} has no training tasks. Give each task a dataset {namespace}/train/NAME-v0.")
 
+    _warn_of_other_physics(namespace, datasets)
     first = by_split["train"][0]
     spaces = Spaces.checked(first.observation_space, first.action_space, first.id)
     for task in datasets:
@@ -79,6 +117,17 @@ def open_benchmark(namespace: str) -> Benchmark:
     return Benchmark(namespace, {split: tasks for split, tasks in by_split.items() if tasks}, spaces, metadata)
 
 
+def _warn_of_other_physics(namespace: str, datasets: list[minari.MinariDataset]) -> None:
+    recorded = (task.storage.metadata.get("versions") for task in datasets)
+    made_with = {str(each["mujoco"]) for each in recorded if isinstance(each, dict) and "mujoco" in each}
+    if others := sorted(made_with - {version("mujoco")}):
+        warnings.warn(
+            f"{namespace} was made with mujoco {', '.join(others)}, and this is {version('mujoco')}. "
+            "Replays may differ, and so may scores.",
+            stacklevel=3,
+        )
+
+
 def _layout(space: Any) -> Any:
     """Keys and shapes. Observation bounds go unused, so they may differ between tasks."""
     return {key: _layout(part) for key, part in space.items()} if hasattr(space, "items") else space.shape
@@ -87,9 +136,14 @@ def _layout(space: Any) -> Any:
 def _namespace_metadata(namespace: str) -> dict[str, Any]:
     path = get_dataset_path(namespace) / "namespace_metadata.json"
     try:
-        metadata = json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON ({error}). Repair or delete it.") from error
+        metadata = {**(json.loads(path.read_bytes()) or {})} if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{path} is not valid JSON of keys and values ({error}). Repair or delete it.") from error
+    built_in.refuse_newer_format(namespace, metadata)
+    tasks, pattern = metadata.get("tasks") or [], rf"{re.escape(namespace)}(/[\w-]+)+"
+    for name in tasks if isinstance(tasks, list) else [None]:
+        if not re.fullmatch(pattern, str(name)):
+            raise UsageError(f"`tasks` in {path} holds {name or tasks!r}. Give a list of ids under {namespace}/.")
     if metadata.get("varies", "both") not in VARIES:
         raise not_one_of(f"`varies` in {path}:", metadata["varies"], VARIES)
     return metadata
@@ -100,18 +154,24 @@ def _newest_datasets(namespace: str) -> list[str]:
     root, newest = get_dataset_path(), {}
     for split in SPLITS:
         found = (path.parent.relative_to(root).as_posix() for path in (root / namespace / split).glob("**/[!.]*/data"))
-        for parent, name, version in sorted(parse_dataset_id(each) for each in found if re.search(r"-v\d+$", each)):
-            newest[parent, name] = f"{parent}/{name}-v{version}"
+        for parent, name, number in sorted(parse_dataset_id(each) for each in found if re.search(r"-v\d+$", each)):
+            newest[parent, name] = f"{parent}/{name}-v{number}"
     return list(newest.values())
 
 
 def _opened(dataset_id: str) -> minari.MinariDataset:
     try:
+        # First, since a newer format may be one that Minari cannot open.
+        metadata = json.loads(get_dataset_path(dataset_id).joinpath("data", "metadata.json").read_bytes())
+        built_in.refuse_newer_format(dataset_id, metadata)
         dataset = minari.load_dataset(dataset_id)
-    except (ValueError, KeyError, OSError) as error:
+        is_empty = dataset.total_steps < 1 or dataset.total_episodes < 1
+    except UsageError:
+        raise
+    except Exception as error:  # damaged metadata can fail in any way inside Minari
         raise UsageError(f"Cannot open {dataset_id} ({error}). Delete it, and build or download it again.") from error
     if dataset.id != dataset_id:
         raise UsageError(f"The folder of {dataset_id} holds the dataset {dataset.id}. Minari datasets cannot be moved.")
-    if not dataset.total_steps:
+    if is_empty:
         raise UsageError(f"{dataset_id} has no transitions; its creation may have been cut short. Delete or refill it.")
     return dataset

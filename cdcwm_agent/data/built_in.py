@@ -1,4 +1,4 @@
-"""Building or collecting a missing benchmark. No other module of the agent knows `contextual_envs`."""
+"""The agent's one import of `contextual_envs`: making a missing benchmark, and the plumbing that both use."""
 
 import contextlib
 import dataclasses
@@ -13,6 +13,10 @@ import contextual_envs
 from cdcwm_agent.errors import UsageError, not_one_of
 from contextual_envs.datasets import building, storage, tiers
 from contextual_envs.errors import ContextualError
+from contextual_envs.plumbing import checkpoints as checkpoints
+from contextual_envs.plumbing import files as files
+from contextual_envs.plumbing import room as room
+from contextual_envs.plumbing import stopping as stopping
 from contextual_envs.teaching.collect import collect, planned_datasets
 from contextual_envs.teaching.collector_recipe import CollectorRecipe, paper_recipe
 
@@ -48,6 +52,11 @@ def can_build(namespace: str) -> bool:
     prefix, name, tier = parts if len(parts := namespace.split("/")) == 3 else ("", "", "")
     is_ours = prefix in (building.BUILT_IN_PREFIX, TINY_PREFIX)
     return is_ours and name in names() and tier.removesuffix(GOAL_SUFFIX) in tiers.TIERS
+
+
+def refuse_newer_format(name: str, metadata: dict[str, Any]) -> None:
+    with _as_usage_errors():
+        storage.refuse_newer_format(name, metadata)
 
 
 def has_dataset(dataset_id: str) -> bool:

@@ -1,6 +1,6 @@
 """All of a split's episodes in one table, and batches drawn from it without Python loops."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import minari
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.reading import checked_episodes, table_shape
 from cdcwm_agent.data.spaces import Spaces
-from cdcwm_agent.errors import UsageError
 
 
 class Transitions(NamedTuple):
@@ -69,11 +69,10 @@ class Store:
 
     @classmethod
     def load(cls, datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> Self:
-        rows = sum(dataset.total_steps + dataset.total_episodes for dataset in datasets)
-        table = np.zeros((rows, spaces.observation_size + spaces.action_size + 1), np.float32)
+        table = np.zeros(table_shape(datasets, spaces), np.float32)
         episodes, row = [], 0
         for task, dataset in enumerate(datasets):
-            for block, terminated in _checked_episodes(dataset, spaces):
+            for block, terminated in checked_episodes(dataset, spaces):
                 table[row : row + len(block)] = block
                 episodes.append((len(block) - 1, terminated, task))
                 row += len(block)
@@ -212,45 +211,3 @@ def _running_totals(counts: Tensor) -> Tensor:
 def _below(limits: Tensor, shape: Sequence[int]) -> Tensor:
     """Uniform integers in [0, limits)."""
     return torch.randint(2**62, tuple(shape), device=limits.device) % limits
-
-
-def check_episodes(datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> None:
-    for dataset in datasets:
-        for _ in _checked_episodes(dataset, spaces):
-            pass
-
-
-def _checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator[tuple[np.ndarray, bool]]:
-    """Each episode's rows of the table, and whether it terminated."""
-    size, steps_seen = spaces.observation_size, 0
-    try:
-        for episode in dataset.iterate_episodes():
-            where, length = f"Episode {episode.id} of {dataset.id}", len(episode.rewards)
-            block = np.zeros((length + 1, size + spaces.action_size + 1), np.float32)
-            try:
-                with np.errstate(over="ignore"):  # an overflow is reported below
-                    block[:, :size] = spaces.flat_observations(episode.observations, length + 1).reshape(-1, size)
-                    block[:-1, size:-1] = spaces.unit_actions(episode.actions, length)
-                    block[:-1, -1] = np.reshape(episode.rewards, length)
-            except ValueError as error:
-                raise UsageError(
-                    f"{where} does not fit its spaces. Give an episode of {length} rewards {length + 1} "
-                    f"observations of {size} numbers, and {length} actions of {spaces.action_size}."
-                ) from error
-            for name, columns in (
-                ("observations", block[:, :size]),
-                ("actions", block[:, size:-1]),
-                ("rewards", block[:, -1]),
-            ):
-                if not np.isfinite(columns).all():
-                    raise UsageError(f"{where} has NaN or infinite {name}. Repair or drop that episode.")
-            if np.abs(block[:, size:-1]).max() > 1.001:
-                raise UsageError(f"{where} has actions outside {spaces.action}. Clip them, or declare wider bounds.")
-            if np.any(episode.terminations[:-1]):
-                raise UsageError(f"{where} goes on after terminating. Split it into episodes at each termination.")
-            if (steps_seen := steps_seen + length) > dataset.total_steps:
-                raise UsageError(f"{dataset.id} holds more steps than its metadata says. Make it again.")
-            if length:
-                yield block, bool(episode.terminations[-1])
-    except (OSError, KeyError) as error:
-        raise UsageError(f"Cannot read {dataset.id} ({error}). Delete it, and build or download it again.") from error

@@ -3,6 +3,7 @@
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, Literal, Protocol
 import submitit
 
 from cdcwm_agent import command_line
+from cdcwm_agent.data.built_in import stopping
 
 State = Literal["waiting", "running"]
 
@@ -30,6 +32,7 @@ class Job:
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
                 os.dup2(log.fileno(), stream.fileno())
+        warnings.formatwarning = stopping.one_line_warning
         try:
             with command_line.short_errors():
                 for step in self.steps:

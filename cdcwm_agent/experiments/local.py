@@ -2,28 +2,30 @@
 
 import multiprocessing
 import os
-import signal
-import threading
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
-from typing import Literal
+from typing import Annotated, Literal
 
 import joblib
 import threadpoolctl
 import torch
 
+from cdcwm_agent.data.built_in import room, stopping
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments.jobs import Job, State
-from cdcwm_agent.settings import Count, CountOrZero, Settings
+from cdcwm_agent.settings import Range, Settings
+from cdcwm_agent.training.hardware import MOST_THREADS
+
+JOB_BYTES = 1_200_000_000  # about a `cpu` run on a built-in benchmark
 
 
 @dataclass(frozen=True)
 class LocalSettings(Settings):
-    workers: CountOrZero = 0
-    """Jobs at a time on this machine. 0 is one per GPU in use, or else as many as the cores hold."""
-    threads: Count = 1
+    workers: Annotated[int, Range("a whole number from 0", 0, MOST_THREADS)] = 0
+    """Jobs at a time on this machine. 0 is one per GPU in use, or else as many as the cores and memory hold."""
+    threads: Annotated[int, Range("a whole number from 1", 1, MOST_THREADS)] = 1
     """Per job."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """auto takes GPUs for the paper preset and for collecting, and on Slurm whenever they are asked for."""
@@ -40,7 +42,7 @@ class Local:
             raise UsageError(f'device is "cuda", but torch {torch.__version__} finds no GPU. Give "cpu".')
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = (visible.split(",") if visible else list(map(str, range(count))))[:count]
-        workers = settings.workers or count or max(joblib.cpu_count() // settings.threads, 1)
+        workers = settings.workers or count or room.workers_that_fit(joblib.cpu_count() // settings.threads, JOB_BYTES)
         self.device, self._threads = "cuda" if gpus else "cpu", settings.threads
         self._free_slots = [gpus[slot % count] if gpus else None for slot in range(workers)]
         self._waiting: deque[Job] = deque()
@@ -56,8 +58,10 @@ class Local:
                 self._free_slots.append(gpu)
         while self._waiting and self._free_slots:
             job, gpu = self._waiting.popleft(), self._free_slots.pop(0)
-            process = multiprocessing.get_context("spawn").Process(target=_work, args=(job, gpu, self._threads))
-            process.start()
+            arguments = job, gpu, self._threads, os.getpid()
+            process = multiprocessing.get_context("spawn").Process(target=_work, args=arguments)
+            with stopping.starting_workers():
+                process.start()
             self._running[job.name] = process, gpu
         names = [*self._running, *(job.name for job in self._waiting)]
         return {name: "running" if name in self._running else "waiting" for name in names}
@@ -68,17 +72,9 @@ class Local:
             process.join()
 
 
-def _work(job: Job, gpu: str | None, threads: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep answers Ctrl-C
-    threading.Thread(target=_end_with_the_sweep, daemon=True).start()
+def _work(job: Job, gpu: str | None, threads: int, sweep: int) -> None:
+    stopping.end_with(sweep)
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     with threadpoolctl.threadpool_limits(threads):
         job()
-
-
-def _end_with_the_sweep() -> None:
-    """A job that outlived a killed sweep would hold its run folder against the next."""
-    if sweep := multiprocessing.parent_process():
-        sweep.join()
-        os._exit(1)

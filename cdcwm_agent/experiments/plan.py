@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import open_benchmark
+from cdcwm_agent.data.benchmark import refuse_absent_splits, split_names
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.experiments.jobs import Job
@@ -19,6 +19,7 @@ from cdcwm_agent.training.labels import label
 from cdcwm_agent.training.run_folder import RunFolder
 
 MANIFESTS = "sweeps"
+RUN_BYTES = {"smoke": 1_000_000, "cpu": 10_000_000, "paper": 100_000_000}  # about those of C-DCWM's folders
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,16 @@ class Plan:
         for namespace, scorings in wanted.items():
             if namespace in self.sweep.collections:
                 splits = built_in.splits_of(self.sweep.collections[namespace].family)
-            elif built_in.can_build(namespace):
-                splits = built_in.splits_of(namespace.split("/")[1])
             else:
-                splits = list(open_benchmark(namespace).splits)
-            if absent := [split for scoring in scorings for split in scoring.splits if split not in splits]:
-                raise UsageError(f"{namespace} has no split {absent[0]!r}. Choose from: {', '.join(splits)}.")
+                splits = split_names(namespace)
+            refuse_absent_splits(namespace, (split for scoring in scorings for split in scoring.splits), splits)
+
+    def refuse_without_room(self) -> None:
+        """Each job checks its own needs exactly. This is the rough sum, so that days of work do not end at a wall."""
+        fresh = [each for each in self.unfinished() if not each.folder.config.exists()]
+        disk = sum(RUN_BYTES[each.config.preset] for each in fresh)
+        if lacking := built_in.room.shortfall(disk=disk, folder=self.out):
+            raise UsageError(f"{len(fresh):,} runs need {lacking}. Give another `out`, or run fewer at a time.")
 
     def unfinished(self) -> list[Run]:
         return [each for each in self.runs if not each.is_done]
@@ -116,7 +121,6 @@ class Plan:
             for file, entry in each.entries.items()
         ]
         folder = RunFolder(self.out / MANIFESTS)
-        folder.path.mkdir(parents=True, exist_ok=True)
         folder.write_json(folder.path / f"{self.sweep.name}.json", {"expected": expected})
 
     def _job(

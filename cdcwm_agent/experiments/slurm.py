@@ -11,6 +11,7 @@ from pathlib import Path
 
 import submitit
 
+from cdcwm_agent.data.built_in import files
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments.jobs import Job, State
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Settings
@@ -96,7 +97,7 @@ class Slurm:
                 raise UsageError(f"Slurm refused the jobs ({cause}). Correct the [slurm] table.") from None
             for job, handle in zip(array, submitted, strict=True):
                 self._ids[job.name] = handle.job_id
-                _id_file(job).write_text(handle.job_id)
+                files.write_whole(_id_file(job), handle.job_id.encode())
                 with job.log.open("a", encoding="utf-8") as log:
                     print(f"Submitted as Slurm job {handle.job_id}; Slurm's own output is in {self.folder}", file=log)
         self._states = dict.fromkeys((job.name for job in jobs), "waiting")

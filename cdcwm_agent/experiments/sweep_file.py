@@ -64,13 +64,15 @@ def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
         file = SHIPPED / f"{file.name}.toml"
     with _within(str(file)):
         try:
-            contents = tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
-        except UnicodeDecodeError as error:
-            raise UsageError(f"This is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+            contents = tomllib.loads(text := built_in.files.read_text(file))
         except tomllib.TOMLDecodeError as error:
             lines = (text.split("\n")[int(number) - 1] for number in re.findall(r"at line (\d+)", str(error)))
             shown = "".join(f": {line[:100]!a}" for line in lines)  # escapes reveal odd spaces and curly quotes
             raise UsageError(f"{error}{shown}. Correct the TOML there.") from None
+        except (ValueError, RecursionError):
+            raise UsageError("It holds a number too long, or lists too deep, to read. Correct the TOML.") from None
+        if unreadable := re.search(r"[^']*\ufffd[^']*", repr(contents)):
+            raise UsageError(f"{unreadable[0]!a} has letters of an unknown encoding. Save the file as UTF-8.")
         return _sweep(file.stem, contents | dict(replacements or {}))
 
 

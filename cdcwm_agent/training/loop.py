@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
-import torch
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
@@ -18,8 +17,6 @@ from cdcwm_agent.training.run_folder import RunFolder, optimisers
 
 LOG_LINES = 100  # per phase, unless the limits below decide
 LOG_INTERVAL_LIMITS = (4, 500)
-CHECKPOINTS = 20  # per phase, and at least one every CHECKPOINT_SECONDS
-CHECKPOINT_SECONDS = 120
 
 
 class Loop:
@@ -37,75 +34,86 @@ class Loop:
         probes: int,
     ) -> None:
         self.method, self.data, self.folder, self._probe, self._probes = method, data, folder, probe, probes
-        progress = folder.load_checkpoint(method) if folder.checkpoint.exists() else {}
+        progress = folder.load_checkpoint(method)
         self.updates: int = progress.get("updates", 0)
         self.seconds: float = progress.get("seconds", 0.0)  # spent on updates
-        self.log = MetricsLog(folder, progress.get("log_lines", 0))
+        self.log = MetricsLog(folder, progress.get("log", []))
+        # The metrics of each update since the last log line. Fetching them from a GPU waits until they are needed.
+        self._unlogged: list[dict[str, float]] = progress.get("unlogged", [])
+        self._unfetched: list[dict[str, Tensor]] = []
+        self._decaying = optimisers(method) if method.settings.schedule == "cosine" else []
         self._console = Console(stderr=True)
 
     def run(self, steps: int) -> None:
         if self.updates:
             self._console.print(f"Resuming after update {self.updates:,}.")
         phases, earlier = self.method.phases(steps), 0
-        try:
-            for phase in phases:
-                if self.updates < earlier + phase.steps:
-                    self._run_phase(phase, self.updates - earlier, self._probes if phase is phases[-1] else 0)
-                earlier += phase.steps
-        finally:
-            self.log.close()
+        for phase in phases:
+            if self.updates < earlier + phase.steps:
+                self._run_phase(phase, self.updates - earlier, self._probes if phase is phases[-1] else 0)
+            earlier += phase.steps
 
     def _run_phase(self, phase: Phase, done: int, probes: int) -> None:
         shortest, longest = LOG_INTERVAL_LIMITS
         interval = min(max(phase.steps // LOG_LINES, shortest), longest)
-        saved_at = time.monotonic()
         with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=self._console) as progress:
             bar = progress.add_task(phase.name, total=phase.steps, completed=done)
-            for first in range(done, phase.steps, interval):
-                steps = range(first, min(first + interval, phase.steps))
-                record = self._run_steps(phase, steps, lambda: progress.advance(bar))
-                if _completes_a_part(steps, phase.steps, probes):
-                    record |= self._probe()
-                place = {"update": self.updates, "phase": phase.name, "step": steps.stop, "steps": phase.steps}
-                self.log.add(place | record)
-                if (
-                    _completes_a_part(steps, phase.steps, CHECKPOINTS)
-                    or time.monotonic() - saved_at > CHECKPOINT_SECONDS
-                ):
-                    position = {
-                        "updates": self.updates,
-                        "seconds": self.seconds,
-                        "log_lines": len(self.log.records),
-                    }
-                    self.folder.save_checkpoint(self.method, position)
-                    saved_at = time.monotonic()
-                if not self._console.is_terminal and _completes_a_part(steps, phase.steps, 10):  # a log shows no bar
-                    minutes_left = (phase.steps - steps.stop) / record["updates_per_second"] / 60
-                    self._console.print(f"{phase.name}: {steps.stop:,} of {phase.steps:,}, {minutes_left:.1f} min left")
+            for step in range(done + 1, phase.steps + 1):
+                self._update(phase, step - 1)
+                progress.advance(bar)
+                logs = step % interval == 0 or step == phase.steps
+                saves = self.folder.checkpoints.is_due(step - 1, step, phase.steps)
+                if logs or saves:
+                    self._fetch(phase, step)
+                if logs:
+                    self._log(phase, range(step - len(self._unlogged), step), probes)
+                if saves:
+                    self.folder.save_checkpoint(self.method, self._progress())
 
-    def _run_steps(self, phase: Phase, steps: range, advance: Callable[[], None]) -> dict[str, float]:
-        """Run the updates, and return the means of their metrics."""
-        decaying = optimisers(self.method) if self.method.settings.schedule == "cosine" else []
-        metrics: dict[str, list[Tensor]] = defaultdict(list)
+    def _update(self, phase: Phase, step: int) -> None:
         started = time.perf_counter()
-        for step in steps:
-            for optimiser in decaying:
-                optimiser.decay_rate(step / phase.steps)
-            for name, value in phase.update(self.data, step, phase.steps).items():
-                metrics[name].append(value.detach())
-            advance()
-        histories = {name: torch.stack(values).tolist() for name, values in metrics.items()}
-        seconds = time.perf_counter() - started
+        for optimiser in self._decaying:
+            optimiser.decay_rate(step / phase.steps)
+        metrics = phase.update(self.data, step, phase.steps)
+        self._unfetched.append({name: value.detach() for name, value in metrics.items()})
+        self.updates += 1
+        self.seconds += time.perf_counter() - started
 
-        if failed := [name for name, history in histories.items() if not all(map(math.isfinite, history))]:
-            raise TrainingDivergedError(
-                f"{', '.join(failed)} stopped being finite by step {steps.stop:,} of the phase {phase.name!r}. "
-                "The last good checkpoint is kept. Try a lower learning rate, or rescale the rewards."
-            )
-        self.updates += len(steps)
-        self.seconds += seconds
-        means = {name: sum(history) / len(history) for name, history in histories.items()}
-        return {"seconds": self.seconds, "updates_per_second": len(steps) / seconds} | means
+    def _fetch(self, phase: Phase, step: int) -> None:
+        """Stops the run if anything is no longer finite, before that can reach a log or a checkpoint."""
+        started = time.perf_counter()
+        fetched = [{name: value.item() for name, value in metrics.items()} for metrics in self._unfetched]
+        self.seconds += time.perf_counter() - started
+        for at, metrics in enumerate(fetched, start=step - len(fetched) + 1):
+            _refuse_divergence([name for name, value in metrics.items() if not math.isfinite(value)], phase, at)
+        # A gradient can be NaN where its loss is not.
+        weights = self.method.named_parameters()
+        _refuse_divergence([name for name, values in weights if not values.isfinite().all()][:1], phase, step)
+        self._unlogged, self._unfetched = self._unlogged + fetched, []
+
+    def _log(self, phase: Phase, steps: range, probes: int) -> None:
+        rate = len(steps) / (self.seconds - (self.log.records[-1]["seconds"] if self.log.records else 0.0))
+        record: dict[str, Any] = {"update": self.updates, "phase": phase.name, "step": steps.stop, "steps": phase.steps}
+        record |= {"seconds": self.seconds, "updates_per_second": rate}
+        for name in dict.fromkeys(name for metrics in self._unlogged for name in metrics):
+            values = [metrics[name] for metrics in self._unlogged if name in metrics]
+            record[name] = sum(values) / len(values)
+        self._unlogged = []
+        self.log.add(record | (self._probe() if _completes_a_part(steps, phase.steps, probes) else {}))
+        if not self._console.is_terminal and _completes_a_part(steps, phase.steps, 10):  # a log shows no bar
+            minutes_left = (phase.steps - steps.stop) / rate / 60
+            self._console.print(f"{phase.name}: {steps.stop:,} of {phase.steps:,}, {minutes_left:.1f} min left")
+
+    def _progress(self) -> dict[str, Any]:
+        return {"updates": self.updates, "seconds": self.seconds, "log": self.log.records, "unlogged": self._unlogged}
+
+
+def _refuse_divergence(failed: list[str], phase: Phase, step: int) -> None:
+    if failed:
+        raise TrainingDivergedError(
+            f"{', '.join(failed)} stopped being finite at step {step:,} of the phase {phase.name!r}. "
+            "The last good checkpoint is kept. Try a lower learning rate, or rescale the rewards."
+        )
 
 
 def _completes_a_part(steps: range, total: int, parts: int) -> bool:

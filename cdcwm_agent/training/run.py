@@ -1,19 +1,22 @@
 """A whole run: data, training, export and scores."""
 
 import contextlib
+import itertools
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import Benchmark, open_benchmark
-from cdcwm_agent.data.store import Store, check_episodes
+from cdcwm_agent.data.benchmark import Benchmark, is_present, open_benchmark, refuse_absent_splits, split_names
+from cdcwm_agent.data.identity import changes, identity
+from cdcwm_agent.data.reading import check_episodes
+from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import scoring
 from cdcwm_agent.evaluation.environments import oracles
 from cdcwm_agent.methods.base import Inference, Method
-from cdcwm_agent.training import hardware
+from cdcwm_agent.training import budget, hardware
 from cdcwm_agent.training.config import Config
 from cdcwm_agent.training.loop import Loop
 from cdcwm_agent.training.run_folder import Description, RunFolder
@@ -25,44 +28,60 @@ def train(
     """Train and score, or do what remains of that in the folder. Returns the contents of results.json."""
     torch_device = hardware.set_up(config.preset, device, threads)
     folder = RunFolder(out or config.default_folder())
-    earlier = folder.description() if folder.config.exists() else None
-    if earlier is not None:
-        refuse_other_settings(folder, earlier.config, config)
-        if folder.results.exists() and folder.weights.exists():
-            return folder.read_json(folder.results)
+    if _is_finished(folder, config):
+        return folder.read_json(folder.results)
+    if not folder.config.exists():  # before any build
+        folder.refuse_if_foreign()
+        refuse_absent_splits(config.benchmark, config.scoring.splits, split_names(config.benchmark))
+    with folder.claimed():
+        if not _is_finished(folder, config):  # another process may have been here since
+            _train(config, folder, torch_device)
+    return folder.read_json(folder.results)
 
-    namespace = earlier.data["namespace"] if earlier else config.benchmark
-    benchmark = open_benchmark(built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not earlier))
-    if earlier is not None:
-        refuse_other_data(folder, earlier, benchmark)
+
+def _is_finished(folder: RunFolder, config: Config) -> bool:
+    if not folder.config.exists():
+        return False
+    earlier = folder.description()
+    refuse_other_settings(folder, earlier.config, config)
+    if not (folder.results.exists() and folder.weights.exists()):
+        return False
+    if is_present(namespace := earlier.data["namespace"]):  # results may outlive their data
+        refuse_other_data(folder, earlier, open_benchmark(namespace))
+    return True
+
+
+def _train(config: Config, folder: RunFolder, device: torch.device) -> None:
+    run = folder.description() if folder.config.exists() else None
+    namespace = run.data["namespace"] if run else config.benchmark
+    benchmark = open_benchmark(built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not run))
+    if run is not None:
+        refuse_other_data(folder, run, benchmark)
+    budget.refuse_large_data(benchmark)
     for split in config.scoring.splits_of(benchmark):  # faults there are refused now, not after training
         if split != "train":
             check_episodes(benchmark.tasks(split), benchmark.spaces)
     data = Store.load(benchmark.tasks("train"), benchmark.spaces)
-    problem = data.problem(dynamics_vary=(benchmark.varies if config.varies == "auto" else config.varies) != "reward")
-    provenance = {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}
-    run = Description(
-        config,
-        problem,
-        benchmark.spaces,
-        {"namespace": benchmark.namespace, "fingerprint": benchmark.fingerprint()} | provenance,
-    )
+    if run is None:
+        varies = benchmark.varies if config.varies == "auto" else config.varies
+        run = Description(config, data.problem(varies != "reward"), benchmark.spaces, identity(benchmark, data))
 
     torch.manual_seed(config.seed)
-    method = config.make_method(problem).to(torch_device)
+    method = config.make_method(run.problem).to(device)
+    budget.refuse_large_method(method, folder)
     if method.needs_oracles:
         method.oracles = oracles(method, benchmark)
-    data = data.to(torch_device)
+    data = data.to(device)
     method.standardise_(data.observations)
 
-    with folder.claimed():
+    if not folder.config.exists():
         folder.describe(run)
-        with contextlib.closing(scoring.Probe(method, benchmark, config.scoring, config.seed)) as probe:
-            loop = Loop(method, data, folder, probe, config.scoring.curve_points)
-            loop.run(config.steps)
-        folder.save_weights(method)
-        loop.log.draw(f"{config.method} on {benchmark.namespace}, seed {config.seed}")
-        return folder.read_json(_score(folder, run, method, benchmark, config.scoring, Inference()))
+    with contextlib.closing(scoring.Probe(method, benchmark, config.scoring, config.seed)) as probe:
+        loop = Loop(method, data, folder, probe, config.scoring.curve_points)
+        loop.run(config.steps)
+    loop.log.draw(f"{config.method} on {benchmark.namespace}, seed {config.seed}")
+    folder.save_weights(method)
+    _score(folder, run, method, benchmark, config.scoring, Inference())
 
 
 def rescore(
@@ -89,7 +108,7 @@ def _score(
     inference: Inference,
 ) -> Path:
     config = run.config
-    identity = {
+    heading = {
         "benchmark": benchmark.namespace,
         "method": config.method + inference.suffix,
         "learner": config.learner,
@@ -103,14 +122,14 @@ def _score(
         "training_contexts": [task.storage.metadata.get("context") for task in benchmark.tasks("train")],
     }
     file = folder.results_of(config.scoring, how, inference)
-    folder.write_json(file, identity | scoring.score(method, benchmark, how, inference, config.seed))
+    folder.write_json(file, heading | scoring.score(method, benchmark, how, inference, config.seed))
     return file
 
 
 def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark) -> None:
-    if benchmark.fingerprint() != run.data["fingerprint"]:
+    if changed := list(itertools.islice(changes(run.data, benchmark), 2)):
         raise UsageError(
-            f"The training data in {benchmark.namespace} has changed since {folder.path} was started. "
+            f"The training data has changed since {folder.path} was started ({'; '.join(changed)}). "
             "Restore that data, or train into another --out."
         )
 

@@ -3,10 +3,8 @@
 import contextlib
 import dataclasses
 import hashlib
-import io
 import json
-import os
-import pickle
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import safetensors.torch
 import torch
 
+from cdcwm_agent.data.benchmark import checked_namespace
+from cdcwm_agent.data.built_in import checkpoints, files
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
@@ -35,7 +34,7 @@ class Description:
     config: Config
     problem: Problem
     spaces: Spaces
-    data: dict[str, Any]  # the namespace read, its fingerprint and its recipe
+    data: dict[str, Any]  # the training data's `identity`
 
 
 class RunFolder:
@@ -43,7 +42,7 @@ class RunFolder:
         self.path = Path(path)
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
-        self.checkpoint = self.path / "checkpoint.pt"
+        self.checkpoints = checkpoints.Checkpoints(self.path / "checkpoint.safetensors")
         self.weights = self.path / "agent.safetensors"
         self.curve = self.path / "learning_curve.png"
         self.results = self.path / "results.json"
@@ -54,11 +53,16 @@ class RunFolder:
         digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()[:8]
         return self.path / f"results{inference.suffix}-{digest}.json" if changes else self.results
 
+    def refuse_if_foreign(self) -> None:
+        if self.path.is_file() or (not self.config.exists() and any(self.path.glob("[!.]*"))):
+            what = "is a file" if self.path.is_file() else "holds other files"
+            raise UsageError(f"{self.path} {what}. Give --out a new or empty folder.")
+
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder for writing."""
-        if not self.config.exists() and any(self.path.glob("[!.]*")):
-            raise UsageError(f"{self.path} holds other files. Give --out a new or empty folder.")
+        """Hold the folder for training. The system frees the lock of a process that dies."""
+        self.refuse_if_foreign()
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock")
         try:
@@ -66,34 +70,33 @@ class RunFolder:
         except filelock.Timeout as error:
             raise UsageError(f"Another process is using {self.path}. Wait for it, or give another --out.") from error
         try:
+            files.remove_drafts(self.config, self.metrics, self.weights, self.curve, self.results)
             yield
         finally:
+            if is_new and not self.config.exists():  # a refused run leaves nothing behind
+                with contextlib.suppress(OSError):
+                    Path(lock.lock_file).unlink()
+                    self.path.rmdir()
             lock.release()
-
-    def write(self, path: Path, contents: bytes) -> None:
-        draft = path.with_name(f".{path.name}.draft")
-        with draft.open("wb") as file:
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
 
     def write_json(self, path: Path, contents: dict[str, Any]) -> None:
         versions = {package: version(package) for package in ("contextual-envs", "mujoco", "torch")}
         stamped = contents | {"format_version": FORMAT_VERSION, "versions": versions}
-        self.write(path, json.dumps(stamped, indent=1).encode())
+        files.write_whole(path, json.dumps(stamped, indent=1).encode())
 
     def read_json(self, path: Path) -> dict[str, Any]:
+        with self._reading(path):
+            return _not_newer(path, json.loads(path.read_bytes()))
+
+    @contextlib.contextmanager
+    def _reading(self, path: Path) -> Iterator[None]:
         try:
-            contents = json.loads(path.read_bytes())
-            is_newer = contents["format_version"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{path} is damaged, or is not a run's file. Give a folder that `train` wrote.") from error
-        if is_newer:
-            raise UsageError(
-                f"{path} has format {contents['format_version']}, newer than ours. Upgrade contextual-envs."
-            )
-        return contents
+            yield
+        except UsageError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError, AssertionError) as error:
+            remedy = "Give a folder that `train` wrote" if path == self.config else "Delete it, and repeat the command"
+            raise UsageError(f"{path} is damaged, or is not a run's file. {remedy}.") from error
 
     def describe(self, run: Description) -> None:
         extras = {
@@ -109,36 +112,42 @@ class RunFolder:
             example = inside.parent if inside else "runs/cheetah-ls/cdcwm/seed0"
             raise UsageError(f"{self.path} is not a run folder: it has no config.json. Give one such as {example}.")
         saved = self.read_json(self.config)
-        return Description(
-            Config.from_json(saved),
-            Problem(**saved["problem"]),
-            Spaces.from_json(saved["spaces"]),
-            saved["data"],
-        )
+        with self._reading(self.config):
+            data = saved["data"] | {"namespace": checked_namespace(saved["data"]["namespace"])}
+            return Description(
+                Config.from_json(saved), Problem(**saved["problem"]), Spaces.from_json(saved["spaces"]), data
+            )
 
     def training_minutes(self) -> float | None:
         """Time spent on updates, according to the log."""
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
-        return json.loads(lines[-1])["seconds"] / 60 if lines else None
+        with self._reading(self.metrics):
+            return json.loads(lines[-1])["seconds"] / 60 if lines else None
 
     def save_checkpoint(self, method: Method, progress: dict[str, Any]) -> None:
         state = {
             "format_version": FORMAT_VERSION,
+            "run": self._identity(),
+            "hardware": _hardware(method),
             "progress": progress,
             "method": method.state_dict(),
             "optimisers": [optimiser.memory for optimiser in optimisers(method)],
             "rng": torch.get_rng_state(),
             "cuda_rng": torch.cuda.get_rng_state(method.device) if method.device.type == "cuda" else None,
         }
-        torch.save(state, buffer := io.BytesIO())
-        self.write(self.checkpoint, buffer.getvalue())
+        self.checkpoints.save(state)
 
     def load_checkpoint(self, method: Method) -> dict[str, Any]:
-        """Restore the method and the random state; return what was saved as `progress`."""
-        try:
-            state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
-            raise UsageError(f"{self.checkpoint} is damaged. Delete it to train again from the start.") from error
+        """Restore the method and the random state. Returns what was saved as `progress`, or nothing for a new run."""
+        if (state := self.checkpoints.load()) is None:
+            return {}
+        if _not_newer(self.checkpoints.latest, state)["run"] != self._identity():
+            raise UsageError(f"The checkpoints in {self.path} are from another run. Delete them to start again.")
+        if state["hardware"] != _hardware(method):
+            warnings.warn(
+                f"This run used {state['hardware']}, and now has {_hardware(method)}. Its weights may round otherwise.",
+                stacklevel=2,
+            )
         method.load_state_dict(state["method"])
         for optimiser, saved in zip(optimisers(method), state["optimisers"], strict=True):
             optimiser.restore(saved)
@@ -147,9 +156,15 @@ class RunFolder:
             torch.cuda.set_rng_state(state["cuda_rng"], method.device)
         return state["progress"]
 
+    def _identity(self) -> str:
+        """Of the settings and data in config.json, which is written once."""
+        saved = self.read_json(self.config)
+        facts = [saved[key] for key in ("method", "learner", "seed", "steps", "model", "policy", "problem")]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
     def save_weights(self, method: Method) -> None:
-        weights = {name: value.cpu().clone() for name, value in method.state_dict().items() if not _is_scratch(name)}
-        self.write(self.weights, safetensors.torch.save(weights))
+        weights = {name: value for name, value in method.state_dict().items() if not _is_scratch(name)}
+        files.write_whole(self.weights, checkpoints.encoded(weights))
 
     def trained_method(self, run: Description, device: torch.device) -> Method:
         if not self.weights.exists():
@@ -158,8 +173,8 @@ class RunFolder:
             method = run.config.make_method(run.problem)
         try:
             scratch = {name: value for name, value in method.state_dict().items() if _is_scratch(name)}
-            method.load_state_dict(safetensors.torch.load_file(self.weights) | scratch)
-        except (safetensors.SafetensorError, RuntimeError) as error:
+            method.load_state_dict(checkpoints.read(self.weights) | scratch)
+        except (checkpoints.DamagedError, RuntimeError) as error:
             raise UsageError(
                 f"{self.weights} is damaged or from another run. Delete it and repeat the train command."
             ) from error
@@ -168,6 +183,16 @@ class RunFolder:
 
 def optimisers(method: Method) -> list[Optimiser]:
     return [module for module in method.modules() if isinstance(module, Optimiser)]
+
+
+def _not_newer(path: Path, contents: dict[str, Any]) -> dict[str, Any]:
+    if (found := contents["format_version"]) > FORMAT_VERSION:
+        raise UsageError(f"{path} has run format {found}, newer than {FORMAT_VERSION}. Upgrade contextual-envs.")
+    return contents
+
+
+def _hardware(method: Method) -> str:
+    return f"{method.device.type} with --threads {torch.get_num_threads()}"
 
 
 def _is_scratch(name: str) -> bool:

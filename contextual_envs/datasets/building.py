@@ -1,8 +1,12 @@
 """Building a benchmark by rolling out a family's teacher."""
 
+import contextlib
 import dataclasses
 import functools
 import json
+import os
+import warnings
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,17 +14,19 @@ from typing import Any
 
 import joblib
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
 from contextual_envs import registry
 from contextual_envs.datasets import storage, tiers
 from contextual_envs.datasets.catalogue import load_teacher, teacher_file
 from contextual_envs.datasets.episodes import Level, Plan, Roller
-from contextual_envs.errors import UsageError, unknown
+from contextual_envs.errors import ContextualError, UsageError, unknown
 from contextual_envs.parameters import Context
+from contextual_envs.plumbing import room, stopping
 
 BUILT_IN_PREFIX = "contextual"
+WORKER_BYTES = 300_000_000  # of memory, whatever the number of episodes
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,10 @@ class Order:
         for flag, value in (("--episodes", self.episodes), ("--max-tasks", self.max_tasks)):
             if value is not None and value < 1:
                 raise UsageError(f"{flag} is {value}. Give 1 or more.")
+        if (self.episodes or 0) > storage.MOST_EPISODES:
+            raise UsageError(f"--episodes is {self.episodes:,}. Give at most {storage.MOST_EPISODES:,} per task.")
+        if (count := len(self.tasks())) > storage.MOST_TASKS:
+            raise UsageError(f"{self.name} has {count:,} tasks, above {storage.MOST_TASKS:,}. Give --max-tasks.")
         if self.goal_observable and "goal_observable" not in self.family.options:
             raise UsageError(f"{self.family.name} has no goal to show. Use --goal-observable with Meta-World only.")
 
@@ -114,16 +124,48 @@ def build(
 
     recipe = order.recipe()
     tasks = {storage.dataset_id(namespace, split, task): (split, task) for split, task in order.tasks()}
+    if storage.is_made(namespace, recipe):
+        return namespace
+    sizes = {split: dataset_bytes(order.family, order.episodes_in(split)) for split in order.family.splits}
+    storage.refuse_without_room(
+        namespace, [sizes[tasks[name][0]] for name in storage.missing(tasks)], "Give fewer --episodes"
+    )
+    workers = workers or room.workers_that_fit(joblib.cpu_count(), WORKER_BYTES)
     with storage.claim(namespace, list(tasks), recipe, order.family.varies, overwrite):
         jobs = [
             joblib.delayed(_build_task)(order, json.dumps(recipe), storage.root(), dataset, *tasks[dataset])
             for dataset in storage.missing(tasks)
         ]
         if jobs:
-            pool = joblib.Parallel(min(workers or joblib.cpu_count(), len(jobs)), return_as="generator_unordered")
-            for _ in track(pool(jobs), f"Building {namespace}", total=len(jobs), console=Console(stderr=True)):
-                pass
+            _run(jobs, min(workers, len(jobs)), f"Building {namespace}")
     return namespace
+
+
+def dataset_bytes(family: registry.Family, episodes: int) -> int:
+    """As if no episode ended early."""
+    with contextlib.closing(family.simulation()) as simulation:
+        numbers = simulation.observation_size + simulation.action_size
+        return storage.estimated_bytes(episodes, episodes * family.horizon, numbers, len(simulation.reports))
+
+
+def _run(jobs: list[Any], workers: int, title: str) -> None:
+    """joblib starts its workers afresh, as `spawn` does, but does not import the user's script in them again."""
+    pool = joblib.Parallel(
+        workers, return_as="generator_unordered", initializer=stopping.end_with, initargs=(os.getpid(),)
+    )
+    with stopping.starting_workers():
+        finished = pool(jobs)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="joblib")  # it counts the jobs that an interrupt cancels
+            with contextlib.closing(finished), Progress(console=Console(stderr=True)) as progress:
+                bar = progress.add_task(title, total=len(jobs))
+                for _ in finished:
+                    progress.advance(bar)
+    except BrokenProcessPool:
+        raise ContextualError(
+            "A worker was killed, perhaps for lack of memory. Repeat the command, with fewer --workers if it was."
+        ) from None
 
 
 def reference_returns(roller: Roller, context: Context, episodes: int) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Reading other people's files of back-to-back transitions, and finding the episodes in them."""
 
-import pickle
-import zipfile
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,10 +11,12 @@ import numpy as np
 
 from contextual_envs.datasets.episodes import Episode
 from contextual_envs.errors import UsageError, require
+from contextual_envs.plumbing import room
 
 D4RL_SUFFIXES = (".npz", ".h5", ".hdf5")
 REQUIRED_KEYS = ("observations", "actions", "rewards", "terminals")
 OPTIONAL_KEYS = ("timeouts", "next_observations")
+COPIES_IN_MEMORY = 3  # as read, as float32, and while episodes are found
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,19 @@ class Table:
 
 
 def read_d4rl(path: Path) -> Table:
+    is_npz = path.suffix.lower() == ".npz"
     try:
-        with np.load(path, allow_pickle=False) if path.suffix.lower() == ".npz" else h5py.File(path) as file:
+        with np.load(path, allow_pickle=False) if is_npz else h5py.File(path) as file:
             found = list(file)
-            arrays = {key: np.asarray(file[key], np.float32) for key in REQUIRED_KEYS + OPTIONAL_KEYS if key in file}
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            keys = [key for key in REQUIRED_KEYS + OPTIONAL_KEYS if key in found]
+            # A compressed file may be far smaller than its arrays.
+            sizes = [each.file_size for each in file.zip.infolist()] if is_npz else [file[key].nbytes for key in keys]
+            _refuse_without_memory(path, sum(sizes))
+            with np.errstate(all="ignore"):  # an overflow is reported as an infinity
+                arrays = {key: np.asarray(file[key]).astype(np.float32, casting="same_kind") for key in keys}
+    except UsageError:
+        raise
+    except Exception as error:  # a damaged file can fail in any way inside zipfile, NumPy or HDF5
         raise UsageError(
             f"Cannot read {path} as arrays of numbers. Save it again; pickled objects are never loaded."
         ) from error
@@ -47,9 +56,11 @@ def read_d4rl(path: Path) -> Table:
 def read_authors(path: Path, observation_size: int, action_size: int) -> Table:
     """The C-DCWM authors' layout: rows of observation, action, reward, next observation, terminated."""
     torch = require("torch", "agent", "Reading .pth files")
+    _refuse_without_memory(path, path.stat().st_size)
     try:
-        rows = torch.load(path, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+        with warnings.catch_warnings(action="ignore"):
+            rows = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file can fail in any way inside torch
         raise UsageError(
             f"{path} is damaged or holds more than tensors, which are all that is loaded. Download it again."
         ) from error
@@ -59,6 +70,11 @@ def read_authors(path: Path, observation_size: int, action_size: int) -> Table:
         raise UsageError(f"{path} holds {found}, not one tensor with {edges[-1] + 1} columns. Check --family.")
     keys = "observations", "actions", "rewards", "next_observations", "terminals"
     return _checked(path, dict(zip(keys, np.split(rows.detach().float().numpy(), edges, axis=1), strict=True)))
+
+
+def _refuse_without_memory(path: Path, size: int) -> None:
+    if lacking := room.shortfall(memory=COPIES_IN_MEMORY * size):
+        raise UsageError(f"Reading {path} needs {lacking}. Give fewer transitions, or allow more memory.")
 
 
 def _checked(path: Path, arrays: dict[str, np.ndarray]) -> Table:
@@ -77,10 +93,6 @@ def _checked(path: Path, arrays: dict[str, np.ndarray]) -> Table:
                 f"{path}: {key} has shape {values.shape} beside {count} rewards. Give one row per transition."
             )
         arrays[key] = values = values.reshape(count, -1)
-        if not (finite := np.isfinite(values).all(axis=1)).all():
-            raise UsageError(
-                f"{path}: {key} has NaN or infinity in row {finite.argmin()}. Repair or drop that episode."
-            )
         if key in ("terminals", "timeouts"):
             if not np.isin(values, (0, 1)).all():
                 raise UsageError(f"{path}: {key} has values other than 0 and 1. Give flags.")
@@ -89,6 +101,14 @@ def _checked(path: Path, arrays: dict[str, np.ndarray]) -> Table:
             arrays[key] = arrays[key][:, 0]
     if arrays.get("next_observations", arrays["observations"]).shape != arrays["observations"].shape:
         raise UsageError(f"{path}: next_observations and observations differ in shape. Give both the same.")
+    for key, values in arrays.items():
+        if not (finite := np.isfinite(values.reshape(count, -1)).all(axis=1)).all():
+            row = finite.argmin()
+            episode = (arrays["terminals"] | arrays.get("timeouts", False))[:row].sum()
+            raise UsageError(
+                f"{path}: {key} has NaN or infinity in row {row}, which its flags put in episode {episode}. "
+                "Repair or drop that episode."
+            )
     return Table(**arrays)
 
 

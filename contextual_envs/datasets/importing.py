@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,8 @@ def import_benchmark(
     if namespace is None or (namespace.split("/")[0] == BUILT_IN_PREFIX and namespace != own_namespace):
         raise UsageError(f"Give the benchmark a name outside {BUILT_IN_PREFIX}/, such as --namespace my-lab/my-robot.")
     storage.checked_namespace(namespace)
+    if len(files) > storage.MOST_TASKS:
+        raise UsageError(f"{folder} has {len(files):,} tasks, above {storage.MOST_TASKS:,}. Import fewer.")
 
     sizes = None
     if definition is not None:
@@ -57,7 +60,7 @@ def import_benchmark(
     def read(path: Path) -> foreign_files.Table:
         return foreign_files.read_authors(path, *sizes) if from_authors and sizes else foreign_files.read_d4rl(path)
 
-    spaces, inferred = _survey(list(files.values()), read, sizes, horizon)
+    spaces, inferred, dataset_bytes = _survey(list(files.values()), read, sizes, horizon)
     recipe: dict[str, Any] = {
         "source": "import",
         "tier": "authors" if from_authors else "imported",
@@ -66,6 +69,9 @@ def import_benchmark(
         "files_hash": storage.recipe_hash({f"{split}/{task}": _digest(path) for (split, task), path in files.items()}),
     }
     tasks = {storage.dataset_id(namespace, *task): task for task in files}
+    absent = set(storage.missing(tasks))
+    to_write = [size for name, size in zip(tasks, dataset_bytes, strict=True) if name in absent]
+    storage.refuse_without_room(namespace, to_write, "Import fewer episodes")
     with storage.claim(namespace, list(tasks), recipe, definition.varies if definition else "both", overwrite):
         for name in storage.missing(tasks):
             split, task = tasks[name]
@@ -95,9 +101,10 @@ def _survey(
     read: Callable[[Path], foreign_files.Table],
     sizes: tuple[int, int] | None,
     horizon: int | None,
-) -> tuple[tuple[Box, Box], Counter[str]]:
-    """The spaces that hold all of the data, and what finding its episodes takes."""
+) -> tuple[tuple[Box, Box], Counter[str], list[int]]:
+    """The spaces that hold all of the data, what finding its episodes takes, and each dataset's bytes."""
     inferred: Counter[str] = Counter()
+    dataset_bytes = []
     is_family, limit = sizes is not None, 1.0
     for path in paths:
         table = read(path)
@@ -117,10 +124,15 @@ def _survey(
             raise UsageError(
                 f"{path} has neither timeouts nor next_observations to show where episodes end. Give --horizon."
             )
-        if not sum(1 for _ in foreign_files.episodes(table, horizon, inferred)):
+        episodes = sum(1 for _ in islice(foreign_files.episodes(table, horizon, inferred), storage.MOST_EPISODES + 1))
+        if not episodes:
             raise UsageError(f"{path} has no transition with a known next observation. Add next_observations.")
+        if episodes > storage.MOST_EPISODES:
+            raise UsageError(f"{path} has over {storage.MOST_EPISODES:,} episodes. Check its flags, or import fewer.")
+        dataset_bytes.append(storage.estimated_bytes(episodes, len(table.rewards), sum(sizes)))
     assert sizes is not None
-    return (Box(-np.inf, np.inf, sizes[:1], np.float32), Box(-limit, limit, sizes[1:], np.float32)), inferred
+    spaces = Box(-np.inf, np.inf, sizes[:1], np.float32), Box(-limit, limit, sizes[1:], np.float32)
+    return spaces, inferred, dataset_bytes
 
 
 def _authors_files(folder: Path, family: registry.Family | None) -> dict[Task, Path]:

@@ -2,20 +2,22 @@
 
 import contextlib
 import hashlib
+import io
 import itertools
 import json
-import os
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import h5py
 import minari
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
@@ -23,11 +25,16 @@ from minari.storage import get_dataset_path
 
 from contextual_envs.datasets.episodes import Episode
 from contextual_envs.errors import UsageError
-from contextual_envs.files import replacing
+from contextual_envs.plumbing import files, room
 
 FORMAT_VERSION = 1
 NAMESPACE_FILE = "namespace_metadata.json"
+DATA_FILE = "main_data.hdf5"
+CHECKPOINTS = ".checkpoints"  # in a namespace, for datasets that take long to make
 EPISODES_PER_WRITE = 100
+MOST_EPISODES = 1_000_000  # per task
+MOST_TASKS = 10_000
+BYTES_PER_ARRAY = 3_000  # HDF5's own, for each array of each episode
 
 
 def root() -> Path:
@@ -53,7 +60,7 @@ def recipe_hash(recipe: dict[str, Any]) -> str:
 
 
 def checksum(data_folder: Path) -> str:
-    with (data_folder / "main_data.hdf5").open("rb") as file:
+    with (data_folder / DATA_FILE).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -61,9 +68,29 @@ def namespace_metadata(namespace: str) -> dict[str, Any]:
     """Empty if the namespace has none."""
     path = root() / checked_namespace(namespace) / NAMESPACE_FILE
     try:
-        return json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError as error:
+        metadata = {**json.loads(path.read_bytes())} if path.exists() else {}
+    except (ValueError, TypeError) as error:
         raise UsageError(f"{path} is damaged ({error}). Delete {path.parent} and make it again.") from error
+    refuse_newer_format(namespace, metadata)
+    return metadata
+
+
+def refuse_newer_format(name: str, metadata: dict[str, Any]) -> None:
+    """Other people's data may use the key for a format of their own, so ours is known by its `recipe_hash`."""
+    found = metadata.get("format_version")
+    if "recipe_hash" in metadata and found not in range(1, FORMAT_VERSION + 1):
+        raise UsageError(f"{name} has dataset format {found}, newer than {FORMAT_VERSION}. Upgrade contextual-envs.")
+
+
+def estimated_bytes(episodes: int, steps: int, numbers_per_step: int, reports: int = 0) -> int:
+    """The size of a dataset on disk."""
+    return 4 * (steps + episodes) * (numbers_per_step + 2 + reports) + BYTES_PER_ARRAY * episodes * (5 + 2 * reports)
+
+
+def refuse_without_room(namespace: str, sizes: Sequence[int], remedy: str) -> None:
+    """`sizes` are those of the datasets still to be written."""
+    if lacking := room.shortfall(disk=sum(sizes), folder=root() / namespace):
+        raise UsageError(f"{namespace} needs {lacking}. {remedy}, or make room; MINARI_DATASETS_PATH moves the store.")
 
 
 def present(namespace: str) -> list[str]:
@@ -78,42 +105,76 @@ def missing(dataset_ids: Iterable[str]) -> list[str]:
     return [name for name in dataset_ids if not (folder / name / "data").is_dir()]
 
 
+def is_made(namespace: str, recipe: dict[str, Any]) -> bool:
+    """Asking writes nothing, so a store may be read-only."""
+    existing = namespace_metadata(namespace)
+    return existing.get("recipe_hash") == recipe_hash(recipe) and not missing(existing["tasks"])
+
+
+@contextlib.contextmanager
+def exclusively(name: str) -> Iterator[None]:
+    """Other processes that want this namespace or dataset wait. The system frees the lock of one that dies."""
+    lock = FileLock(root() / ".locks" / hashlib.sha256(name.encode()).hexdigest())
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        print(f"Waiting for another process that is making {name}.", file=sys.stderr)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 @contextlib.contextmanager
 def claim(
     namespace: str, dataset_ids: Sequence[str], recipe: dict[str, Any], varies: str, overwrite: bool = False
 ) -> Iterator[None]:
-    """Hold a namespace for writing; other writers wait. Datasets already made by this recipe are kept.
+    """Hold a namespace for writing. Datasets already made by this recipe are kept.
 
     The expected ids are recorded first, so that readers can tell a half-made benchmark from a whole one.
     """
     folder = root() / checked_namespace(namespace)
-    (root() / ".locks").mkdir(exist_ok=True)
-    with FileLock(root() / ".locks" / hashlib.sha256(namespace.encode()).hexdigest()):
-        existing = namespace_metadata(namespace)
-        made = set(present(namespace))
+    with exclusively(namespace):
+        existing, made = namespace_metadata(namespace), set(present(namespace))
         if foreign := sorted(made - set(existing.get("tasks", ()))):
             raise UsageError(f"{namespace} already holds other datasets, such as {foreign[0]}. Give another namespace.")
-        if made and existing.get("recipe_hash") != recipe_hash(recipe):
+        is_new = existing.get("recipe_hash") != recipe_hash(recipe)
+        if is_new and (made or any(folder.glob(f"{CHECKPOINTS}/*"))):
             if not overwrite:
-                before = existing.get("recipe", {})
-                changed = ", ".join(key for key in recipe | before if recipe.get(key) != before.get(key))
+                remedy = f"delete {folder}" if recipe["source"] == "collect" else "replace it with --overwrite"
                 raise UsageError(
-                    f"{namespace} was made by another recipe (it differs in: {changed}). "
-                    "Give another --namespace, or replace it by running this build or import with --overwrite."
+                    f"{namespace} was made by another recipe ({differences(existing.get('recipe', {}), recipe)}). "
+                    f"Give another --namespace, or {remedy}."
                 )
             for name in made:
-                (root() / name).rename(_hidden(root() / name))
-        for leftover in folder.glob("*/.*.partial"):
+                (root() / name).rename(files.draft_of(root() / name))
+            shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+        for leftover in folder.glob("*/.*.partial/"):
             shutil.rmtree(leftover, ignore_errors=True)
 
-        metadata = {"tasks": list(dataset_ids), "varies": varies} | _provenance(recipe)
-        with replacing(folder / NAMESPACE_FILE) as file:
-            file.write(json.dumps(metadata, indent=1).encode())
+        if is_new:
+            metadata = {"tasks": list(dataset_ids), "varies": varies} | _provenance(recipe)
+            files.remove_drafts(folder / NAMESPACE_FILE)
+            files.write_whole(folder / NAMESPACE_FILE, json.dumps(metadata, indent=1).encode())
         for parent in {parent for name in dataset_ids for parent in Path(name).parents[:-1]}:
             if not (root() / parent / NAMESPACE_FILE).exists():
-                with replacing(root() / parent / NAMESPACE_FILE) as file:
-                    file.write(b"{}")
+                files.write_whole(root() / parent / NAMESPACE_FILE, b"{}")
         yield
+
+
+def differences(before: dict[str, Any], now: dict[str, Any], most: int = 3) -> str:
+    """The first few settings that differ, in words."""
+
+    def found(was: Any, wanted: Any, *path: str) -> Iterator[str]:
+        if isinstance(was, dict) and isinstance(wanted, dict):
+            for key in was | wanted:
+                yield from found(was.get(key), wanted.get(key), *path, key)
+        elif was != wanted:
+            is_brief = max(len(str(was)), len(str(wanted))) < 16
+            yield ".".join(path) + (f" is {was}, not {wanted}" if is_brief else " differs")
+
+    return "; ".join(itertools.islice(found(before, now), most))
 
 
 def write_dataset(
@@ -127,29 +188,41 @@ def write_dataset(
 ) -> None:
     """Write one task's dataset. `spaces` are those of observations and actions."""
     target = datasets_root / name
-    partial = _hidden(target)
-    partial.mkdir(parents=True)
+    draft = files.draft_of(target)
+    data = draft / "data"
     try:
-        storage = MinariStorage.new(partial / "data", *spaces, env_spec=env_spec, data_format="hdf5")
+        draft.mkdir(parents=True)
+        storage = MinariStorage.new(data, *spaces, env_spec=env_spec, data_format="hdf5")
+        h5py.File(empty := io.BytesIO(), "w").close()
+        (data / DATA_FILE).write_bytes(empty.getvalue())
         remaining = iter(episodes)
         while chunk := list(itertools.islice(remaining, EPISODES_PER_WRITE)):
-            first = storage.total_episodes
+            first, steps = storage.total_episodes, sum(len(episode.rewards) for episode in chunk)
+            numbers = sum(map(gymnasium.spaces.flatdim, spaces))
+            _reserve(data / DATA_FILE, 2 * estimated_bytes(len(chunk), steps, numbers, len(chunk[0].reports)))
             storage.update_episodes(map(_buffer, chunk))
+            _reserve(data / DATA_FILE, BYTES_PER_ARRAY * len(chunk))
             storage.update_episode_metadata([episode.metadata for episode in chunk], range(first, first + len(chunk)))
         identity = {
             "dataset_id": name,
             "minari_version": minari.__version__,
-            "sha256": checksum(partial / "data"),
+            "sha256": checksum(data),
         }
         storage.update_metadata(identity | _provenance(recipe) | metadata)
-        if not target.exists():  # a worker that outlived a killed build may have got there first
-            partial.rename(target)
+        for file in data.iterdir():
+            files.sync(file)
+        draft.rename(target)
+    except OSError as error:
+        error.filename = error.filename or str(target)
+        raise
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        shutil.rmtree(draft, ignore_errors=True)
 
 
-def _hidden(dataset_folder: Path) -> Path:
-    return dataset_folder.with_name(f".{dataset_folder.name}.{os.getpid()}.partial")
+def _reserve(file: Path, size: int) -> None:
+    """HDF5 crashes the process when a write fails, so Python takes the room first. HDF5 gives back what is unused."""
+    with file.open("ab") as opened:
+        opened.write(bytes(size + 2**16))
 
 
 def _provenance(recipe: dict[str, Any]) -> dict[str, Any]:

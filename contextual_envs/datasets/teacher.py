@@ -1,8 +1,8 @@
 """Teachers: behaviours from poor to expert that are told the task. They run without torch."""
 
 import hashlib
+import io
 import json
-import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from contextual_envs.errors import UsageError
-from contextual_envs.files import replacing
 from contextual_envs.parameters import Context
+from contextual_envs.plumbing import files
 from contextual_envs.registry import Family
 from contextual_envs.simulation import Simulation
 
+FORMAT_VERSION = 1
 INPUT_LIMIT = 10.0  # on standardised inputs
 
 # Observations (batch, observation) and standard normal noise (batch, action) to unclipped actions.
@@ -77,9 +78,10 @@ class NetworkTeacher(Teacher):
         return act
 
     def save(self, path: Path) -> None:
-        contents: dict[str, Any] = self.arrays | {"record": np.array(json.dumps(self.record))}
-        with replacing(path) as file:
-            np.savez(file, **contents)
+        record = self.record | {"format_version": FORMAT_VERSION}
+        contents: dict[str, Any] = self.arrays | {"record": np.array(json.dumps(record))}
+        np.savez(buffer := io.BytesIO(), **contents)
+        files.write_whole(path, buffer.getvalue())
 
     @classmethod
     def load(cls, family: Family, path: Path) -> "NetworkTeacher":
@@ -90,10 +92,15 @@ class NetworkTeacher(Teacher):
         try:
             with np.load(path, allow_pickle=False) as file:
                 arrays = dict(file)
-            teacher = cls(family, arrays, json.loads(str(arrays.pop("record"))))
-            taught = teacher.record["family"]
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise UsageError(f"{path} is not a teacher's file. Give one that `teach` wrote.") from error
+            record = json.loads(str(arrays.pop("record")))
+            if (found := record.get("format_version", 1)) <= FORMAT_VERSION:
+                teacher, taught = cls(family, arrays, record), record["family"]
+        except Exception as error:  # a damaged archive can fail in any way inside zipfile or NumPy
+            raise UsageError(f"{path} is damaged, or is not a teacher's file. Give one that `teach` wrote.") from error
+        if found > FORMAT_VERSION:
+            raise UsageError(
+                f"{path} has teacher format {found}, newer than {FORMAT_VERSION}. Upgrade contextual-envs."
+            )
         if taught != family.name:
             raise UsageError(f"{path} teaches {taught}, not {family.name}. Give a teacher of {family.name}.")
         return teacher

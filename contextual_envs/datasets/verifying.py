@@ -40,9 +40,12 @@ def verify(namespace: str, replays: int = 3) -> Verdict:
             continue
         try:
             dataset = minari.load_dataset(name)
+            storage.refuse_newer_format(name, dataset.storage.metadata)
             fault = next(_record_faults(dataset, name, declared), None) or next(_content_faults(dataset), None)
             if fault is None and replays:
                 fault = _replay(dataset, replays, verdict)
+        except UsageError:
+            raise
         except Exception as error:  # a damaged file can fail in any way inside h5py, Minari or the environment
             fault = f"cannot be read or replayed ({type(error).__name__}: {error})"
         if fault is not None:

@@ -1,24 +1,24 @@
 """Training one agent per task, and recording its episodes as a dataset."""
 
+import contextlib
 import dataclasses
-import time
+import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from contextual_envs.datasets import storage, tiers
-from contextual_envs.datasets.building import BUILT_IN_PREFIX, reference_returns, task_metadata
+from contextual_envs.datasets.building import BUILT_IN_PREFIX, dataset_bytes, reference_returns, task_metadata
 from contextual_envs.datasets.episodes import Episode, Plan, Roller
 from contextual_envs.errors import UsageError
-from contextual_envs.files import replacing
+from contextual_envs.plumbing import room
+from contextual_envs.plumbing.checkpoints import Checkpoints
 from contextual_envs.registry import Family
+from contextual_envs.teaching import progress
 from contextual_envs.teaching.collector_recipe import CollectorRecipe, paper_recipe
 from contextual_envs.teaching.soft_actor_critic import CurrentPolicy, SoftActorCritic
-
-CHECKPOINT_SECONDS = 120
 
 
 def collect(
@@ -50,24 +50,41 @@ def collect(
         "tier": recipe.tier,
         "collector": dataclasses.asdict(recipe),
     }
+    wanted = list(tasks) if task is None else [list(tasks)[task]]
+    if absent := storage.missing(wanted):
+        _refuse_without_room(family, recipe, namespace, len(absent))
     # The namespace is held only briefly, so that the jobs of a cluster can share it.
-    with storage.claim(namespace, list(tasks), record, family.varies):
-        wanted = storage.missing(tasks if task is None else [list(tasks)[task]])
+    claim = functools.partial(storage.claim, namespace, list(tasks), record, family.varies)
+    with claim():
+        pass
     for name in wanted:
-        checkpoint = storage.root() / ".collecting" / f"{storage.recipe_hash(record | {'dataset': name})}.pt"
         split, index = tasks[name]
-        run = TaskRun(family, split, index, recipe, torch.device(device))
-        run.train(checkpoint, lambda line, name=name: report(f"{name}: {line}"))  # type: ignore[misc]
-        metadata = (
-            task_metadata(family, split, index)
-            | reference_returns(run.roller, run.context, run.policy.reference_episodes)
-            | {"algorithm_name": recipe.algorithm}
-        )
-        with storage.claim(namespace, list(tasks), record, family.varies):
-            spaces = run.env.observation_space, run.env.action_space
-            storage.write_dataset(storage.root(), name, run.recorded, spaces, run.env.spec, record, metadata)
-        checkpoint.unlink(missing_ok=True)
+        checkpoints = Checkpoints(storage.root() / namespace / storage.CHECKPOINTS / f"{split}{index:02}.safetensors")
+        with storage.exclusively(name):
+            if storage.missing([name]):
+                run = TaskRun(family, split, index, recipe, torch.device(device))
+                run.train(checkpoints, lambda line, name=name: report(f"{name}: {line}"))  # type: ignore[misc]
+                metadata = (
+                    task_metadata(family, split, index)
+                    | reference_returns(run.roller, run.context, run.policy.reference_episodes)
+                    | {"algorithm_name": recipe.algorithm}
+                )
+                with claim():
+                    spaces = run.env.observation_space, run.env.action_space
+                    storage.write_dataset(storage.root(), name, run.recorded, spaces, run.env.spec, record, metadata)
+            checkpoints.clear()
     return namespace
+
+
+def _refuse_without_room(family: Family, recipe: CollectorRecipe, namespace: str, datasets: int) -> None:
+    with contextlib.closing(family.simulation()) as simulation:
+        replay = 4 * recipe.steps * (2 * simulation.observation_size + simulation.action_size + 2)
+    networks = 4 * 12 * recipe.width**2  # five, three of which have Adam's two moments
+    dataset = dataset_bytes(family, recipe.episodes * len(recipe.recordings()))
+    state = replay + networks + dataset
+    # Saving copies the state twice in memory, and three checkpoints meet on disk.
+    if lacking := room.shortfall(3 * state, 3 * state + datasets * dataset, storage.root() / namespace):
+        raise UsageError(f"Collecting needs {lacking}. Lower --steps, --width or --episodes, or make room.")
 
 
 def planned_datasets(family: Family, recipe: CollectorRecipe, namespace: str) -> dict[str, tuple[str, int]]:
@@ -102,21 +119,20 @@ class TaskRun:
         self.steps = 0
         self.recorded: list[Episode] = []
 
-    def train(self, checkpoint: Path, report: Callable[[str], None]) -> None:
-        if checkpoint.exists():
-            self._load(torch.load(checkpoint, map_location="cpu", weights_only=True))
+    def train(self, checkpoints: Checkpoints, report: Callable[[str], None]) -> None:
+        if saved := progress.load(checkpoints):
+            self._restore(saved)
             report(f"resuming after step {self.steps:,}")
-        saved_at, saved_steps, returns = time.monotonic(), self.steps, []
-        while self.steps < self.recipe.steps:
+        returns = []
+        while (before := self.steps) < self.recipe.steps:
             returns.append(self._run_episode())
-            is_due = (
-                time.monotonic() - saved_at > CHECKPOINT_SECONDS or self.steps - saved_steps >= self.recipe.steps / 10
-            )
-            if is_due or self.steps == self.recipe.steps:
-                with replacing(checkpoint) as file:
-                    torch.save(self._state(), file)
+            if checkpoints.is_due(before, self.steps, self.recipe.steps):
+                recorded = [vars(episode) for episode in self.recorded]
+                progress.save(
+                    checkpoints, self.agent, self.optimiser, replay=self.replay[: self.steps], recorded=recorded
+                )
                 report(f"{self.steps:,} of {self.recipe.steps:,} steps, training return {np.mean(returns):.1f}")
-                saved_at, saved_steps, returns = time.monotonic(), self.steps, []
+                returns.clear()
 
     def _run_episode(self) -> float:
         recipe, recordings = self.recipe, self.recipe.recordings()
@@ -151,26 +167,9 @@ class TaskRun:
     def _seeds(self, count: int, purpose: str) -> list[int]:
         return tiers.episode_seeds(count, self.split, self.task, f"{self.recipe.seed} {purpose}")
 
-    def _state(self) -> dict[str, Any]:
-        return {
-            "agent": self.agent.state_dict(),
-            "optimiser": self.optimiser.state_dict(),
-            "replay": self.replay[: self.steps].clone(),
-            "recorded": [_converted(vars(episode), np.ndarray, torch.from_numpy) for episode in self.recorded],
-        }
-
-    def _load(self, state: dict[str, Any]) -> None:
-        self.agent.load_state_dict(state["agent"])
-        self.optimiser.load_state_dict(state["optimiser"])
-        self.steps = len(state["replay"])
-        self.replay[: self.steps] = state["replay"]
-        self.recorded = [
-            Episode(**_converted(fields, torch.Tensor, torch.Tensor.numpy)) for fields in state["recorded"]
-        ]
-
-
-def _converted(value: Any, kind: type, convert: Callable) -> Any:
-    """A safe checkpoint may hold tensors but not NumPy arrays."""
-    if isinstance(value, dict):
-        return {key: _converted(part, kind, convert) for key, part in value.items()}
-    return convert(value) if isinstance(value, kind) else value
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self.agent.load_state_dict(saved["model"])
+        self.optimiser.load_state_dict(saved["optimiser"])
+        self.steps = len(saved["replay"])
+        self.replay[: self.steps] = saved["replay"]
+        self.recorded = [Episode(**fields) for fields in saved["recorded"]]

@@ -1,9 +1,9 @@
 """The papers' own recipes for data: one agent per task."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
+from contextual_envs.datasets.storage import MOST_EPISODES
 from contextual_envs.errors import UsageError, unknown
 from contextual_envs.registry import Family
 
@@ -37,8 +37,14 @@ class CollectorRecipe:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name not in ("algorithm", "dropout", "seed") and not 0 < value < math.inf:
-                raise UsageError(f"--{name.replace('_', '-')} is {value}. Give a number above 0.")
+            most = 1 if name in ("discount", "target_rate") else 10**9
+            if name not in ("algorithm", "dropout", "seed") and not 0 < value <= most:
+                raise UsageError(f"--{name.replace('_', '-')} is {value}. Give a number above 0 and at most {most:,}.")
+        if not 0 <= self.dropout < 1:
+            raise UsageError(f"dropout is {self.dropout}. Give a number from 0, and below 1.")
+        recordings = 1 if self.algorithm == "sac" else 1 + len(range(self.random_steps, self.steps, self.record_every))
+        if (episodes := recordings * self.episodes) > MOST_EPISODES:
+            raise UsageError(f"That records {episodes:,} episodes, above {MOST_EPISODES:,}. Lower --episodes.")
         if self.seed < 0:
             raise UsageError(f"--seed is {self.seed}. Give 0 or more.")
         if self.random_steps >= self.steps:

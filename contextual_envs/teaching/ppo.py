@@ -1,7 +1,9 @@
 """Proximal policy optimisation (Schulman et al., 2017) of one policy that is told the task."""
 
 import math
-from typing import NamedTuple
+import sys
+from collections import deque
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor, nn
 
 from contextual_envs.datasets.teacher import INPUT_LIMIT
 from contextual_envs.registry import Family
+from contextual_envs.teaching.progress import refuse_divergence
 from contextual_envs.teaching.recipe import Recipe
 from contextual_envs.vector import ContextualVectorEnv
 
@@ -79,8 +82,9 @@ class Copies:
         tasks = [task for split in family.splits for task in family.tasks(split)]
         contexts = tasks * math.ceil(recipe.copies / len(tasks))
         self.count, self._episode_steps = len(contexts), recipe.episode_steps or family.horizon
+        self._horizon = family.horizon  # kept here, so that `restore` need not reach into the environment's count
         self._envs = ContextualVectorEnv(
-            family.address, self.count, autoreset_mode=AutoresetMode.DISABLED, context=contexts
+            family.address, self.count, sys.maxsize, autoreset_mode=AutoresetMode.DISABLED, context=contexts
         )
         self._features = np.array([family.teacher_features(context) for context in contexts], np.float32)
         rng = np.random.default_rng(seed)
@@ -90,6 +94,32 @@ class Copies:
         self._steps_left = rng.integers(self._episode_steps, size=self.count) + 1
         self._returns = np.zeros(self.count)
         self.finished_returns: list[float] = []
+        self._ages = np.zeros(self.count, int)
+        self._recent_actions: deque[np.ndarray] = deque(maxlen=family.horizon)
+        self._streams: list[Any] = [None] * self.count  # each generator's state before its last unseeded reset
+
+    def state(self) -> dict[str, Any]:
+        """A simulator's state is not ours to copy, so an unfinished episode is kept as its start and its actions."""
+        return {
+            "inputs": self.inputs,
+            "steps_left": self._steps_left,
+            "returns": self._returns,
+            "ages": self._ages,
+            "actions": np.stack(self._recent_actions),
+            "streams": self._streams,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Replay the unfinished episodes, in copies just made with the same seed."""
+        self.inputs, self._steps_left, self._returns = state["inputs"], state["steps_left"], state["returns"]
+        self._ages, self._streams, actions = state["ages"], state["streams"], state["actions"]
+        self._recent_actions.extend(actions)
+        for index, (env, stream, age) in enumerate(zip(self._envs.envs, self._streams, self._ages, strict=True)):
+            if stream is not None:
+                env.np_random.bit_generator.state = stream
+                env.reset()
+            for action in actions[len(actions) - age :, index]:
+                env.step(action)
 
     def _with_features(self, observations: np.ndarray) -> Tensor:
         return torch.from_numpy(np.concatenate([observations, self._features], axis=1))
@@ -100,19 +130,23 @@ class Copies:
         for _ in range(steps):
             means = model.actor(model.standardised(self.inputs))
             actions = means + model.log_sigma.exp() * torch.randn_like(means)
-            observations, rewards, terminated, truncated, _ = self._envs.step(actions.clamp(-1, 1).numpy())
+            self._recent_actions.append(actions.clamp(-1, 1).numpy())
+            observations, rewards, terminated, _, _ = self._envs.step(self._recent_actions[-1])
             self._steps_left -= 1
+            self._ages += 1
             self._returns += rewards
             if hint_weight:
                 rewards += hint_weight * np.array([env.simulation.hint() for env in self._envs.envs])
-            ended = terminated | truncated | (self._steps_left == 0)
+            ended = terminated | (self._ages == self._horizon) | (self._steps_left == 0)
             next_inputs = self._with_features(observations)
             flags = torch.tensor(terminated), torch.tensor(ended)
             rows.append((self.inputs, actions, torch.tensor(rewards, dtype=torch.float32), next_inputs, *flags))
             self.inputs = next_inputs
             if ended.any():
                 self.finished_returns += self._returns[ended].tolist()
-                self._returns[ended], self._steps_left[ended] = 0, self._episode_steps
+                self._returns[ended], self._ages[ended], self._steps_left[ended] = 0, 0, self._episode_steps
+                for index in np.flatnonzero(ended):
+                    self._streams[index] = self._envs.envs[index].np_random.bit_generator.state
                 self.inputs = self._with_features(self._envs.reset(options={"reset_mask": ended})[0])
         return Rollout(*map(torch.stack, zip(*rows, strict=True)))
 
@@ -145,9 +179,10 @@ def improve(model: ActorCritic, optimiser: torch.optim.Optimizer, rollout: Rollo
             policy_loss = -torch.minimum(ratio * advantage[rows], clipped * advantage[rows]).mean()
             value_loss = (model.critic(x).squeeze(-1) - value_targets[rows]).square().mean()
             overshoot = (means.abs() - MEAN_LIMIT).relu().square().sum(-1).mean()
+            refuse_divergence(policy_loss=policy_loss, value_loss=value_loss)
             optimiser.zero_grad()
             (policy_loss + value_loss + 0.01 * overshoot).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+            refuse_divergence(gradient=nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True))
             optimiser.step()
     model.track_inputs(rollout.inputs.flatten(0, 1))
 

@@ -1,7 +1,6 @@
 """The settings of a teacher's training, and their TOML files."""
 
 import dataclasses
-import math
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,11 @@ from typing import Any
 from contextual_envs.datasets.catalogue import teacher_file
 from contextual_envs.datasets.teacher import NetworkTeacher
 from contextual_envs.errors import UsageError, unknown
+from contextual_envs.plumbing import files
 from contextual_envs.registry import Family
 
 CHECKOUT_RECIPES = Path(__file__).parents[2] / "datasets"
+LARGEST = {"discount": 1, "gae_lambda": 1, "first_snapshot": 1, "snapshots": 100, "copies": 10_000, "width": 10_000}
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,11 @@ class Recipe:
             value = getattr(self, field.name)
             whole = field.type is int
             may_be_zero = field.name in ("seed", "sigma_floor", "hint_weight", "episode_steps")
-            most = 1 if field.name in ("discount", "gae_lambda", "first_snapshot") else math.inf
-            is_number = type(value) in ((int,) if whole else (int, float)) and math.isfinite(value)
+            most = LARGEST.get(field.name, 10**12)
+            is_number = type(value) in ((int,) if whole else (int, float))
             if not (is_number and 0 <= value <= most and (value or may_be_zero)):
                 wanted = f"{'a whole' if whole else 'a'} number {'from' if may_be_zero else 'above'} 0"
-                raise UsageError(
-                    f"The recipe's {field.name} is {value!r}. Give {wanted}{' and at most 1' * (most == 1)}."
-                )
+                raise UsageError(f"The recipe's {field.name} is {value!r}. Give {wanted} and at most {most:,}.")
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Recipe":
@@ -63,9 +62,9 @@ class Recipe:
     @classmethod
     def read(cls, path: Path) -> "Recipe":
         try:
-            return cls.from_settings(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-            raise UsageError(f"Cannot read the recipe {path} ({error}). Give a TOML file saved as UTF-8.") from error
+            return cls.from_settings(tomllib.loads(files.read_text(path)))
+        except (OSError, tomllib.TOMLDecodeError) as error:
+            raise UsageError(f"Cannot read the recipe {path} ({error}). Give a TOML file.") from error
 
 
 def family_recipe(family: Family) -> Recipe:

@@ -12,6 +12,7 @@ from contextual_envs.datasets.teacher import Policy, Teacher
 from contextual_envs.parameters import Context
 from contextual_envs.simulation import Simulation
 from contextual_envs.teaching.collector_recipe import CollectorRecipe
+from contextual_envs.teaching.progress import refuse_divergence
 
 
 class SoftActorCritic(nn.Module):
@@ -59,6 +60,7 @@ class SoftActorCritic(nn.Module):
         actor_loss = (alpha * log_density - (values.mean(0) if self.recipe.dropout else values.amin(0))).mean()
         alpha_loss = self.log_alpha.exp() * (self.action_size - log_density.detach().mean())  # target entropy −|A|
 
+        refuse_divergence(critic_loss=critic_loss, actor_loss=actor_loss, alpha_loss=alpha_loss)
         optimiser.zero_grad()
         (critic_loss + alpha_loss).backward()
         actor_loss.backward(inputs=list(self.actor.parameters()))

@@ -7,40 +7,73 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import torch
 
+from contextual_envs.datasets import storage
 from contextual_envs.datasets.episodes import Level, Plan, Roller
 from contextual_envs.datasets.teacher import NetworkTeacher
 from contextual_envs.errors import UsageError
-from contextual_envs.files import replacing
+from contextual_envs.plumbing import files, room
+from contextual_envs.plumbing.checkpoints import Checkpoints
 from contextual_envs.registry import Family
-from contextual_envs.teaching import ppo
+from contextual_envs.teaching import ppo, progress
 from contextual_envs.teaching.recipe import Recipe
 
-REPORTS = 25  # progress lines, and checkpoints, per run
 RATING_EPISODES = 20
 
 
 def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], None] = print) -> NetworkTeacher:
-    """Train a teacher on one thread and write it to `out`. A resumed run starts new episodes."""
-    torch.set_num_threads(1)
-    checkpoint, settings = out.with_suffix(".checkpoint"), dataclasses.asdict(recipe)
-    state: dict[str, Any] = {"family": family.name, "recipe": settings, "iteration": 0, "seconds": 0.0, "snapshots": []}
-    saved = torch.load(checkpoint, weights_only=True) if checkpoint.exists() else state
-    if (saved["family"], saved["recipe"]) != (family.name, settings):
-        raise UsageError(f"{checkpoint} is from another family or recipe. Delete it, or give another --out.")
-    done, snapshots, started = saved["iteration"], saved["snapshots"], time.process_time() - saved["seconds"]
+    """Train a teacher on one thread and write it to `out`, or do what remains of that."""
+    checkpoints = Checkpoints(out.with_name(f"{out.name}.checkpoint"))
+    lock = filelock.FileLock(out.with_name(f".{out.name}.lock"), blocking=False)
+    try:
+        with lock:
+            if out.exists():
+                teacher = NetworkTeacher.load(family, out)
+                _refuse_other_settings(out, teacher.record, family, recipe)
+            else:
+                teacher = _train(family, recipe, checkpoints, report)
+                files.remove_drafts(out)
+                teacher.save(out)
+            checkpoints.clear()
+    except filelock.Timeout as error:
+        raise UsageError(f"Another process is training {out}. Wait for it, or give another --out.") from error
+    returns = ", ".join(f"{each:.0f}" for each in teacher.record["returns"])
+    report(f"The teacher is {out}. Returns by snapshot on `train`: {returns}")
+    return teacher
 
-    seed = int(np.random.SeedSequence([recipe.seed, done]).generate_state(1)[0])
+
+def _settings(family: Family, recipe: Recipe) -> dict[str, Any]:
+    return {"family": family.name, "recipe": dataclasses.asdict(recipe)}
+
+
+def _refuse_other_settings(file: Path, saved: dict[str, Any], family: Family, recipe: Recipe) -> None:
+    earlier = {"family": saved["family"], "recipe": dataclasses.asdict(Recipe.from_settings(saved["recipe"]))}
+    if changed := storage.differences(earlier, _settings(family, recipe)):
+        raise UsageError(f"{file} is from another family or recipe ({changed}). Give another --out.")
+
+
+def _train(family: Family, recipe: Recipe, checkpoints: Checkpoints, report: Callable[[str], None]) -> NetworkTeacher:
+    if saved := progress.load(checkpoints):
+        _refuse_other_settings(checkpoints.latest, saved, family, recipe)
+    torch.set_num_threads(1)
+    seed = int(np.random.SeedSequence([recipe.seed, 0]).generate_state(1)[0])
     torch.manual_seed(seed)
     copies = ppo.Copies(family, recipe, seed)
+    if lacking := room.shortfall(memory=copies.count * recipe.rollout_steps * 32 * sum(copies.sizes)):
+        raise UsageError(f"A rollout needs {lacking}. Lower the recipe's copies or rollout_steps.")
     model = ppo.ActorCritic(*copies.sizes, recipe)
     optimiser = torch.optim.Adam(model.parameters(), recipe.learning_rate, eps=1e-5, fused=True)
-    if done:
+    done, snapshots, started = 0, [], time.process_time()
+    if saved:
+        done, snapshots, started = saved["iteration"], saved["snapshots"], started - saved["seconds"]
         model.load_state_dict(saved["model"])
         optimiser.load_state_dict(saved["optimiser"])
-        report(f"Resuming from {checkpoint}")
+        copies.restore(saved["copies"])
+        torch.set_rng_state(saved["rng"])
+        report(f"Resuming from {checkpoints.latest}")
     else:
         model.track_inputs(copies.collect(model, recipe.rollout_steps).inputs.flatten(0, 1))
 
@@ -60,14 +93,10 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
             recipe,
         )
         snapshots += [model.snapshot()] * snapshot_at.count(iteration)
-        if iteration % math.ceil(iterations / REPORTS) == 0:
+        if checkpoints.is_due(iteration - 1, iteration, iterations):
             seconds = time.process_time() - started
-            progress = {"iteration": iteration, "seconds": seconds, "snapshots": snapshots}
-            with replacing(checkpoint) as file:
-                torch.save(
-                    state | progress | {"model": model.state_dict(), "optimiser": optimiser.state_dict()},
-                    file,
-                )
+            place = {"iteration": iteration, "seconds": seconds, "snapshots": snapshots, "rng": torch.get_rng_state()}
+            progress.save(checkpoints, model, optimiser, copies=copies.state(), **place, **_settings(family, recipe))
             recent = f"{np.mean(copies.finished_returns):.1f}" if copies.finished_returns else "-"
             copies.finished_returns.clear()
             report(
@@ -76,17 +105,10 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
             )
 
     arrays = {name: np.stack([snapshot[name].numpy() for snapshot in snapshots]) for name in snapshots[0]}
-    record: dict[str, Any] = {
-        "family": family.name,
-        "recipe": settings,
-        "steps": [at * steps_per_iteration for at in snapshot_at],
-    }
+    record = _settings(family, recipe) | {"steps": [at * steps_per_iteration for at in snapshot_at]}
     teacher = NetworkTeacher(family, arrays, record)
     _rate(teacher)
     record["minutes"] = round((time.process_time() - started) / 60, 1)
-    teacher.save(out)
-    checkpoint.unlink(missing_ok=True)
-    report(f"Wrote {out}. Returns by snapshot on `train`: {', '.join(f'{r:.0f}' for r in teacher.record['returns'])}")
     return teacher
 
 

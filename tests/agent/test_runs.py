@@ -27,7 +27,7 @@ def test_one_command_goes_from_no_data_to_scores(python, store):
     expected = {
         "config.json",
         "metrics.jsonl",
-        "checkpoint.pt",
+        "checkpoint.safetensors",
         "agent.safetensors",
         "learning_curve.png",
         "results.json",

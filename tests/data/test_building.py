@@ -148,7 +148,7 @@ def test_an_interrupted_build_leaves_no_dataset_and_is_finished_by_repeating_it(
 def test_another_recipe_never_replaces_data_unasked(store):
     small = {"max_tasks": 1, "namespace": "my/small", "workers": 1}
     build("point-robot", episodes=2, **small)
-    with pytest.raises(UsageError, match=r"differs in: episodes.*--overwrite"):
+    with pytest.raises(UsageError, match=r"episodes.train is 2, not 3.*--overwrite"):
         build("point-robot", episodes=3, **small)
     assert len(minari.load_dataset("my/small/train/task00-v0")) == 2
     build("point-robot", episodes=3, overwrite=True, **small)

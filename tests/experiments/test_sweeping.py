@@ -84,7 +84,7 @@ def test_a_failure_stops_nothing_else_and_a_second_call_does_only_what_remains(s
 def test_a_killed_sweep_takes_its_jobs_with_it_and_carries_on(store):
     file = written("steps = 1000\n", methods=["focal"])
     with subprocess.Popen([sys.executable, "-m", "cdcwm_agent.sweep", file], stdout=subprocess.PIPE) as first:
-        checkpoint = wait_for(lambda: next(Path("out").rglob("checkpoint.pt"), None))
+        checkpoint = wait_for(lambda: next(Path("out").rglob("checkpoint.safetensors"), None))
         first.kill()
     time.sleep(0.5)
     assert not checkpoint.with_name("results.json").exists()
@@ -136,7 +136,7 @@ def test_slurm_gives_the_local_results_and_a_second_call_redoes_nothing(store):
 def test_a_requeued_job_carries_on_from_its_checkpoint(interruption, store):
     file = written("steps = 3000\n" + SLURM, methods=["focal"], out="with space")
     with subprocess.Popen([sys.executable, "-m", "cdcwm_agent.sweep", file]) as first:
-        wait_for(lambda: next(Path("with space").rglob("checkpoint.pt"), None))
+        wait_for(lambda: next(Path("with space").rglob("checkpoint.safetensors"), None))
         first.send_signal(signal.SIGINT)  # the job stays, and the next call follows it
     id_file = next(Path("with space/logs/point-robot").rglob("*.slurm-id"))
     job = id_file.read_text()

@@ -1,0 +1,47 @@
+"""Telling whether training data is still what a run was started on."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from cdcwm_agent.data.benchmark import Benchmark, checksum
+from cdcwm_agent.data.store import Store
+
+
+def identity(benchmark: Benchmark, data: Store) -> dict[str, Any]:
+    """`data` is the training split, as loaded. The fingerprint follows its numbers, and not how files hold them."""
+    datasets = {
+        task.id: {"steps": task.total_steps, "files": checksum(task)[:16], "contents": _digest(data, index)}
+        for index, task in enumerate(benchmark.tasks("train"))
+    }
+    contents = json.dumps([facts["contents"] for facts in datasets.values()])
+    return {
+        "namespace": benchmark.namespace,
+        "fingerprint": hashlib.sha256(contents.encode()).hexdigest()[:16],
+        "datasets": datasets,
+    } | {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}
+
+
+def changes(earlier: dict[str, Any], benchmark: Benchmark) -> Iterator[str]:
+    """How the training split differs from an earlier `identity`. A dataset is read only if its files have changed."""
+    before, now = earlier["datasets"], {task.id: task for task in benchmark.tasks("train")}
+    yield from (f"{name} is gone" for name in before if name not in now)
+    for name, task in now.items():
+        if name not in before:
+            yield f"{name} is new"
+        elif task.total_steps != before[name]["steps"]:
+            yield f"{name} has {task.total_steps:,} steps, not {before[name]['steps']:,}"
+        elif checksum(task)[:16] != before[name]["files"] and (
+            _digest(Store.load([task], benchmark.spaces), 0) != before[name]["contents"]
+        ):
+            yield f"{name} holds other numbers"
+
+
+def _digest(data: Store, task: int) -> str:
+    episodes = slice(*data.first_episodes[task : task + 2].tolist())
+    lengths, first_row = data.lengths[episodes], int(data.first_rows[episodes][0])
+    digest = hashlib.sha256()
+    for part in (data.table[first_row : first_row + int((lengths + 1).sum())], lengths, data.terminated[episodes]):
+        digest.update(part.numpy().data)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,46 @@
+"""Files that appear whole or not at all, and text as editors save it."""
+
+import glob
+import json
+import os
+import uuid
+from pathlib import Path
+
+
+def draft_of(path: Path) -> Path:
+    """A hidden neighbour that no other process uses, on this machine or another."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def write_whole(path: Path, contents: bytes, keep_as: Path | None = None) -> None:
+    """Replace `path`, once the contents are on disk. What it held before moves to `keep_as`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_of(path)
+    try:
+        draft.write_bytes(contents)
+        sync(draft)
+        if keep_as is not None and path.exists():
+            path.replace(keep_as)
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Without this, a rename could outlast a power cut that the contents do not."""
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
+
+
+def remove_drafts(*paths: Path) -> None:
+    """What killed writers left. The caller must be the only one that writes these paths."""
+    for path in paths:
+        for draft in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+            draft.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, UTF-16 or UTF-32, with any line ends. Other bytes become U+FFFD, which is harmless in a comment."""
+    return path.read_text(json.detect_encoding(path.read_bytes()), errors="replace")

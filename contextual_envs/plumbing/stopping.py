@@ -1,0 +1,91 @@
+"""How processes end: errors as one line, Ctrl-C and SIGTERM alike, and workers with their parent."""
+
+import _thread
+import contextlib
+import errno
+import io
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def become_a_command() -> None:
+    """Settings for the whole process, which a library call must not make."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    sys.unraisablehook = _repeat_a_swallowed_interrupt
+    warnings.formatwarning = one_line_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot take Greek letters
+
+
+def one_line_warning(message: Warning | str, *_place: Any, **_line: Any) -> str:
+    return f"warning: {message}\n"
+
+
+def _interrupt(number: int, _frame: Any) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _repeat_a_swallowed_interrupt(unraisable: Any) -> None:
+    """h5py spends much of its time in finalisers, where Python drops any exception."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        threading.Timer(0.01, _thread.interrupt_main, unraisable.exc_value.args).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
+@contextlib.contextmanager
+def short_errors(*expected: type[Exception]) -> Iterator[None]:
+    """Exit without a traceback on those errors, on the machine's own, and on an interrupt."""
+    try:
+        yield
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        sys.stdout = io.StringIO()
+        sys.exit(141)
+    except expected as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        remedy = "Free some space" if error.errno in NO_ROOM else "Check the path and its permissions"
+        sys.exit(f"error: {error}. {remedy}, and repeat the command.")
+    except (MemoryError, RuntimeError) as error:
+        # torch has no type for it on a CPU.
+        if isinstance(error, RuntimeError) and not any(map(str(error).__contains__, ("allocate", "size calculation"))):
+            raise
+        sys.exit("error: Out of memory. Lower the sizes of the networks, batches or data, or allow more memory.")
+    except KeyboardInterrupt as stop:
+        print("Interrupted. Repeat the command to carry on.", file=sys.stderr)
+        sys.exit(128 + (*stop.args, signal.SIGINT)[0])
+
+
+@contextlib.contextmanager
+def starting_workers() -> Iterator[None]:
+    """Processes started here are deaf to Ctrl-C from their first import on, and leave it to their parent."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def end_with(parent: int) -> None:
+    """A worker that outlived a killed command would hold its files against the next. Windows tells no worker."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
