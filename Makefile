@@ -5,7 +5,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.12 python3.11,$(shell \
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: train test test-slow test-slurm lint perf
+.PHONY: train test test-slow test-slurm test-install test-kills lint perf
 
 train: .venv/has-agent
 	$(BIN)/python -m cdcwm_agent.train $(ARGS)
@@ -18,6 +18,12 @@ test-slow: .venv/has-dev
 
 test-slurm: .venv/has-dev
 	$(BIN)/python scripts/local_slurm.py $(BIN)/python -m pytest -m slurm tests/experiments $(ARGS)
+
+test-install: .venv/has-dev
+	$(BIN)/python -m pytest -m install tests/dependable $(ARGS)
+
+test-kills: .venv/has-dev
+	$(BIN)/python scripts/kill_trials.py $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -59,3 +59,9 @@ def opengl():
             if os.environ.get("CI"):
                 raise
             pytest.skip(str(error))
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Drawing the learning curve takes longer than the rest of a smoke run."""
+    monkeypatch.setattr("cdcwm_agent.training.logging.MetricsLog.draw", lambda self, title: None)

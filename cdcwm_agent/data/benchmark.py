@@ -19,7 +19,6 @@ from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError, not_one_of
 
 SPLITS = ("train", "val", "id", "ood")
-MOST_TASKS = 10_000
 VARIES = ("reward", "dynamics", "both")
 
 
@@ -92,8 +91,8 @@ def open_benchmark(namespace: str) -> Benchmark:
         root = get_dataset_path()
         local = {path.parent.relative_to(root).as_posix() for path in root.glob("**/train") if path.is_dir()}
         raise not_one_of("benchmark", namespace, [*built_in.names(), *sorted(local)])
-    if len(dataset_ids) > MOST_TASKS:
-        raise UsageError(f"{namespace} has {len(dataset_ids):,} tasks, above {MOST_TASKS:,}. List fewer in `tasks`.")
+    if len(dataset_ids) > (most := built_in.MOST_TASKS):
+        raise UsageError(f"{namespace} has {len(dataset_ids):,} tasks, above {most:,}. List fewer in `tasks`.")
     if missing := [name for name in dataset_ids if not get_dataset_path(name).joinpath("data").is_dir()]:
         raise UsageError(
             f"{namespace} is incomplete: {len(missing)} of its {len(dataset_ids)} datasets are missing "
@@ -134,18 +133,9 @@ def _layout(space: Any) -> Any:
 
 
 def _namespace_metadata(namespace: str) -> dict[str, Any]:
-    path = get_dataset_path(namespace) / "namespace_metadata.json"
-    try:
-        metadata = {**(json.loads(path.read_bytes()) or {})} if path.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"{path} is not valid JSON of keys and values ({error}). Repair or delete it.") from error
-    built_in.refuse_newer_format(namespace, metadata)
-    tasks, pattern = metadata.get("tasks") or [], rf"{re.escape(namespace)}(/[\w-]+)+"
-    for name in tasks if isinstance(tasks, list) else [None]:
-        if not re.fullmatch(pattern, str(name)):
-            raise UsageError(f"`tasks` in {path} holds {name or tasks!r}. Give a list of ids under {namespace}/.")
+    metadata = built_in.namespace_metadata(namespace)
     if metadata.get("varies", "both") not in VARIES:
-        raise not_one_of(f"`varies` in {path}:", metadata["varies"], VARIES)
+        raise not_one_of(f"`varies` in the metadata of {namespace}:", metadata["varies"], VARIES)
     return metadata
 
 

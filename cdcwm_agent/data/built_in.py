@@ -23,6 +23,7 @@ from contextual_envs.teaching.collector_recipe import CollectorRecipe, paper_rec
 TINY_PREFIX = "smoke"
 TINY_TASKS, TINY_EPISODES = 2, 3
 GOAL_SUFFIX = "-goal-observable"
+MOST_TASKS = storage.MOST_TASKS
 
 
 def names() -> list[str]:
@@ -54,6 +55,11 @@ def can_build(namespace: str) -> bool:
     return is_ours and name in names() and tier.removesuffix(GOAL_SUFFIX) in tiers.TIERS
 
 
+def namespace_metadata(namespace: str) -> dict[str, Any]:
+    with _as_usage_errors():
+        return storage.namespace_metadata(namespace)
+
+
 def refuse_newer_format(name: str, metadata: dict[str, Any]) -> None:
     with _as_usage_errors():
         storage.refuse_newer_format(name, metadata)
@@ -64,8 +70,7 @@ def has_dataset(dataset_id: str) -> bool:
 
 
 def is_whole(namespace: str) -> bool:
-    with _as_usage_errors():
-        expected = storage.namespace_metadata(namespace).get("tasks")
+    expected = namespace_metadata(namespace).get("tasks")
     return bool(expected) and not storage.missing(expected or [])
 
 

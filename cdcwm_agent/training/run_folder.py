@@ -62,7 +62,7 @@ class RunFolder:
     def claimed(self) -> Iterator[None]:
         """Hold the folder for training. The system frees the lock of a process that dies."""
         self.refuse_if_foreign()
-        is_new = not self.path.exists()
+        new_folders = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock")
         try:
@@ -73,10 +73,11 @@ class RunFolder:
             files.remove_drafts(self.config, self.metrics, self.weights, self.curve, self.results)
             yield
         finally:
-            if is_new and not self.config.exists():  # a refused run leaves nothing behind
+            if new_folders and not self.config.exists():  # a refused run leaves nothing behind
                 with contextlib.suppress(OSError):
                     Path(lock.lock_file).unlink()
-                    self.path.rmdir()
+                    for folder in new_folders:
+                        folder.rmdir()
             lock.release()
 
     def write_json(self, path: Path, contents: dict[str, Any]) -> None:

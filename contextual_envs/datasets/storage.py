@@ -68,10 +68,14 @@ def namespace_metadata(namespace: str) -> dict[str, Any]:
     """Empty if the namespace has none."""
     path = root() / checked_namespace(namespace) / NAMESPACE_FILE
     try:
-        metadata = {**json.loads(path.read_bytes())} if path.exists() else {}
+        metadata = {**(json.loads(path.read_bytes()) or {})} if path.exists() else {}
     except (ValueError, TypeError) as error:
-        raise UsageError(f"{path} is damaged ({error}). Delete {path.parent} and make it again.") from error
+        raise UsageError(f"{path} is not valid JSON of keys and values ({error}). Repair or delete it.") from error
     refuse_newer_format(namespace, metadata)
+    tasks = metadata.get("tasks", [])
+    for name in tasks if isinstance(tasks, list) else [None]:
+        if not re.fullmatch(rf"{re.escape(namespace)}(/[\w-]+)+", str(name)):
+            raise UsageError(f"`tasks` in {path} holds {name or tasks!r}. Give a list of ids under {namespace}/.")
     return metadata
 
 
@@ -108,7 +112,7 @@ def missing(dataset_ids: Iterable[str]) -> list[str]:
 def is_made(namespace: str, recipe: dict[str, Any]) -> bool:
     """Asking writes nothing, so a store may be read-only."""
     existing = namespace_metadata(namespace)
-    return existing.get("recipe_hash") == recipe_hash(recipe) and not missing(existing["tasks"])
+    return existing.get("recipe_hash") == recipe_hash(recipe) and "tasks" in existing and not missing(existing["tasks"])
 
 
 @contextlib.contextmanager
@@ -153,7 +157,7 @@ def claim(
         for leftover in folder.glob("*/.*.partial/"):
             shutil.rmtree(leftover, ignore_errors=True)
 
-        if is_new:
+        if is_new or "tasks" not in existing:
             metadata = {"tasks": list(dataset_ids), "varies": varies} | _provenance(recipe)
             files.remove_drafts(folder / NAMESPACE_FILE)
             files.write_whole(folder / NAMESPACE_FILE, json.dumps(metadata, indent=1).encode())

@@ -163,7 +163,7 @@ def test_the_c_dcwm_papers_methods_share_their_learner_settings(preset):
         ("--seed one", "--seed"),
         ("--seed -1", "whole number from 0"),
         ("--steps 0", "whole number from 1"),
-        ("--threads 0", "1 or more"),
+        ("--threads 0", "1 to 1024"),
         ("--device tpu", "Choose from: cpu"),
         ("--scoring.splits test", "'train', 'val', 'id', 'ood'"),
         ("--scoring.splits ood", "no split 'ood'. Choose from: train, val, id"),

@@ -1,0 +1,64 @@
+"""Write the tiny files that every later version must open: python scripts/format_fixtures.py tests/formats/vN
+
+Run it once for each new format version, and never on a folder that has been committed.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import cdcwm_agent
+import contextual_envs
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.training import run
+from cdcwm_agent.training.config import configure
+from cdcwm_agent.training.run_folder import RunFolder
+from contextual_envs.datasets import build
+from contextual_envs.teaching.collect import collect
+from contextual_envs.teaching.collector_recipe import CollectorRecipe
+from contextual_envs.teaching.recipe import Recipe
+from contextual_envs.teaching.teach import teach
+
+RECIPE = {"steps": 300, "copies": 1, "rollout_steps": 5, "width": 4, "snapshots": 2}
+COLLECTOR = {"algorithm": "sac", "steps": 60, "random_steps": 30, "record_every": 60, "episodes": 1, "width": 4}
+
+
+def stop(_line: str) -> None:
+    raise KeyboardInterrupt
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True)
+    os.chdir(folder)
+    os.environ["MINARI_DATASETS_PATH"] = "store"
+    namespace = build("point-robot", episodes=2, max_tasks=2, namespace="fixture/points", workers=1)
+
+    actions = {}
+    for method in METHODS:
+        written = RunFolder(Path("runs", method))
+        run.train(configure(namespace, method, "smoke", steps=4, model={"width_scale": 0.125}), written.path)
+        actions[method] = cdcwm_agent.load(written.path).act([0.1, 0.2]).tolist()
+        if method != "cdcwm":  # one whole folder is enough; the others keep a checkpoint with work left to do
+            written.checkpoints.previous.replace(written.checkpoints.latest)
+            for file in (written.curve, *written.path.glob("events.*")):
+                file.unlink()
+
+    point = contextual_envs.family("point-robot")
+    teach(point, Recipe(**RECIPE), Path("teachers/whole.npz"))
+    with contextlib.suppress(KeyboardInterrupt):
+        teach(point, Recipe(**RECIPE), Path("teachers/stopped.npz"), stop)
+    with contextlib.suppress(KeyboardInterrupt):
+        collect(point, CollectorRecipe(**COLLECTOR, batch=4), "fixture/stopped", 0, "cpu", stop)
+
+    facts = {"actions": actions, "recipe": RECIPE, "collector": COLLECTOR | {"batch": 4}}
+    Path("facts.json").write_text(json.dumps(facts, indent=1) + "\n")
+    shutil.rmtree("store/.locks")
+    for lock in Path().rglob("*.lock"):
+        lock.unlink()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,125 @@
+"""Files that released versions wrote still open, and files from later versions are refused by name."""
+
+import json
+import shutil
+from pathlib import Path
+
+import minari
+import numpy as np
+import pytest
+
+import cdcwm_agent
+import contextual_envs
+from cdcwm_agent import evaluate, report
+from cdcwm_agent.training import run, run_folder
+from cdcwm_agent.training.run_folder import RunFolder
+from contextual_envs.datasets import build, storage
+from contextual_envs.datasets.teacher import NetworkTeacher
+from contextual_envs.datasets.verifying import verify
+from contextual_envs.plumbing import checkpoints
+from contextual_envs.teaching.collect import collect
+from contextual_envs.teaching.collector_recipe import CollectorRecipe
+from contextual_envs.teaching.recipe import Recipe
+from contextual_envs.teaching.teach import teach
+
+FORMATS = Path(__file__).parents[1] / "formats"
+POINT = contextual_envs.family("point-robot")
+TASK = "fixture/points/train/task01-v0"
+
+
+@pytest.fixture(params=sorted(FORMATS.iterdir()), ids=lambda path: path.name)
+def facts(request, store):
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+    return json.loads(Path("facts.json").read_text())
+
+
+def amend(file, **changes):
+    Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | changes))
+
+
+def resume(name):
+    folder = RunFolder(f"runs/{name}")
+    folder.results.unlink()
+    return run.train(folder.description().config, folder.path)
+
+
+def test_todays_formats_have_fixtures():
+    newest = max(FORMATS.iterdir(), key=lambda path: int(path.name[1:]))
+    for file, current in (
+        ("store/fixture/points/namespace_metadata.json", storage.FORMAT_VERSION),
+        ("runs/cdcwm/config.json", run_folder.FORMAT_VERSION),
+    ):
+        assert json.loads((newest / file).read_text())["format_version"] == current
+
+
+def test_datasets_open_and_replay(facts):
+    verdict = verify("fixture/points")
+    assert (verdict.faults, verdict.replayed) == ({}, 12)
+
+
+def test_runs_act_resume_and_report(facts, no_pictures, capsys):
+    RunFolder("runs/cdcwm").checkpoints.latest.unlink()
+    for name, action in facts["actions"].items():
+        assert cdcwm_agent.load(f"runs/{name}").act([0.1, 0.2]) == pytest.approx(action, abs=1e-4), name
+        log = Path(f"runs/{name}/metrics.jsonl")
+        written = [json.loads(line)["update"] for line in log.read_text().splitlines()]
+        resume(name)
+        assert "Resuming after update" in capsys.readouterr().err, name
+        assert [json.loads(line)["update"] for line in log.read_text().splitlines()] == written, name
+        assert cdcwm_agent.load(f"runs/{name}").act([0.1, 0.2]) == pytest.approx(action, abs=1e-2), name
+    report.main(["runs"])
+    assert "warning" not in capsys.readouterr().err and "unicorn-sup" in Path("runs/report/index.html").read_text(
+        "utf-8"
+    )
+
+
+def test_teachers_and_collections_resume(facts):
+    lines = []
+    whole = NetworkTeacher.load(POINT, Path("teachers/whole.npz"))
+    resumed = teach(POINT, Recipe(**facts["recipe"]), Path("teachers/stopped.npz"), lines.append)
+    np.testing.assert_allclose(resumed.arrays["weight0"], whole.arrays["weight0"], atol=1e-3)
+    collect(POINT, CollectorRecipe(**facts["collector"]), "fixture/stopped", 0, "cpu", lines.append)
+    assert sum("resuming" in line.lower() for line in lines) == 2
+    assert len(minari.load_dataset("fixture/stopped/train/task00-v0")) == 1
+
+
+@pytest.mark.parametrize(
+    "file, name",
+    [("store/fixture/points/namespace_metadata.json", "fixture/points"), (f"store/{TASK}/data/metadata.json", TASK)],
+)
+def test_newer_data_is_refused(file, name, facts):
+    amend(file, format_version=99)
+    for use in (lambda: verify("fixture/points"), lambda: resume("focal")):
+        with pytest.raises(ValueError, match=f"{name} has dataset format 99.*Upgrade"):
+            use()
+
+
+def test_a_newer_namespace_is_not_overwritten(facts):
+    amend("store/fixture/points/namespace_metadata.json", format_version=99)
+    with pytest.raises(ValueError, match="format 99"):
+        build("point-robot", episodes=1, namespace="fixture/points", overwrite=True)
+
+
+def test_newer_runs_and_checkpoints_are_refused(facts):
+    amend("runs/dora/config.json", format_version=99)
+    with pytest.raises(ValueError, match=r"config\.json has run format 99.*Upgrade"):
+        cdcwm_agent.load("runs/dora")
+    for file, use in (
+        (Path("runs/focal/checkpoint.safetensors"), lambda: resume("focal")),
+        (Path("teachers/stopped.npz.checkpoint"), lambda: teach(POINT, Recipe(), Path("teachers/stopped.npz"))),
+    ):
+        file.write_bytes(newer := checkpoints.encoded(checkpoints.read(file) | {"format_version": 99}))
+        with pytest.raises(ValueError, match=f"{file.name} has .* format 99.*Upgrade"):
+            use()
+        assert file.read_bytes() == newer
+    np.savez("newer.npz", record=json.dumps({"format_version": 99}))
+    with pytest.raises(ValueError, match="teacher format 99"):
+        NetworkTeacher.load(POINT, Path("newer.npz"))
+
+
+def test_data_from_another_mujoco_loads_with_a_warning(facts):
+    amend(f"store/{TASK}/data/metadata.json", versions={"mujoco": "3.1.0"})
+    with pytest.warns(UserWarning, match=r"mujoco 3\.1\.0.*Replays may differ"):
+        evaluate.main(["runs/focal"])
+    verdict = verify("fixture/points")
+    assert not verdict.faults and "mujoco 3.1.0" in verdict.unreplayed[TASK]

@@ -1,0 +1,203 @@
+"""Whatever a file holds, reading it gives a sound result or a refusal of a line or two."""
+
+import contextlib
+import io
+import json
+import shutil
+from pathlib import Path
+
+import h5py
+import minari
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import cdcwm_agent
+import contextual_envs
+from cdcwm_agent.data.benchmark import open_benchmark
+from cdcwm_agent.data.store import Store
+from cdcwm_agent.experiments import sweep_file
+from cdcwm_agent.experiments.plan import Plan
+from contextual_envs.datasets import foreign_files
+from contextual_envs.datasets.importing import import_benchmark
+from contextual_envs.datasets.verifying import verify
+from contextual_envs.teaching.recipe import Recipe
+
+FIXTURES = Path(__file__).parents[1] / "formats" / "v1"
+SWEEP = """# Größe
+benchmarks = ["point-robot"]
+methods = ["cdcwm"]
+seeds = [0]
+preset = "smoke"
+out = "runs/my größe"
+[variants."weiß"]
+steps = 9
+"""
+fuzz = settings(derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
+scalars = st.sampled_from(
+    [0, 1, -1, 2**64, 10**400, 0.5, float("nan"), float("inf"), True, "", "cdcwm", "../x", "a\nb"]
+)
+values = st.recursive(
+    scalars | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["a", "family", "steps"]), inner),
+    max_leaves=4,
+)
+
+
+@contextlib.contextmanager
+def sound_or_refused():
+    try:
+        yield
+    except (cdcwm_agent.UsageError, contextual_envs.UsageError) as refusal:
+        assert len(str(refusal).splitlines()) <= 2
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return str(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+
+
+@st.composite
+def mangled(draw, sound):
+    """Cut short, or with a few bytes changed."""
+    contents = bytearray(sound)
+    for _ in range(draw(st.integers(1, 3))):
+        contents[draw(st.integers(0, len(sound) - 1))] = draw(st.integers(0, 255))
+    return bytes(contents[: draw(st.none() | st.integers(0, len(sound)))])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_sweep_as_editors_save_it(encoding, line_end):
+    (file := Path("größer plan.toml")).write_text(SWEEP, "utf-8")
+    clean = sweep_file.read(file)
+    file.write_text(SWEEP.rstrip().replace(" = ", "\t=  "), encoding, newline=line_end)
+    assert sweep_file.read(file) == clean and clean.out == Path("runs/my größe")
+
+
+def test_a_legacy_encoding_matters_only_outside_comments():
+    (file := Path("s.toml")).write_text(SWEEP, "cp1252")
+    with pytest.raises(cdcwm_agent.UsageError, match=r"runs/my gr.*Save the file as UTF-8"):
+        sweep_file.read(file)
+    file.write_text(SWEEP.replace("my größe", "mine").replace("weiß", "white"), "cp1252")
+    assert sweep_file.read(file).out == Path("runs/mine")
+
+
+KEYS = """benchmarks methods seeds preset out learner steps varies workers threads device model model.horizon
+model.levels model.latent policy.hidden policy.discount scoring scoring.splits scoring.adaptation inference.planner
+inference.model_fit grid grid.steps grid.learner grid.preset grid.model.horizon variants variants.a variants.a.method
+variants.a.varies slurm slurm.setup slurm.minutes slurm.memory_gb collect collect.mine collect.mine.family
+collect.mine.algorithm""".split()
+
+
+@settings(fuzz, max_examples=600)
+@given(st.dictionaries(st.sampled_from(KEYS), values, min_size=1, max_size=2))
+def test_sweeps_with_any_values(changes):
+    keys = {"benchmarks": ["point-robot"], "methods": ["cdcwm"], "seeds": [0], "preset": "smoke", "out": "here"}
+    Path("s.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in (keys | changes).items()), "utf-8")
+    with sound_or_refused():
+        plan = Plan(sweep_file.read(Path("s.toml")))
+        assert plan.runs and all(plan.out in run.folder.path.parents and ".." not in run.name for run in plan.runs)
+
+
+@fuzz
+@given(mangled(SWEEP.encode()) | mangled(SWEEP.encode("utf-16")))
+def test_sweeps_with_any_bytes(contents):
+    Path("s.toml").write_bytes(contents)
+    with sound_or_refused():
+        assert sweep_file.read(Path("s.toml")).entries
+
+
+@fuzz
+@given(st.sampled_from(list(vars(Recipe()))), values)
+def test_recipes_with_any_values(key, value):
+    Path("r.toml").write_text(f"{key} = {toml(value)}", "utf-8")
+    with sound_or_refused():
+        assert getattr(Recipe.read(Path("r.toml")), key) == value >= 0
+
+
+def d4rl(rows=4):
+    rng = np.random.default_rng(0)
+    floats = {"observations": rng.normal(size=(rows, 2)), "actions": rng.random((rows, 1)), "rewards": rng.random(rows)}
+    return floats | {"terminals": np.arange(rows) == 1, "timeouts": np.arange(rows) == rows - 1}
+
+
+def saved(suffix, contents):
+    buffer = io.BytesIO()
+    if suffix == "npz":
+        np.savez_compressed(buffer, **contents)
+    elif suffix == "pth":
+        torch.save(contents, buffer)
+    else:
+        with h5py.File(buffer, "w") as file:
+            file.update(contents)
+    return buffer.getvalue()
+
+
+odd_arrays = arrays.arrays(
+    st.sampled_from(["f2", "f4", ">f8", "i1", "u8", "?", "c8", "S2"]),
+    st.sampled_from([(4,), (4, 1), (4, 2), (4, 2), (), (0,), (4, 0), (3, 2), (4, 2, 1)]),
+)
+
+
+@fuzz
+@given(
+    st.sampled_from(["npz", "h5"]),
+    st.dictionaries(st.sampled_from([*d4rl(), "next_observations"]), odd_arrays | st.none(), max_size=2),
+)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_imports_of_any_arrays(store, suffix, changes):
+    for folder in (store, "logs"):
+        shutil.rmtree(folder, ignore_errors=True)
+    contents = {key: value for key, value in (d4rl() | changes).items() if value is not None}
+    Path("logs").mkdir()
+    Path(f"logs/größe 1.{suffix}").write_bytes(saved(suffix, contents))
+    with sound_or_refused():
+        import_benchmark("logs", "my/logs", report=lambda line: None)
+    if store.joinpath("my").exists():
+        assert not verify("my/logs").faults
+        rewards = np.concatenate([episode.rewards for episode in minari.load_dataset("my/logs/train/task00-v0")])
+        assert np.isin(rewards, contents["rewards"].astype(np.float32)).all()
+
+
+@fuzz
+@given(mangled(saved("npz", d4rl())), mangled(saved("h5", d4rl())), mangled(saved("pth", torch.zeros(4, 7))))
+def test_imports_of_any_bytes(npz, hdf5, pth):
+    for name, contents, read in (
+        ("a.npz", npz, foreign_files.read_d4rl),
+        ("a.h5", hdf5, foreign_files.read_d4rl),
+        ("a.pth", pth, lambda path: foreign_files.read_authors(path, 2, 1)),
+    ):
+        Path(name).write_bytes(contents)
+        with sound_or_refused():
+            table = read(Path(name))
+            assert np.isfinite(table.observations).all() and len(table.actions) == len(table.rewards)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "runs/focal/config.json",
+        "store/fixture/points/train/task00-v0/data/metadata.json",
+        "store/fixture/points/namespace_metadata.json",
+    ],
+)
+def test_runs_and_datasets_with_any_value_lost_or_changed(name, store):
+    shutil.copytree(FIXTURES, ".", dirs_exist_ok=True)
+    sound = json.loads(Path(name).read_text())
+    spoilt = [sound | {key: value} for key in sound for value in (None, "x", [], -1, {"a": 1})]
+    spoilt += [{key: value for key, value in sound.items() if key != lost} for lost in sound]
+    for contents in (*spoilt, [], None):
+        Path(name).write_text(json.dumps(contents))
+        with sound_or_refused():
+            if name.startswith("runs"):
+                assert cdcwm_agent.load("runs/focal").act([0, 0]).shape == (2,)
+            else:
+                benchmark = open_benchmark("fixture/points")
+                assert len(Store.load(benchmark.tasks("train"), benchmark.spaces).table) == 4 * 21

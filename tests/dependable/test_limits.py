@@ -1,0 +1,119 @@
+"""What cannot fit is refused at once."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from cdcwm_agent import sweep, train
+from contextual_envs.__main__ import main
+from contextual_envs.datasets import build, building, storage
+from contextual_envs.plumbing import room
+from contextual_envs.registry import family
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="memory limits are read on Linux only")
+
+
+def claim_steps(store, steps):
+    build("point-robot", episodes=1, max_tasks=1, namespace="my/points", workers=1)
+    file = store / "my/points/train/task00-v0/data/metadata.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"total_steps": steps}))
+
+
+@pytest.mark.parametrize(
+    "command, message",
+    [
+        ("build point-robot --episodes 1000001 --namespace my/huge", "at most 1,000,000 per task"),
+        ("build point-robot --namespace ../up", "cannot be a namespace"),
+        ("build point-robot --namespace /etc/mine", "cannot be a namespace"),
+        ("collect point-robot --episodes 2000000 --namespace my/huge", "above 1,000,000"),
+        ("collect point-robot --width 1000000 --namespace my/huge", r"needs about [\d.,]+ [TP]B"),
+    ],
+)
+def test_sizes_and_names_beyond_reason(command, message, store):
+    with pytest.raises(ValueError, match=message):
+        main(command.split())
+    assert not list(store.glob("*"))
+
+
+@pytest.mark.parametrize("name", ["point-robot", "cheetah-ls"])
+def test_the_estimate_of_a_dataset_is_near_its_size(name, store):
+    build(name, "random", episodes=10, max_tasks=1, namespace="my/sized", workers=1)
+    size = (store / "my/sized/train/task00-v0/data" / storage.DATA_FILE).stat().st_size
+    assert 0.8 * size < building.dataset_bytes(family(name), 10) < 1.25 * size
+
+
+def test_a_disk_too_small(store, monkeypatch):
+    build("point-robot", episodes=1, max_tasks=1, namespace="my/points", workers=1)
+    usage = shutil.disk_usage(".")._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    Path("logs").mkdir()
+    np.savez("logs/a.npz", **dict.fromkeys(["observations", "actions", "rewards", "terminals", "timeouts"], np.ones(9)))
+    for command, arguments in (
+        (main, "build cheetah-ls"),
+        (main, "import logs --namespace my/logs"),
+        (main, "collect cheetah-ls"),
+        (train.main, "--benchmark my/points --preset smoke"),
+        (sweep.main, "c-dcwm-table-1"),
+    ):
+        with pytest.raises(ValueError, match=r"about [\d.]+ .B of disk, and .* has 1.0 kB free"):
+            command(arguments.split())
+    assert not Path("runs").exists() and not (store / "contextual").exists()
+
+
+@linux
+@pytest.mark.parametrize(
+    "line, file", [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")]
+)
+def test_a_containers_limit_counts(line, file, store, monkeypatch):
+    Path(file).parent.mkdir(parents=True)
+    Path(file).write_text("3000000000\n")
+    Path("memory.max").write_text("max\n")
+    Path("own").write_text(f"{line}\n1:cpu:/\n")
+    monkeypatch.setattr(room, "CGROUPS", Path())
+    monkeypatch.setattr(room, "OWN_CGROUPS", Path("own"))
+    assert room.shortfall(memory=10**6) is None and room.workers_that_fit(64, 10**9) in (1, 2)
+    claim_steps(store, 150_000_000)
+    with pytest.raises(ValueError, match=r"needs about 3\.2 GB of memory"):
+        train.main("--benchmark my/points --preset smoke".split())
+
+
+@linux
+def test_under_a_cap_on_address_space(store, python):
+    claim_steps(store, 150_000_000)
+    Path("logs").mkdir()
+    with h5py.File("logs/a.h5", "w") as file:  # a small file that declares large arrays
+        file.create_dataset("observations", (10**8, 3), "f4")
+    program = """
+import resource
+from cdcwm_agent import command_line, train
+from contextual_envs.__main__ import main
+from contextual_envs.plumbing import stopping
+cap = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 10**9
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for command, arguments in (
+    (train.main, "--benchmark my/points --preset smoke"),
+    (main, "import logs --namespace my/logs"),
+    (train.main, "--benchmark point-robot --preset smoke --model.width-scale 10000"),
+):
+    try:
+        with stopping.short_errors(ValueError):
+            command(arguments.split())
+    except SystemExit as stop:
+        print(stop.code)
+"""
+    data, file, networks = python("-c", program).stdout.splitlines()
+    assert "3.2 GB of memory" in data and "3.6 GB of memory" in file and "Out of memory" in networks
+
+
+@pytest.mark.parametrize("tasks", [["my/points/../../elsewhere-v0"], ["/etc/train/a-v0"], "all", [3]])
+def test_a_namespace_cannot_point_outside_itself(tasks, store):
+    claim_steps(store, 20)
+    (store / "my/points/namespace_metadata.json").write_text(json.dumps({"tasks": tasks}))
+    for use in (lambda: train.main("--benchmark my/points".split()), lambda: main(["verify", "my/points"])):
+        with pytest.raises(ValueError, match="ids under my/points/"):
+            use()
