@@ -2,15 +2,13 @@
 
 import contextlib
 import dataclasses
-import io
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import tyro
 
-from cdcwm_agent.data.built_in import stopping
+from cdcwm_agent.data.built_in import parsing, stopping
 from cdcwm_agent.errors import TrainingDivergedError, UsageError, not_one_of
 from cdcwm_agent.settings import flag
 
@@ -18,16 +16,8 @@ T = TypeVar("T")
 
 
 def parse(schema: type[T], arguments: Sequence[str], prog: str, **options: Any) -> T:
-    try:
-        with contextlib.redirect_stderr(io.StringIO()) as complaint:
-            parsed, unknown = tyro.cli(schema, args=arguments, prog=prog, return_unknown_args=True, **options)
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-        # tyro draws a box, whose first compartment holds the cause.
-        compartment = re.split("[─-]{8}", complaint.getvalue().partition("\n")[2].lstrip(" -"))[0]
-        cause = " ".join(word for word in compartment.split() if word not in "│|╰+")
-        raise UsageError(f"{cause.rstrip('.')}. See {prog} --help.") from None
+    with parsing.complaints_as(UsageError, prog):
+        parsed, unknown = tyro.cli(schema, args=arguments, prog=prog, return_unknown_args=True, **options)
     if unknown:
         raise not_one_of("flag", unknown[0], [*_flags(parsed), "--help"])
     return parsed

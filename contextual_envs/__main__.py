@@ -1,10 +1,7 @@
 """python -m contextual_envs COMMAND"""
 
-import contextlib
 import functools
 import inspect
-import io
-import re
 import sys
 from collections.abc import Sequence
 
@@ -12,7 +9,7 @@ import tyro
 
 from contextual_envs.commands import COMMANDS
 from contextual_envs.errors import ContextualError, UsageError, unknown
-from contextual_envs.plumbing import stopping
+from contextual_envs.plumbing import parsing, stopping
 
 PROG = "python -m contextual_envs"
 
@@ -39,16 +36,8 @@ def main(arguments: Sequence[str]) -> None:
         return signature.bind(*positional, **keywords)
 
     functools.update_wrapper(parsed, COMMANDS[name])
-    try:
-        with contextlib.redirect_stderr(io.StringIO()) as box:
-            call = tyro.cli(parsed, args=rest, prog=f"{PROG} {name}", config=(tyro.conf.FlagCreatePairsOff,))
-    except SystemExit as stop:
-        if stop.code:
-            # tyro draws a box, whose first compartment holds the cause.
-            compartment = re.split("[─-]{8}", box.getvalue().partition("\n")[2].lstrip(" -"))[0]
-            cause = " ".join(word for word in compartment.split() if word not in "│|╰+")
-            raise UsageError(f"{cause.rstrip('.')}. See {PROG} {name} --help.") from None
-        return
+    with parsing.complaints_as(UsageError, f"{PROG} {name}"):
+        call = tyro.cli(parsed, args=rest, prog=f"{PROG} {name}", config=(tyro.conf.FlagCreatePairsOff,))
     COMMANDS[name](*call.args, **call.kwargs)
 
 

@@ -107,6 +107,8 @@ def family(name: str) -> Family:
     """The family called `name`. `module:name` first imports the module that registers it."""
     module, _, name = name.rpartition(":")
     if module:
+        if not all(part.replace("-", "_").isidentifier() for part in module.split(".")):
+            raise UsageError(f"{module!r} is not a module's name. Give MODULE:NAME, with no folder or .py.")
         try:
             importlib.import_module(module)
         except ModuleNotFoundError as error:

@@ -90,7 +90,9 @@ def open_benchmark(namespace: str) -> Benchmark:
     if not dataset_ids and not folder.is_dir():
         root = get_dataset_path()
         local = {path.parent.relative_to(root).as_posix() for path in root.glob("**/train") if path.is_dir()}
-        raise not_one_of("benchmark", namespace, [*built_in.names(), *sorted(local)])
+        raise not_one_of(
+            "benchmark", namespace, built_in.tiers_beside(namespace) or [*built_in.names(), *sorted(local)]
+        )
     if len(dataset_ids) > (most := built_in.MOST_TASKS):
         raise UsageError(f"{namespace} has {len(dataset_ids):,} tasks, above {most:,}. List fewer in `tasks`.")
     if missing := [name for name in dataset_ids if not get_dataset_path(name).joinpath("data").is_dir()]:

@@ -15,6 +15,7 @@ from contextual_envs.datasets import building, storage, tiers
 from contextual_envs.errors import ContextualError
 from contextual_envs.plumbing import checkpoints as checkpoints
 from contextual_envs.plumbing import files as files
+from contextual_envs.plumbing import parsing as parsing
 from contextual_envs.plumbing import room as room
 from contextual_envs.plumbing import stopping as stopping
 from contextual_envs.teaching.collect import collect, planned_datasets
@@ -47,6 +48,12 @@ def family_of(namespace: str) -> str | None:
     """The family whose data one of our own namespaces holds."""
     prefix, _, rest = namespace.partition("/")
     return rest.partition("/")[0] if prefix in (building.BUILT_IN_PREFIX, TINY_PREFIX) else None
+
+
+def tiers_beside(namespace: str) -> list[str]:
+    """The built-in benchmarks of the family that a namespace names, if it names one."""
+    family = family_of(namespace)
+    return [f"{building.BUILT_IN_PREFIX}/{family}/{tier}" for tier in tiers.TIERS] if family in names() else []
 
 
 def can_build(namespace: str) -> bool:

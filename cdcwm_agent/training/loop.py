@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
 
+from cdcwm_agent.data.built_in import room
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import TrainingDivergedError
 from cdcwm_agent.methods.base import Method, Phase
@@ -59,7 +61,9 @@ class Loop:
         with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=self._console) as progress:
             bar = progress.add_task(phase.name, total=phase.steps, completed=done)
             for step in range(done + 1, phase.steps + 1):
-                self._update(phase, step - 1)
+                # The first update shows whether the batches fit. CUDA maps far more than it uses.
+                with room.capped() if step == done + 1 and self.method.device.type == "cpu" else nullcontext():
+                    self._update(phase, step - 1)
                 progress.advance(bar)
                 logs = step % interval == 0 or step == phase.steps
                 saves = self.folder.checkpoints.is_due(step - 1, step, phase.steps)

@@ -67,8 +67,10 @@ def _train(config: Config, folder: RunFolder, device: torch.device) -> None:
         run = Description(config, data.problem(varies != "reward"), benchmark.spaces, identity(benchmark, data))
 
     torch.manual_seed(config.seed)
-    method = config.make_method(run.problem).to(device)
+    with built_in.room.capped():
+        method = config.make_method(run.problem)
     budget.refuse_large_method(method, folder)
+    method.to(device)
     if method.needs_oracles:
         method.oracles = oracles(method, benchmark)
     data = data.to(device)

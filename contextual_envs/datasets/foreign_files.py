@@ -35,7 +35,7 @@ def read_d4rl(path: Path) -> Table:
     is_npz = path.suffix.lower() == ".npz"
     try:
         with np.load(path, allow_pickle=False) if is_npz else h5py.File(path) as file:
-            found = list(file)
+            found = [name if isinstance(name, str) and name.isprintable() else repr(name) for name in file]
             keys = [key for key in REQUIRED_KEYS + OPTIONAL_KEYS if key in found]
             # A compressed file may be far smaller than its arrays.
             sizes = [each.file_size for each in file.zip.infolist()] if is_npz else [file[key].nbytes for key in keys]

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from importlib.metadata import version
 from pathlib import Path
 
@@ -32,7 +33,11 @@ def verify(namespace: str, replays: int = 3) -> Verdict:
     declared = storage.namespace_metadata(namespace)
     dataset_ids = list(dict.fromkeys([*declared.get("tasks", ()), *storage.present(namespace)]))
     if not dataset_ids:
-        raise UsageError(f"There are no datasets in {storage.root() / namespace}. Build them, or check the name.")
+        others = {path.parent.relative_to(storage.root()).as_posix() for path in storage.root().glob("**/train/")}
+        guess = "".join(f" (did you mean {near!r}?)" for near in get_close_matches(namespace, others, n=1))
+        raise UsageError(
+            f"There are no datasets in {storage.root() / namespace}{guess}. Build them, or check the name."
+        )
 
     verdict = Verdict(len(dataset_ids), faults=dict.fromkeys(storage.missing(dataset_ids), "missing"))
     for name in dataset_ids:

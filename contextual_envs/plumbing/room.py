@@ -1,6 +1,8 @@
 """Whether work fits in this machine's memory and disk. Sizes are in bytes."""
 
+import contextlib
 import math
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from rich.filesize import decimal
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+UNTOUCHED_PER_CORE = 64_000_000  # threads map stacks and buffers that they mostly leave unused
 
 
 def shortfall(memory: int = 0, disk: int = 0, folder: Path = Path()) -> str | None:
@@ -38,6 +41,26 @@ def spare_memory() -> float:
         return math.inf
     total, held = _proc_entry("/proc/meminfo", "MemTotal:"), _proc_entry("/proc/self/status", "VmRSS:")
     return min([total, *_cgroup_limits()]) - held
+
+
+@contextlib.contextmanager
+def capped() -> Iterator[None]:
+    """For work of unknown size: within this, Linux refuses an allocation that it would grant and then kill for."""
+    if sys.platform != "linux":
+        yield
+        return
+    import resource  # POSIX only
+
+    free = min(
+        spare_memory(), _proc_entry("/proc/meminfo", "MemAvailable:") + _proc_entry("/proc/meminfo", "SwapFree:")
+    )
+    cap = int(_proc_entry("/proc/self/status", "VmData:") + free + UNTOUCHED_PER_CORE * len(os.sched_getaffinity(0)))
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (cap if soft == resource.RLIM_INFINITY else min(cap, soft), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
 def _proc_entry(file: str, name: str) -> int:

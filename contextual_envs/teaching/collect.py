@@ -82,9 +82,10 @@ def _refuse_without_room(family: Family, recipe: CollectorRecipe, namespace: str
     networks = 4 * 12 * recipe.width**2  # five, three of which have Adam's two moments
     dataset = dataset_bytes(family, recipe.episodes * len(recipe.recordings()))
     state = replay + networks + dataset
+    batch = 4 * 16 * recipe.batch * recipe.width
     # Saving copies the state twice in memory, and three checkpoints meet on disk.
-    if lacking := room.shortfall(3 * state, 3 * state + datasets * dataset, storage.root() / namespace):
-        raise UsageError(f"Collecting needs {lacking}. Lower --steps, --width or --episodes, or make room.")
+    if lacking := room.shortfall(3 * state + batch, 3 * state + datasets * dataset, storage.root() / namespace):
+        raise UsageError(f"Collecting needs {lacking}. Lower --steps, --width, --batch or --episodes, or make room.")
 
 
 def planned_datasets(family: Family, recipe: CollectorRecipe, namespace: str) -> dict[str, tuple[str, int]]:

@@ -26,6 +26,8 @@ RATING_EPISODES = 20
 
 def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], None] = print) -> NetworkTeacher:
     """Train a teacher on one thread and write it to `out`, or do what remains of that."""
+    if out.is_dir():
+        raise UsageError(f"{out} is a folder. Give --out a file, such as {out / family.name}.npz.")
     checkpoints = Checkpoints(out.with_name(f"{out.name}.checkpoint"))
     lock = filelock.FileLock(out.with_name(f".{out.name}.lock"), blocking=False)
     try:
@@ -62,7 +64,7 @@ def _train(family: Family, recipe: Recipe, checkpoints: Checkpoints, report: Cal
     seed = int(np.random.SeedSequence([recipe.seed, 0]).generate_state(1)[0])
     torch.manual_seed(seed)
     copies = ppo.Copies(family, recipe, seed)
-    if lacking := room.shortfall(memory=copies.count * recipe.rollout_steps * 32 * sum(copies.sizes)):
+    if lacking := room.shortfall(memory=copies.count * recipe.rollout_steps * 32 * (sum(copies.sizes) + recipe.width)):
         raise UsageError(f"A rollout needs {lacking}. Lower the recipe's copies or rollout_steps.")
     model = ppo.ActorCritic(*copies.sizes, recipe)
     optimiser = torch.optim.Adam(model.parameters(), recipe.learning_rate, eps=1e-5, fused=True)

@@ -158,6 +158,8 @@ def test_the_c_dcwm_papers_methods_share_their_learner_settings(preset):
         ("--preset gpu", "Choose from: cpu, paper, smoke"),
         ("--learner td3", "Choose from: iql, cql"),
         ("--benchmark cheetah_ls", "did you mean 'cheetah-ls'"),
+        ("--benchmark contextual/ant-dir/exprt", "did you mean 'contextual/ant-dir/expert'"),
+        ("--model.latent fsq-msee", "Did you mean 'fsq-mse'"),
         ("--benchmark ../elsewhere", "not a path"),
         ("--sed 1", "did you mean '--seed'.*--benchmark"),
         ("--seed one", "--seed"),

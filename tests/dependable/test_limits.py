@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from cdcwm_agent import sweep, train
+from cdcwm_agent import command_line, sweep, train
 from contextual_envs.__main__ import main
 from contextual_envs.datasets import build, building, storage
 from contextual_envs.plumbing import room
@@ -30,6 +30,9 @@ def claim_steps(store, steps):
         ("build point-robot --episodes 1000001 --namespace my/huge", "at most 1,000,000 per task"),
         ("build point-robot --namespace ../up", "cannot be a namespace"),
         ("build point-robot --namespace /etc/mine", "cannot be a namespace"),
+        ("build ../up:mine", "not a module's name"),
+        ("build point-robot --tier exprt", "Did you mean 'expert'"),
+        ("teach point-robot --out .", "is a folder"),
         ("collect point-robot --episodes 2000000 --namespace my/huge", "above 1,000,000"),
         ("collect point-robot --width 1000000 --namespace my/huge", r"needs about [\d.,]+ [TP]B"),
     ],
@@ -80,6 +83,15 @@ def test_a_containers_limit_counts(line, file, store, monkeypatch):
     claim_steps(store, 150_000_000)
     with pytest.raises(ValueError, match=r"needs about 3\.2 GB of memory"):
         train.main("--benchmark my/points --preset smoke".split())
+
+
+@linux
+def test_batches_too_large_fail_before_the_system_would_kill_them(no_pictures, monkeypatch):
+    monkeypatch.setattr(room, "spare_memory", lambda: 300_000_000)
+    monkeypatch.setattr(room, "UNTOUCHED_PER_CORE", 0)
+    with pytest.raises(SystemExit, match="Out of memory"), command_line.short_errors():
+        train.main("--benchmark point-robot --method focal --preset smoke --policy.batch 5000000 --steps 1".split())
+    assert np.empty(10**9, np.uint8).size  # the cap is gone
 
 
 @linux
