@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+from joblib.externals.loky import get_reusable_executor
 from rich.console import Console
 from rich.progress import Progress
 from threadpoolctl import threadpool_limits
@@ -166,6 +167,9 @@ def _run(jobs: list[Any], workers: int, title: str) -> None:
         raise ContextualError(
             "A worker was killed, perhaps for lack of memory. Repeat the command, with fewer --workers if it was."
         ) from None
+    finally:
+        if workers > 1:  # joblib would keep them for five minutes, and a sweep's job could not end until then
+            get_reusable_executor(reuse=True).shutdown()
 
 
 def reference_returns(roller: Roller, context: Context, episodes: int) -> dict[str, Any]:

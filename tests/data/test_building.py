@@ -1,6 +1,7 @@
 """Built benchmarks, read with plain Minari. The numbers are those of docs/pitfalls.md."""
 
 import json
+import multiprocessing
 import shutil
 import tracemalloc
 
@@ -200,3 +201,9 @@ def test_verify_names_the_bad_dataset_and_no_other(damage, message, store):
     damage(store / "my/small/val/task00-v0")
     ((name, fault),) = verify("my/small").faults.items()
     assert name == "my/small/val/task00-v0" and message in fault
+
+
+def test_no_worker_outlives_a_build(store):
+    """A process of multiprocessing's, such as a sweep's job, cannot end before its children."""
+    build("point-robot", episodes=2, max_tasks=1, namespace="my/small", workers=2)
+    assert not multiprocessing.active_children()
