@@ -100,6 +100,6 @@ def test_dreamers_model_learns():
     assert log[-1]["reward_loss"] < log[0]["reward_loss"] / 2
 
 
-def test_no_method_or_learner_lacks_a_check():
+def test_no_method_or_learner_lacks_a_check():  # 20
     assert {check[0] for check in CHECKS} | {"dreamer"} == set(METHODS)
     assert {check[1] for check in CHECKS} == set(LEARNERS)

@@ -17,6 +17,7 @@ from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.training import run
 from cdcwm_agent.training.config import PRESETS, configure
 from cdcwm_agent.training.run_folder import RunFolder
+from contextual_envs.plumbing import checkpoints
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 SCORING = f"--scoring.curve-points 2 --scoring.protocols {' '.join(PROTOCOLS)}"
@@ -95,6 +96,7 @@ def interrupted_at_every_checkpoint(flags, out, monkeypatch):
 
 @pytest.mark.parametrize("method", OPTIONS)
 def test_options(method, monkeypatch):  # 19
+    monkeypatch.setattr(checkpoints, "PARTS", 5)  # each costs a restart here
     outcomes = {}
     for index, option in enumerate(["", *OPTIONS[method]]):
         flags, whole, cut = f"--method {method} {option}", f"whole{index}", f"cut{index}"
@@ -111,6 +113,17 @@ def test_options(method, monkeypatch):  # 19
         evaluate.main([cut])  # from the exported weights
         assert json.loads(Path(cut, "results.json").read_text())["few_shot"] == results["few_shot"], option
         assert np.abs(cdcwm_agent.load(cut).act([0.1, 0.2], sample=True)).max() <= 1
+
+
+def test_every_method_gets_the_same_context_and_says_so():  # 24
+    def contexts(method):
+        results = trained(f"--method {method} --steps 2", method)
+        return {protocol: results[protocol]["id"]["context"] for protocol in PROTOCOLS}
+
+    first, *others = map(contexts, METHODS)
+    assert all(other == first for other in others)
+    assert len({context["source"] for context in first.values()}) == len(PROTOCOLS)
+    assert [first[protocol]["transitions"] for protocol in ("zero_shot", "one_shot", "given_context")] == [0, 20, 20]
 
 
 def test_inference_options_change_the_result_and_its_name():
