@@ -71,7 +71,7 @@ def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
             raise UsageError(f"{error}{shown}. Correct the TOML there.") from None
         except (ValueError, RecursionError):
             raise UsageError("It holds a number too long, or lists too deep, to read. Correct the TOML.") from None
-        if unreadable := re.search(r"[^']*\ufffd[^']*", repr(contents)):
+        if unreadable := [part for part in repr(contents).split("'") if "\ufffd" in part]:
             raise UsageError(f"{unreadable[0]!a} has letters of an unknown encoding. Save the file as UTF-8.")
         return _sweep(file.stem, contents | dict(replacements or {}))
 
