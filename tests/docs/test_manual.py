@@ -1,0 +1,49 @@
+"""The manual's code runs, its links lead somewhere, and it covers every method."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.policies import LEARNERS
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FOLLOW = Path(__file__).with_name("follow_pages.py")
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def test_the_code_of_every_page_runs(python):
+    python(FOLLOW, *PAGES)
+    assert Path("README/runs/cheetah-ls/cdcwm/seed0/results.json").exists()
+    assert Path("sweeps/runs/mine/report/index.html").exists()
+
+
+def test_a_page_with_a_wrong_flag_fails(python):
+    Path("wrong.md").write_text("```sh\npython -m contextual_envs list\npython -m cdcwm_agent.train --sed 1\n```\n")
+    done = python(FOLLOW, Path("wrong.md").absolute(), check=False)
+    assert done.returncode and "cheetah-ls" in done.stdout and "--seed" in done.stderr
+
+
+@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("datasets/*/README.md"))], ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
+
+
+def test_the_readme_leads_to_every_page():
+    assert all(f"(docs/{page.name})" in prose(PAGES[0]) for page in PAGES[1:])
+
+
+def test_every_rival_and_learner_lists_its_deviations():  # 21
+    section = prose(ROOT / "docs/methods.md").partition("## The rivals' deviations")[2]
+    listed = re.findall(r"`([\w-]+)`", " ".join(re.findall(r"^\|(.*?)\|", section, re.M)))
+    assert set(listed) >= (set(METHODS) | set(LEARNERS)) - {"cdcwm"}
