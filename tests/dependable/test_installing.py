@@ -59,7 +59,8 @@ def test_a_fresh_install(source, version, wheel, store):
         return done.stdout + done.stderr
 
     def install(extras):
-        url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+        repository = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
+        url = wheel.as_uri() if source == "wheel" else repository
         run("-m", "pip", "install", "--no-compile", f"contextual-envs{extras} @ {url}")
 
     install("")
