@@ -21,7 +21,8 @@ class Figure(NamedTuple):
 
 
 @functools.cache
-def _figures() -> dict[tuple[str, ...], Figure]:
+def figures() -> dict[tuple[str, ...], Figure]:
+    """By family, label, protocol, split and metric."""
     with Path(__file__).with_suffix(".csv").open(encoding="utf-8", newline="") as file:
         _, *rows = csv.reader(file)
     return {tuple(key): Figure(source, float(mean), float(spread)) for source, *key, mean, spread in rows}
@@ -30,4 +31,4 @@ def _figures() -> dict[tuple[str, ...], Figure]:
 def figure(record: Record, section: str, split: str, metric: str) -> Figure | None:
     """For the same family and method. Departures in length or in scoring still count as that method."""
     method = ",".join(part for part in record.label.split(",") if not part.startswith(("steps=", "scoring.")))
-    return _figures().get((built_in.family_of(record.namespace) or "", method, section, split, metric))
+    return figures().get((built_in.family_of(record.namespace) or "", method, section, split, metric))

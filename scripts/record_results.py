@@ -1,0 +1,74 @@
+"""Copy a sweep's finished runs into docs/results/, without their weights, and rewrite scores.csv from all there."""
+
+import csv
+import json
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.evaluation.protocols import PROTOCOLS
+
+RESULTS = Path(__file__).parents[1] / "docs" / "results"
+RUNS, SCORES = RESULTS / "runs", RESULTS / "scores.csv"
+
+
+def thinned(metrics: Path) -> str:
+    """The points of the learning curve, and each phase's end."""
+    lines = metrics.read_text(encoding="utf-8").splitlines(keepends=True)
+    return "".join(
+        line
+        for line, record in zip(lines, map(json.loads, lines), strict=True)
+        if record["step"] == record["steps"] or any(key.endswith("_return") for key in record)
+    )
+
+
+def copy(file: Path, folder: Path, commit: str) -> None:
+    """A results file, and with the run's own, its config and metrics."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if file.name == "results.json":
+        (folder / "config.json").write_text(json.dumps(json.loads(file.with_name("config.json").read_bytes())) + "\n")
+        (folder / "metrics.jsonl").write_text(thinned(file.with_name("metrics.jsonl")))
+    (folder / file.name).write_text(json.dumps(json.loads(file.read_bytes()) | {"commit": commit}) + "\n")
+
+
+def rows(runs: Path) -> Iterator[dict[str, Any]]:
+    for file in sorted(runs.rglob("results*.json")):
+        results = json.loads(file.read_bytes())
+        for protocol in PROTOCOLS:
+            for split, entry in results.get(protocol, {}).items():
+                yield {
+                    "benchmark": built_in.short_name(results["benchmark"]),
+                    **{key: results[key] for key in ("method", "preset", "seed")},
+                    "protocol": protocol,
+                    "split": split,
+                    "return": f"{entry['return']:.3f}",
+                    "success": "" if entry["success"] is None else f"{entry['success']:.4f}",
+                    "steps": results["steps"],
+                    "minutes": f"{results['minutes']:.1f}",
+                    "commit": results["commit"],
+                }
+
+
+def main(out: Path = Path("runs/results"), /, commit: str | None = None) -> None:
+    """Args:
+    out: The sweep's folder. Scores that are already recorded stay as they are.
+    commit: Of the code that made the runs, if not HEAD.
+    """
+    commit = commit or subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=RESULTS, text=True).strip()
+    for file in sorted(out.rglob("results*.json")):
+        if not (RUNS / (name := file.relative_to(out))).exists():
+            copy(file, RUNS / name.parent, commit)
+            print(name)
+    lines = list(rows(RUNS))
+    with SCORES.open("w", encoding="utf-8", newline="") as table:
+        writer = csv.DictWriter(table, lines[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(lines)
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)

@@ -1,0 +1,212 @@
+"""Rewrite the docs' tables and figure from docs/results/scores.csv.
+
+A table goes between the lines <!-- table: NAME --> and <!-- end -->, in any of PAGES.
+"""
+
+import csv
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from cdcwm_agent.reporting import figures, published, statistics
+
+ROOT = Path(__file__).parents[1]
+SCORES, FIGURE = ROOT / "docs/results/scores.csv", ROOT / "docs/results/scores.png"
+PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
+
+FAMILIES = (
+    *("ant-dir", "cheetah-ls", "cheetah-speed", "finger-ls", "finger-speed"),
+    *("hopper-mass", "walker-friction", "walker-ls", "walker-speed"),
+)
+BASELINES = ("focal", "csro", "dora", "unicorn-ss", "unicorn-sup")
+OURS = ("cdcwm", "cdcwm-fit")
+COMPARED = ("cheetah-ls", "finger-speed")
+CROSSED, POINT_ROBOT = "contextual/finger-speed/crossed", "contextual/point-robot/expert"
+SEEDS = 3
+
+Rows = list[list[str]]
+
+
+class Scores:
+    def __init__(self, file: Path = SCORES) -> None:
+        self._values: dict[tuple[str, ...], dict[int, float]] = defaultdict(dict)
+        with file.open(encoding="utf-8", newline="") as lines:
+            for row in csv.DictReader(lines):
+                for metric, factor in (("return", 1), ("success", 100)):
+                    if row[metric]:
+                        key = row["benchmark"], row["method"], row["protocol"], row["split"], metric
+                        self._values[key][int(row["seed"])] = factor * float(row[metric])
+
+    def by_seed(
+        self, benchmark: str, method: str, protocol: str = "few_shot", split: str = "id", metric: str = "return"
+    ) -> dict[int, float]:
+        return self._values[benchmark, method, protocol, split, metric]
+
+    def family_means(self, method: str, *way: str) -> dict[int, float]:
+        """Over the nine families, for each seed that all of them have."""
+        families = [self.by_seed(family, method, *way) for family in FAMILIES]
+        return {seed: np.mean([each[seed] for each in families]) for seed in set.intersection(*map(set, families))}
+
+
+def paper(
+    family: str, method: str, protocol: str = "few_shot", split: str = "id", metric: str = "return"
+) -> float | None:
+    figure = published.figures().get((family, method, protocol, split, metric))
+    return figure and figure.mean
+
+
+def number(value: float, digits: int = 0) -> str:
+    return f"{value:z.{digits}f}".replace("-", "−")
+
+
+def cell(by_seed: dict[int, float], theirs: float | None = None, digits: int = 0, seeds: int = SEEDS) -> str:
+    values = list(by_seed.values())
+    text = number(np.mean(values), digits) if values else "not run"
+    if (half := statistics.half_interval(values)) is not None:
+        text += f" ± {number(half, digits)}"
+    if values and len(values) != seeds:
+        text += f", {len(values)} of {seeds} seeds"
+    return text if theirs is None else f"{text} (*{number(theirs, digits)}*)"
+
+
+def families(scores: Scores) -> Rows:
+    theirs = np.array([[paper(each, "cdcwm"), max(paper(each, rival) for rival in BASELINES)] for each in FAMILIES])
+    means = [scores.family_means(method) for method in OURS]
+    shares = [f"{np.mean(list(each.values())) / theirs[:, 0].mean():.1%}" if each else "" for each in means]
+    return [
+        ["Family", "C-DCWM", "With model fit", "The paper's C-DCWM", "The paper's best baseline"],
+        *(
+            [f"`{family}`", *(cell(scores.by_seed(family, method)) for method in OURS), *map(number, pair)]
+            for family, pair in zip(FAMILIES, theirs, strict=True)
+        ),
+        ["**Mean**", *map(cell, means), *map(number, theirs.mean(0))],
+        ["**Share of the paper's**", *shares, "", ""],
+    ]
+
+
+def protocols(scores: Scores) -> Rows:
+    ways = (("few_shot", "ood"), ("zero_shot", "id"), ("zero_shot", "ood"))
+
+    def papers_mean(way: tuple[str, str]) -> float | None:
+        theirs = [paper(family, "cdcwm", *way) for family in FAMILIES]
+        return None if None in theirs else np.mean(theirs)
+
+    return [
+        ["Family", *(f"`{protocol}`, `{split}`" for protocol, split in ways)],
+        *(
+            [
+                f"`{family}`",
+                *(cell(scores.by_seed(family, "cdcwm", *way), paper(family, "cdcwm", *way)) for way in ways),
+            ]
+            for family in FAMILIES
+        ),
+        ["**Mean**", *(cell(scores.family_means("cdcwm", *way), papers_mean(way)) for way in ways)],
+        ["**Mean, with model fit**", *(cell(scores.family_means("cdcwm-fit", *way)) for way in ways)],
+    ]
+
+
+def baselines(scores: Scores) -> Rows:
+    columns = [(family, split) for family in COMPARED for split in ("id", "ood")]
+
+    def row(method: str) -> list[str]:
+        keys = [(family, method, "few_shot", split) for family, split in columns]
+        return [f"`{method}`", *(cell(scores.by_seed(*key), paper(*key)) for key in keys)]
+
+    return [["Method", *(f"`{family}`, `{split}`" for family, split in columns)], *map(row, OURS + BASELINES)]
+
+
+def crossed(scores: Scores) -> Rows:
+    tiers = {"mixed": "finger-speed", "crossed": CROSSED}
+    columns = [(tier, split) for split in ("id", "ood") for tier in tiers]
+    methods = [*OURS, *(method for method in BASELINES if scores.by_seed(CROSSED, method))]
+    return [
+        ["Method", *(f"`{tier}`, `{split}`" for tier, split in columns)],
+        *(
+            [f"`{method}`", *(cell(scores.by_seed(tiers[tier], method, "few_shot", split)) for tier, split in columns)]
+            for method in methods
+        ),
+    ]
+
+
+def meta_world(scores: Scores) -> Rows:
+    def row(benchmark: str, split: str) -> list[str]:
+        way = "few_shot", split, "success"
+        ours = [cell(scores.by_seed(benchmark, method, *way), seeds=1) for method in OURS]
+        best = max(paper(benchmark, rival, *way) for rival in BASELINES)
+        return [f"`{benchmark}`, `{split}`", *ours, number(paper(benchmark, "cdcwm", *way)), number(best)]
+
+    return [
+        [
+            "Benchmark",
+            "C-DCWM, one seed",
+            "With model fit, one seed",
+            "The paper's C-DCWM",
+            "The paper's best baseline",
+        ],
+        *(row(benchmark, split) for benchmark in ("ml10", "ml45") for split in ("id", "ood")),
+        *(row(benchmark, "id") for benchmark in ("ml1-door-open", "ml1-pick-place")),
+    ]
+
+
+def point_robot(scores: Scores) -> Rows:
+    ways = [(protocol, split) for split in ("id", "train") for protocol in ("given_context", "one_shot")]
+
+    def row(method: str) -> list[str]:
+        original = {"focal": "focal,brac"}.get(method, method)
+        cells = (
+            cell(scores.by_seed(POINT_ROBOT, method, *way), paper("point-robot", original, *way), 1) for way in ways
+        )
+        return [f"`{method}`", *cells]
+
+    header = ["Method", *(f"`{protocol}`, `{split}`" for protocol, split in ways)]
+    return [header, *map(row, ("gentle", "focal", "corro", "borel"))]
+
+
+TABLES = {table.__name__: table for table in (families, protocols, baselines, crossed, meta_world, point_robot)}
+
+
+def refreshed(page: str, scores: Scores) -> str:
+    def markdown(marker: re.Match[str]) -> str:
+        header, *body = TABLES[marker[1]](scores)
+        top, *rest = (f"| {' | '.join(row)} |" for row in (header, *body))
+        return "\n".join(
+            [f"<!-- table: {marker[1]} -->", top, "|---|" + "--:|" * len(header[1:]), *rest, "<!-- end -->"]
+        )
+
+    return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", markdown, page, flags=re.DOTALL)
+
+
+def draw(scores: Scores) -> Figure:
+    panels = {"C-DCWM": {family: (family, "cdcwm") for family in FAMILIES}} | {
+        family: {method: (family, method) for method in OURS + BASELINES} for family in COMPARED
+    }
+    figure = Figure((10, 3))
+    for axes, (title, rows) in zip(figure.subplots(1, len(panels), sharex=True), panels.items(), strict=True):
+        ours = [(value, place) for place, key in enumerate(rows.values()) for value in scores.by_seed(*key).values()]
+        theirs = [(paper(*key), place) for place, key in enumerate(rows.values()) if paper(*key)]
+        marks = [
+            axes.scatter(*np.reshape(ours, (-1, 2)).T, s=24, color=figures.COLOURS[0], alpha=0.6, linewidths=0),
+            axes.scatter(*np.transpose(theirs), s=110, color=figures.COLOURS[1], marker="|"),
+        ]
+        axes.set(title=title, xlabel="few_shot return on id", ylim=(len(rows) - 0.5, -0.5))
+        axes.set_yticks(range(len(rows)), rows)
+        axes.grid(axis="y", alpha=0.25)
+    labels = ["One of our seeds, at the cpu preset", "The paper's mean, on its own data and budget"]
+    figure.legend(marks, labels, loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def main() -> None:
+    scores = Scores()
+    for page in PAGES:
+        page.write_text(refreshed(page.read_text(encoding="utf-8"), scores), encoding="utf-8")
+    with matplotlib.rc_context(figures.STYLE):
+        draw(scores).savefig(FIGURE, dpi=130)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""The published figures follow from the recorded runs, and those from the presets that they name."""
+
+import csv
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+from cdcwm_agent import evaluate, train
+from cdcwm_agent.experiments import sweep_file
+from cdcwm_agent.experiments.plan import Plan
+from cdcwm_agent.reporting import records
+from cdcwm_agent.training.run_folder import RunFolder
+
+ROOT = Path(__file__).parents[2]
+RECORDING, PAGES = (runpy.run_path(str(ROOT / "scripts" / name)) for name in ("record_results.py", "results_pages.py"))
+RUNS = RECORDING["RUNS"]
+
+
+def test_the_scores_are_those_of_the_recorded_runs():  # 22
+    with RECORDING["SCORES"].open(encoding="utf-8", newline="") as file:
+        listed = list(csv.DictReader(file))
+    assert listed == [{key: str(value) for key, value in row.items()} for row in RECORDING["rows"](RUNS)]
+    ways = {tuple(row[key] for key in ("benchmark", "method", "seed", "protocol", "split")) for row in listed}
+    assert len(ways) == len(listed) > 0
+    for file in RUNS.rglob("results*.json"):
+        assert set(json.loads(file.read_bytes())["versions"]) == {"contextual-envs", "mujoco", "torch"}
+
+
+@pytest.mark.parametrize("page", PAGES["PAGES"], ids=lambda page: page.name)
+def test_the_tables_are_those_of_the_scores(page):  # 22
+    text = page.read_text(encoding="utf-8")
+    assert "<!-- table:" in text and text == PAGES["refreshed"](text, PAGES["Scores"]())
+
+
+def test_every_recorded_run_is_a_shipped_sweeps_at_an_unchanged_preset():  # 23
+    names = [name for name in sweep_file.shipped_names() if name.startswith("results-")]
+    planned = {run.name: run.config for name in names for run in Plan(sweep_file.read(Path(name))).runs}
+    for file in RUNS.rglob("config.json"):
+        config = RunFolder(file.parent).description().config
+        assert config == planned[file.parent.relative_to(RUNS).as_posix()]
+        assert config.preset == "cpu" and set(config.departures()) <= {"scoring.protocols", "scoring.splits"}
+    assert not records.find(RUNS).problems
+
+
+def test_recording_keeps_the_scores_and_the_curve_but_no_weights(no_pictures):
+    train.main("--benchmark point-robot --preset smoke --scoring.curve-points 2 --out out/run".split())
+    evaluate.main("out/run --inference.model-fit".split())
+    kept = Path("kept/run")
+    for file in Path("out/run").glob("results*.json"):
+        RECORDING["copy"](file, kept, "abc1234")
+    assert {file.suffix for file in kept.iterdir()} == {".json", ".jsonl"}
+    assert len((kept / "metrics.jsonl").read_text().splitlines()) == 2
+    rows = {(row["method"], row["protocol"], row["split"]): row for row in RECORDING["rows"](kept)}
+    scored = json.loads(Path("out/run/results.json").read_text())["few_shot"]["id"]["return"]
+    assert float(rows["cdcwm", "few_shot", "id"]["return"]) == pytest.approx(scored, abs=1e-3)
+    assert rows["cdcwm-fit", "few_shot", "id"]["commit"] == "abc1234"
+
+
+def test_a_cell_gives_students_interval_and_owns_up_to_missing_seeds():
+    assert PAGES["cell"]({11: 10.0, 12: 20.0, 13: 30.0}, 7.0) == "20 ± 25 (*7*)"  # 4.303 × 10 / √3
+    assert PAGES["cell"]({11: -3.0}) == "−3, 1 of 3 seeds" and PAGES["cell"]({}) == "not run"
