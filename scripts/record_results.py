@@ -60,7 +60,8 @@ def main(out: Path = Path("runs/results"), /, commit: str | None = None) -> None
     """
     commit = commit or subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=RESULTS, text=True).strip()
     for file in sorted(out.rglob("results*.json")):
-        if not (RUNS / (name := file.relative_to(out))).exists():
+        name = file.relative_to(out)
+        if file.with_name("config.json").exists() and not (RUNS / name).exists():  # a sweep's own list has no config
             copy(file, RUNS / name.parent, commit)
             print(name)
     lines = list(rows(RUNS))
