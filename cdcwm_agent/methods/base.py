@@ -12,6 +12,7 @@ from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
+from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Settings
 
@@ -52,9 +53,8 @@ SMOKE_BUDGET: dict[str, Any] = CPU_BUDGET | {"tasks_per_batch": 4}
 class Preset:
     steps: int  # of the last phase
     settings: MethodSettings
-    learner_changes: Mapping[str, Any] | None = (
-        None  # where the method's paper departs from the shared learner settings
-    )
+    # Where the method's paper departs from the shared learner settings.
+    learner_changes: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -139,11 +139,7 @@ class Method(nn.Module, ABC):
     observation_std: Tensor
 
     def __init__(
-        self,
-        problem: Problem,
-        settings: Any,
-        learner: type[Learner] | None,
-        learner_settings: LearnerSettings | None,
+        self, problem: Problem, settings: Any, learner: type[Learner] | None, learner_settings: LearnerSettings | None
     ) -> None:
         super().__init__()
         self.problem, self.settings = problem, settings
@@ -182,6 +178,9 @@ class Method(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return self.observation_mean.device
+
+    def optimisers(self) -> list[Optimiser]:
+        return [module for module in self.modules() if isinstance(module, Optimiser)]
 
     def make_learner(self, state_size: int, trained_by_critic: Iterable[Tensor] = ()) -> Learner:
         learner, settings = self._learner_recipe

@@ -15,7 +15,7 @@ from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import TrainingDivergedError
 from cdcwm_agent.methods.base import Method, Phase
 from cdcwm_agent.training.logging import MetricsLog
-from cdcwm_agent.training.run_folder import RunFolder, optimisers
+from cdcwm_agent.training.run_folder import RunFolder
 
 LOG_LINES = 100  # per phase, unless the limits below decide
 LOG_INTERVAL_LIMITS = (4, 500)
@@ -28,12 +28,7 @@ class Loop:
     """
 
     def __init__(
-        self,
-        method: Method,
-        data: Store,
-        folder: RunFolder,
-        probe: Callable[[], dict[str, float]],
-        probes: int,
+        self, method: Method, data: Store, folder: RunFolder, probe: Callable[[], dict[str, float]], probes: int
     ) -> None:
         self.method, self.data, self.folder, self._probe, self._probes = method, data, folder, probe, probes
         progress = folder.load_checkpoint(method)
@@ -43,7 +38,7 @@ class Loop:
         # The metrics of each update since the last log line. Fetching them from a GPU waits until they are needed.
         self._unlogged: list[dict[str, float]] = progress.get("unlogged", [])
         self._unfetched: list[dict[str, Tensor]] = []
-        self._decaying = optimisers(method) if method.settings.schedule == "cosine" else []
+        self._decaying = method.optimisers() if method.settings.schedule == "cosine" else []
         self._console = Console(stderr=True)
 
     def run(self, steps: int) -> None:

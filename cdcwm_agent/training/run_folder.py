@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -21,7 +20,7 @@ from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods.base import Inference, Method
-from cdcwm_agent.networks.optimising import Optimiser
+from cdcwm_agent.training import snapshot
 from cdcwm_agent.training.config import Config
 
 FORMAT_VERSION = 1
@@ -100,11 +99,7 @@ class RunFolder:
             raise UsageError(f"{path} is damaged, or is not a run's file. {remedy}.") from error
 
     def describe(self, run: Description) -> None:
-        extras = {
-            "problem": dataclasses.asdict(run.problem),
-            "spaces": run.spaces.to_json(),
-            "data": run.data,
-        }
+        extras = {"problem": dataclasses.asdict(run.problem), "spaces": run.spaces.to_json(), "data": run.data}
         self.write_json(self.config, run.config.to_json() | extras)
 
     def description(self) -> Description:
@@ -126,17 +121,8 @@ class RunFolder:
             return json.loads(lines[-1])["seconds"] / 60 if lines else None
 
     def save_checkpoint(self, method: Method, progress: dict[str, Any]) -> None:
-        state = {
-            "format_version": FORMAT_VERSION,
-            "run": self._identity(),
-            "hardware": _hardware(method),
-            "progress": progress,
-            "method": method.state_dict(),
-            "optimisers": [optimiser.memory for optimiser in optimisers(method)],
-            "rng": torch.get_rng_state(),
-            "cuda_rng": torch.cuda.get_rng_state(method.device) if method.device.type == "cuda" else None,
-        }
-        self.checkpoints.save(state)
+        heading = {"format_version": FORMAT_VERSION, "run": self._identity(), "progress": progress}
+        self.checkpoints.save(heading | snapshot.take(method))
 
     def load_checkpoint(self, method: Method) -> dict[str, Any]:
         """Restore the method and the random state. Returns what was saved as `progress`, or nothing for a new run."""
@@ -144,17 +130,7 @@ class RunFolder:
             return {}
         if _not_newer(self.checkpoints.latest, state)["run"] != self._identity():
             raise UsageError(f"The checkpoints in {self.path} are from another run. Delete them to start again.")
-        if state["hardware"] != _hardware(method):
-            warnings.warn(
-                f"This run used {state['hardware']}, and now has {_hardware(method)}. Its weights may round otherwise.",
-                stacklevel=2,
-            )
-        method.load_state_dict(state["method"])
-        for optimiser, saved in zip(optimisers(method), state["optimisers"], strict=True):
-            optimiser.restore(saved)
-        torch.set_rng_state(state["rng"])
-        if method.device.type == "cuda" and state["cuda_rng"] is not None:
-            torch.cuda.set_rng_state(state["cuda_rng"], method.device)
+        snapshot.restore(method, state)
         return state["progress"]
 
     def _identity(self) -> str:
@@ -182,18 +158,10 @@ class RunFolder:
         return method.to(device)
 
 
-def optimisers(method: Method) -> list[Optimiser]:
-    return [module for module in method.modules() if isinstance(module, Optimiser)]
-
-
 def _not_newer(path: Path, contents: dict[str, Any]) -> dict[str, Any]:
     if (found := contents["format_version"]) > FORMAT_VERSION:
         raise UsageError(f"{path} has run format {found}, newer than {FORMAT_VERSION}. Upgrade contextual-envs.")
     return contents
-
-
-def _hardware(method: Method) -> str:
-    return f"{method.device.type} with --threads {torch.get_num_threads()}"
 
 
 def _is_scratch(name: str) -> bool:
