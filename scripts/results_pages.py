@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cdcwm_agent.reporting import figures, published, statistics
+from cdcwm_agent.reporting.tables import number
 
 ROOT = Path(__file__).parents[1]
 SCORES, FIGURE = ROOT / "docs/results/scores.csv", ROOT / "docs/results/scores.png"
@@ -57,10 +58,6 @@ def paper(
 ) -> float | None:
     figure = published.figures().get((family, method, protocol, split, metric))
     return figure and figure.mean
-
-
-def number(value: float, digits: int = 0) -> str:
-    return f"{value:z.{digits}f}".replace("-", "−")
 
 
 def cell(by_seed: dict[int, float], theirs: float | None = None, digits: int = 0, seeds: int = SEEDS) -> str:

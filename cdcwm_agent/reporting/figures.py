@@ -165,8 +165,11 @@ class Painter:
         # The axes span the seeds' scores. With few seeds, the intervals would flatten every line.
         axes.update_datalim([(place, score) for place, each in scores.items() for score in each])
         spanned = axes.dataLim.frozen()
-        draw, look = (axes.vlines, (0.45, 1)) if bars else (axes.fill_between, (0.13, 0))
-        draw(places, means - halves, means + halves, color=self.styles[name]["color"], alpha=look[0], linewidth=look[1])
+        intervals, colour = (places, means - halves, means + halves), self.styles[name]["color"]
+        if bars:
+            axes.vlines(*intervals, color=colour, alpha=0.45, linewidth=1)
+        else:
+            axes.fill_between(*intervals, color=colour, alpha=0.13, linewidth=0)
         axes.dataLim.set(spanned)
         axes.autoscale()
         axes.locator_params(nbins=5)

@@ -31,6 +31,34 @@ class Cell:
     bold: bool = False
 
 
+@dataclass(frozen=True)
+class Summary:
+    """One method's scores over seeds. `absent` counts the seeds that were expected and have none."""
+
+    scores: Sequence[float]
+    absent: int
+    is_best: bool
+
+    def cell(self, digits: int) -> Cell:
+        if not self.scores:
+            return Cell(MISSING if self.absent else "–")
+        text = _with_spread(float(np.mean(self.scores)), statistics.half_interval(self.scores), digits)
+        return Cell(text, f"({len(self.scores)}" + f", {self.absent} {MISSING}" * bool(self.absent) + ")", self.is_best)
+
+    def numbers(self, paper: published.Figure | None) -> dict[str, Any]:
+        source, mean, spread = paper or (None, None, None)
+        return {
+            "mean": float(np.mean(self.scores)) if self.scores else None,
+            "interval": statistics.half_interval(self.scores),
+            "seeds": len(self.scores),
+            "missing_seeds": self.absent,
+            "significantly_best": self.is_best,
+            "paper_source": source,
+            "paper_mean_on_other_data": mean,
+            "paper_spread": spread,
+        }
+
+
 @dataclass
 class Table:
     """`rows` are for reading. `numbers` hold the same at full precision, one dictionary per line of the CSV."""
@@ -55,33 +83,15 @@ class Table:
         if not any(scores) and all(each.results for group in groups for each in group):
             return
         best = statistics.clear_best({str(index): each for index, each in enumerate(scores) if each})
-        ours, theirs = [Cell(heading)], []
-        for index, (group, values) in enumerate(zip(groups, scores, strict=True)):
-            absent = sum(not each.results for each in group)
-            theirs.append(figure := published.figure(group[0], section, split, metric) if group else None)
-            if not values and not absent:
-                ours.append(Cell("–"))
-                continue
-            mean, half, is_best = (
-                float(np.mean(values)) if values else None,
-                statistics.half_interval(values),
-                best == str(index),
-            )
-            count = f"({len(values)}" + f", {absent} {MISSING}" * bool(absent) + ")"
-            ours.append(Cell(MISSING) if mean is None else Cell(_with_spread(mean, half, digits), count, is_best))
-            self.numbers.append(
-                {
-                    "benchmark": group[0].benchmark,
-                    "method": group[0].name,
-                    "preset": group[0].preset,
-                    "protocol": section,
-                }
-                | {"split": split, "metric": metric, "mean": mean, "interval": half, "seeds": len(values)}
-                | {"missing_seeds": absent, "significantly_best": is_best}
-                | dict(
-                    zip(("paper_source", "paper_mean_on_other_data", "paper_spread"), figure or [None] * 3, strict=True)
-                )
-            )
+        theirs = [published.figure(group[0], section, split, metric) if group else None for group in groups]
+        ours = [Cell(heading)]
+        for index, (group, values, figure) in enumerate(zip(groups, scores, theirs, strict=True)):
+            summary = Summary(values, sum(not each.results for each in group), is_best=best == str(index))
+            ours.append(summary.cell(digits))
+            if values or summary.absent:
+                subject = {"benchmark": group[0].benchmark, "method": group[0].name, "preset": group[0].preset}
+                way = {"protocol": section, "split": split, "metric": metric}
+                self.numbers.append(subject | way | summary.numbers(figure))
         self.rows.append(ours)
         if sources := dict.fromkeys(figure.source for figure in theirs if figure):
             self.papers_rows.add(len(self.rows))
@@ -156,11 +166,11 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
     }
     preset = records[0].preset
     coverages = {frozenset(own): list(own) for own in scores.values() if own}
-    for number, benchmarks in enumerate(sorted(coverages.values(), key=len, reverse=True), start=1):
+    for count, benchmarks in enumerate(sorted(coverages.values(), key=len, reverse=True), start=1):
         title = f"Aggregate score under {protocol} on {split}, preset {preset}"
         note = f"Over {', '.join(benchmarks)}. {AGGREGATE_NOTE}"
         table = Table(
-            f"{preset}-{protocol}-{split}-aggregate-{number}", title, note, ["Method", *statistics.AGGREGATES, "Runs"]
+            f"{preset}-{protocol}-{split}-aggregate-{count}", title, note, ["Method", *statistics.AGGREGATES, "Runs"]
         )
         estimates = {}
         for name, own in scores.items():
@@ -170,7 +180,7 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
             runs = sum(len(own[benchmark]) for benchmark in benchmarks)
             resampled = runs > len(benchmarks)
             cells = [
-                Cell(_number(value, 2), f"[{_number(low, 2)}, {_number(high, 2)}]" * resampled)
+                Cell(number(value, 2), f"[{number(low, 2)}, {number(high, 2)}]" * resampled)
                 for value, low, high in estimates[name].values()
             ]
             table.rows.append([Cell(name), *cells, Cell(str(runs))])
@@ -191,7 +201,7 @@ def cost_table(records: Sequence[Record]) -> Table:
     for name, own in grouped((each for each in records if each.metrics), lambda each: each.name).items():
         minutes = float(np.median([each.metrics[-1]["seconds"] / 60 for each in own]))
         rate = float(np.median([each.metrics[-1]["update"] / each.metrics[-1]["seconds"] for each in own]))
-        table.rows.append([Cell(name), Cell(_number(minutes, 1)), Cell(_number(rate, 1)), Cell(str(len(own)))])
+        table.rows.append([Cell(name), Cell(number(minutes, 1)), Cell(number(rate, 1)), Cell(str(len(own)))])
         table.numbers.append({"method": name, "minutes": minutes, "updates_per_second": rate, "runs": len(own)})
     return table
 
@@ -211,9 +221,9 @@ def _scaled(entry: dict[str, Any] | None) -> float | None:
     return None if low is None or high is None or high <= low else (entry["return"] - low) / (high - low)
 
 
-def _number(value: float, digits: int) -> str:
+def number(value: float, digits: int = 0) -> str:
     return f"{value:z.{digits}f}".replace("-", "−")
 
 
 def _with_spread(mean: float, spread: float | None, digits: int) -> str:
-    return _number(mean, digits) + ("" if spread is None else f" ± {_number(spread, digits)}")
+    return number(mean, digits) + ("" if spread is None else f" ± {number(spread, digits)}")
