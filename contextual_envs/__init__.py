@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from contextual_envs import _before_imports  # noqa: F401
 from contextual_envs import families as _built_in_families  # noqa: F401  (importing registers them)
-from contextual_envs.errors import DivergedError, MissingExtraError, RenderingError, UsageError
+from contextual_envs.errors import ContextualError, DivergedError, MissingExtraError, RenderingError, UsageError
 from contextual_envs.parameters import Context, Parameter
 from contextual_envs.physics import MujocoSimulation
 from contextual_envs.registry import Family, family, family_names, register
@@ -15,6 +15,7 @@ __version__ = version("contextual-envs")
 
 __all__ = [
     "Context",
+    "ContextualError",
     "DivergedError",
     "Family",
     "MissingExtraError",
