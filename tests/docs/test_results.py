@@ -44,6 +44,12 @@ def test_every_recorded_run_is_a_shipped_sweeps_at_an_unchanged_preset():  # 23
     assert not records.find(RUNS).problems
 
 
+def test_every_run_on_a_benchmark_had_the_same_data():
+    data = [RunFolder(file.parent).description().data for file in RUNS.rglob("config.json")]
+    versions = {(each["namespace"], each["fingerprint"]) for each in data}
+    assert len(versions) == len(dict(versions)) > 0
+
+
 def test_recording_keeps_the_scores_and_the_curve_but_no_weights(no_pictures):
     train.main("--benchmark point-robot --preset smoke --scoring.curve-points 2 --out out/run".split())
     evaluate.main("out/run --inference.model-fit".split())
