@@ -59,14 +59,7 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
     given: Arguments = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
     changes = {group: dataclasses.asdict(getattr(given, group)) for group in defaults}
     return given, configure(
-        given.benchmark,
-        given.method,
-        given.preset,
-        given.learner,
-        given.seed,
-        given.steps,
-        given.varies,
-        **changes,
+        given.benchmark, given.method, given.preset, given.learner, given.seed, given.steps, given.varies, **changes
     )
 
 

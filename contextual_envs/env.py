@@ -55,10 +55,8 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
 
         self.simulation = definition.simulation(**options)
         self.simulation.set_context(self._fixed or self._tasks[0])
-        self._observation_size, self._action_shape = (
-            self.simulation.observation_size,
-            (self.simulation.action_size,),
-        )
+        self._observation_size = self.simulation.observation_size
+        self._action_shape = (self.simulation.action_size,)
         self.observation_space = Box(-np.inf, np.inf, (self._observation_size,), np.float32)
         self.action_space = Box(-1.0, 1.0, self._action_shape, np.float32)
         self.metadata = self.metadata | {"render_fps": round(1 / self.simulation.step_seconds)}

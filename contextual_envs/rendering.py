@@ -22,10 +22,7 @@ class Camera:
     def __init__(self, model: mujoco.MjModel) -> None:
         self.model, self.data = model, mujoco.MjData(model)
         visual = model.vis.global_
-        visual.offwidth, visual.offheight = (
-            max(visual.offwidth, FRAME_SIZE),
-            max(visual.offheight, FRAME_SIZE),
-        )
+        visual.offwidth, visual.offheight = max(visual.offwidth, FRAME_SIZE), max(visual.offheight, FRAME_SIZE)
         try:
             with warnings.catch_warnings(action="ignore"):  # GLFW's own would bury the remedy below
                 self._renderer = _Renderer(model, FRAME_SIZE, FRAME_SIZE)

@@ -40,10 +40,7 @@ class ContextualVectorEnv(VectorEnv):
         self.envs = [
             # There is one window, and it shows the first copy.
             ContextualEnv(
-                family,
-                render_mode=None if index and render_mode == "human" else render_mode,
-                **choice,
-                **kwargs,
+                family, render_mode=None if index and render_mode == "human" else render_mode, **choice, **kwargs
             )
             for index, choice in enumerate(self._per_copy({"task": task, "context": context}))
         ]

@@ -28,10 +28,7 @@ def main() -> None:
         table["fresh"][name] = [scene.fresh_layout(rng) for _ in range(VALIDATION_TASKS)]
     for name, kind in (("ml10", metaworld.ML10), ("ml45", metaworld.ML45)):
         benchmark = kind(seed=BENCHMARK_SEED)
-        table |= {
-            f"{name}-train": layouts(benchmark.train_tasks),
-            f"{name}-test": layouts(benchmark.test_tasks),
-        }
+        table |= {f"{name}-train": layouts(benchmark.train_tasks), f"{name}-test": layouts(benchmark.test_tasks)}
     Path(sawyer.__file__).with_name("meta_world_goals.json").write_text(json.dumps(table, separators=(",", ":")) + "\n")
 
 

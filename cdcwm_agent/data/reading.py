@@ -36,7 +36,7 @@ def checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator[
                     block[:-1, -1] = np.reshape(episode.rewards, length)
             except ValueError as error:
                 raise UsageError(
-                    f"{where} does not fit its spaces. Give an episode of {length} rewards {length + 1} "
+                    f"{where} does not fit its spaces. Its {length} rewards need {length + 1} "
                     f"observations of {size} numbers, and {length} actions of {spaces.action_size}."
                 ) from error
             for name, columns in (

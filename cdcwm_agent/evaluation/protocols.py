@@ -171,10 +171,7 @@ def given_context(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
 # Each protocol, and where its context comes from.
 PROTOCOLS: dict[str, tuple[Callable[[NewTrial, Budget], tuple[Scores, Trial]], str]] = {
     "zero_shot": (zero_shot, "the scored episode itself"),
-    "few_shot": (
-        few_shot,
-        "{context_episodes} unscored episodes: {random_steps} random steps, then sampled actions",
-    ),
+    "few_shot": (few_shot, "{context_episodes} unscored episodes: {random_steps} random steps, then sampled actions"),
     "one_shot": (one_shot, "one horizon of sampled actions at the prior z"),
     "given_context": (given_context, "one horizon of transitions from the task's dataset"),
 }

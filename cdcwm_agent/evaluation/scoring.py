@@ -19,10 +19,7 @@ from cdcwm_agent.settings import Count, CountOrZero, Range, Settings
 
 @dataclass(frozen=True)
 class Scoring(Settings):
-    protocols: tuple[Literal["zero_shot", "few_shot", "one_shot", "given_context"], ...] = (
-        "zero_shot",
-        "few_shot",
-    )
+    protocols: tuple[Literal["zero_shot", "few_shot", "one_shot", "given_context"], ...] = ("zero_shot", "few_shot")
     splits: tuple[Literal["train", "val", "id", "ood"], ...] = ()
     """If none are named: id and ood, where the benchmark has them."""
     episodes: Count = 3
@@ -89,10 +86,7 @@ def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inf
                 protocol, source = PROTOCOLS[name]
                 with trials(method, inference, tasks, seed, split) as new_trial:
                     scores, trial = protocol(new_trial, budget)
-                context = {
-                    "source": source.format(**vars(budget)),
-                    "transitions": float(trial.context_steps.mean()),
-                }
+                context = {"source": source.format(**vars(budget)), "transitions": float(trial.context_steps.mean())}
                 details = {"protocol": name, "context": context, "episodes": scoring.episodes}
                 results.setdefault(name, {})[split] = _means(scores) | details | _by_task(scores, trial)
             for transitions in scoring.adaptation:
@@ -147,10 +141,7 @@ class Probe:
 def trials(method: Method, inference: Inference, tasks: TaskEnvironments, seed: int, split: str) -> Iterator[NewTrial]:
     """Scoring has random streams of its own, so that it neither depends on nor disturbs anything else."""
     rng = np.random.default_rng([seed, zlib.crc32(split.encode())])
-    with (
-        torch.no_grad(),
-        torch.random.fork_rng(devices=[method.device] if method.device.type == "cuda" else []),
-    ):
+    with torch.no_grad(), torch.random.fork_rng(devices=[method.device] if method.device.type == "cuda" else []):
         torch.manual_seed(int(rng.integers(2**31)))
         yield lambda: Trial(method, inference, tasks, rng)
 

@@ -160,12 +160,9 @@ class BOReL(Method):
         trajectories = data.consecutive(episodes)
         if self.settings.reward_relabelling:
             observations, actions, rewards, _ = trajectories.steps
-            for column, (task, length) in enumerate(
-                zip(tasks.tolist(), data.lengths[episodes[0]].tolist(), strict=True)
-            ):
-                rewards[:length, column] = self.oracles[task](observations[:length, column], actions[:length, column])[
-                    1
-                ]
+            for column, task in enumerate(tasks.tolist()):
+                borrowed = slice(int(data.lengths[episodes[0, column]])), column
+                _, rewards[borrowed] = self.oracles[task](observations[borrowed], actions[borrowed])
         losses = self.belief_losses(trajectories)
         self.optimiser.minimise(losses["reconstruction_loss"] + self.settings.kl_weight * losses["kl_loss"])
         return losses
@@ -191,14 +188,11 @@ class BOReL(Method):
         times = (torch.rand(columns.shape, device=self.device) * (data.lengths[first] + data.lengths[second])).long()
         in_second = times >= data.lengths[first]
         windows = data.windows_at(
-            torch.where(in_second, second, first),
-            times - in_second * data.lengths[first],
-            learner.settings.td_steps,
+            torch.where(in_second, second, first), times - in_second * data.lengths[first], learner.settings.td_steps
         )
         states = torch.cat([windows.steps.observations[0], self._pool[times, tasks, columns]], -1)
         next_states = torch.cat(
-            [windows.steps.next_observations[-1], self._pool[times + windows.valid.sum(0), tasks, columns]],
-            -1,
+            [windows.steps.next_observations[-1], self._pool[times + windows.valid.sum(0), tasks, columns]], -1
         )
         return learner.update(learner.between(states, next_states, windows), step)
 

@@ -128,10 +128,7 @@ class CDCWM(ContextMethod):
             settings.head_hidden,
             settings.encoder_gain,
         )
-        trained = [
-            *self.context_encoder.parameters(),
-            *(p for p in self.world_model.parameters() if p.requires_grad),
-        ]
+        trained = [*self.context_encoder.parameters(), *(p for p in self.world_model.parameters() if p.requires_grad)]
         self.optimiser = Optimiser(trained, settings.learning_rate, weight_decay=0.01, span=settings.encoder_until)
         self.contrast_optimiser = Optimiser(
             self.context_encoder.parameters(), settings.learning_rate, span=settings.encoder_until

@@ -9,15 +9,7 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import (
-    CPU_BUDGET,
-    SMOKE_BUDGET,
-    Belief,
-    Inference,
-    Method,
-    MethodSettings,
-    Phase,
-)
+from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Inference, Method, MethodSettings, Phase
 from cdcwm_agent.networks.context import Bound, ContextEncoder
 from cdcwm_agent.policies.base import Learner, Metrics
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Share, Weight, Widths
@@ -52,11 +44,7 @@ CPU_CONTEXT: dict[str, Any] = CPU_BUDGET | {
     "encoder_until": 0.6,
     "learning_rate": 2e-3,
 }
-SMOKE_CONTEXT: dict[str, Any] = SMOKE_BUDGET | {
-    "context_hidden": (32,),
-    "context_size": 8,
-    "learning_rate": 1e-3,
-}
+SMOKE_CONTEXT: dict[str, Any] = SMOKE_BUDGET | {"context_hidden": (32,), "context_size": 8, "learning_rate": 1e-3}
 
 
 class ContextMethod(Method):

@@ -10,13 +10,7 @@ from torch.nn import functional
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Phase, Preset
-from cdcwm_agent.methods.context import (
-    CPU_CONTEXT,
-    SMOKE_CONTEXT,
-    ContextMethod,
-    ContextSettings,
-    RunningMean,
-)
+from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings, RunningMean
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Metrics
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Widths
@@ -92,10 +86,7 @@ class CORRO(ContextMethod):
 
     def generator_loss(self, batch: Transitions) -> Tensor:
         """A conditional VAE of (r, s′ − s) given (s, a), over all tasks at once."""
-        inputs, outcomes = (
-            torch.cat([batch.observations, batch.actions], -1),
-            batch.outcomes(with_motion=True),
-        )
+        inputs, outcomes = torch.cat([batch.observations, batch.actions], -1), batch.outcomes(with_motion=True)
         mean, log_variance = self.posterior(torch.cat([inputs, outcomes], -1)).chunk(2, -1)
         latent = mean + (0.5 * log_variance).exp() * torch.randn_like(mean)
         errors = (self.generator(torch.cat([inputs, latent], -1)) - outcomes).square()

@@ -157,19 +157,16 @@ class Dreamer(Method):
             valid = torch.cat([sequences.valid[:1], sequences.valid])[-len(errors) :]
             return (errors * valid).sum() / valid.sum()
 
-        continuing = self.continuation(features[1:]).squeeze(-1)
+        continuing, continued = self.continuation(features[1:]).squeeze(-1), (~sequences.terminated).float()
+        surprise = functional.binary_cross_entropy_with_logits(continuing, continued, reduction="none")
+        dynamics = categorical_divergence(posteriors.detach(), priors).clamp(min=FREE_NATS)
+        representation = categorical_divergence(posteriors, priors.detach()).clamp(min=FREE_NATS)
         losses = {
             "decoder_loss": mean((self.decoder(features) - observations).square().sum(-1)),
             "reward_loss": mean(self.reward.loss(features[1:], steps.rewards)),
-            "continuation_loss": mean(
-                functional.binary_cross_entropy_with_logits(
-                    continuing, (~sequences.terminated).float(), reduction="none"
-                )
-            ),
-            "dynamics_loss": DYNAMICS_WEIGHT
-            * mean(categorical_divergence(posteriors.detach(), priors).clamp(min=FREE_NATS)),
-            "representation_loss": REPRESENTATION_WEIGHT
-            * mean(categorical_divergence(posteriors, priors.detach()).clamp(min=FREE_NATS)),
+            "continuation_loss": mean(surprise),
+            "dynamics_loss": DYNAMICS_WEIGHT * mean(dynamics),
+            "representation_loss": REPRESENTATION_WEIGHT * mean(representation),
         }
         return losses, states
 
@@ -251,7 +248,5 @@ class FilteredState(Belief):
 
     def _state(self, observations: Tensor) -> State:
         rssm = self.method.rssm
-        return State(
-            self._memory,
-            rssm.draw(rssm.posterior(self._memory, self.method.encoder(symlog(observations))), sample=False),
-        )
+        posterior = rssm.posterior(self._memory, self.method.encoder(symlog(observations)))
+        return State(self._memory, rssm.draw(posterior, sample=False))

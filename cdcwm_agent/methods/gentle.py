@@ -128,9 +128,8 @@ class GENTLE(ContextMethod):
         return [ensembles] * self.learns_models + super().phases(steps)
 
     def inputs_and_labels(self, transitions: Transitions) -> tuple[Tensor, Tensor]:
-        return torch.cat([transitions.observations, transitions.actions], -1), transitions.outcomes(
-            self.problem.dynamics_vary
-        )
+        inputs = torch.cat([transitions.observations, transitions.actions], -1)
+        return inputs, transitions.outcomes(self.problem.dynamics_vary)
 
     def fit_ensembles(self, data: Store, step: int, steps: int) -> Metrics:
         learning: TaskEnsembles = self.scratch.learning  # type: ignore[assignment]
@@ -209,10 +208,8 @@ class GENTLE(ContextMethod):
 
 def bootstrap_and_holdout(data: Store, members: int, seed: int) -> tuple[Tensor, Tensor]:
     """Rows of the table: a resample for each member, (task, member, n), and those held out, (task, m)."""
-    generator, per_task = (
-        torch.Generator().manual_seed(seed),
-        [data.rows_of(task) for task in range(data.tasks)],
-    )
+    generator = torch.Generator().manual_seed(seed)
+    per_task = [data.rows_of(task) for task in range(data.tasks)]
     longest = max(map(len, per_task))
     most_held = max(min(int(HOLDOUT_SHARE * longest), HOLDOUT_LIMIT), 1)
     training, holdout = [], []

@@ -9,14 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
-from cdcwm_agent.policies.base import (
-    SHARED_PRESETS,
-    Experience,
-    LearnerSettings,
-    Metrics,
-    Shapes,
-    ValueNetwork,
-)
+from cdcwm_agent.policies.base import SHARED_PRESETS, Experience, LearnerSettings, Metrics, Shapes, ValueNetwork
 from cdcwm_agent.policies.squashed import SquashedLearner, squashed_sample
 from cdcwm_agent.settings import Count, Positive, Weight
 

@@ -91,11 +91,7 @@ class IQL(Learner):
         surprise = 0.5 * ((batch.actions - mean) / log_sigma.exp()).square() + log_sigma + 0.5 * math.log(2 * math.pi)
         policy_loss = (weights * surprise.sum(-1)).mean()
 
-        return {
-            "value_loss": value_loss,
-            "critic_loss": self.td_loss(batch, next_values),
-            "policy_loss": policy_loss,
-        }
+        return {"value_loss": value_loss, "critic_loss": self.td_loss(batch, next_values), "policy_loss": policy_loss}
 
     def update(self, batch: Experience, step: int) -> Metrics:
         losses = self.losses(batch)

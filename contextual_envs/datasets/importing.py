@@ -97,10 +97,7 @@ def import_benchmark(
 
 
 def _survey(
-    paths: list[Path],
-    read: Callable[[Path], foreign_files.Table],
-    sizes: tuple[int, int] | None,
-    horizon: int | None,
+    paths: list[Path], read: Callable[[Path], foreign_files.Table], sizes: tuple[int, int] | None, horizon: int | None
 ) -> tuple[tuple[Box, Box], Counter[str], list[int]]:
     """The spaces that hold all of the data, what finding its episodes takes, and each dataset's bytes."""
     inferred: Counter[str] = Counter()

@@ -207,11 +207,7 @@ def write_dataset(
             storage.update_episodes(map(_buffer, chunk))
             _reserve(data / DATA_FILE, BYTES_PER_ARRAY * len(chunk))
             storage.update_episode_metadata([episode.metadata for episode in chunk], range(first, first + len(chunk)))
-        identity = {
-            "dataset_id": name,
-            "minari_version": minari.__version__,
-            "sha256": checksum(data),
-        }
+        identity = {"dataset_id": name, "minari_version": minari.__version__, "sha256": checksum(data)}
         storage.update_metadata(identity | _provenance(recipe) | metadata)
         for file in data.iterdir():
             files.sync(file)

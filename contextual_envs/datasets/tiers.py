@@ -31,11 +31,7 @@ def episode_seeds(count: int, split: str, task: int, purpose: str) -> list[int]:
 
 
 def levels(teacher: Teacher, tier: str, count: int) -> list[Level]:
-    single: dict[str, Level] = {
-        "random": "random",
-        "medium": teacher.medium_level,
-        "expert": teacher.levels - 1,
-    }
+    single: dict[str, Level] = {"random": "random", "medium": teacher.medium_level, "expert": teacher.levels - 1}
     if tier in single:
         return [single[tier]] * count
     # Equal shares for random actions and for each level. A handful of episodes still spans both ends.

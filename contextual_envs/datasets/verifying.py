@@ -110,12 +110,12 @@ def _replay(dataset: minari.MinariDataset, count: int, verdict: Verdict) -> str 
     """The first fault found, if any."""
     indices = np.unique(np.linspace(dataset.total_episodes - 1, 0, count).astype(int)).tolist()
     seeds = [metadata.get("seed") for metadata in dataset.storage.get_episode_metadata(indices)]
-    made_with = dataset.storage.metadata.get("versions", {}).get("mujoco", version("mujoco"))
+    installed = version("mujoco")
+    made_with = dataset.storage.metadata.get("versions", {}).get("mujoco", installed)
     obstacles = {
         "no environment is recorded": dataset.env_spec is None,
         "no seeds are recorded": None in seeds,
-        f"made with mujoco {made_with}, whose trajectories differ from {version('mujoco')}'s": made_with
-        != version("mujoco"),
+        f"made with mujoco {made_with}, whose trajectories differ from {installed}'s": made_with != installed,
     }
     if reason := next((reason for reason, applies in obstacles.items() if applies), None):
         verdict.unreplayed[dataset.id] = reason

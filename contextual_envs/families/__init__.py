@@ -12,14 +12,4 @@ from contextual_envs.families import (
     walker2d,
 )
 
-__all__ = [
-    "ant",
-    "cheetah",
-    "finger",
-    "half_cheetah",
-    "hopper",
-    "meta_world",
-    "point_robot",
-    "walker",
-    "walker2d",
-]
+__all__ = ["ant", "cheetah", "finger", "half_cheetah", "hopper", "meta_world", "point_robot", "walker", "walker2d"]

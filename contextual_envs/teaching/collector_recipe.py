@@ -8,14 +8,7 @@ from contextual_envs.errors import UsageError, unknown
 from contextual_envs.registry import Family
 
 Algorithm = Literal["droq", "sac"]
-GENTLE_FAMILIES = (
-    "point-robot",
-    "cheetah-dir",
-    "cheetah-vel",
-    "ant-dir-uniform",
-    "hopper-params",
-    "walker-params",
-)
+GENTLE_FAMILIES = ("point-robot", "cheetah-dir", "cheetah-vel", "ant-dir-uniform", "hopper-params", "walker-params")
 
 
 @dataclass(frozen=True)
