@@ -53,8 +53,11 @@ def _finish(title: str, jobs: Sequence[Job], launcher: Launcher, console: Consol
                 states[job.name] = state
             live.update(_table(title, jobs, states, console.height - 8), refresh=True)
             if not unended:
-                return [job for job in jobs if states[job.name] == "failed"]
+                break
             time.sleep(launcher.poll_seconds)
+    if not console.is_terminal:  # rich leaves its last line open there
+        console.line()
+    return [job for job in jobs if states[job.name] == "failed"]
 
 
 def _table(title: str, jobs: Sequence[Job], states: Mapping[str, str], most_rows: int) -> Table:
