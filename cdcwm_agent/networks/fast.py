@@ -17,6 +17,7 @@ from cdcwm_agent.networks.fsq import FSQ
 LEAST_NUMBERS = 2**13  # in a tensor, for a kernel to repay the seconds that compiling it takes
 NUMBERS_PER_THREAD = 2**17
 LEAST_MULTIPLICATIONS, LEAST_WIDTH = 2**26, 32  # for a product to repay converting it to bfloat16
+LEAST_ONEDNN_SIDE = 64  # oneDNN takes longer to start
 
 
 @functools.cache
@@ -25,6 +26,13 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@functools.cache
+def prefers_onednn() -> bool:
+    """torch multiplies through MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it."""
+    processor = torch.cpu.get_capabilities()
+    return "AMD" in processor["cpu_name"] and processor.get("avx512_f", False) and torch.backends.mkldnn.is_available()
 
 
 def suits_kernels(x: Tensor, numbers: int) -> bool:
@@ -162,7 +170,11 @@ def noise_seed() -> int:
 
 
 def _product(left: Tensor, right: Tensor, rounded: bool) -> Tensor:
-    return (left.bfloat16() @ right.bfloat16()).float() if rounded else torch.mm(left, right)
+    if rounded:
+        return (left.bfloat16() @ right.bfloat16()).float()
+    if prefers_onednn() and min(len(left), *right.shape) >= LEAST_ONEDNN_SIDE:
+        return torch.ops.mkldnn._linear_pointwise.default(left, right.T, None, "none", [], "")
+    return torch.mm(left, right)
 
 
 def _empty(*shape: int) -> np.ndarray:

@@ -139,6 +139,19 @@ def test_sampled_codes_follow_the_logits():
     torch.testing.assert_close(frequencies, logits.softmax(0), atol=0.015, rtol=0)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
+@pytest.mark.parametrize("left_turned, right_turned", [(False, False), (False, True), (True, False)])
+def test_onednn_multiplies_in_full_float32(left_turned, right_turned, monkeypatch):
+    torch.manual_seed(0)
+    left = torch.randn(70, 130).T if left_turned else torch.randn(130, 70)
+    right = torch.randn(90, 70).T if right_turned else torch.randn(70, 90)
+    monkeypatch.setattr(fast, "prefers_onednn", lambda: True)
+    monkeypatch.delattr(torch, "mm")
+    product = fast._product(left, right, rounded=False)
+    assert product.is_contiguous()  # as the kernels need
+    np.testing.assert_allclose(product, left.double().numpy() @ right.double().numpy(), atol=1e-4)
+
+
 def losses_and_gradients(preset, **model):
     data = random_store(lengths=(300,) * 6)
     config = configure(preset=preset, model=model, policy={"batch": 32})
