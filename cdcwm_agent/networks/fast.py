@@ -30,9 +30,13 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @functools.cache
 def prefers_onednn() -> bool:
-    """torch multiplies through MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it."""
+    """torch multiplies through MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it.
+
+    That pays from Zen 5, the first of them with VP2INTERSECT. Zen 4 takes two turns over a 512-bit vector.
+    """
     processor = torch.cpu.get_capabilities()
-    return "AMD" in processor["cpu_name"] and processor.get("avx512_f", False) and torch.backends.mkldnn.is_available()
+    is_zen_5 = "AMD" in processor["cpu_name"] and processor.get("avx512_vp2intersect", False)
+    return is_zen_5 and torch.backends.mkldnn.is_available()
 
 
 def suits_kernels(x: Tensor, numbers: int) -> bool:
