@@ -46,7 +46,7 @@ def checked_namespace(namespace: str) -> str:
     if not re.fullmatch(r"[\w-]{2,}(/[\w-]+)*", namespace) or "data" in namespace.split("/"):
         raise UsageError(
             f"{namespace!r} cannot be a namespace. Use letters, digits, - and _, with / between parts, "
-            "and no part named 'data': for example my-lab/cheetah-small."
+            "two characters or more in the first, and none named 'data': for example my-lab/cheetah-small."
         )
     return namespace
 
