@@ -33,7 +33,7 @@ def names() -> list[str]:
 
 def full_name(benchmark: str) -> str:
     """`cheetah-ls` is short for `contextual/cheetah-ls/mixed`."""
-    return f"{building.BUILT_IN_PREFIX}/{benchmark}/mixed" if benchmark in names() else benchmark
+    return f"{storage.BUILT_IN_PREFIX}/{benchmark}/mixed" if benchmark in names() else benchmark
 
 
 def short_name(namespace: str) -> str:
@@ -47,18 +47,18 @@ def splits_of(family: str) -> list[str]:
 def family_of(namespace: str) -> str | None:
     """The family whose data one of our own namespaces holds."""
     prefix, _, rest = namespace.partition("/")
-    return rest.partition("/")[0] if prefix in (building.BUILT_IN_PREFIX, TINY_PREFIX) else None
+    return rest.partition("/")[0] if prefix in (storage.BUILT_IN_PREFIX, TINY_PREFIX) else None
 
 
 def tiers_beside(namespace: str) -> list[str]:
     """The built-in benchmarks of the family that a namespace names, if it names one."""
     family = family_of(namespace)
-    return [f"{building.BUILT_IN_PREFIX}/{family}/{tier}" for tier in tiers.TIERS] if family in names() else []
+    return [f"{storage.BUILT_IN_PREFIX}/{family}/{tier}" for tier in tiers.TIERS] if family in names() else []
 
 
 def can_build(namespace: str) -> bool:
     prefix, name, tier = parts if len(parts := namespace.split("/")) == 3 else ("", "", "")
-    is_ours = prefix in (building.BUILT_IN_PREFIX, TINY_PREFIX)
+    is_ours = prefix in (storage.BUILT_IN_PREFIX, TINY_PREFIX)
     return is_ours and name in names() and tier.removesuffix(GOAL_SUFFIX) in tiers.TIERS
 
 

@@ -8,7 +8,6 @@ import os
 import warnings
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +20,11 @@ from threadpoolctl import threadpool_limits
 from contextual_envs import registry
 from contextual_envs.datasets import storage, tiers
 from contextual_envs.datasets.catalogue import load_teacher, teacher_file
-from contextual_envs.datasets.episodes import Level, Plan, Roller
+from contextual_envs.datasets.describing import dataset_bytes, reference_returns, task_metadata
+from contextual_envs.datasets.episodes import Roller
 from contextual_envs.errors import ContextualError, UsageError, unknown
-from contextual_envs.parameters import Context
 from contextual_envs.plumbing import room, stopping
 
-BUILT_IN_PREFIX = "contextual"
 WORKER_BYTES = 300_000_000  # of memory, whatever the number of episodes
 
 
@@ -68,7 +66,7 @@ class Order:
 
     @property
     def default_namespace(self) -> str:
-        return f"{BUILT_IN_PREFIX}/{self.family.name}/{self.tier_name}"
+        return f"{storage.BUILT_IN_PREFIX}/{self.family.name}/{self.tier_name}"
 
     def tasks(self) -> list[tuple[str, int]]:
         family = self.family
@@ -111,9 +109,9 @@ def build(
     order = Order(name, tier, episodes, max_tasks, Path(teacher).resolve() if teacher else None, goal_observable)
     is_custom = any(choice is not None for choice in (episodes, max_tasks, teacher))
     namespace = storage.checked_namespace(namespace or order.default_namespace)
-    if namespace.split("/")[0] == BUILT_IN_PREFIX and (is_custom or namespace != order.default_namespace):
+    if namespace.split("/")[0] == storage.BUILT_IN_PREFIX and (is_custom or namespace != order.default_namespace):
         raise UsageError(
-            f"Ids under {BUILT_IN_PREFIX}/ always mean the standard recipe and size. "
+            f"Ids under {storage.BUILT_IN_PREFIX}/ always mean the standard recipe and size. "
             f"Give a custom build its own namespace, such as --namespace my-lab/{order.family.name}."
         )
     if workers is not None and workers < 1:
@@ -142,13 +140,6 @@ def build(
     return namespace
 
 
-def dataset_bytes(family: registry.Family, episodes: int) -> int:
-    """As if no episode ended early."""
-    with contextlib.closing(family.simulation()) as simulation:
-        numbers = simulation.observation_size + simulation.action_size
-        return storage.estimated_bytes(episodes, episodes * family.horizon, numbers, len(simulation.reports))
-
-
 def _run(jobs: list[Any], workers: int, title: str) -> None:
     """joblib starts its workers afresh, as `spawn` does, but does not import the user's script in them again."""
     pool = joblib.Parallel(
@@ -170,29 +161,6 @@ def _run(jobs: list[Any], workers: int, title: str) -> None:
     finally:
         if workers > 1:  # joblib would keep them for five minutes, and a sweep's job could not end until then
             get_reusable_executor(reuse=True).shutdown()
-
-
-def reference_returns(roller: Roller, context: Context, episodes: int) -> dict[str, Any]:
-    """Minari's reference scores: uniformly random actions, and the expert's mean action."""
-
-    def mean_return(level: Level) -> float:
-        return roller.mean_return(Plan(context, seed, level, sampled=False) for seed in range(episodes))
-
-    return {
-        "ref_min_score": mean_return("random"),
-        "ref_max_score": mean_return(roller.teacher.levels - 1),
-        "num_episodes_average_score": episodes,
-    }
-
-
-def task_metadata(family: registry.Family, split: str, task: int) -> dict[str, Any]:
-    pinned = ["mujoco", *family.requirements]
-    return {
-        "context": family.tasks(split)[task],
-        "split": split,
-        "description": f"Task {task} of the {split} split of {family.name}. {family.summary}",
-        "requirements": [f"{package}=={version(package)}" for package in pinned],
-    }
 
 
 @functools.lru_cache(maxsize=1)

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 
 from contextual_envs import registry
 from contextual_envs.datasets import foreign_files, storage
-from contextual_envs.datasets.building import BUILT_IN_PREFIX, task_metadata
+from contextual_envs.datasets.describing import task_metadata
 from contextual_envs.errors import UsageError, unknown
 from contextual_envs.splits import SPLITS
 
@@ -43,10 +43,12 @@ def import_benchmark(
         raise UsageError(f"--horizon is {horizon}. Give 1 or more.")
     from_authors = any(folder.glob("goal_idx*/dataset.pth"))
     files = _authors_files(folder, definition) if from_authors else _d4rl_files(folder, definition)
-    own_namespace = f"{BUILT_IN_PREFIX}/{definition.name}/authors" if from_authors and definition else None
+    own_namespace = f"{storage.BUILT_IN_PREFIX}/{definition.name}/authors" if from_authors and definition else None
     namespace = namespace or own_namespace
-    if namespace is None or (namespace.split("/")[0] == BUILT_IN_PREFIX and namespace != own_namespace):
-        raise UsageError(f"Give the benchmark a name outside {BUILT_IN_PREFIX}/, such as --namespace my-lab/my-robot.")
+    if namespace is None or (namespace.split("/")[0] == storage.BUILT_IN_PREFIX and namespace != own_namespace):
+        raise UsageError(
+            f"Give the benchmark a name outside {storage.BUILT_IN_PREFIX}/, such as --namespace my-lab/my-robot."
+        )
     storage.checked_namespace(namespace)
     if len(files) > storage.MOST_TASKS:
         raise UsageError(f"{folder} has {len(files):,} tasks, above {storage.MOST_TASKS:,}. Import fewer.")

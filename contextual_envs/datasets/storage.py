@@ -28,6 +28,7 @@ from contextual_envs.errors import UsageError
 from contextual_envs.plumbing import files, room
 
 FORMAT_VERSION = 1
+BUILT_IN_PREFIX = "contextual"  # ids under it always mean a standard recipe
 NAMESPACE_FILE = "namespace_metadata.json"
 DATA_FILE = "main_data.hdf5"
 CHECKPOINTS = ".checkpoints"  # in a namespace, for datasets that take long to make

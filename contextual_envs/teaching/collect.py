@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from contextual_envs.datasets import storage, tiers
-from contextual_envs.datasets.building import BUILT_IN_PREFIX, dataset_bytes, reference_returns, task_metadata
+from contextual_envs.datasets.describing import dataset_bytes, reference_returns, task_metadata
 from contextual_envs.datasets.episodes import Episode, Plan, Roller
 from contextual_envs.errors import UsageError
 from contextual_envs.plumbing import room
@@ -92,7 +92,7 @@ def planned_datasets(family: Family, recipe: CollectorRecipe, namespace: str) ->
     """Each dataset's id, with its split and its task's place there."""
     standard = _standard_namespace(family, recipe)
     is_standard = (namespace, recipe) == (standard, paper_recipe(family, recipe.algorithm))
-    if storage.checked_namespace(namespace).split("/")[0] == BUILT_IN_PREFIX and not is_standard:
+    if storage.checked_namespace(namespace).split("/")[0] == storage.BUILT_IN_PREFIX and not is_standard:
         raise UsageError(f"{standard} always means the paper's recipe. Give other settings their own --namespace.")
     return {
         storage.dataset_id(namespace, split, index): (split, index)
@@ -102,7 +102,7 @@ def planned_datasets(family: Family, recipe: CollectorRecipe, namespace: str) ->
 
 
 def _standard_namespace(family: Family, recipe: CollectorRecipe) -> str:
-    return f"{BUILT_IN_PREFIX}/{family.name}/{recipe.tier}"
+    return f"{storage.BUILT_IN_PREFIX}/{family.name}/{recipe.tier}"
 
 
 class TaskRun:
