@@ -70,8 +70,7 @@ def _concentration(shares: np.ndarray) -> float | None:
 
 
 def _explicitness(inputs: np.ndarray, labels: np.ndarray) -> float:
-    with warnings.catch_warnings(
-        action="ignore", category=ConvergenceWarning
-    ):  # the definition stops at 100 iterations
+    # The definition stops at 100 iterations.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = LogisticRegression(C=np.inf, class_weight="balanced", max_iter=100).fit(inputs, labels)
     return 1 - log_loss(labels, model.predict_proba(inputs)) / np.log(labels.max() + 1)

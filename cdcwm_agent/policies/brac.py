@@ -15,6 +15,7 @@ from cdcwm_agent.settings import Count, Positive, Weight
 
 OUTPUT_PENALTY = 5.0
 POLICY_OUTPUT_DECAY = 1e-3
+SHORT_RUN = {"discriminator_rate": 1e-3, "discriminator_steps": 1, "divergence_weight": 50.0}
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,7 @@ class BRACSettings(LearnerSettings):
 
 class BRAC(SquashedLearner):
     presets: ClassVar = {
-        name: BRACSettings(**shared).but(
-            **{}
-            if name == "paper"
-            else {"discriminator_rate": 1e-3, "discriminator_steps": 1, "divergence_weight": 50.0}
-        )
+        name: BRACSettings(**shared if name == "paper" else shared | SHORT_RUN)
         for name, shared in SHARED_PRESETS.items()
     }
     settings: BRACSettings
@@ -92,9 +89,8 @@ class BRAC(SquashedLearner):
             self.discriminator_optimiser.minimise(self.discriminator_loss(states, actions, batch.actions))
 
         losses = self.losses(batch)
-        self.policy_optimiser.minimise(
-            losses["policy_loss"]
-        )  # first, while the critic that it passes through is unchanged
+        # First, while the critic that it passes through is unchanged.
+        self.policy_optimiser.minimise(losses["policy_loss"])
         self.critic_optimiser.minimise(losses["critic_loss"])
         self.value_optimiser.minimise(losses["value_loss"])
         follow(self.target_value, self.state_value, settings.target_rate)

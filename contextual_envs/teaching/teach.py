@@ -88,12 +88,8 @@ def _train(family: Family, recipe: Recipe, checkpoints: Checkpoints, report: Cal
         optimiser.param_groups[0]["lr"] = recipe.learning_rate * remaining
         if recipe.sigma_floor:
             model.log_sigma.data.clamp_(min=math.log(recipe.sigma_floor * remaining))
-        ppo.improve(
-            model,
-            optimiser,
-            copies.collect(model, recipe.rollout_steps, recipe.hint_weight * remaining),
-            recipe,
-        )
+        rollout = copies.collect(model, recipe.rollout_steps, recipe.hint_weight * remaining)
+        ppo.improve(model, optimiser, rollout, recipe)
         snapshots += [model.snapshot()] * snapshot_at.count(iteration)
         if checkpoints.is_due(iteration - 1, iteration, iterations):
             seconds = time.process_time() - started
