@@ -1,6 +1,7 @@
 """Rewrite the docs' tables and figure from docs/results/scores.csv.
 
-A table goes between the lines <!-- table: NAME --> and <!-- end -->, in any of PAGES.
+A table goes between the lines <!-- table: NAME --> and <!-- end -->, in any of PAGES. Words after NAME are its
+arguments.
 """
 
 import csv
@@ -106,24 +107,24 @@ def protocols(scores: Scores) -> Rows:
     ]
 
 
-def baselines(scores: Scores) -> Rows:
+def baselines(scores: Scores, protocol: str) -> Rows:
     columns = [(family, split) for family in COMPARED for split in ("id", "ood")]
 
     def row(method: str) -> list[str]:
-        keys = [(family, method, "few_shot", split) for family, split in columns]
+        keys = [(family, method, protocol, split) for family, split in columns]
         return [f"`{method}`", *(cell(scores.by_seed(*key), paper(*key)) for key in keys)]
 
     return [["Method", *(f"`{family}`, `{split}`" for family, split in columns)], *map(row, OURS + BASELINES)]
 
 
-def crossed(scores: Scores) -> Rows:
+def crossed(scores: Scores, protocol: str) -> Rows:
     tiers = {"mixed": "finger-speed", "crossed": CROSSED}
     columns = [(tier, split) for split in ("id", "ood") for tier in tiers]
     methods = [*OURS, *(method for method in BASELINES if scores.by_seed(CROSSED, method))]
     return [
         ["Method", *(f"`{tier}`, `{split}`" for tier, split in columns)],
         *(
-            [f"`{method}`", *(cell(scores.by_seed(tiers[tier], method, "few_shot", split)) for tier, split in columns)]
+            [f"`{method}`", *(cell(scores.by_seed(tiers[tier], method, protocol, split)) for tier, split in columns)]
             for method in methods
         ),
     ]
@@ -168,13 +169,14 @@ TABLES = {table.__name__: table for table in (families, protocols, baselines, cr
 
 def refreshed(page: str, scores: Scores) -> str:
     def markdown(marker: re.Match[str]) -> str:
-        header, *body = TABLES[marker[1]](scores)
+        name, *arguments = marker[1].split()
+        header, *body = TABLES[name](scores, *arguments)
         top, *rest = (f"| {' | '.join(row)} |" for row in (header, *body))
         return "\n".join(
             [f"<!-- table: {marker[1]} -->", top, "|---|" + "--:|" * len(header[1:]), *rest, "<!-- end -->"]
         )
 
-    return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", markdown, page, flags=re.DOTALL)
+    return re.sub(r"<!-- table: ([\w ]+) -->.*?<!-- end -->", markdown, page, flags=re.DOTALL)
 
 
 def draw(scores: Scores) -> Figure:
