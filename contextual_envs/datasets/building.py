@@ -109,7 +109,7 @@ def build(
     order = Order(name, tier, episodes, max_tasks, Path(teacher).resolve() if teacher else None, goal_observable)
     is_custom = any(choice is not None for choice in (episodes, max_tasks, teacher))
     namespace = storage.checked_namespace(namespace or order.default_namespace)
-    if namespace.split("/")[0] == storage.BUILT_IN_PREFIX and (is_custom or namespace != order.default_namespace):
+    if storage.is_built_in(namespace) and (is_custom or namespace != order.default_namespace):
         raise UsageError(
             f"Ids under {storage.BUILT_IN_PREFIX}/ always mean the standard recipe and size. "
             f"Give a custom build its own namespace, such as --namespace my-lab/{order.family.name}."

@@ -45,7 +45,7 @@ def import_benchmark(
     files = _authors_files(folder, definition) if from_authors else _d4rl_files(folder, definition)
     own_namespace = f"{storage.BUILT_IN_PREFIX}/{definition.name}/authors" if from_authors and definition else None
     namespace = namespace or own_namespace
-    if namespace is None or (namespace.split("/")[0] == storage.BUILT_IN_PREFIX and namespace != own_namespace):
+    if namespace is None or (storage.is_built_in(namespace) and namespace != own_namespace):
         raise UsageError(
             f"Give the benchmark a name outside {storage.BUILT_IN_PREFIX}/, such as --namespace my-lab/my-robot."
         )

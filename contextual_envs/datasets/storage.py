@@ -52,6 +52,10 @@ def checked_namespace(namespace: str) -> str:
     return namespace
 
 
+def is_built_in(namespace: str) -> bool:
+    return namespace.split("/")[0] == BUILT_IN_PREFIX
+
+
 def dataset_id(namespace: str, split: str, task: int) -> str:
     return f"{namespace}/{split}/task{task:02d}-v0"
 

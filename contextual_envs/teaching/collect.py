@@ -92,7 +92,7 @@ def planned_datasets(family: Family, recipe: CollectorRecipe, namespace: str) ->
     """Each dataset's id, with its split and its task's place there."""
     standard = _standard_namespace(family, recipe)
     is_standard = (namespace, recipe) == (standard, paper_recipe(family, recipe.algorithm))
-    if storage.checked_namespace(namespace).split("/")[0] == storage.BUILT_IN_PREFIX and not is_standard:
+    if storage.is_built_in(storage.checked_namespace(namespace)) and not is_standard:
         raise UsageError(f"{standard} always means the paper's recipe. Give other settings their own --namespace.")
     return {
         storage.dataset_id(namespace, split, index): (split, index)
