@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.live import Live
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from cdcwm_agent.experiments.jobs import Job, Launcher
@@ -65,7 +65,8 @@ def _table(title: str, jobs: Sequence[Job], states: Mapping[str, str], most_rows
     summary = ", ".join(
         f"{counts[state]} {state}" for state in ("done", "running", "waiting", "failed") if counts[state]
     )
-    table = Table("job", "state", "updates", "per second", title=f"{title}: {summary}", title_justify="left")
+    names = Column("job", overflow="fold")  # they differ at their ends
+    table = Table(names, "state", "updates", "per second", title=f"{title}: {summary}", title_justify="left")
     order = ("running", "failed", "waiting", "done")
     for job in sorted(jobs, key=lambda job: order.index(states[job.name]))[: max(most_rows, 1)]:
         table.add_row(Text(job.name), states[job.name], *_progress(job) if states[job.name] == "running" else ())

@@ -12,8 +12,11 @@ from pathlib import Path
 import minari
 import pytest
 import torch
+from rich.console import Console
 
 from cdcwm_agent import sweep
+from cdcwm_agent.experiments import running
+from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.local import Local, LocalSettings
 
 AWKWARD = """=runs of "ä" <1>_50%all 'x' $HOME"""
@@ -90,6 +93,13 @@ def test_a_killed_sweep_takes_its_jobs_with_it_and_carries_on(store):
     assert not checkpoint.with_name("results.json").exists()
     sweep.main([file])
     assert "Resuming after update" in next(Path("out/logs/point-robot").rglob("*.log")).read_text()
+
+
+def test_the_table_of_progress_shows_a_long_name_whole(capsys):
+    name = "point-robot/cdcwm,td3bc,smoke,model.horizon=1,scoring.adaptation=0x10x40/seed2"
+    Console(width=80).print(running._table("Runs", [Job(name, Path("log"), [], lambda: True)], {name: "done"}, 10))
+    rows = [line.split("│") for line in capsys.readouterr().out.splitlines() if line.startswith("│")]
+    assert "".join(row[1].strip() for row in rows) == name
 
 
 @pytest.mark.parametrize("workers, slots", [(0, ["3", "5"]), (3, ["3", "5", "3"])])
