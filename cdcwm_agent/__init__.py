@@ -1,6 +1,6 @@
 """C-DCWM and its rivals: offline meta-reinforcement learning on any Minari namespace."""
 
-from cdcwm_agent import _before_imports  # noqa: F401
+from cdcwm_agent import _before_imports, _moved  # noqa: F401
 from cdcwm_agent.agent import Agent, load
 from cdcwm_agent.errors import UsageError
 

@@ -11,8 +11,8 @@ from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training.hardware import checked_device
-from cdcwm_agent.training.run_folder import RunFolder
 
 
 class Agent:

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import tyro
 
-from cdcwm_agent.data.built_in import parsing, stopping
 from cdcwm_agent.errors import TrainingDivergedError, UsageError, not_one_of
 from cdcwm_agent.settings import flag
+from contextual_envs.plumbing import parsing, stopping
 
 T = TypeVar("T")
 

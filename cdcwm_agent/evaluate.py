@@ -14,8 +14,8 @@ from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.evaluation.video import film
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training.run import reopen, rescore
-from cdcwm_agent.training.run_folder import RunFolder
 
 PROG = "python -m cdcwm_agent.evaluate"
 

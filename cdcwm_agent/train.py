@@ -12,8 +12,8 @@ from cdcwm_agent import command_line
 from cdcwm_agent.evaluation import table
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
+from cdcwm_agent.runs.config import GROUPS, Config, Varies, configure
 from cdcwm_agent.training import run
-from cdcwm_agent.training.config import GROUPS, Config, Varies, configure
 
 PROG = "python -m cdcwm_agent.train"
 

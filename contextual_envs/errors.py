@@ -1,17 +1,20 @@
 """Errors whose message names the cause and the remedy; commands print them without a traceback."""
 
-import difflib
 import importlib
-from collections.abc import Iterable
 from types import ModuleType
 
+from contextual_envs.plumbing.errors import ContextualError, UsageError
+from contextual_envs.plumbing.errors import not_one_of as unknown
 
-class ContextualError(Exception):
-    """Base of this package's own errors."""
-
-
-class UsageError(ContextualError, ValueError):
-    """An argument or a file is wrong."""
+__all__ = [
+    "ContextualError",
+    "DivergedError",
+    "MissingExtraError",
+    "RenderingError",
+    "UsageError",
+    "require",
+    "unknown",
+]
 
 
 class MissingExtraError(ContextualError, ImportError):
@@ -24,13 +27,6 @@ class DivergedError(ContextualError, RuntimeError):
 
 class RenderingError(ContextualError, RuntimeError):
     """No OpenGL context could be made."""
-
-
-def unknown(kind: str, name: object, choices: Iterable[str]) -> UsageError:
-    choices = list(choices)
-    nearest = difflib.get_close_matches(str(name), choices, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return UsageError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

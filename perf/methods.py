@@ -19,7 +19,7 @@ from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
-from cdcwm_agent.training.config import configure
+from cdcwm_agent.runs.config import configure
 
 SHORTENING, ROUNDS = 100, 30
 EARLY, LATE, TIMED_STEPS = 10, 10_000, 300

@@ -24,7 +24,7 @@ from updates import ACTION, OBSERVATION, STEPS, seconds, updater
 
 from cdcwm_agent.data.benchmark import open_benchmark
 from cdcwm_agent.data.store import Store
-from cdcwm_agent.training.config import configure
+from cdcwm_agent.runs.config import configure
 
 SIZES = {"base": (20, 20), "tasks": (200, 20), "transitions": (20, 200)}  # tasks, and episodes in each
 ROUNDS, UPDATES = 21, 15

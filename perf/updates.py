@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.networks.fast import has_bfloat16
-from cdcwm_agent.training.config import configure
+from cdcwm_agent.runs.config import configure
 
 ROUNDS_AND_UPDATES = {"cpu": (21, 15), "paper": (7, 2)}
 TASKS, EPISODES, STEPS, OBSERVATION, ACTION = 20, 100, 500, 17, 6

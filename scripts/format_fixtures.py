@@ -13,9 +13,9 @@ from pathlib import Path
 import cdcwm_agent
 import contextual_envs
 from cdcwm_agent.methods import METHODS
+from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
-from cdcwm_agent.training.config import configure
-from cdcwm_agent.training.run_folder import RunFolder
 from contextual_envs.datasets import build
 from contextual_envs.teaching.collect import collect
 from contextual_envs.teaching.collector_recipe import CollectorRecipe

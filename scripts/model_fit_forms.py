@@ -9,8 +9,8 @@ from cdcwm_agent.data.benchmark import open_benchmark
 from cdcwm_agent.evaluation.scoring import Scoring, score
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.methods.model_fit import ModelFit
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import hardware
-from cdcwm_agent.training.run_folder import RunFolder
 
 # The exponents on the errors of rewards and of next codes.
 REWARDS_ALONE = [(2, 0), (4, 0), (8, 0), (32, 0)]

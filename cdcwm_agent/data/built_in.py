@@ -13,11 +13,6 @@ import contextual_envs
 from cdcwm_agent.errors import UsageError, not_one_of
 from contextual_envs.datasets import building, storage, tiers
 from contextual_envs.errors import ContextualError
-from contextual_envs.plumbing import checkpoints as checkpoints
-from contextual_envs.plumbing import files as files
-from contextual_envs.plumbing import parsing as parsing
-from contextual_envs.plumbing import room as room
-from contextual_envs.plumbing import stopping as stopping
 from contextual_envs.teaching.collect import collect, planned_datasets
 from contextual_envs.teaching.collector_recipe import CollectorRecipe, paper_recipe
 

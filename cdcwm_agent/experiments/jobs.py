@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 import submitit
 
 from cdcwm_agent import command_line
-from cdcwm_agent.data.built_in import stopping
+from contextual_envs.plumbing import stopping
 
 State = Literal["waiting", "running"]
 

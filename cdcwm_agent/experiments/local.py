@@ -12,11 +12,11 @@ import joblib
 import threadpoolctl
 import torch
 
-from cdcwm_agent.data.built_in import room, stopping
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments.jobs import Job, State
 from cdcwm_agent.settings import Range, Settings
 from cdcwm_agent.training.hardware import MOST_THREADS
+from contextual_envs.plumbing import room, stopping
 
 JOB_BYTES = 1_200_000_000  # about a `cpu` run on a built-in benchmark
 

@@ -13,10 +13,11 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.sweep_file import Entry, Sweep
+from cdcwm_agent.runs.config import Config
+from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs.labels import label
 from cdcwm_agent.training import run
-from cdcwm_agent.training.config import Config
-from cdcwm_agent.training.labels import label
-from cdcwm_agent.training.run_folder import RunFolder
+from contextual_envs.plumbing import room
 
 MANIFESTS = "sweeps"
 RUN_BYTES = {"smoke": 1_000_000, "cpu": 10_000_000, "paper": 100_000_000}  # about those of C-DCWM's folders
@@ -71,7 +72,7 @@ class Plan:
         """Each job checks its own needs exactly. This is the rough sum, so that days of work do not end at a wall."""
         fresh = [each for each in self.unfinished() if not each.folder.config.exists()]
         disk = sum(RUN_BYTES[each.config.preset] for each in fresh)
-        if lacking := built_in.room.shortfall(disk=disk, folder=self.out):
+        if lacking := room.shortfall(disk=disk, folder=self.out):
             raise UsageError(f"{len(fresh):,} runs need {lacking}. Give another `out`, or run fewer at a time.")
 
     def unfinished(self) -> list[Run]:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import submitit
 
-from cdcwm_agent.data.built_in import files
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments.jobs import Job, State
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Settings
+from contextual_envs.plumbing import files
 
 JOB_NAME = "cdcwm-sweep"
 LONGEST_ARRAY = 1000  # Slurm's default MaxArraySize allows no more

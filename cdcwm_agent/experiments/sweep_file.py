@@ -18,7 +18,8 @@ from cdcwm_agent.experiments.local import LocalSettings
 from cdcwm_agent.experiments.slurm import SlurmSettings
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.training.config import GROUPS, Config, configure
+from cdcwm_agent.runs.config import GROUPS, Config, configure
+from contextual_envs.plumbing import files
 
 SHIPPED = Path(__file__).parent / "sweeps"
 MOST_ENTRIES = 50_000
@@ -64,7 +65,7 @@ def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
         file = SHIPPED / f"{file.name}.toml"
     with _within(str(file)):
         try:
-            contents = tomllib.loads(text := built_in.files.read_text(file))
+            contents = tomllib.loads(text := files.read_text(file))
         except tomllib.TOMLDecodeError as error:
             lines = (text.split("\n")[int(number) - 1] for number in re.findall(r"at line (\d+)", str(error)))
             shown = "".join(f": {line[:100]!a}" for line in lines)  # escapes reveal odd spaces and curly quotes

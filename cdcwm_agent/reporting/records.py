@@ -12,8 +12,8 @@ from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.experiments.plan import MANIFESTS
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.training.labels import label
-from cdcwm_agent.training.run_folder import RunFolder
+from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs.labels import label
 
 Key = TypeVar("Key")
 SECTIONS = (*PROTOCOLS, "adaptation", "disentanglement")

@@ -3,11 +3,11 @@
 import math
 
 from cdcwm_agent.data.benchmark import Benchmark
-from cdcwm_agent.data.built_in import room
 from cdcwm_agent.data.reading import table_shape
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Method
-from cdcwm_agent.training.run_folder import RunFolder
+from cdcwm_agent.runs.folder import RunFolder
+from contextual_envs.plumbing import room
 
 WORKING_BYTES = 200_000_000  # compiled kernels, environments and batches, at the `cpu` preset
 

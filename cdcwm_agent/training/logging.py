@@ -10,8 +10,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from cdcwm_agent.data.built_in import files
-from cdcwm_agent.training.run_folder import RunFolder
+from cdcwm_agent.runs.folder import RunFolder
+from contextual_envs.plumbing import files
 
 EVENTS = "events.out.tfevents"
 

@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
 
-from cdcwm_agent.data.built_in import room
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import TrainingDivergedError
 from cdcwm_agent.methods.base import Method, Phase
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training.logging import MetricsLog
-from cdcwm_agent.training.run_folder import RunFolder
+from contextual_envs.plumbing import room
 
 LOG_LINES = 100  # per phase, unless the limits below decide
 LOG_INTERVAL_LIMITS = (4, 500)

@@ -16,10 +16,11 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import scoring
 from cdcwm_agent.evaluation.environments import oracles
 from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.runs.config import Config
+from cdcwm_agent.runs.folder import Description, RunFolder
 from cdcwm_agent.training import budget, hardware
-from cdcwm_agent.training.config import Config
 from cdcwm_agent.training.loop import Loop
-from cdcwm_agent.training.run_folder import Description, RunFolder
+from contextual_envs.plumbing import room
 
 
 def train(
@@ -67,7 +68,7 @@ def _train(config: Config, folder: RunFolder, device: torch.device) -> None:
         run = Description(config, data.problem(varies != "reward"), benchmark.spaces, identity(benchmark, data))
 
     torch.manual_seed(config.seed)
-    with built_in.room.capped():
+    with room.capped():
         method = config.make_method(run.problem)
     budget.refuse_large_method(method, folder)
     method.to(device)

@@ -7,7 +7,6 @@ import itertools
 import json
 import re
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +16,6 @@ import gymnasium
 import h5py
 import minari
 import numpy as np
-from filelock import FileLock, Timeout
 from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
@@ -25,7 +23,7 @@ from minari.storage import get_dataset_path
 
 from contextual_envs.datasets.episodes import Episode
 from contextual_envs.errors import UsageError
-from contextual_envs.plumbing import files, room
+from contextual_envs.plumbing import files, locks, room
 
 FORMAT_VERSION = 1
 BUILT_IN_PREFIX = "contextual"  # ids under it always mean a standard recipe
@@ -120,19 +118,9 @@ def is_made(namespace: str, recipe: dict[str, Any]) -> bool:
     return existing.get("recipe_hash") == recipe_hash(recipe) and "tasks" in existing and not missing(existing["tasks"])
 
 
-@contextlib.contextmanager
-def exclusively(name: str) -> Iterator[None]:
-    """Other processes that want this namespace or dataset wait. The system frees the lock of one that dies."""
-    lock = FileLock(root() / ".locks" / hashlib.sha256(name.encode()).hexdigest())
-    try:
-        lock.acquire(timeout=2)
-    except Timeout:
-        print(f"Waiting for another process that is making {name}.", file=sys.stderr)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+def exclusively(name: str) -> contextlib.AbstractContextManager[None]:
+    """Other processes that want this namespace or dataset wait."""
+    return locks.held(root() / ".locks" / hashlib.sha256(name.encode()).hexdigest(), name, wait=True)
 
 
 @contextlib.contextmanager

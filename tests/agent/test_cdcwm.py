@@ -14,7 +14,7 @@ from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.networks.context import MovingKeys, focal_loss
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.latents import latent_space
-from cdcwm_agent.training.config import configure
+from cdcwm_agent.runs.config import configure
 
 CODEBOOK = np.array(list(itertools.product([-1, -0.5, 0, 0.5, 1], [-1, 0, 1])))
 

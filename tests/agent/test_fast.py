@@ -16,7 +16,7 @@ from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.latents import latent_space
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser
-from cdcwm_agent.training.config import configure
+from cdcwm_agent.runs.config import configure
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,8 @@ from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.policies import LEARNERS
+from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training import run
-from cdcwm_agent.training.config import configure
 from contextual_envs.datasets import build
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

@@ -14,9 +14,9 @@ from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.networks.latents import LatentKind
 from cdcwm_agent.policies import LEARNERS
+from cdcwm_agent.runs.config import PRESETS, configure
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
-from cdcwm_agent.training.config import PRESETS, configure
-from cdcwm_agent.training.run_folder import RunFolder
 from contextual_envs.plumbing import checkpoints
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -167,14 +167,14 @@ def test_the_c_dcwm_papers_methods_share_their_learner_settings(preset):
 @pytest.mark.parametrize(
     "flags, message",
     [
-        ("--method fokal", "did you mean 'focal'.*Choose from: cdcwm, focal"),
+        ("--method fokal", "Did you mean 'focal'.*Choose from: cdcwm, focal"),
         ("--preset gpu", "Choose from: cpu, paper, smoke"),
         ("--learner td3", "Choose from: iql, cql"),
-        ("--benchmark cheetah_ls", "did you mean 'cheetah-ls'"),
-        ("--benchmark contextual/ant-dir/exprt", "did you mean 'contextual/ant-dir/expert'"),
+        ("--benchmark cheetah_ls", "Did you mean 'cheetah-ls'"),
+        ("--benchmark contextual/ant-dir/exprt", "Did you mean 'contextual/ant-dir/expert'"),
         ("--model.latent fsq-msee", "Did you mean 'fsq-mse'"),
         ("--benchmark ../elsewhere", "not a path"),
-        ("--sed 1", "did you mean '--seed'.*--benchmark"),
+        ("--sed 1", "Did you mean '--seed'.*--benchmark"),
         ("--seed one", "--seed"),
         ("--seed -1", "whole number from 0"),
         ("--steps 0", "whole number from 1"),
@@ -215,7 +215,7 @@ def test_evaluate_and_load_refuse():
     ):
         with pytest.raises(UsageError, match=message):
             evaluate.main(arguments.split())
-    with pytest.raises(UsageError, match="did you mean 'model_fit'"):
+    with pytest.raises(UsageError, match="Did you mean 'model_fit'"):
         cdcwm_agent.load("runs/focal", modelfit=True)
     shutil.copy("runs/focal/config.json", "runs/focal/agent.safetensors")
     with pytest.raises(UsageError, match="damaged"):

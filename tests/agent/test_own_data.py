@@ -19,8 +19,8 @@ from cdcwm_agent.data.store import Store
 from cdcwm_agent.evaluation.scoring import Scoring, score
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Belief, Inference
+from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training import run
-from cdcwm_agent.training.config import configure
 from contextual_envs.datasets import build
 
 pytestmark = [pytest.mark.usefixtures("store", "no_pictures"), pytest.mark.filterwarnings("ignore::UserWarning")]

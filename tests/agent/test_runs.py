@@ -13,9 +13,9 @@ import contextual_envs
 from cdcwm_agent import UsageError, train
 from cdcwm_agent.errors import TrainingDivergedError
 from cdcwm_agent.methods.focal import FOCAL
+from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
-from cdcwm_agent.training.config import configure
-from cdcwm_agent.training.run_folder import RunFolder
 from contextual_envs.datasets import build
 
 POINT = configure("point-robot", "focal", "smoke")

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from cdcwm_agent.data.store import Store
-from cdcwm_agent.training.config import configure
+from cdcwm_agent.runs.config import configure
 
 OBSERVATION, ACTION = 3, 2
 

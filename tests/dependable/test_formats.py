@@ -11,8 +11,8 @@ import pytest
 import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import evaluate, report
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run, run_folder
-from cdcwm_agent.training.run_folder import RunFolder
 from contextual_envs.datasets import build, storage
 from contextual_envs.datasets.teacher import NetworkTeacher
 from contextual_envs.datasets.verifying import verify

@@ -20,9 +20,9 @@ import contextual_envs
 from cdcwm_agent import UsageError
 from cdcwm_agent.errors import TrainingDivergedError
 from cdcwm_agent.networks.optimising import Optimiser
+from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import loop, run
-from cdcwm_agent.training.config import configure
-from cdcwm_agent.training.run_folder import RunFolder
 from contextual_envs.datasets import build, storage
 from contextual_envs.datasets.verifying import verify
 from contextual_envs.plumbing import checkpoints

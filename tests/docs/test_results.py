@@ -11,7 +11,7 @@ from cdcwm_agent import evaluate, train
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.plan import Plan
 from cdcwm_agent.reporting import records
-from cdcwm_agent.training.run_folder import RunFolder
+from cdcwm_agent.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[2]
 RECORDING, PAGES = (runpy.run_path(str(ROOT / "scripts" / name)) for name in ("record_results.py", "results_pages.py"))

@@ -18,7 +18,7 @@ from cdcwm_agent import UsageError, evaluate, report
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.plan import Plan
 from cdcwm_agent.reporting import records, tables
-from cdcwm_agent.training.config import configure
+from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training.run import train
 
 NAME = """=_a b "c" 'd' <script>50% $x$ & #1 {y} | \\e ~^ *é* 字"""

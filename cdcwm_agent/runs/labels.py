@@ -4,7 +4,7 @@ from typing import Any
 
 from cdcwm_agent.evaluation.scoring import SCORING_PRESETS, Scoring
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.training.config import Config, setting_text
+from cdcwm_agent.runs.config import Config, setting_text
 
 # These choose which scores are taken, and change none of them.
 SELECTING = ("protocols", "splits", "adaptation", "curve_points", "disentanglement")

@@ -10,18 +10,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import filelock
 import torch
 
 from cdcwm_agent.data.benchmark import checked_namespace
-from cdcwm_agent.data.built_in import checkpoints, files
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.runs.config import Config
 from cdcwm_agent.training import snapshot
-from cdcwm_agent.training.config import Config
+from contextual_envs.plumbing import checkpoints, files, locks
 
 FORMAT_VERSION = 1
 
@@ -63,21 +62,17 @@ class RunFolder:
         self.refuse_if_foreign()
         new_folders = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout as error:
-            raise UsageError(f"Another process is using {self.path}. Wait for it, or give another --out.") from error
-        try:
-            files.remove_drafts(self.config, self.metrics, self.weights, self.curve, self.results)
-            yield
-        finally:
-            if new_folders and not self.config.exists():  # a refused run leaves nothing behind
-                with contextlib.suppress(OSError):
-                    Path(lock.lock_file).unlink()
-                    for folder in new_folders:
-                        folder.rmdir()
-            lock.release()
+        lock = self.path / ".lock"
+        with locks.held(lock, self.path):
+            try:
+                files.remove_drafts(self.config, self.metrics, self.weights, self.curve, self.results)
+                yield
+            finally:
+                if new_folders and not self.config.exists():  # a refused run leaves nothing behind
+                    with contextlib.suppress(OSError):
+                        lock.unlink()
+                        for folder in new_folders:
+                            folder.rmdir()
 
     def write_json(self, path: Path, contents: dict[str, Any]) -> None:
         versions = {package: version(package) for package in ("contextual-envs", "mujoco", "torch")}

@@ -1,0 +1,1 @@
+"""A run as its folder records it: settings, files and labels."""
