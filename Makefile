@@ -5,7 +5,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.12 python3.11,$(shell \
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: train test test-slow test-slurm test-install test-kills lint perf
+.PHONY: train test test-slow test-gpu test-slurm test-install test-kills lint perf
 
 train: .venv/has-agent
 	$(BIN)/python -m cdcwm_agent.train $(ARGS)
@@ -15,6 +15,9 @@ test: .venv/has-dev
 
 test-slow: .venv/has-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m slow -rP $(ARGS)
+
+test-gpu: .venv/has-dev
+	$(BIN)/python -m pytest -m gpu -rP tests/agent $(ARGS)
 
 test-slurm: .venv/has-dev
 	$(BIN)/python scripts/local_slurm.py $(BIN)/python -m pytest -m slurm tests/experiments $(ARGS)
@@ -29,6 +32,7 @@ lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 perf: .venv/has-dev
 	$(BIN)/python perf/environments.py
