@@ -11,5 +11,7 @@ if IS_COMMAND and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
 
 for name in ("torch", "numba", "safetensors", "tensorboard", "submitit"):
     if find_spec(name) is None:
-        remedy = f"cdcwm_agent needs {name}, which is not installed. Run: pip install 'contextual-envs[agent]'"
+        from contextual_envs.extras import missing_extra
+
+        remedy = missing_extra("cdcwm_agent", name, "agent")
         raise SystemExit(f"error: {remedy}") if IS_COMMAND else ImportError(remedy)

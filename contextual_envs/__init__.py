@@ -1,15 +1,18 @@
 """Parameterised Gymnasium task families for meta-reinforcement learning, and their Minari datasets."""
 
+import importlib
 from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
 from contextual_envs import _before_imports  # noqa: F401
-from contextual_envs import families as _built_in_families  # noqa: F401  (importing registers them)
 from contextual_envs.errors import ContextualError, DivergedError, MissingExtraError, RenderingError, UsageError
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.physics import MujocoSimulation
 from contextual_envs.registry import Family, family, family_names, register
 from contextual_envs.simulation import Simulation
 from contextual_envs.splits import Split, boxes, grid, linspace, standard_splits
+
+if TYPE_CHECKING:
+    from contextual_envs.physics import MujocoSimulation
 
 __version__ = version("contextual-envs")
 
@@ -33,3 +36,19 @@ __all__ = [
     "register",
     "standard_splits",
 ]
+
+# Imported on first use, so that a trained agent loads where MuJoCo cannot.
+_LATE_MODULES = ("datasets", "families", "physics", "rendering")
+_LATE_NAMES = {"MujocoSimulation": "physics"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LATE_MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _LATE_NAMES:
+        return getattr(importlib.import_module(f"{__name__}.{_LATE_NAMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATE_MODULES, *_LATE_NAMES})

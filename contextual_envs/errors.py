@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from contextual_envs.extras import missing_extra
 from contextual_envs.plumbing.errors import ContextualError, UsageError
 from contextual_envs.plumbing.errors import not_one_of as unknown
 
@@ -34,6 +35,4 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"{purpose} needs {error.name}, which is not installed. Run: pip install 'contextual-envs[{extra}]'"
-        ) from error
+        raise MissingExtraError(missing_extra(purpose, error.name, extra)) from error

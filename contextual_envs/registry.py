@@ -10,6 +10,7 @@ from typing import Any, Literal
 import gymnasium
 import numpy as np
 
+from contextual_envs import ids
 from contextual_envs.errors import UsageError, unknown
 from contextual_envs.parameters import Context, Parameter, checked_context, copied, flattened
 from contextual_envs.simulation import Simulation
@@ -79,26 +80,25 @@ class Family:
 _FAMILIES: dict[str, Family] = {}
 
 
+def _families() -> dict[str, Family]:
+    """The built-in families register on first use, because they import MuJoCo."""
+    importlib.import_module("contextual_envs.families")
+    return _FAMILIES
+
+
 def register(new: Family) -> Family:
     """Make a family known to `gymnasium.make`, `make_vec` and the commands."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]+", new.name):
         raise UsageError(f"A family cannot be named {new.name!r}. Use lower-case letters, digits, - and _.")
-    if new.name in _FAMILIES:
+    if new.name in _families():
         raise UsageError(f"A family named {new.name!r} is already registered. Choose another name.")
     if not new.tasks("train"):
         raise UsageError(f"{new.name} has no training tasks. List some in its `train` split.")
-    if not _sharing(new.env_id):
-        gymnasium.register(
-            new.env_id,
-            entry_point="contextual_envs.env:ContextualEnv",
-            vector_entry_point="contextual_envs.vector:ContextualVectorEnv",
-            max_episode_steps=new.horizon,
-            disable_env_checker=True,  # its complaints would pre-empt our more exact ones
-            order_enforce=False,  # the environment checks this itself, more cheaply than a wrapper
-            kwargs={"family": new.address},
-        )
-    elif new.env_name is None:
-        raise UsageError(f"The id {new.env_id!r} belongs to another family. Choose another id.")
+    if _sharing(new.env_id):
+        if new.env_name is None:
+            raise UsageError(f"The id {new.env_id!r} belongs to another family. Choose another id.")
+    elif new.env_id not in ids.BUILT_IN:
+        ids.register_id(new.env_id, new.address, new.horizon)
     _FAMILIES[new.name] = new
     return new
 
@@ -113,13 +113,13 @@ def family(name: str) -> Family:
             importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise UsageError(f"Cannot import {module!r} ({error}). Install it, or run beside it.") from error
-    if name not in _FAMILIES:
+    if name not in _families():
         raise unknown("family", name, _FAMILIES)
     return _FAMILIES[name]
 
 
 def family_names() -> list[str]:
-    return list(_FAMILIES)
+    return list(_families())
 
 
 def family_for_env(address: str, env_name: str | None) -> Family:

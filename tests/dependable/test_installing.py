@@ -74,7 +74,7 @@ def test_a_fresh_install(source, version, wheel, store):
         ("contextual_envs build ml10", "metaworld"),
     ):
         (line,) = run("-m", *command.split(), succeeds=False).splitlines()
-        assert f"contextual-envs[{extra}]" in line
+        assert f"the extra [{extra}]" in line
 
     install("[metaworld]")
     assert run("-c", THREE_SUITES).splitlines()[-3:] == ["(17,)", "(27,)", "(39,)"]

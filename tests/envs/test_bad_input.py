@@ -103,7 +103,7 @@ def test_divergence_raises_until_the_next_reset(name):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "metaworld", None)
-    with pytest.raises(contextual_envs.MissingExtraError, match=r"pip install 'contextual-envs\[metaworld\]'"):
+    with pytest.raises(contextual_envs.MissingExtraError, match=r"extra \[metaworld\], run: .* pip install"):
         gymnasium.make("ContextualML10-v0")
 
 
