@@ -3,8 +3,6 @@
 import contextlib
 import itertools
 import math
-import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,17 +61,8 @@ def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
         if file.name not in shipped_names():
             raise not_one_of("sweep", file.name, shipped_names())
         file = SHIPPED / f"{file.name}.toml"
+    contents = files.read_toml(file)
     with _within(str(file)):
-        try:
-            contents = tomllib.loads(text := files.read_text(file))
-        except tomllib.TOMLDecodeError as error:
-            lines = (text.split("\n")[int(number) - 1] for number in re.findall(r"at line (\d+)", str(error)))
-            shown = "".join(f": {line[:100]!a}" for line in lines)  # escapes reveal odd spaces and curly quotes
-            raise UsageError(f"{error}{shown}. Correct the TOML there.") from None
-        except (ValueError, RecursionError):
-            raise UsageError("It holds a number too long, or lists too deep, to read. Correct the TOML.") from None
-        if unreadable := [part for part in repr(contents).split("'") if "\ufffd" in part]:
-            raise UsageError(f"{unreadable[0]!a} has letters of an unknown encoding. Save the file as UTF-8.")
         return _sweep(file.stem, contents | dict(replacements or {}))
 
 

@@ -3,8 +3,13 @@
 import glob
 import json
 import os
+import re
+import tomllib
 import uuid
 from pathlib import Path
+from typing import Any
+
+from contextual_envs.plumbing.errors import UsageError
 
 
 def draft_of(path: Path) -> Path:
@@ -42,5 +47,23 @@ def remove_drafts(*paths: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, with any line ends. Other bytes become U+FFFD, which is harmless in a comment."""
-    return path.read_text(json.detect_encoding(path.read_bytes()), errors="replace")
+    """UTF-8, UTF-16 or UTF-32, with any line ends."""
+    try:
+        return path.read_text(json.detect_encoding(path.read_bytes()))
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        raise UsageError(f"{path}: Line {line} is not {error.encoding.upper()} text. Save the file as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        lines = (
+            text.split("\n")[int(number) - 1] for number in re.findall(r"\(at line (\d+), column \d+\)$", str(error))
+        )
+        shown = "".join(f": {line[:100]!a}" for line in lines)  # escapes reveal odd spaces and curly quotes
+        raise UsageError(f"{path}: {error}{shown}. Correct the TOML there.") from None
+    except (ValueError, RecursionError):
+        raise UsageError(f"{path}: It holds a number too long, or lists too deep, to read. Correct the TOML.") from None

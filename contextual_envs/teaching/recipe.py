@@ -1,7 +1,6 @@
 """The settings of a teacher's training, and their TOML files."""
 
 import dataclasses
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,8 +61,8 @@ class Recipe:
     @classmethod
     def read(cls, path: Path) -> "Recipe":
         try:
-            return cls.from_settings(tomllib.loads(files.read_text(path)))
-        except (OSError, tomllib.TOMLDecodeError) as error:
+            return cls.from_settings(files.read_toml(path))
+        except OSError as error:
             raise UsageError(f"Cannot read the recipe {path} ({error}). Give a TOML file.") from error
 
 

@@ -81,12 +81,20 @@ def test_a_sweep_as_editors_save_it(encoding, line_end):
     assert sweep_file.read(file) == clean and clean.out == Path("runs/my größe")
 
 
-def test_a_legacy_encoding_matters_only_outside_comments():
-    (file := Path("s.toml")).write_text(SWEEP, "cp1252")
-    with pytest.raises(cdcwm_agent.UsageError, match=r"runs/my gr.*Save the file as UTF-8"):
-        sweep_file.read(file)
-    file.write_text(SWEEP.replace("my größe", "mine").replace("weiß", "white"), "cp1252")
-    assert sweep_file.read(file).out == Path("runs/mine")
+@pytest.mark.parametrize(
+    "contents, line",
+    [
+        (SWEEP.encode("cp1252"), 1),
+        (SWEEP.replace("Größe", "Size").encode("cp1252"), 6),
+        (SWEEP.encode("utf-8-sig").replace("weiß".encode(), b"wei\xdf"), 7),
+        (SWEEP.encode("utf-16")[:-1], 8),
+    ],
+)
+def test_bytes_that_are_not_text_are_refused_with_their_line(contents, line):
+    (file := Path("s.toml")).write_bytes(contents)
+    for read in (sweep_file.read, Recipe.read):
+        with pytest.raises(cdcwm_agent.UsageError, match=rf"s\.toml: Line {line} is not .* Save the file as UTF-8"):
+            read(file)
 
 
 KEYS = """benchmarks methods seeds preset out learner steps varies workers threads device model model.horizon
