@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> None:
     if scoring.curve_points != own.curve_points:
         raise UsageError("--scoring.curve-points has no effect after training. Leave it out.")
     inference = Inference().overridden(dataclasses.asdict(given.inference), "inference")
-    METHODS[run.config.method].checked_inference(inference)
+    METHODS.find(run.config.method).checked_inference(inference)
     if given.video:
         _, method, benchmark = reopen(folder, given.device, given.threads)
         file = film(method, benchmark, scoring, inference, run.config.seed, given.video_task, folder.path)

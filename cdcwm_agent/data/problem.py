@@ -1,6 +1,6 @@
 """What a method may know about a benchmark: sizes and statistics, but no task's parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -14,3 +14,5 @@ class Problem:
     observation_std: list[float]
     reward_mean: float
     reward_std: float
+    # [entry, low, high], in standard deviations, for the entries that hardly moved in the training data.
+    observation_limits: list[list[float]] = field(default_factory=list)

@@ -31,7 +31,7 @@ def checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator[
             block = np.zeros((length + 1, size + spaces.action_size + 1), np.float32)
             try:
                 with np.errstate(over="ignore"):  # an overflow is reported below
-                    block[:, :size] = spaces.flat_observations(episode.observations, length + 1).reshape(-1, size)
+                    block[:, :size] = spaces.flat_observations(episode.observations, length + 1)
                     block[:-1, size:-1] = spaces.unit_actions(episode.actions, length)
                     block[:-1, -1] = np.reshape(episode.rewards, length)
             except ValueError as error:

@@ -1,7 +1,7 @@
 """Between a benchmark's own spaces and the flat float32 vectors that networks take."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from minari.serialization import deserialize_space, serialize_space
 
+from cdcwm_agent.data.scaling import Scaling
 from cdcwm_agent.errors import UsageError
 
 
@@ -18,6 +19,7 @@ class Spaces:
 
     observation: Space
     action: spaces.Box
+    scaling: Scaling | None = field(default=None, compare=False)
 
     @classmethod
     def checked(cls, observation: Space, action: Space, dataset_id: str) -> "Spaces":
@@ -54,9 +56,18 @@ class Spaces:
         low, high = self.action.low.ravel().astype(np.float64), self.action.high.ravel().astype(np.float64)
         return (high + low) / 2, (high - low) / 2
 
+    def scaled(self, scaling: Scaling) -> "Spaces":
+        """These spaces, giving observations in the units of a method that has that scaling."""
+        return replace(self, scaling=scaling)
+
     def flat_observations(self, observations: Any, count: int) -> np.ndarray:
-        """`count` stacked observations, or one on its own, to (count, observation)."""
-        return _flat(self.observation, observations, count)
+        """`count` stacked observations, or one on its own, to (count, observation), as methods see them."""
+        exact = self.exact_observations(observations, count)
+        return exact.astype(np.float32) if self.scaling is None else self.scaling.standardised(exact)
+
+    def exact_observations(self, observations: Any, count: int) -> np.ndarray:
+        """Flat too, but in float64 and in the user's units."""
+        return _flat(self.observation, observations, count).reshape(count, self.observation_size)
 
     def unit_actions(self, actions: Any, count: int) -> np.ndarray:
         """`count` stacked actions, or one on its own, to (count, action)."""
@@ -78,4 +89,4 @@ def _leaves(space: Space) -> list[Space]:
 def _flat(space: Space, values: Any, count: int) -> np.ndarray:
     if isinstance(space, spaces.Dict):
         return np.concatenate([_flat(space[key], values[key], count) for key in sorted(space.keys())], axis=1)
-    return np.asarray(values, np.float32).reshape(count, -1)
+    return np.asarray(values, np.float64).reshape(count, -1)

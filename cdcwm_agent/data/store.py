@@ -12,6 +12,10 @@ from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.reading import checked_episodes, table_shape
 from cdcwm_agent.data.spaces import Spaces
 
+# An entry with a smaller standard deviation may be in small units, or may be the jitter of something at rest.
+# It is standardised like any other, but is kept this many deviations from its range, in case it moves at test time.
+QUIET, QUIET_MARGIN = 1e-4, 10
+
 
 class Transitions(NamedTuple):
     """Observations (…, observation), actions (…, action) and rewards (…), with any leading axes."""
@@ -94,7 +98,14 @@ class Store:
         mean = sum(block.double().sum(0) for block in self.table.split(65536)) / counts
         square = sum(block.double().square().sum(0) for block in self.table.split(65536)) / counts
         std = (square - mean**2).clamp(min=0).sqrt()
-        std[std < 1e-4] = 1  # a constant entry that moves at test time must not be magnified
+        low, high = (each.double() for each in self.observations.aminmax(dim=0))
+        is_constant = std == 0
+        is_constant[: self.observation_size] |= low == high
+        is_constant[-1] |= std[-1] < 1e-7 * mean[-1].abs()  # all that is left is the sums' rounding
+        quiet = ((std < QUIET) | is_constant)[: self.observation_size].nonzero()[:, 0]
+        std[is_constant] = 1
+        margin = QUIET_MARGIN * ~is_constant[quiet]
+        limits = [(edge[quiet] - mean[quiet]) / std[quiet] + side * margin for edge, side in ((low, -1), (high, 1))]
         return Problem(
             observation_size=self.observation_size,
             action_size=self.table.shape[1] - self.observation_size - 1,
@@ -105,6 +116,7 @@ class Store:
             observation_std=std[: self.observation_size].tolist(),
             reward_mean=mean[-1].item(),
             reward_std=std[-1].item(),
+            observation_limits=torch.stack([quiet, *limits], 1).tolist(),
         )
 
     def draw_tasks(self, count: int, distinct: bool = False) -> Tensor:

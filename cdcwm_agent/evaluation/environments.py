@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.scaling import Scaling
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Method, Oracle
@@ -45,7 +46,7 @@ def recovered(dataset: minari.MinariDataset, spaces: Spaces, **options: Any) -> 
 
 
 class TaskEnvironments:
-    """One environment per task. `observations` holds each one's latest, flattened."""
+    """One environment per task. `observations` holds each one's latest, flat and in the method's units."""
 
     def __init__(
         self,
@@ -65,8 +66,10 @@ class TaskEnvironments:
     def __len__(self) -> int:
         return len(self._envs)
 
-    def new_trial(self, rng: np.random.Generator) -> None:
+    def new_trial(self, rng: np.random.Generator, scaling: Scaling | None = None) -> None:
         """Seed the next reset. Later ones are unseeded, which keeps whatever a family holds through a trial."""
+        if scaling is not None:
+            self.spaces = self.spaces.scaled(scaling)
         self._seeds = rng.integers(2**31, size=len(self)).tolist()
 
     def reset(self, which: np.ndarray) -> None:
@@ -93,7 +96,7 @@ class TaskEnvironments:
 
 def oracles(method: Method, benchmark: Benchmark) -> list[Oracle]:
     """Each training task's true model, for the variants that their papers define with one."""
-    spaces = benchmark.spaces
+    spaces = benchmark.spaces.scaled(method.scaling)
 
     def wrapped(dataset: minari.MinariDataset) -> Oracle:
         true_model: Any = getattr(recovered(dataset, spaces).unwrapped, "oracle", None)
@@ -104,12 +107,12 @@ def oracles(method: Method, benchmark: Benchmark) -> list[Oracle]:
             )
 
         def oracle(observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-            raw = (observations * method.observation_std + method.observation_mean).cpu().numpy()
             native = np.stack([spaces.native_action(action) for action in actions.cpu().numpy()])
-            following, rewards = (
-                torch.tensor(part, dtype=torch.float32, device=method.device) for part in true_model(raw, native)
+            following, rewards = true_model(method.scaling.native(observations.cpu().numpy()), native)
+            return (
+                torch.tensor(spaces.flat_observations(following, len(native)), device=method.device),
+                torch.tensor(rewards, dtype=torch.float32, device=method.device),
             )
-            return method.standardise_(following), rewards
 
         return oracle
 

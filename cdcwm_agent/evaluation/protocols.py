@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.store import Store, Transitions
+from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.environments import Outcome, TaskEnvironments
 from cdcwm_agent.methods.base import Belief, Inference, Method
 
@@ -38,7 +39,7 @@ class Trial:
         self.method, self.inference, self.tasks, self.rng = method, inference, tasks, rng
         self.belief = method.belief(len(tasks), inference)
         self.context_steps = np.zeros(len(tasks), int)
-        tasks.new_trial(rng)
+        tasks.new_trial(rng, method.scaling)
 
     def explore(
         self,
@@ -75,7 +76,13 @@ class Trial:
     def trace(self, steps: int, random_steps: int) -> np.ndarray:
         """Explore, and return z after each step: (task, step, z)."""
         history: list[Tensor] = []
-        self.explore(steps=steps, random_steps=random_steps, after_step=lambda: history.append(self.belief.z.clone()))
+
+        def remember() -> None:
+            if (z := self.belief.z) is None:
+                raise UsageError(f"{type(self.method).__name__} has no z. Leave out --scoring.disentanglement.")
+            history.append(z.clone())
+
+        self.explore(steps=steps, random_steps=random_steps, after_step=remember)
         return torch.stack(history, 1).cpu().numpy()
 
     def study(self, data: Store, steps: int) -> None:
@@ -129,7 +136,7 @@ class Trial:
         return outcome
 
     def _observations(self) -> Tensor:
-        return self.method.standardise_(self._tensor(self.tasks.observations))
+        return self._tensor(self.tasks.observations)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.method.device)
@@ -163,7 +170,6 @@ def one_shot(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
 def given_context(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
     trial = new_trial()
     data = Store.load(trial.tasks.datasets, trial.tasks.spaces)
-    data.observations.copy_(trial.method.standardise_(data.observations.to(trial.method.device)))
     trial.study(data, int(trial.tasks.horizons.max()))
     return trial.score_frozen(budget.scored_episodes), trial
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments
+from cdcwm_agent.evaluation.independence import acting
 from cdcwm_agent.evaluation.protocols import PROTOCOLS, Budget, NewTrial, Scores, Trial
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.settings import Count, CountOrZero, Range, Settings
@@ -141,8 +141,7 @@ class Probe:
 def trials(method: Method, inference: Inference, tasks: TaskEnvironments, seed: int, split: str) -> Iterator[NewTrial]:
     """Scoring has random streams of its own, so that it neither depends on nor disturbs anything else."""
     rng = np.random.default_rng([seed, zlib.crc32(split.encode())])
-    with torch.no_grad(), torch.random.fork_rng(devices=[method.device] if method.device.type == "cuda" else []):
-        torch.manual_seed(int(rng.integers(2**31)))
+    with acting(method, int(rng.integers(2**31))):
         yield lambda: Trial(method, inference, tasks, rng)
 
 
@@ -158,12 +157,13 @@ def _means(scores: Scores, task: int | slice = slice(None)) -> dict[str, float |
 
 def _by_task(scores: Scores, trial: Trial) -> dict[str, Any]:
     tasks: list[dict[str, Any]] = []
+    z = trial.belief.z
     for index, dataset in enumerate(trial.tasks.datasets):
         metadata = dataset.storage.metadata
         tasks.append(
             {"dataset": dataset.id}
             | _means(scores, index)
-            | {"returns": scores.returns[:, index].tolist(), "z": trial.belief.z[index].tolist()}
+            | {"returns": scores.returns[:, index].tolist(), "z": None if z is None else z[index].tolist()}
             | {"context": metadata.get("context")}
             | {"random_return": metadata.get("ref_min_score"), "expert_return": metadata.get("ref_max_score")}
         )

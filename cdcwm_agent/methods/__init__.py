@@ -2,8 +2,9 @@
 
 from cdcwm_agent.methods import borel, cdcwm, corro, csro, dora, dreamer, focal, gentle, unicorn
 from cdcwm_agent.methods.base import Method
+from cdcwm_agent.registry import Registry, complete_subclass
 
-METHODS: dict[str, type[Method]] = {
+_OURS: dict[str, type[Method]] = {
     "cdcwm": cdcwm.CDCWM,
     "focal": focal.FOCAL,
     "csro": csro.CSRO,
@@ -15,3 +16,4 @@ METHODS: dict[str, type[Method]] = {
     "borel": borel.BOReL,
     "dreamer": dreamer.Dreamer,
 }
+METHODS = Registry("method", complete_subclass(Method), _OURS)  # type: ignore[type-abstract]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.scaling import Scaling
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
@@ -82,7 +83,7 @@ class Inference(Settings):
     @property
     def suffix(self) -> str:
         """What results add to the method's name."""
-        return "-fit" * self.model_fit + "-mppi" * (self.planner == "mppi")
+        return ("-fit" if self.model_fit else "") + ("-mppi" if self.planner == "mppi" else "")
 
     def unused(self) -> dict[str, str]:
         planning = [name for name in vars(self) if name.startswith("plan_") or name == "terminal_value"]
@@ -109,8 +110,9 @@ class Belief(ABC):
     frozen = False
 
     @property
-    @abstractmethod
-    def z(self) -> Tensor: ...
+    def z(self) -> Tensor | None:
+        """The task representation, (copy, z), if the method has one."""
+        return None
 
     @abstractmethod
     def observe(self, transitions: Transitions, which: Tensor) -> None: ...
@@ -135,6 +137,7 @@ class Method(nn.Module, ABC):
     presets: ClassVar[Mapping[str, Preset]]
     default_learner: ClassVar[str | None] = "iql"  # None for a method that learns its own policy
     minds_what_varies: ClassVar[bool] = True
+    privileged: ClassVar[bool] = False  # whether it may see task parameters and expert labels
     observation_mean: Tensor
     observation_std: Tensor
 
@@ -148,6 +151,7 @@ class Method(nn.Module, ABC):
         )
         self._learner_recipe = learner, learner_settings
         self.oracles: list[Oracle] = []  # one per training task, if `needs_oracles`
+        self.scaling = Scaling.of(problem, settings.standardise)
         mean, std = (problem.observation_mean, problem.observation_std) if settings.standardise else ([0.0], [1.0])
         self.register_buffer("observation_mean", torch.tensor(mean), persistent=False)
         self.register_buffer("observation_std", torch.tensor(std), persistent=False)
@@ -190,5 +194,5 @@ class Method(nn.Module, ABC):
         return learner(shapes, settings, trained_by_critic)
 
     def standardise_(self, observations: Tensor) -> Tensor:
-        """In place. All observations pass through this before a phase or a belief sees them."""
-        return observations.sub_(self.observation_mean).div_(self.observation_std)
+        """In place, for observations of your own. Those that a phase or a belief gets are standardised already."""
+        return observations.copy_(torch.from_numpy(self.scaling.standardised(observations.cpu().numpy())))

@@ -18,11 +18,13 @@ class Planner(Belief):
         self, belief: Belief, model: WorldModel, learner: Learner, action_size: int, settings: Inference
     ) -> None:
         self.belief, self.model, self.learner, self.settings = belief, model, learner, settings
-        self._plan = belief.z.new_zeros(settings.plan_horizon, len(belief.z), 1, action_size)  # (step, copy, 1, action)
+        self._plan = self.z.new_zeros(settings.plan_horizon, len(self.z), 1, action_size)  # (step, copy, 1, action)
 
     @property
     def z(self) -> Tensor:
-        return self.belief.z
+        z = self.belief.z
+        assert z is not None
+        return z
 
     def observe(self, transitions: Transitions, which: Tensor) -> None:
         self.belief.observe(transitions, which)

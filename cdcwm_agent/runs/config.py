@@ -42,7 +42,8 @@ class Config(Settings):
     scoring: Scoring
 
     def make_method(self, problem: Problem) -> Method:
-        return METHODS[self.method](problem, self.model, LEARNERS[self.learner] if self.learner else None, self.policy)
+        learner = LEARNERS.find(self.learner) if self.learner else None
+        return METHODS.find(self.method)(problem, self.model, learner, self.policy)
 
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(dataclasses.asdict(self)))
@@ -60,7 +61,7 @@ class Config(Settings):
 
     def other_learner(self) -> list[str]:
         """The learner's name, if it is not the method's own choice."""
-        return [self.learner] if self.learner and self.learner != METHODS[self.method].default_learner else []
+        return [self.learner] if self.learner and self.learner != METHODS.find(self.method).default_learner else []
 
     def departures(self) -> dict[str, Any]:
         """The settings that differ from the preset's, by their dotted names."""
@@ -91,20 +92,19 @@ def configure(
     scoring: Mapping[str, Any] | None = None,
 ) -> Config:
     """A preset with changes. `model`, `policy` and `scoring` map names of settings to new values."""
-    for kind, name, valid in (("method", method, METHODS), ("preset", preset, PRESETS)):
-        if name not in list(valid):
-            raise not_one_of(kind, name, valid)
-    if learner is not None and learner not in list(LEARNERS):
-        raise not_one_of("learner", learner, LEARNERS)
-    chosen, default_learner = METHODS[method].presets[preset], METHODS[method].default_learner
+    if preset not in PRESETS:
+        raise not_one_of("preset", preset, PRESETS)
+    if learner is not None:
+        LEARNERS.find(learner)
+    chosen, default_learner = METHODS.find(method).presets[preset], METHODS.find(method).default_learner
 
-    if varies != "auto" and not METHODS[method].minds_what_varies:
+    if varies != "auto" and not METHODS.find(method).minds_what_varies:
         raise UsageError(f"--varies has no effect on {method}, which always models both. Leave it out.")
 
     learner_settings = None
     if default_learner is not None:
         learner = learner or default_learner
-        learner_settings = LEARNERS[learner].presets[preset].but(**chosen.learner_changes or {})
+        learner_settings = LEARNERS.find(learner).presets[preset].but(**chosen.learner_changes or {})
         learner_settings = learner_settings.overridden(policy or {}, "policy")
     elif learner or policy:
         raise UsageError(f"{method} learns its own policy. Leave out --learner and the --policy settings.")

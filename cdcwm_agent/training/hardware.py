@@ -1,5 +1,8 @@
 """Choosing a device and a number of threads."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 
 from cdcwm_agent.errors import UsageError
@@ -7,20 +10,46 @@ from cdcwm_agent.errors import UsageError
 MOST_THREADS = 1024
 
 
-def set_up(preset: str, device: str | None, threads: int | None) -> torch.device:
+@contextlib.contextmanager
+def using(preset: str, device: str | torch.device | None, threads: int | None) -> Iterator[torch.device]:
+    """`set_up` and `ordinary_torch` for a while. The caller gets its threads and its random stream back."""
+    before = torch.get_num_threads()
+    try:
+        chosen = set_up(preset, device, threads)
+        gpus = [chosen] if chosen.type == "cuda" else []
+        with ordinary_torch(), torch.random.fork_rng(devices=gpus), torch.cuda.device(chosen if gpus else -1):
+            yield chosen
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def ordinary_torch() -> Iterator[None]:
+    """Methods assume float32 and working gradients, whatever the calling program has chosen."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False):  # which also turns gradients on
+            yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def set_up(preset: str, device: str | torch.device | None, threads: int | None) -> torch.device:
     """The `paper` preset takes CUDA and all cores where it can; the others are too small to gain from either."""
     if threads is not None and not 1 <= threads <= MOST_THREADS:
         raise UsageError(f"--threads is {threads}. Give 1 to {MOST_THREADS}.")
-    if threads or preset != "paper":
+    is_large = preset.partition("-")[0] == "paper"
+    if threads or not is_large:
         torch.set_num_threads(threads or 1)
-    return checked_device(device or ("cuda" if preset == "paper" and torch.cuda.is_available() else "cpu"))
+    return checked_device(device or ("cuda" if is_large and torch.cuda.is_available() else "cpu"))
 
 
-def checked_device(name: str) -> torch.device:
+def checked_device(name: str | torch.device) -> torch.device:
     gpus = torch.cuda.device_count()
-    valid = ["cpu"] + ["cuda"] * bool(gpus) + [f"cuda:{index}" for index in range(gpus)]
-    if name not in valid:
+    valid = ["cpu", "cuda", *(f"cuda:{index}" for index in range(gpus))] if gpus else ["cpu"]
+    if str(name) not in valid:
         raise UsageError(
-            f"The device {name!r} is not available to torch {torch.__version__}. Choose from: {', '.join(valid)}."
+            f"The device {str(name)!r} is not available to torch {torch.__version__}. Choose from: {', '.join(valid)}."
         )
     return torch.device(name)

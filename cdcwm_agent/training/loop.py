@@ -28,7 +28,13 @@ class Loop:
     """
 
     def __init__(
-        self, method: Method, data: Store, folder: RunFolder, probe: Callable[[], dict[str, float]], probes: int
+        self,
+        method: Method,
+        data: Store,
+        folder: RunFolder,
+        probe: Callable[[], dict[str, float]],
+        probes: int,
+        graphs: bool = False,
     ) -> None:
         self.method, self.data, self.folder, self._probe, self._probes = method, data, folder, probe, probes
         progress = folder.load_checkpoint(method)

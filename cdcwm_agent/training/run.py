@@ -14,29 +14,33 @@ from cdcwm_agent.data.reading import check_episodes
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import scoring
-from cdcwm_agent.evaluation.environments import oracles
+from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.folder import Description, RunFolder
-from cdcwm_agent.training import budget, hardware
+from cdcwm_agent.training import budget, hardware, preparing
 from cdcwm_agent.training.loop import Loop
 from contextual_envs.plumbing import room
 
 
 def train(
-    config: Config, out: Path | str | None = None, device: str | None = None, threads: int | None = None
+    config: Config,
+    out: Path | str | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    graphs: bool = False,
 ) -> dict[str, Any]:
     """Train and score, or do what remains of that in the folder. Returns the contents of results.json."""
-    torch_device = hardware.set_up(config.preset, device, threads)
     folder = RunFolder(out or config.default_folder())
-    if _is_finished(folder, config):
-        return folder.read_json(folder.results)
-    if not folder.config.exists():  # before any build
-        folder.refuse_if_foreign()
-        refuse_absent_splits(config.benchmark, config.scoring.splits, split_names(config.benchmark))
-    with folder.claimed():
-        if not _is_finished(folder, config):  # another process may have been here since
-            _train(config, folder, torch_device)
+    with hardware.using(config.preset, device, threads) as torch_device:
+        if _is_finished(folder, config):
+            return folder.read_json(folder.results)
+        if not folder.config.exists():  # before any build
+            folder.refuse_if_foreign()
+            refuse_absent_splits(config.benchmark, config.scoring.splits, split_names(config.benchmark))
+        with folder.claimed():
+            if not _is_finished(folder, config):  # another process may have been here since
+                _train(config, folder, torch_device, graphs)
     return folder.read_json(folder.results)
 
 
@@ -52,7 +56,7 @@ def _is_finished(folder: RunFolder, config: Config) -> bool:
     return True
 
 
-def _train(config: Config, folder: RunFolder, device: torch.device) -> None:
+def _train(config: Config, folder: RunFolder, device: torch.device, graphs: bool) -> None:
     run = folder.description() if folder.config.exists() else None
     namespace = run.data["namespace"] if run else config.benchmark
     benchmark = open_benchmark(built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not run))
@@ -65,22 +69,19 @@ def _train(config: Config, folder: RunFolder, device: torch.device) -> None:
     data = Store.load(benchmark.tasks("train"), benchmark.spaces)
     if run is None:
         varies = benchmark.varies if config.varies == "auto" else config.varies
-        run = Description(config, data.problem(varies != "reward"), benchmark.spaces, identity(benchmark, data))
+        problem = preparing.measured(benchmark, data, varies != "reward")
+        run = Description(config, problem, benchmark.spaces, identity(benchmark, data))
 
     torch.manual_seed(config.seed)
     with room.capped():
         method = config.make_method(run.problem)
     budget.refuse_large_method(method, folder)
-    method.to(device)
-    if method.needs_oracles:
-        method.oracles = oracles(method, benchmark)
-    data = data.to(device)
-    method.standardise_(data.observations)
+    data = preparing.ready(method, benchmark, data, device)
 
     if not folder.config.exists():
         folder.describe(run)
     with contextlib.closing(scoring.Probe(method, benchmark, config.scoring, config.seed)) as probe:
-        loop = Loop(method, data, folder, probe, config.scoring.curve_points)
+        loop = Loop(method, data, folder, probe, config.scoring.curve_points, graphs)
         loop.run(config.steps)
     loop.log.draw(f"{config.method} on {benchmark.namespace}, seed {config.seed}")
     folder.save_weights(method)
@@ -91,7 +92,8 @@ def rescore(
     folder: RunFolder, how: scoring.Scoring, inference: Inference, device: str = "cpu", threads: int = 1
 ) -> Path:
     """Score a finished run. Returns the results file."""
-    return _score(folder, *reopen(folder, device, threads), how, inference)
+    with hardware.using(folder.description().config.preset, device, threads):
+        return _score(folder, *reopen(folder, device, threads), how, inference)
 
 
 def reopen(folder: RunFolder, device: str, threads: int) -> tuple[Description, Method, Benchmark]:
@@ -110,6 +112,7 @@ def _score(
     how: scoring.Scoring,
     inference: Inference,
 ) -> Path:
+    refuse_leaks(method, inference)
     config = run.config
     heading = {
         "benchmark": benchmark.namespace,

@@ -1,0 +1,43 @@
+"""Standardising: from observations in a user's units to a method's, and back."""
+
+from typing import Self
+
+import numpy as np
+
+from cdcwm_agent.data.problem import Problem
+
+# An entry whose mean is this many standard deviations from zero would lose its detail in float32.
+FAR = 2**14
+
+
+class Scaling:
+    """(x − mean) / std for flat observations, as float32. `limits` are a Problem's `observation_limits`."""
+
+    def __init__(self, mean: np.ndarray, std: np.ndarray, limits: list[list[float]] | None = None) -> None:
+        self._far = np.abs(mean) > FAR * std
+        self._origin = np.where(self._far, mean, 0.0)  # subtracted in float64
+        self._mean, self._std = (mean - self._origin).astype(np.float32), std.astype(np.float32)
+        self._low, self._high = np.full((2, len(mean)), [[-np.inf], [np.inf]], np.float32)
+        for entry, low, high in limits or ():
+            self._low[int(entry)], self._high[int(entry)] = low, high
+
+    @classmethod
+    def of(cls, problem: Problem, standardise: bool) -> Self:
+        if not standardise:
+            return cls(np.zeros(problem.observation_size), np.ones(problem.observation_size))
+        return cls(np.array(problem.observation_mean), np.array(problem.observation_std), problem.observation_limits)
+
+    @property
+    def needs_float64(self) -> bool:
+        return bool(self._far.any())
+
+    def standardised(self, observations: np.ndarray) -> np.ndarray:
+        """(…, observation). What is not finite stays so, for the caller to refuse."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = ((observations - self._origin).astype(np.float32) - self._mean) / self._std
+            # Networks square their inputs, so a number whose square overflows is as bad as an infinite one.
+            return np.where(np.isfinite(scaled * scaled), scaled.clip(self._low, self._high), np.float32(np.nan))
+
+    def native(self, standardised: np.ndarray) -> np.ndarray:
+        centred = standardised * self._std + self._mean
+        return centred + self._origin if self.needs_float64 else centred

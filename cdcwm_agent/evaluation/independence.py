@@ -1,0 +1,80 @@
+"""Held-out tasks are scored side by side, as copies of one belief. This checks that they cannot inform one another."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.methods.base import Inference, Method
+
+COPIES, STEPS = 3, 4
+
+
+class UnrepeatableWarning(UserWarning):
+    """A belief gave two answers to the same experience and the same random seed."""
+
+
+@contextlib.contextmanager
+def acting(method: Method, seed: int) -> Iterator[None]:
+    """Test time: no gradients, no dropout, and a random stream that neither depends on nor disturbs any other."""
+    modes = [(module, module.training) for module in method.modules()]
+    with torch.no_grad(), torch.random.fork_rng(devices=[method.device] if method.device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        method.eval()
+        try:
+            yield
+        finally:
+            for module, training in modes:
+                module.training = training
+
+
+def refuse_leaks(method: Method, inference: Inference) -> None:
+    """Give one copy the same experience twice, beside other copies whose experience differs."""
+    name = type(method).__name__
+    for watched in (0, COPIES - 1):  # a causal mask leaks one way only
+        first, changed = (_answers(method, inference, watched, company) for company in (1, 2))
+        if _agree(first, changed):
+            continue
+        if _agree(first, _answers(method, inference, watched, 1)):
+            raise UsageError(
+                f"What {name} infers or does in one environment copy depends on the others, so its scores would be "
+                "wrong. In a belief, the first axis is the copy: never attend, average or normalise over it."
+            )
+        warnings.warn(
+            f"{name} answers the same experience in two ways, so its copies cannot be shown to be independent. "
+            "Keep what it learns at test time in the belief, and draw random numbers from torch.",
+            UnrepeatableWarning,
+            stacklevel=2,
+        )
+        return
+
+
+def _answers(method: Method, inference: Inference, watched: int, company: int) -> Tensor:
+    """Every z and action of the watched copy, over two short episodes."""
+    problem, answers = method.problem, []
+    sizes = [problem.observation_size, problem.action_size, 1]
+    own, rows = (
+        torch.randn(STEPS + 1, COPIES, sum(sizes), generator=torch.Generator().manual_seed(seed))
+        for seed in (0, company)
+    )
+    rows[:, watched] = own[:, watched]
+    observations, actions, rewards = rows.to(method.device).split(sizes, -1)
+    rewards = problem.reward_mean + problem.reward_std * rewards[..., 0]
+    everyone = torch.ones(COPIES, dtype=torch.bool, device=method.device)
+    with acting(method, 0):
+        belief = method.belief(COPIES, inference)
+        for t in range(STEPS):
+            if t % 2 == 0:
+                belief.start_episode(everyone)
+            belief.observe(Transitions(observations[t], actions[t].tanh(), rewards[t], observations[t + 1]), everyone)
+            z, action = belief.z, belief.act(observations[t + 1], sample=False)
+            answers += [each[watched].flatten().clone() for each in (z, action) if each is not None]
+    return torch.cat(answers)
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True)

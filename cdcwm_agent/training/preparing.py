@@ -1,0 +1,56 @@
+"""From a benchmark's training split to what a method is built for and trained on."""
+
+import dataclasses
+import warnings
+
+import numpy as np
+import torch
+
+from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.scaling import FAR, Scaling
+from cdcwm_agent.data.store import Store
+from cdcwm_agent.evaluation.environments import oracles
+from cdcwm_agent.evaluation.independence import refuse_leaks
+from cdcwm_agent.methods.base import Inference, Method
+
+USABLE_SIZES = 1e-3, 1e3  # of observations that reach networks as they are
+
+
+def measured(benchmark: Benchmark, raw: Store, dynamics_vary: bool) -> Problem:
+    """`raw` is the training split in the user's units. Entries that float32 holds too coarsely are read again."""
+    problem, (low, high) = raw.problem(dynamics_vary), raw.observations.aminmax(dim=0)
+    mean = np.array(problem.observation_mean)
+    spread = np.minimum(problem.observation_std, (high - low).numpy())
+    if not (far := np.abs(mean) > FAR * spread).any():
+        return problem
+    origin, unit = mean * far, np.where(far, 2.0 ** np.frexp(mean)[1] / (4 * FAR), 1.0)
+    close_up = Store.load(benchmark.tasks("train"), benchmark.spaces.scaled(Scaling(origin, unit)))
+    close_up.observations.mul_(torch.from_numpy(unit))
+    centred = close_up.problem(dynamics_vary)
+    return dataclasses.replace(centred, observation_mean=(origin + centred.observation_mean).tolist())
+
+
+def ready(method: Method, benchmark: Benchmark, raw: Store, device: torch.device) -> Store:
+    """Moves the method to the device, and returns its data there, in its units. That uses up `raw`."""
+    method.to(device)
+    refuse_leaks(method, Inference())
+    if not method.settings.standardise:
+        _warn_of_units(method.problem)
+    if method.needs_oracles:
+        method.oracles = oracles(method, benchmark)
+    if method.scaling.needs_float64:
+        return Store.load(benchmark.tasks("train"), benchmark.spaces.scaled(method.scaling)).to(device)
+    for block in raw.observations.split(65536):
+        block.copy_(torch.from_numpy(method.scaling.standardised(block.numpy())))
+    return raw.to(device)
+
+
+def _warn_of_units(problem: Problem) -> None:
+    size = float(np.hypot(problem.observation_mean, problem.observation_std).max())
+    if not USABLE_SIZES[0] < size < USABLE_SIZES[1]:
+        warnings.warn(
+            f"The observations have a size of about {size:.0e}, and these settings leave them in their own units. "
+            "Networks learn badly from such numbers. Give --model.standardise.",
+            stacklevel=3,
+        )
