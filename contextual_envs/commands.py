@@ -1,6 +1,7 @@
 """The commands of `python -m contextual_envs`. Signatures and docstrings here are their flags and help."""
 
 import dataclasses
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from contextual_envs import registry
-from contextual_envs.datasets import building, catalogue, importing, publishing, storage, tiers, verifying
+from contextual_envs.datasets import building, catalogue, importing, opening, publishing, storage, tiers, verifying
 from contextual_envs.errors import ContextualError, UsageError, require
 from contextual_envs.splits import SPLITS
 from contextual_envs.teaching.collector_recipe import Algorithm, paper_recipe
@@ -34,7 +35,7 @@ def show(name: str, /) -> None:
         name: A family's name, or MODULE:NAME for one of your own.
     """
     family, console = registry.family(name), Console(markup=False, highlight=False)
-    keywords = f", env_name={family.env_name!r}" * bool(family.env_name)
+    keywords = f", env_name={family.env_name!r}" if family.env_name else ""
     print(f"{family.name}: {family.summary}\ngymnasium.make({family.env_id!r}{keywords})")
     with family.make() as env:
         print(f"observations: {env.observation_space}\nactions: {env.action_space}")
@@ -66,6 +67,8 @@ def build(
     goal_observable: bool = False,
     workers: int | None = None,
     overwrite: bool = False,
+    labels: bool = False,
+    train_tasks: int | None = None,
 ) -> None:
     """Build a benchmark by rolling out the family's teacher. Repeating the command finishes a partial build.
 
@@ -78,7 +81,12 @@ def build(
         teacher: A file that `teach` wrote, in place of the family's own. Needs --namespace.
         goal_observable: Put Meta-World's goals in the observations.
         workers: Processes to use, if not one per core.
-        overwrite: Replace a benchmark of that name that another recipe made.
+        overwrite: Replace a benchmark of that name that another recipe or another MuJoCo made. What cannot be
+            rebuilt is moved aside.
+        labels: Also store the expert's mean action at every step, which is privileged: the expert is told the task.
+            The namespace is contextual/NAME/TIER-labelled by default.
+        train_tasks: Draw this many training tasks from the family's ranges, in place of its own. The namespace is
+            drawn/NAME/TIER-N by default.
     """
     _announce(building.build(**locals()))
 
@@ -96,7 +104,7 @@ def verify(namespace: str, /, replays: int = 3) -> None:
         namespace: The benchmark; a family's name stands for its mixed tier.
         replays: Episodes of each dataset to replay in its environment.
     """
-    verdict = verifying.verify(_full_namespace(namespace), replays)
+    verdict = verifying.verify(opening.full_namespace(namespace), replays)
     for name, fault in verdict.faults.items():
         print(f"{name}: {fault}")
     for reason in dict.fromkeys(verdict.unreplayed.values()):
@@ -115,12 +123,8 @@ def publish(namespace: str, /, remote: str | None = None) -> None:
         namespace: The benchmark; a family's name stands for its mixed tier.
         remote: hf://ACCOUNT, if not the value of MINARI_REMOTE.
     """
-    uploads = publishing.publish(_full_namespace(namespace), remote)
+    uploads = publishing.publish(opening.full_namespace(namespace), remote)
     print(f"Uploaded {len(uploads)} datasets. With MINARI_REMOTE set to that remote, anyone can use download=True.")
-
-
-def _full_namespace(name: str) -> str:
-    return building.Order(name).default_namespace if name in registry.family_names() else name.rstrip("/")
 
 
 def import_files(
@@ -138,7 +142,7 @@ def import_files(
         namespace: Where the datasets go; contextual/FAMILY/authors for the authors' files.
         family: The family that the tasks are from, so that the datasets can recover their environments.
         horizon: Episodes end after this many steps at the latest; the family's horizon by default.
-        overwrite: Replace a benchmark of that name that was made from other files.
+        overwrite: Replace a benchmark of that name that was made from other files. Its datasets are moved aside.
     """
     _announce(importing.import_benchmark(folder, namespace, family, horizon, overwrite))
 
@@ -165,7 +169,8 @@ def teach(name: str, /, recipe: Path | None = None, steps: int | None = None, ou
     from contextual_envs.teaching.teach import teach
 
     teach(family, settings, out, _print_now)
-    custom = f" --teacher {out} --namespace my-lab/{family.name}" * (out != catalogue.teacher_file(family))
+    is_own = out == catalogue.teacher_file(family)
+    custom = "" if is_own else f" --teacher {shlex.quote(str(out))} --namespace my-lab/{family.name}"
     print(f"Next: python -m contextual_envs build {name}{custom}")
 
 

@@ -10,14 +10,20 @@ from contextual_envs.datasets.episodes import Level, Plan, Roller
 from contextual_envs.parameters import Context
 
 
-def task_metadata(family: registry.Family, split: str, task: int) -> dict[str, Any]:
-    pinned = ["mujoco", *family.requirements]
+def task_identity(family: registry.Family, split: str, task: int, drawn: Context | None = None) -> dict[str, Any]:
+    """`drawn` is a task from the split's ranges that takes the place of the family's own."""
+    origin = "drawn from the ranges of" if drawn else "of"
     return {
-        "context": family.tasks(split)[task],
+        "context": drawn or family.tasks(split)[task],
         "split": split,
-        "description": f"Task {task} of the {split} split of {family.name}. {family.summary}",
-        "requirements": [f"{package}=={version(package)}" for package in pinned],
+        "description": f"Task {task} {origin} the {split} split of {family.name}. {family.summary}",
     }
+
+
+def task_metadata(family: registry.Family, split: str, task: int, drawn: Context | None = None) -> dict[str, Any]:
+    """For data that this installation's simulator makes."""
+    pinned = [f"{package}=={version(package)}" for package in ("mujoco", *family.requirements)]
+    return task_identity(family, split, task, drawn) | {"requirements": pinned}
 
 
 def reference_returns(roller: Roller, context: Context, episodes: int) -> dict[str, Any]:
@@ -33,8 +39,10 @@ def reference_returns(roller: Roller, context: Context, episodes: int) -> dict[s
     }
 
 
-def dataset_bytes(family: registry.Family, episodes: int) -> int:
+def dataset_bytes(family: registry.Family, episodes: int, labels: bool = False) -> int:
     """As if no episode ended early."""
     with contextlib.closing(family.simulation()) as simulation:
-        numbers = simulation.observation_size + simulation.action_size
-        return storage.estimated_bytes(episodes, episodes * family.horizon, numbers, len(simulation.reports))
+        numbers, reports = simulation.observation_size + simulation.action_size, len(simulation.reports)
+        if labels:
+            numbers, reports = numbers + simulation.action_size, reports + 1
+        return storage.estimated_bytes(episodes, episodes * family.horizon, numbers, reports)

@@ -1,19 +1,23 @@
 """Rolling out planned episodes. An episode depends on its plan alone, not on its neighbours."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from contextual_envs.datasets.teacher import Teacher
+from contextual_envs.datasets.teacher import Policy, Teacher
 from contextual_envs.env import ContextualEnv
 from contextual_envs.parameters import Context
 from contextual_envs.registry import Family
+from contextual_envs.simulation import Simulation
 
 # A teacher's level, uniformly random actions, or zero actions.
 Level = int | Literal["random", "still"]
+
+# The key, in an episode's infos, of the expert's mean action at each observation. The expert is told the true task.
+PRIVILEGED_LABELS = "privileged_expert_action"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Plan:
     told: Context | None = None  # the task that the teacher believes it is in, if not the true one
     sampled: bool = True  # False takes the teacher's mean action
     notes: dict[str, int] = field(default_factory=dict)  # joins the episode's metadata
+    epsilon: float | None = None  # the weight of a uniformly random action, which is blended with the teacher's
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Episode:
     rewards: np.ndarray  # (T,)
     terminated: bool  # otherwise it was cut short
     metadata: dict[str, Any] = field(default_factory=dict)
-    reports: dict[str, np.ndarray] = field(default_factory=dict)  # (T + 1,) each
+    reports: dict[str, np.ndarray] = field(default_factory=dict)  # T + 1 rows each
 
     @property
     def total_reward(self) -> float:
@@ -49,13 +54,13 @@ class Roller:
             ContextualEnv(family.address, env_name=family.env_name, **options) for _ in range(teacher.batch_size)
         ]
 
-    def run(self, plans: Iterable[Plan]) -> Iterator[Episode]:
-        """The plans' episodes, in order. Neighbours of one level share a batch."""
+    def run(self, plans: Iterable[Plan], labels: bool = False) -> Iterator[Episode]:
+        """The plans' episodes, in order. Neighbours of one level share a batch. `labels` adds the privileged ones."""
         for _, same_level in itertools.groupby(plans, key=lambda plan: plan.level):
             while batch := list(itertools.islice(same_level, len(self._envs))):
-                yield from self._run_batch(batch)
+                yield from self._run_batch(batch, labels)
 
-    def _run_batch(self, plans: Sequence[Plan]) -> Iterator[Episode]:
+    def _run_batch(self, plans: Sequence[Plan], labels: bool) -> Iterator[Episode]:
         # Unused rows are kept, because a matrix product's rounding can depend on its shape.
         rows, horizon, level = len(self._envs), self.family.horizon, plans[0].level
         simulations = [env.simulation for env in self._envs]
@@ -77,6 +82,12 @@ class Roller:
         starts = [simulation.position() for simulation in simulations[: len(plans)]]
         told = [plan.told or plan.context for plan in plans] + [plans[0].context] * (rows - len(plans))
         policy = None if isinstance(level, str) else self.teacher.policy(level, told, simulations)
+        if policy is not None and any(plan.epsilon for plan in plans):
+            policy = _blended(policy, plans, actions.shape)
+        labeller = self._labeller(plans, simulations) if labels else None
+        if labeller is not None:
+            privileged = np.zeros((horizon + 1, rows, first.action_size), np.float32)
+            privileged[0] = labeller(observations[0])
 
         terminated_after: dict[int, int] = {}
         running = list(range(len(plans)))
@@ -92,12 +103,18 @@ class Roller:
                     reports[name][t + 1, row] = getattr(simulation, name)
                 if terminated:
                     terminated_after[row] = t + 1
+            if labeller is not None:
+                privileged[t + 1] = labeller(next_observations)
             if terminated_after and not (running := [row for row in running if row not in terminated_after]):
                 break
 
+        if labeller is not None:
+            reports[PRIVILEGED_LABELS] = privileged
         for row, (plan, start) in enumerate(zip(plans, starts, strict=True)):
             length = terminated_after.get(row, horizon)
             metadata: dict[str, Any] = {"seed": plan.seed, "level": str(level), **plan.notes}
+            if plan.epsilon is not None:
+                metadata["epsilon"] = plan.epsilon
             if start is not None:
                 metadata["distance"] = float(np.linalg.norm(simulations[row].position() - start))
             yield Episode(
@@ -109,5 +126,22 @@ class Roller:
                 reports={name: values[: length + 1, row].copy() for name, values in reports.items()},
             )
 
+    def _labeller(self, plans: Sequence[Plan], simulations: list[Simulation]) -> Callable[[np.ndarray], np.ndarray]:
+        true_tasks = [plan.context for plan in plans] + [plans[0].context] * (len(simulations) - len(plans))
+        expert = self.teacher.policy(self.teacher.levels - 1, true_tasks, simulations)
+        no_noise = np.zeros((len(simulations), simulations[0].action_size), np.float32)
+        return lambda observations: expert(observations, no_noise).clip(-1, 1)
+
     def mean_return(self, plans: Iterable[Plan]) -> float:
         return float(np.mean([episode.total_reward for episode in self.run(plans)]))
+
+
+def _blended(policy: Policy, plans: Sequence[Plan], shape: tuple[int, ...]) -> Policy:
+    """(1 − ε) · the policy's action + ε · a uniformly random one. `shape` is (step, row, action)."""
+    horizon, rows, action_size = shape
+    epsilons, uniform = np.zeros((rows, 1), np.float32), np.zeros(shape, np.float32)
+    for row, plan in enumerate(plans):
+        epsilons[row] = plan.epsilon or 0.0
+        uniform[:, row] = np.random.default_rng([plan.seed, 3]).uniform(-1, 1, (horizon, action_size))
+    steps = iter(uniform)
+    return lambda observations, noise: (1 - epsilons) * policy(observations, noise).clip(-1, 1) + epsilons * next(steps)

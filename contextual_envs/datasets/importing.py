@@ -12,9 +12,9 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from contextual_envs import registry
-from contextual_envs.datasets import foreign_files, storage
-from contextual_envs.datasets.describing import task_metadata
-from contextual_envs.errors import UsageError, unknown
+from contextual_envs.datasets import claiming, foreign_files, storage
+from contextual_envs.datasets.describing import task_identity
+from contextual_envs.plumbing.errors import UsageError, not_one_of
 from contextual_envs.splits import SPLITS
 
 # The authors number a family's tasks in one list. This is how many ood tasks precede the in-range ones.
@@ -74,14 +74,14 @@ def import_benchmark(
     absent = set(storage.missing(tasks))
     to_write = [size for name, size in zip(tasks, dataset_bytes, strict=True) if name in absent]
     storage.refuse_without_room(namespace, to_write, "Import fewer episodes")
-    with storage.claim(namespace, list(tasks), recipe, definition.varies if definition else "both", overwrite):
+    with claiming.claim(namespace, list(tasks), recipe, definition.varies if definition else "both", overwrite):
         for name in storage.missing(tasks):
             split, task = tasks[name]
             path = files[split, task]
             metadata: dict[str, Any] = {"split": split, "source_file": path.relative_to(folder).as_posix()}
             spec = None
             if definition is not None:
-                metadata |= task_metadata(definition, split, task)
+                metadata |= task_identity(definition, split, task)
                 with definition.make(split=split, task=task) as env:
                     spec = env.spec
             episodes = foreign_files.episodes(read(path), horizon, Counter())
@@ -171,7 +171,7 @@ def _d4rl_files(folder: Path, family: registry.Family | None) -> dict[Task, Path
         by_split = {"train": loose}
     for split, paths in by_split.items():
         if split not in SPLITS:
-            raise unknown("split folder", split, SPLITS)
+            raise not_one_of("split folder", split, SPLITS)
         if family is not None and len(paths) != len(family.tasks(split)):
             raise UsageError(
                 f"{split} has {len(paths)} files, but {family.name} has {len(family.tasks(split))} tasks there. "

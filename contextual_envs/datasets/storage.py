@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import importlib
 import io
 import itertools
 import json
@@ -14,7 +15,6 @@ from typing import Any
 
 import gymnasium
 import h5py
-import minari
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
@@ -22,13 +22,15 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
 
 from contextual_envs.datasets.episodes import Episode
-from contextual_envs.errors import UsageError
 from contextual_envs.plumbing import files, locks, room
+from contextual_envs.plumbing.errors import UsageError
 
 FORMAT_VERSION = 1
+MINARI_FORMAT = "0.5.4"  # later versions write the same files, but a Minari refuses any that name a later one
 BUILT_IN_PREFIX = "contextual"  # ids under it always mean a standard recipe
 NAMESPACE_FILE = "namespace_metadata.json"
 DATA_FILE = "main_data.hdf5"
+METADATA_FILE = "metadata.json"
 CHECKPOINTS = ".checkpoints"  # in a namespace, for datasets that take long to make
 EPISODES_PER_WRITE = 100
 MOST_EPISODES = 1_000_000  # per task
@@ -59,7 +61,25 @@ def dataset_id(namespace: str, split: str, task: int) -> str:
 
 
 def recipe_hash(recipe: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
+    """MuJoCo's version is left out and compared on its own, so that a whole benchmark outlasts an upgrade."""
+    hashed = {key: value for key, value in recipe.items() if key != "mujoco"}
+    return hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def installed_mujoco() -> str:
+    return version("mujoco")
+
+
+def made_with(metadata: dict[str, Any]) -> str | None:
+    """The version of MuJoCo behind a dataset or a benchmark, or None if that is not known."""
+    recipe, versions = (each if isinstance(each := metadata.get(key), dict) else {} for key in ("recipe", "versions"))
+    if recipe.get("source") == "import":  # version 0.1.0 recorded the importer's own
+        return None
+    named = [str(record["mujoco"]) for record in (versions, recipe) if "mujoco" in record]
+    if isinstance(requirements := metadata.get("requirements"), list):
+        named += [pin[1] for line in requirements if (pin := re.fullmatch(r"mujoco\s*==\s*([\w.]+)", str(line)))]
+    installed = installed_mujoco()
+    return min(named, key=lambda each: each == installed, default=None)  # if they disagree, the one that matters
 
 
 def checksum(data_folder: Path) -> str:
@@ -73,13 +93,28 @@ def namespace_metadata(namespace: str) -> dict[str, Any]:
     try:
         metadata = {**(json.loads(path.read_bytes()) or {})} if path.exists() else {}
     except (ValueError, TypeError) as error:
-        raise UsageError(f"{path} is not valid JSON of keys and values ({error}). Repair or delete it.") from error
+        raise UsageError(
+            f"{path} is not valid JSON of keys and values ({error}). Repair it, or move it aside."
+        ) from error
     refuse_newer_format(namespace, metadata)
     tasks = metadata.get("tasks", [])
     for name in tasks if isinstance(tasks, list) else [None]:
         if not re.fullmatch(rf"{re.escape(namespace)}(/[\w-]+)+", str(name)):
             raise UsageError(f"`tasks` in {path} holds {name or tasks!r}. Give a list of ids under {namespace}/.")
     return metadata
+
+
+def dataset_metadata(name: str) -> dict[str, Any] | None:
+    """None if it cannot be read."""
+    try:
+        return {**json.loads((root() / name / "data" / METADATA_FILE).read_bytes())}
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def belongs(metadata: dict[str, Any], name: str, declared: dict[str, Any]) -> bool:
+    """Whether a dataset's metadata says that it was made under this name, by its namespace's recipe."""
+    return metadata.get("dataset_id") == name and metadata.get("recipe_hash", "") == declared.get("recipe_hash")
 
 
 def refuse_newer_format(name: str, metadata: dict[str, Any]) -> None:
@@ -101,10 +136,22 @@ def refuse_without_room(namespace: str, sizes: Sequence[int], remedy: str) -> No
 
 
 def present(namespace: str) -> list[str]:
-    """The ids of the datasets under a namespace."""
-    folder = root()
-    found = (path.parent.relative_to(folder) for path in (folder / namespace).glob("**/data/"))
-    return sorted(path.as_posix() for path in found if not any(part.startswith(".") for part in path.parts))
+    """The ids of the datasets under a namespace, linked ones included."""
+    store = root()
+
+    def found(folder: Path, above: frozenset[Path]) -> Iterator[str]:
+        if (folder / "data").is_dir():
+            yield folder.relative_to(store).as_posix()
+        elif (real := folder.resolve()) not in above:  # links may form a loop
+            for child in folder.glob("[!.]*/"):
+                yield from found(child, above | {real})
+
+    return sorted(found(store / namespace, frozenset()))
+
+
+def parents(dataset_ids: Iterable[str]) -> list[str]:
+    """Every namespace that holds one of these, at any depth."""
+    return sorted({parent.as_posix() for name in dataset_ids for parent in Path(name).parents[:-1]})
 
 
 def missing(dataset_ids: Iterable[str]) -> list[str]:
@@ -112,52 +159,9 @@ def missing(dataset_ids: Iterable[str]) -> list[str]:
     return [name for name in dataset_ids if not (folder / name / "data").is_dir()]
 
 
-def is_made(namespace: str, recipe: dict[str, Any]) -> bool:
-    """Asking writes nothing, so a store may be read-only."""
-    existing = namespace_metadata(namespace)
-    return existing.get("recipe_hash") == recipe_hash(recipe) and "tasks" in existing and not missing(existing["tasks"])
-
-
 def exclusively(name: str) -> contextlib.AbstractContextManager[None]:
     """Other processes that want this namespace or dataset wait."""
     return locks.held(root() / ".locks" / hashlib.sha256(name.encode()).hexdigest(), name, wait=True)
-
-
-@contextlib.contextmanager
-def claim(
-    namespace: str, dataset_ids: Sequence[str], recipe: dict[str, Any], varies: str, overwrite: bool = False
-) -> Iterator[None]:
-    """Hold a namespace for writing. Datasets already made by this recipe are kept.
-
-    The expected ids are recorded first, so that readers can tell a half-made benchmark from a whole one.
-    """
-    folder = root() / checked_namespace(namespace)
-    with exclusively(namespace):
-        existing, made = namespace_metadata(namespace), set(present(namespace))
-        if foreign := sorted(made - set(existing.get("tasks", ()))):
-            raise UsageError(f"{namespace} already holds other datasets, such as {foreign[0]}. Give another namespace.")
-        is_new = existing.get("recipe_hash") != recipe_hash(recipe)
-        if is_new and (made or any(folder.glob(f"{CHECKPOINTS}/*"))):
-            if not overwrite:
-                remedy = f"delete {folder}" if recipe["source"] == "collect" else "replace it with --overwrite"
-                raise UsageError(
-                    f"{namespace} was made by another recipe ({differences(existing.get('recipe', {}), recipe)}). "
-                    f"Give another --namespace, or {remedy}."
-                )
-            for name in made:
-                (root() / name).rename(files.draft_of(root() / name))
-            shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-        for leftover in folder.glob("*/.*.partial/"):
-            shutil.rmtree(leftover, ignore_errors=True)
-
-        if is_new or "tasks" not in existing:
-            metadata = {"tasks": list(dataset_ids), "varies": varies} | _provenance(recipe)
-            files.remove_drafts(folder / NAMESPACE_FILE)
-            files.write_whole(folder / NAMESPACE_FILE, json.dumps(metadata, indent=1).encode())
-        for parent in {parent for name in dataset_ids for parent in Path(name).parents[:-1]}:
-            if not (root() / parent / NAMESPACE_FILE).exists():
-                files.write_whole(root() / parent / NAMESPACE_FILE, b"{}")
-        yield
 
 
 def differences(before: dict[str, Any], now: dict[str, Any], most: int = 3) -> str:
@@ -195,13 +199,15 @@ def write_dataset(
         remaining = iter(episodes)
         while chunk := list(itertools.islice(remaining, EPISODES_PER_WRITE)):
             first, steps = storage.total_episodes, sum(len(episode.rewards) for episode in chunk)
-            numbers = sum(map(gymnasium.spaces.flatdim, spaces))
+            numbers = sum(map(gymnasium.spaces.flatdim, spaces)) + sum(
+                values[0].size - 1 for values in chunk[0].reports.values()
+            )
             _reserve(data / DATA_FILE, 2 * estimated_bytes(len(chunk), steps, numbers, len(chunk[0].reports)))
             storage.update_episodes(map(_buffer, chunk))
             _reserve(data / DATA_FILE, BYTES_PER_ARRAY * len(chunk))
             storage.update_episode_metadata([episode.metadata for episode in chunk], range(first, first + len(chunk)))
-        identity = {"dataset_id": name, "minari_version": minari.__version__, "sha256": checksum(data)}
-        storage.update_metadata(identity | _provenance(recipe) | metadata)
+        identity = {"dataset_id": name, "minari_version": MINARI_FORMAT, "sha256": checksum(data)}
+        storage.update_metadata(identity | provenance(recipe) | metadata)
         for file in data.iterdir():
             files.sync(file)
         draft.rename(target)
@@ -218,12 +224,14 @@ def _reserve(file: Path, size: int) -> None:
         opened.write(bytes(size + 2**16))
 
 
-def _provenance(recipe: dict[str, Any]) -> dict[str, Any]:
+def provenance(recipe: dict[str, Any]) -> dict[str, Any]:
+    """What both a benchmark and its datasets record. Which MuJoCo made imported data is not known."""
+    simulator = {} if recipe["source"] == "import" else {"mujoco": installed_mujoco()}
     return {
         "format_version": FORMAT_VERSION,
-        "versions": {package: version(package) for package in ("contextual-envs", "mujoco")},
+        "versions": {package: version(package) for package in ("contextual-envs", "minari")} | simulator,
         "tier": recipe["tier"],
-        "recipe": recipe,
+        "recipe": recipe | simulator,
         "recipe_hash": recipe_hash(recipe),
     }
 
@@ -238,3 +246,9 @@ def _buffer(episode: Episode) -> EpisodeBuffer:
         "truncations": is_last & (not episode.terminated),
     }
     return EpisodeBuffer(**arrays, infos=episode.reports or None)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("claim", "is_made"):  # their released import path
+        return getattr(importlib.import_module("contextual_envs.datasets.claiming"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,25 +1,29 @@
 """Tiers: which behaviour runs each of a task's episodes."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, get_args
 
 import numpy as np
 
 from contextual_envs.datasets.episodes import Level, Plan
 from contextual_envs.datasets.teacher import Teacher
+from contextual_envs.parameters import Context
 from contextual_envs.registry import Family
 
-Tier = Literal["random", "medium", "expert", "mixed", "crossed"]
+Tier = Literal["random", "medium", "expert", "mixed", "crossed", "poor", "history"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 
 MIXED_TRANSITIONS = 200_000
 CROSSED_SHARE = 0.3
+LARGE_TIERS = ("mixed", "crossed", "poor", "history")
+HISTORY_EXPERT_SHARE = 0.1  # of a history's episodes, at its end
+HISTORY_POWERS: dict[str, float] = {}
 
 
 def default_episodes(family: Family, tier: str, split: str) -> int:
-    """Episodes per task. Held-out tasks only supply contexts, so the two large tiers give them few."""
-    if tier not in ("mixed", "crossed"):
+    """Episodes per task. Held-out tasks only supply contexts, so the large tiers give them few."""
+    if tier not in LARGE_TIERS:
         return family.plain_episodes
     training = family.mixed_episodes or max(MIXED_TRANSITIONS // family.horizon, 1)
     return training if split == "train" else min(max(training // 20, 10), training)
@@ -31,20 +35,47 @@ def episode_seeds(count: int, split: str, task: int, purpose: str) -> list[int]:
 
 
 def levels(teacher: Teacher, tier: str, count: int) -> list[Level]:
-    single: dict[str, Level] = {"random": "random", "medium": teacher.medium_level, "expert": teacher.levels - 1}
+    expert = teacher.levels - 1
+    single: dict[str, Level] = {"random": "random", "medium": teacher.medium_level, "expert": expert, "history": expert}
     if tier in single:
         return [single[tier]] * count
     # Equal shares for random actions and for each level. A handful of episodes still spans both ends.
-    ladder: list[Level] = ["random", *range(teacher.levels)]
+    best = teacher.medium_level if tier == "poor" else expert
+    ladder: list[Level] = ["random", *range(best + 1)]
     rungs = np.linspace(len(ladder) - 1e-6, 0, count).astype(int)[::-1]
     return [ladder[rung] for rung in rungs]
 
 
-def plans(family: Family, teacher: Teacher, tier: str, split: str, task: int, count: int) -> Iterator[Plan]:
-    context, training_tasks = family.tasks(split)[task], family.tasks("train")
+def history_schedule(family: Family) -> dict[str, float]:
+    return {"power": HISTORY_POWERS.get(family.name, 1.0), "expert_share": HISTORY_EXPERT_SHARE}
+
+
+def epsilons(count: int, power: float, expert_share: float) -> list[float]:
+    """The weight of random actions in each episode of a history: from 1 down to 0, by Vintix's schedule."""
+    progress = (np.linspace(1, 0, count)[::-1] / (1 - expert_share)).clip(max=1)
+    return ((1 - progress**power) ** (1 / power)).tolist()
+
+
+def plans(
+    family: Family,
+    teacher: Teacher,
+    tier: str,
+    split: str,
+    task: int,
+    count: int,
+    drawn: Sequence[Context] | None = None,
+) -> Iterator[Plan]:
+    """`drawn` are training tasks in place of the family's own."""
+    context, training_tasks = (drawn or family.tasks(split))[task], drawn or family.tasks("train")
     episode_levels = levels(teacher, tier, count)
     # `crossed` shares `mixed`'s seeds, so that the two differ in the crossed episodes alone.
     seeds = episode_seeds(count, split, task, "mixed" if tier == "crossed" else tier)
+    if tier == "history":
+        for seed, level, epsilon in zip(
+            seeds, episode_levels, epsilons(count, **history_schedule(family)), strict=True
+        ):
+            yield Plan(context, seed, level, epsilon=epsilon)
+        return
 
     donors = {}
     others = [index for index, other in enumerate(training_tasks) if other != context]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from contextual_envs.datasets import storage, tiers
+from contextual_envs.datasets import claiming, storage, tiers
 from contextual_envs.datasets.describing import dataset_bytes, reference_returns, task_metadata
 from contextual_envs.datasets.episodes import Episode, Plan, Roller
 from contextual_envs.errors import UsageError
@@ -54,7 +54,7 @@ def collect(
     if absent := storage.missing(wanted):
         _refuse_without_room(family, recipe, namespace, len(absent))
     # The namespace is held only briefly, so that the jobs of a cluster can share it.
-    claim = functools.partial(storage.claim, namespace, list(tasks), record, family.varies)
+    claim = functools.partial(claiming.claim, namespace, list(tasks), record, family.varies)
     with claim():
         pass
     for name in wanted:

@@ -1,0 +1,129 @@
+"""Taking a namespace for writing, without mixing recipes or losing what is in it."""
+
+import contextlib
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from contextual_envs.datasets import storage
+from contextual_envs.datasets.remedies import remedy
+from contextual_envs.plumbing import files
+from contextual_envs.plumbing.errors import UsageError
+
+REPLACED = ".replaced"  # in the store; holds what was overwritten and cannot be rebuilt
+
+
+def is_made(namespace: str, recipe: dict[str, Any]) -> bool:
+    """A whole benchmark stays valid under any MuJoCo. Asking writes nothing, so a store may be read-only."""
+    existing = storage.namespace_metadata(namespace)
+    is_same = existing.get("recipe_hash") == storage.recipe_hash(recipe)
+    return is_same and "tasks" in existing and not storage.missing(existing["tasks"])
+
+
+def other_mujocos(namespace: str) -> list[str]:
+    """The versions, besides the installed one, that the benchmark or any of its datasets was made with."""
+    records = [storage.namespace_metadata(namespace), *map(storage.dataset_metadata, storage.present(namespace))]
+    versions = {storage.made_with(record) for record in records if record} - {storage.installed_mujoco()}
+    return sorted(filter(None, versions))
+
+
+@contextlib.contextmanager
+def claim(
+    namespace: str, dataset_ids: Sequence[str], recipe: dict[str, Any], varies: str, overwrite: bool = False
+) -> Iterator[None]:
+    """Hold a namespace for writing. Datasets already made by this recipe, and with this MuJoCo, are kept.
+
+    The expected ids are recorded first, so that readers can tell a half-made benchmark from a whole one.
+    """
+    folder = storage.root() / storage.checked_namespace(namespace)
+    with storage.exclusively(namespace):
+        existing, made = storage.namespace_metadata(namespace), storage.present(namespace)
+        is_new = existing.get("recipe_hash") != storage.recipe_hash(recipe)
+        others = other_mujocos(namespace) if overwrite or storage.missing(dataset_ids) else []
+        _refuse_others_data(namespace, existing, made, to_replace=is_new or bool(others))
+        if (is_new or others) and (made or any(folder.glob(f"{storage.CHECKPOINTS}/*"))):
+            if not overwrite:
+                raise _conflict(namespace, existing, recipe, [] if is_new else others)
+            _clear(namespace, made)
+        for leftover in folder.glob("*/.*.partial/"):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+        if is_new or others or "tasks" not in existing:
+            metadata = existing | {"tasks": list(dataset_ids), "varies": varies} | storage.provenance(recipe)
+            files.remove_drafts(folder / storage.NAMESPACE_FILE)
+            files.write_whole(folder / storage.NAMESPACE_FILE, json.dumps(metadata, indent=1).encode())
+        for parent in storage.parents(dataset_ids):
+            if not (file := storage.root() / parent / storage.NAMESPACE_FILE).exists():
+                files.write_whole(file, b"{}")
+        yield
+
+
+def _refuse_others_data(namespace: str, existing: dict[str, Any], made: list[str], to_replace: bool) -> None:
+    """Not even --overwrite touches a dataset that the namespace's own recipe did not make."""
+    listed = set(existing.get("tasks", ()))
+    if listed and "recipe_hash" not in existing:
+        foreign = made or sorted(listed)
+    else:
+        foreign = [name for name in made if name not in listed]
+    if to_replace and not foreign:
+        records = {name: storage.dataset_metadata(name) for name in made}
+        foreign = [name for name, own in records.items() if own and not storage.belongs(own, name, existing)]
+    if foreign:
+        raise UsageError(f"{namespace} already holds other datasets, such as {foreign[0]}. Give another namespace.")
+
+
+def _conflict(namespace: str, existing: dict[str, Any], recipe: dict[str, Any], mujocos: list[str]) -> UsageError:
+    way_out = "replace it with --overwrite"
+    if recipe["source"] == "collect":  # which has no such flag
+        way_out = f"move {storage.root() / namespace} out of the store"
+    if not mujocos:
+        before = {key: value for key, value in existing.get("recipe", {}).items() if key != "mujoco"}
+        return UsageError(
+            f"{namespace} was made by another recipe ({storage.differences(before, recipe)}). "
+            f"Give another --namespace, or {way_out}."
+        )
+    finish = f"Finish it with mujoco=={mujocos[0]} installed, give" if len(mujocos) == 1 else "Give"
+    return UsageError(
+        f"{namespace} was begun with mujoco {' and '.join(mujocos)}, and this is {storage.installed_mujoco()}, "
+        f"whose trajectories differ. {finish} another --namespace, or {way_out}."
+    )
+
+
+def _clear(namespace: str, made: list[str]) -> None:
+    """Remove the datasets that `build` could make again, and move everything else aside."""
+    root = storage.root()
+    spare = {name for name in made if _is_spare(name)}
+    kept = [name for name in made if name not in spare]
+    if any((root / namespace).glob(f"{storage.CHECKPOINTS}/*")):
+        kept.append(f"{namespace}/{storage.CHECKPOINTS}")
+    if kept:
+        (root / REPLACED).mkdir(exist_ok=True)
+        shelf = Path(tempfile.mkdtemp(prefix=f"{namespace.replace('/', '-')}-", dir=root / REPLACED))
+        print(f"What {namespace} held cannot be rebuilt here, so it moves to the store {shelf}", file=sys.stderr)
+        (shelf / namespace).mkdir(parents=True)
+        shutil.copy(root / namespace / storage.NAMESPACE_FILE, shelf / namespace)
+        for name in kept:
+            (shelf / name).parent.mkdir(parents=True, exist_ok=True)
+            if (root / name).is_symlink():  # a relative link would not survive the move
+                (shelf / name).symlink_to((root / name).resolve())
+                (root / name).unlink()
+            else:
+                shutil.move(root / name, shelf / name)
+    for name in spare:
+        (root / name).rename(files.draft_of(root / name))
+
+
+def _is_spare(name: str) -> bool:
+    """Rebuildable, as `build` wrote it, and with nothing of the user's beside it."""
+    folder, own = storage.root() / name, storage.dataset_metadata(name) or {}
+    contents = {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
+    return (
+        not folder.is_symlink()
+        and contents == {"data", f"data/{storage.DATA_FILE}", f"data/{storage.METADATA_FILE}"}
+        and remedy(name).can_rebuild
+        and own.get("sha256") == storage.checksum(folder / "data")
+    )

@@ -1,0 +1,46 @@
+"""What to tell the owner of a bad or missing dataset. Only what `build` can make again may be deleted."""
+
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from contextual_envs.datasets import storage
+from contextual_envs.datasets.orders import Order
+from contextual_envs.plumbing.errors import ContextualError
+
+
+class Remedy(NamedTuple):
+    can_rebuild: bool
+    advice: str  # whole sentences, to follow the one that names the fault
+
+
+def remedy(dataset_id: str) -> Remedy:
+    """Whether `build`, as installed here, makes this very dataset again, and the advice that fits."""
+    folder, command = storage.root() / dataset_id, _build_command(dataset_id)
+    if storage.missing([dataset_id]):
+        if command is None:
+            return Remedy(False, "Repeat the command that made or downloaded the benchmark, or restore it from a copy.")
+        return Remedy(True, f"To finish the benchmark, run: {command}")
+    if command is None:
+        return Remedy(
+            False, f"Keep it, since it cannot be rebuilt here: repair {folder}, or move it aside and restore a copy."
+        )
+    return Remedy(True, f"Unless you edited it, delete {folder} and run: {command}")
+
+
+def _build_command(dataset_id: str) -> str | None:
+    """None unless the benchmark lists the dataset, and today's teacher, tasks and MuJoCo give its recipe."""
+    namespace = PurePosixPath(dataset_id).parent.parent.as_posix()
+    try:
+        declared = storage.namespace_metadata(namespace)
+        order = Order.of_recipe(declared["recipe"])
+        if dataset_id not in declared["tasks"] or storage.recipe_hash(order.recipe()) != declared["recipe_hash"]:
+            return None
+        own = storage.dataset_metadata(dataset_id)
+        # Whoever edits a dataset on purpose takes its checksum out. Unreadable metadata leaves the benchmark's word.
+        if own is not None and not (storage.belongs(own, dataset_id, declared) and "sha256" in own):
+            return None
+        if storage.made_with(own or declared) != storage.installed_mujoco():
+            return None
+    except (ContextualError, OSError, LookupError, TypeError, AttributeError):  # not a recipe of `build`
+        return None
+    return order.command(namespace)
