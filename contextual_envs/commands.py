@@ -1,7 +1,9 @@
 """The commands of `python -m contextual_envs`. Signatures and docstrings here are their flags and help."""
 
 import dataclasses
+import itertools
 import shlex
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from rich.table import Table
 
 from contextual_envs import registry
 from contextual_envs.datasets import building, catalogue, importing, opening, publishing, storage, tiers, verifying
+from contextual_envs.datasets.remedies import remedy
 from contextual_envs.errors import ContextualError, UsageError, require
 from contextual_envs.splits import SPLITS
 from contextual_envs.teaching.collector_recipe import Algorithm, paper_recipe
@@ -107,12 +110,14 @@ def verify(namespace: str, /, replays: int = 3) -> None:
     verdict = verifying.verify(opening.full_namespace(namespace), replays)
     for name, fault in verdict.faults.items():
         print(f"{name}: {fault}")
-    for reason in dict.fromkeys(verdict.unreplayed.values()):
-        print(f"{list(verdict.unreplayed.values()).count(reason)} datasets were not replayed: {reason}.")
+    for reason, count in Counter(verdict.unreplayed.values()).items():
+        print(f"{count} datasets were not replayed: {reason}.")
+    for remark, count in Counter(itertools.chain(*verdict.remarks.values())).items():
+        print(f"In {count} datasets, {remark}. Training does not depend on that.")
     if verdict.faults:
-        raise ContextualError(
-            f"{len(verdict.faults)} of {verdict.datasets} datasets are bad. Delete those, and make them again."
-        )
+        for advice in dict.fromkeys(remedy(name).advice for name in verdict.faults):
+            print(advice)
+        raise ContextualError(f"{len(verdict.faults)} of {verdict.datasets} datasets are bad. See above for each.")
     print(f"All {verdict.datasets} datasets are sound; {verdict.replayed} episodes were replayed.")
 
 

@@ -187,7 +187,6 @@ def replace(episode, key, change):
             lambda path: edit(path, lambda e: replace(e, "observations", lambda x: x[:-1])),
             "episode 1: observations have shape",
         ),
-        (lambda path: edit(path, lambda e: replace(e, "actions", np.float64)), "episode 1: actions are float64"),
         (lambda path: edit(path, lambda e: replace(e, "actions", lambda x: x + 2)), "leave the bounds"),
         (lambda path: edit(path, lambda e: replace(e, "rewards", lambda x: x * np.nan)), "NaN"),
         (lambda path: edit(path, lambda e: replace(e, "truncations", np.zeros_like)), "last step"),

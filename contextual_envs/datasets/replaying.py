@@ -1,0 +1,151 @@
+"""Replaying a dataset's actions in the environment that it records. Failing to do so says nothing against the data."""
+
+import warnings
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, NamedTuple
+
+import gymnasium
+import minari
+import numpy as np
+from minari.dataset.minari_storage import is_image_space
+from packaging.requirements import InvalidRequirement, Requirement
+
+from contextual_envs.datasets import storage
+
+TOLERANCE = 1e-4
+# A replay that is this long within the tolerance, though not exact, has parted from the data through rounding.
+STEPS_BEFORE_DRIFT = 5
+
+
+class Outcome(NamedTuple):
+    replayed: int = 0  # episodes that came out as recorded
+    contradiction: str | None = None  # how the environment and the data disagree
+    obstacle: str | None = None  # why the replay shows nothing either way
+
+
+class Start(NamedTuple):
+    """How an episode was reset."""
+
+    seed: int
+    options: dict[str, Any] | None
+    earlier_options: dict[str, Any] | None  # an environment may keep them until it is given others
+
+
+def replay(dataset: minari.MinariDataset, count: int) -> Outcome:
+    """Up to `count` episodes, spread evenly over those that have a seed."""
+    made_with, installed = storage.made_with(dataset.storage.metadata), storage.installed_mujoco()
+    if dataset.env_spec is None:
+        return Outcome(obstacle="no environment is recorded")
+    if not (starts := _starts(dataset)):
+        return Outcome(obstacle="no seeds are recorded")
+    if made_with not in (None, installed):
+        return Outcome(obstacle=f"made with mujoco {made_with}, whose trajectories differ from {installed}'s")
+    seeded = list(starts)
+    chosen = [seeded[place] for place in np.unique(np.linspace(len(seeded) - 1, 0, min(count, len(seeded)), dtype=int))]
+    episodes = list(dataset.iterate_episodes(chosen))
+    try:
+        with warnings.catch_warnings(action="ignore"), dataset.recover_environment() as env:
+            for done, episode in enumerate(episodes):
+                start = starts[episode.id]
+                errors = _errors(dataset, env, episode, start)
+                if (errors > 1).any():
+                    if obstacle := _explanation(dataset, env, episode, start, errors):
+                        return Outcome(done, obstacle=obstacle)
+                    return Outcome(
+                        done,
+                        f"episode {episode.id}: replaying its actions from seed {start.seed} gives other results at "
+                        f"step {(errors > 1).argmax()}, so the recorded environment and reset did not make it",
+                    )
+    except Exception as error:  # it runs the environment's own code, which may raise anything
+        reason = " ".join(str(error).split())
+        return Outcome(obstacle=f"the environment cannot be run here ({type(error).__name__}: {reason})")
+    return Outcome(len(episodes))
+
+
+def _starts(dataset: minari.MinariDataset) -> dict[int, Start]:
+    starts, earlier = {}, None
+    for index, record in enumerate(dataset.storage.get_episode_metadata(range(dataset.total_episodes))):
+        options = _plain(record.get("options"))
+        if record.get("seed") is not None:
+            starts[index] = Start(record["seed"], options, earlier)
+        earlier = options or earlier
+    return starts
+
+
+def _plain(value: Any) -> Any:
+    """HDF5 gives NumPy's scalars for Python's."""
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _errors(dataset: minari.MinariDataset, env: gymnasium.Env, episode: minari.EpisodeData, start: Start) -> np.ndarray:
+    """The largest difference from the data after the reset and after each step, as a multiple of the tolerance."""
+    if start.earlier_options and not start.options:
+        env.reset(options=start.earlier_options)
+    first, _ = env.reset(seed=start.seed, options=start.options)
+    space, rewards, terminations = dataset.observation_space, [], []
+    seen = [[np.array(part) for part in _parts(space, first)]]  # copies, since an environment may reuse its arrays
+    for step in range(len(episode.rewards)):
+        observation, reward, terminated, _, _ = env.step(_row(episode.actions, step))
+        seen.append([np.array(part) for part in _parts(space, observation)])
+        rewards.append(reward)
+        terminations.append(terminated)
+    errors = np.zeros(len(seen))
+    for replayed, recorded in zip(zip(*seen, strict=True), _parts(space, episode.observations), strict=True):
+        errors = np.maximum(errors, _differences(replayed, recorded))
+    for outcomes, recorded in ((rewards, episode.rewards), (terminations, episode.terminations)):
+        errors[1:] = np.maximum(errors[1:], _differences(outcomes, recorded))
+    return errors
+
+
+def _parts(space: gymnasium.Space, values: Any) -> Iterator[Any]:
+    """The numbers of an observation, or of an episode's. Images are left out, since Minari stores them as JPEG."""
+    if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+        for key, part in space.items() if isinstance(space, gymnasium.spaces.Dict) else enumerate(space):
+            yield from _parts(part, values[key])
+    elif not (isinstance(space, gymnasium.spaces.Text) or is_image_space(space)):
+        yield values
+
+
+def _row(values: Any, step: int) -> Any:
+    if isinstance(values, dict):
+        return {key: _row(part, step) for key, part in values.items()}
+    return tuple(_row(part, step) for part in values) if isinstance(values, tuple) else values[step]
+
+
+def _differences(replayed: Any, recorded: np.ndarray) -> np.ndarray:
+    if not recorded.size:
+        return np.zeros(len(recorded))
+    precision = recorded.dtype if recorded.dtype.kind == "f" else float
+    got = np.asarray(replayed, precision).astype(float).reshape(len(recorded), -1)
+    wanted = recorded.astype(float).reshape(got.shape)
+    scale = min(np.abs(wanted).max(), 1.0) or 1.0  # so that data in small units does not agree with everything
+    return np.nan_to_num(np.abs(got - wanted) / (TOLERANCE * (scale + np.abs(wanted))), nan=np.inf).max(axis=1)
+
+
+def _explanation(
+    dataset: minari.MinariDataset, env: gymnasium.Env, episode: minari.EpisodeData, start: Start, errors: np.ndarray
+) -> str | None:
+    """An honest reason why a replay differs from the data, if there is one."""
+    metadata, parting = dataset.storage.metadata, (errors > 1).argmax()
+    with dataset.recover_environment() as fresh:
+        if not all(np.array_equal(_errors(dataset, each, episode, start), errors) for each in (env, fresh)):
+            return "the environment gives other results each time from one seed"
+    if unmet := next(filter(_is_unmet, metadata.get("requirements") or ()), None):
+        return f"made with {unmet}, which is not what is installed"
+    is_mujoco = type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel"
+    if is_mujoco and storage.made_with(metadata) is None:
+        return f"the replay differs, and the data may be from another mujoco than {storage.installed_mujoco()}"
+    if parting > STEPS_BEFORE_DRIFT and errors[:parting].any():
+        return "the replay drifts away through rounding, as it does on another processor"
+    return None
+
+
+def _is_unmet(line: str) -> bool:
+    try:
+        requirement = Requirement(line)
+        return version(requirement.name) not in requirement.specifier
+    except (InvalidRequirement, PackageNotFoundError):  # the environment ran without it
+        return False
