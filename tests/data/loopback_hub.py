@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import math
 import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -15,9 +16,19 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories = {}  # id to {path: bytes}
+        self.commits = 0  # that were accepted
+        self.commits_allowed = math.inf  # as under an hourly limit
+        self.before_commit = lambda: None
 
     def revision(self, repository):
         return hashlib.sha1(repr(sorted(self.repositories[repository].items())).encode()).hexdigest()
+
+
+def lfs_entry(path, data):
+    """The hub lists large files with their SHA-256. Here those are the training tasks' files."""
+    if "train/" not in path or not path.endswith(".hdf5"):
+        return {}
+    return {"lfs": {"size": len(data), "oid": hashlib.sha256(data).hexdigest(), "pointerSize": 130}}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -48,6 +59,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(
                 [
                     {"type": "file", "path": key, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+                    | lfs_entry(key, data)
                     for key, data in files.items()
                 ]
             )
@@ -77,7 +89,14 @@ class Handler(BaseHTTPRequestHandler):
                     ]
                 }
             )
-        for line in map(json.loads, body.splitlines()):
+        header, *lines = map(json.loads, body.splitlines())
+        hub.before_commit()
+        if hub.commits >= hub.commits_allowed:
+            return self.reply({"error": "You have exceeded the rate limit for repository commits."}, 429)
+        if header["value"].get("parentCommit") not in (None, hub.revision(repository)):
+            return self.reply({"error": "A commit has happened since."}, 412)
+        hub.commits += 1
+        for line in lines:
             if line["key"] == "file":
                 hub.repositories[repository][line["value"]["path"]] = base64.b64decode(line["value"]["content"])
         revision = hub.revision(repository)
