@@ -4,6 +4,8 @@ import contextlib
 import io
 import json
 import shutil
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -48,11 +50,16 @@ values = st.recursive(
 
 
 @contextlib.contextmanager
-def sound_or_refused():
+def sound_or_refused(outcomes=None):
+    """`outcomes` counts each, since refusing everything would pass otherwise."""
+    outcomes = Counter() if outcomes is None else outcomes
     try:
         yield
     except (cdcwm_agent.UsageError, contextual_envs.UsageError) as refusal:
         assert len(str(refusal).splitlines()) <= 2
+        outcomes["refused"] += 1
+    else:
+        outcomes["sound"] += 1
 
 
 def toml(value):
@@ -154,38 +161,91 @@ odd_arrays = arrays.arrays(
 )
 
 
-@fuzz
-@given(
-    st.sampled_from(["npz", "h5"]),
-    st.dictionaries(st.sampled_from([*d4rl(), "next_observations"]), odd_arrays | st.none(), max_size=2),
-)
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_imports_of_any_arrays(store, suffix, changes):
+def imported(store, suffix, contents):
+    """The episodes that `import` makes of one file, which `verify` must find sound."""
     for folder in (store, "logs"):
         shutil.rmtree(folder, ignore_errors=True)
-    contents = {key: value for key, value in (d4rl() | changes).items() if value is not None}
     Path("logs").mkdir()
     Path(f"logs/größe 1.{suffix}").write_bytes(saved(suffix, contents))
-    with sound_or_refused():
-        import_benchmark("logs", "my/logs", report=lambda line: None)
-    if store.joinpath("my").exists():
-        assert not verify("my/logs").faults
-        rewards = np.concatenate([episode.rewards for episode in minari.load_dataset("my/logs/train/task00-v0")])
-        assert np.isin(rewards, contents["rewards"].astype(np.float32)).all()
+    import_benchmark("logs", "my/logs", report=lambda line: None)
+    assert not verify("my/logs").faults
+    return list(minari.load_dataset("my/logs/train/task00-v0"))
 
 
-@fuzz
-@given(mangled(saved("npz", d4rl())), mangled(saved("h5", d4rl())), mangled(saved("pth", torch.zeros(4, 7))))
-def test_imports_of_any_bytes(npz, hdf5, pth):
-    for name, contents, read in (
-        ("a.npz", npz, foreign_files.read_d4rl),
-        ("a.h5", hdf5, foreign_files.read_d4rl),
-        ("a.pth", pth, lambda path: foreign_files.read_authors(path, 2, 1)),
-    ):
-        Path(name).write_bytes(contents)
-        with sound_or_refused():
-            table = read(Path(name))
+@settings(fuzz, max_examples=40)
+@given(
+    st.sampled_from(["npz", "h5"]),
+    st.lists(st.tuples(st.integers(1, 4), st.booleans()), min_size=1, max_size=3),
+    st.sampled_from(["f2", "f4", ">f8"]),
+    st.sampled_from(["?", "u1", "i8", "f4"]),
+    st.sampled_from([(-1,), (-1, 1)]),
+)
+def test_sound_logs_in_any_types_are_imported_exactly(store, suffix, episodes, floats, flags, column):
+    lengths, terminated = map(np.array, zip(*episodes, strict=True))
+    rng, is_last = np.random.default_rng(0), np.isin(np.arange(1, lengths.sum() + 1), lengths.cumsum())
+    seen = [rng.normal(size=(length + 1, 2)).astype("f2") for length in lengths]
+    actions, rewards = (rng.uniform(-1, 1, (len(is_last), 1)).astype("f2") for _ in range(2))
+    contents = {
+        "observations": np.concatenate([each[:-1] for each in seen]).astype(floats),
+        "next_observations": np.concatenate([each[1:] for each in seen]).astype(floats),
+        "actions": actions.reshape(column).astype(floats),
+        "rewards": rewards.reshape(column).astype(floats),
+        "terminals": (is_last & terminated.repeat(lengths)).reshape(column).astype(flags),
+        "timeouts": is_last.reshape(column).astype(flags),
+    }
+    found = imported(store, suffix, contents)
+    np.testing.assert_equal([episode.observations for episode in found], seen)
+    np.testing.assert_array_equal(np.concatenate([episode.actions for episode in found]), actions)
+    np.testing.assert_array_equal(np.concatenate([episode.rewards for episode in found]), rewards[:, 0])
+    assert [episode.terminations[-1] for episode in found] == terminated.tolist()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_imports_of_any_arrays(store):
+    outcomes = Counter()
+
+    @settings(fuzz, max_examples=120)
+    @given(
+        st.sampled_from(["npz", "h5"]),
+        st.dictionaries(
+            st.sampled_from([*d4rl(), "next_observations"]), odd_arrays | st.none(), min_size=1, max_size=2
+        ),
+    )
+    def check(suffix, changes):
+        contents = {key: value for key, value in (d4rl() | changes).items() if value is not None}
+        with sound_or_refused(outcomes):
+            # Every stored transition is a row of the file, and they are in its order.
+            columns = [contents.get(key) for key in ("observations", "actions", "rewards")]
+            found = imported(store, suffix, contents)
+            rows = iter(np.column_stack([column.astype(np.float32) for column in columns]).tolist())
+            for episode in found:
+                for row in np.column_stack([episode.observations[:-1], episode.actions, episode.rewards]).tolist():
+                    assert row in rows
+            return
+        assert not store.joinpath("my").exists()
+
+    check()
+    assert min(outcomes["sound"], outcomes["refused"]) >= 10
+
+
+@pytest.mark.parametrize("suffix", ["npz", "h5", "pth"])
+def test_imports_of_any_bytes(suffix):
+    sound = saved(suffix, torch.zeros(4, 7) if suffix == "pth" else d4rl())
+    read = partial(foreign_files.read_authors, observation_size=2, action_size=1)
+    read, file, outcomes = read if suffix == "pth" else foreign_files.read_d4rl, Path(f"a.{suffix}"), Counter()
+
+    @fuzz
+    @given(mangled(sound))
+    def check(contents):
+        file.write_bytes(contents)
+        with sound_or_refused(outcomes):
+            table = read(file)
             assert np.isfinite(table.observations).all() and len(table.actions) == len(table.rewards)
+            if suffix == "npz":  # its checksums cover every number
+                np.testing.assert_array_equal(table.rewards, d4rl()["rewards"].astype(np.float32))
+
+    check()
+    assert min(outcomes["sound"], outcomes["refused"]) >= 5  # some bytes of every format do not matter
 
 
 @pytest.mark.parametrize(
