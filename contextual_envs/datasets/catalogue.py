@@ -25,5 +25,5 @@ def teacher_file(family: Family) -> Path:
 def load_teacher(family: Family, path: Path | None = None) -> Teacher:
     """The teacher in `path`, or else the family's own."""
     if path is None and has_scripted_expert(family):
-        return ScriptedTeacher()
+        return ScriptedTeacher(family.env_name or "")
     return NetworkTeacher.load(family, path or teacher_file(family))

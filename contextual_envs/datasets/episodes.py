@@ -68,7 +68,7 @@ class Roller:
         observations = np.zeros((horizon + 1, rows, first.observation_size), np.float32)
         actions = np.zeros((horizon, rows, first.action_size), np.float32)  # holds noise until a step is taken
         rewards = np.zeros((horizon, rows), np.float32)
-        reports = {name: np.zeros((horizon + 1, rows), np.float32) for name in first.reports}
+        reports: dict[str, np.ndarray] = {name: np.zeros((horizon + 1, rows), np.float32) for name in first.reports}
 
         for row, plan in enumerate(plans):
             observations[0, row], info = self._envs[row].reset(seed=plan.seed, options={"context": plan.context})

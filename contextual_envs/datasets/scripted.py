@@ -7,7 +7,7 @@ from importlib.metadata import version
 import numpy as np
 
 from contextual_envs.datasets.teacher import Policy, Teacher
-from contextual_envs.errors import require
+from contextual_envs.errors import UsageError, require
 from contextual_envs.families.sawyer import REWARD_VERSION, Sawyer, Scene
 from contextual_envs.parameters import Context
 from contextual_envs.simulation import Simulation
@@ -23,9 +23,12 @@ class ScriptedTeacher(Teacher):
     levels, medium_level, batch_size = len(NOISE), 2, 1
     reference_episodes = 2
 
-    def __init__(self) -> None:
+    def __init__(self, env_name: str = "") -> None:
+        """`env_name` is for the tasks that name none."""
         self._experts = require("metaworld.policies", "metaworld", "Meta-World").ENV_POLICY_MAP
         self._scratch: Scene | None = None
+        self._env_name = env_name
+        self._goals: dict[tuple, np.ndarray] = {}
         self.description = {
             "kind": "scripted",
             "metaworld": version("metaworld"),
@@ -38,7 +41,6 @@ class ScriptedTeacher(Teacher):
         (context,), (arm,) = told, simulations
         assert isinstance(arm, Sawyer)
         env_name = context.get("env_name", arm.env_name)
-        expert = self._experts[f"{env_name}-v3"]()
         other_goal = (
             self._goal_of(env_name, context["layout"]) if context.get("layout", arm.layout) != arm.layout else None
         )
@@ -48,16 +50,37 @@ class ScriptedTeacher(Teacher):
             nonlocal grip
             if arm.success:
                 return np.array([0, 0, 0, grip]) + NOISE[level] * noise
-            shown = observations[0].astype(np.float64)
-            shown[-3:] = arm.goal if other_goal is None else other_goal
-            with warnings.catch_warnings(action="ignore"):  # the experts warn whenever they saturate
-                action = expert.get_action(shown).clip(-1, 1)
-            action[:3] *= SPEED.get(env_name, 1.0)
+            action = self._action(env_name, observations[0], arm.goal if other_goal is None else other_goal)
             grip = action[3]
             return action + NOISE[level] * noise
 
         return act
 
+    def mean_actions(self, level: int, observations: np.ndarray, told: Sequence[Context]) -> np.ndarray:
+        """Levels differ only in their noise. An observation does not show success, so this never holds still."""
+        actions = []
+        for observation, context in zip(observations, told, strict=True):
+            env_name, goal = context.get("env_name", self._env_name), observation[-3:]
+            if "layout" in context:
+                goal = self._goal_of(env_name, context["layout"])
+            elif not goal.any():
+                raise UsageError(
+                    "This task is a pool of goals, and the observation hides which one was drawn. "
+                    "Make the environment with goal_observable=True, or use `build --labels`."
+                )
+            actions.append(self._action(env_name, observation, goal))
+        return np.array(actions)
+
+    def _action(self, env_name: str, observation: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        shown = observation.astype(np.float64)
+        shown[-3:] = goal
+        with warnings.catch_warnings(action="ignore"):  # the experts warn whenever they saturate
+            action = self._experts[f"{env_name}-v3"]().get_action(shown).clip(-1, 1)
+        action[:3] *= SPEED.get(env_name, 1.0)
+        return action
+
     def _goal_of(self, env_name: str, layout: Sequence[float]) -> np.ndarray:
-        self._scratch = self._scratch or Scene(env_name)
-        return self._scratch.start(layout, goal_observable=True)[-3:]
+        if (key := tuple(layout)) not in self._goals:
+            self._scratch = self._scratch or Scene(env_name)
+            self._goals[key] = self._scratch.start(layout, goal_observable=True)[-3:].copy()
+        return self._goals[key]

@@ -6,21 +6,32 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from contextual_envs.errors import UsageError
+from contextual_envs import registry
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing import files
+from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.registry import Family
 from contextual_envs.simulation import Simulation
+
+if TYPE_CHECKING:
+    from contextual_envs.datasets.acting import Expert
 
 FORMAT_VERSION = 1
 INPUT_LIMIT = 10.0  # on standardised inputs
 
 # Observations (batch, observation) and standard normal noise (batch, action) to unclipped actions.
 Policy = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def teacher(name: str, path: Path | str | None = None) -> "Expert":
+    """A family's teacher, or the one that `teach` wrote to `path`. Its `act(obs, context)` gives mean actions."""
+    from contextual_envs.datasets.acting import Expert  # which imports this module
+
+    return Expert(registry.family(name), Path(path) if path else None)
 
 
 class Teacher(ABC):
@@ -38,6 +49,10 @@ class Teacher(ABC):
 
         Row i acts in `simulations[i]`, as if its task were `told[i]`.
         """
+
+    def mean_actions(self, level: int, observations: np.ndarray, told: Sequence[Context]) -> np.ndarray:
+        """Unclipped, for observations (batch, observation) alone. A teacher that reads simulations overrides this."""
+        return self.policy(level, told, ())(observations, np.zeros(1, np.float32))
 
 
 class NetworkTeacher(Teacher):
@@ -94,7 +109,7 @@ class NetworkTeacher(Teacher):
                 arrays = dict(file)
             record = json.loads(str(arrays.pop("record")))
             if (found := record.get("format_version", 1)) <= FORMAT_VERSION:
-                teacher, taught = cls(family, arrays, record), record["family"]
+                loaded, taught = cls(family, arrays, record), record["family"]
         except Exception as error:  # a damaged archive can fail in any way inside zipfile or NumPy
             raise UsageError(f"{path} is damaged, or is not a teacher's file. Give one that `teach` wrote.") from error
         if found > FORMAT_VERSION:
@@ -103,4 +118,4 @@ class NetworkTeacher(Teacher):
             )
         if taught != family.name:
             raise UsageError(f"{path} teaches {taught}, not {family.name}. Give a teacher of {family.name}.")
-        return teacher
+        return loaded

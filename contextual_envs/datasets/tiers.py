@@ -1,8 +1,10 @@
 """Tiers: which behaviour runs each of a task's episodes."""
 
+import json
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Literal, get_args
+from pathlib import Path
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -18,7 +20,7 @@ MIXED_TRANSITIONS = 200_000
 CROSSED_SHARE = 0.3
 LARGE_TIERS = ("mixed", "crossed", "poor", "history")
 HISTORY_EXPERT_SHARE = 0.1  # of a history's episodes, at its end
-HISTORY_POWERS: dict[str, float] = {}
+HISTORY_SCHEDULES = Path(__file__).with_name("history_schedules.json")  # by scripts/history_schedules.py
 
 
 def default_episodes(family: Family, tier: str, split: str) -> int:
@@ -46,14 +48,15 @@ def levels(teacher: Teacher, tier: str, count: int) -> list[Level]:
     return [ladder[rung] for rung in rungs]
 
 
-def history_schedule(family: Family) -> dict[str, float]:
-    return {"power": HISTORY_POWERS.get(family.name, 1.0), "expert_share": HISTORY_EXPERT_SHARE}
+def history_schedule(family: Family) -> dict[str, Any]:
+    """ε at evenly spaced points of the climb. It falls linearly, unless a better fall was measured for the family."""
+    measured = json.loads(HISTORY_SCHEDULES.read_bytes())
+    return {"knots": measured.get(family.address, [1.0, 0.0]), "expert_share": HISTORY_EXPERT_SHARE}
 
 
-def epsilons(count: int, power: float, expert_share: float) -> list[float]:
-    """The weight of random actions in each episode of a history: from 1 down to 0, by Vintix's schedule."""
-    progress = (np.linspace(1, 0, count)[::-1] / (1 - expert_share)).clip(max=1)
-    return ((1 - progress**power) ** (1 / power)).tolist()
+def epsilons(count: int, knots: list[float], expert_share: float) -> list[float]:
+    """The weight of random actions in each episode of a history, from 1 down to 0."""
+    return np.interp(np.linspace(1, 0, count)[::-1], np.linspace(0, 1 - expert_share, len(knots)), knots).tolist()
 
 
 def plans(
