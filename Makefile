@@ -1,9 +1,9 @@
 # Each target sets up .venv by itself. Pass flags with ARGS: make train ARGS="--seed 1"
 # The first of these that is a version we support.
-PYTHON ?= $(firstword $(foreach name,python3 python3.12 python3.11,$(shell \
-	$(name) -c 'import sys; sys.version_info[:2] in ((3, 11), (3, 12)) and print("$(name)")' 2>/dev/null)))
+PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,$(shell \
+	$(name) -c 'import sys; sys.version_info[:2] in ((3, 11), (3, 12), (3, 13)) and print("$(name)")' 2>/dev/null)))
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: train test test-slow test-gpu test-slurm test-install test-kills lint perf
 
@@ -13,7 +13,7 @@ train: .venv/has-agent
 test: .venv/has-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-test-slow: .venv/has-dev
+test-slow: .venv/has-dev .venv/has-clients
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m slow -rP $(ARGS)
 
 test-gpu: .venv/has-dev
@@ -41,8 +41,9 @@ perf: .venv/has-dev
 	$(BIN)/python perf/scaling.py
 
 $(BIN)/python:
-	$(or $(PYTHON),$(error Python 3.11 or 3.12 is needed. Install one, or name it with PYTHON=...)) -m venv .venv
+	$(or $(PYTHON),$(error Python 3.11, 3.12 or 3.13 is needed. Install one, or name it with PYTHON=...)) -m venv .venv
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[$*]'
+	$(INSTALL) --editable '.[$*]'
+	$(if $(filter dev,$*),$(INSTALL) --no-deps dm_control)
 	touch $@

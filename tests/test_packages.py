@@ -10,12 +10,12 @@ from contextual_envs import ids
 ROOT = Path(__file__).parents[1]
 
 
-def test_building_needs_neither_torch_nor_meta_world(python, store):
+def test_building_needs_neither_torch_nor_meta_world_nor_dm_control(python, store):
     program = """
 import sys
 class Absent:
     def find_spec(name, path, target=None):
-        if name in ("torch", "metaworld"):
+        if name in ("torch", "metaworld", "dm_control"):
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Absent)
 from contextual_envs.__main__ import main

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,8 +14,7 @@ from contextual_envs.parameters import Context
 from contextual_envs.physics import MujocoSimulation
 from contextual_envs.splits import Split, boxes, grid, linspace, standard_splits
 
-# Located without importing dm_control, which is slow and warns where there is no display.
-MODELS = Path(str(distribution("dm_control").locate_file("dm_control/suite")))
+MODELS = Path(__file__).with_name("dm_control_models")
 HORIZON = 500
 
 Interval = tuple[float, float]

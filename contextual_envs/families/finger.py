@@ -28,7 +28,8 @@ class Finger(control_suite.ControlSuiteSimulation):
     @classmethod
     def prepare_spec(cls, spec: mujoco.MjSpec) -> None:
         # What dm_control's finger-spin does at every reset.
-        spec.body("spinner").joints[0].damping = 0.03
+        hinge = spec.body("spinner").joints[0]
+        hinge.damping = [0.03, 0, 0] if np.ndim(hinge.damping) else 0.03  # a polynomial in newer MuJoCo
         for site in spec.sites:
             if site.name in ("target", "tip"):
                 site.rgba[3] = 0

@@ -12,6 +12,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("contextual_envs", "cdcwm_agent")
+MODELS_LICENCE = "contextual_envs/families/dm_control_models/LICENSE"
 THREE_SUITES = """
 import gymnasium
 for name in ("CheetahLS", "AntDir", "ML10"):
@@ -27,11 +28,13 @@ def wheel(tmp_path):
 
 
 def test_the_wheel_holds_all_that_the_packages_do_and_works_alone(wheel, python, store):
-    files = [file for package in PACKAGES for file in (ROOT / package).rglob("*.*") if "__pycache__" not in file.parts]
+    files = [file for package in PACKAGES for file in (ROOT / package).rglob("*")]
+    files = [file for file in files if file.is_file() and "__pycache__" not in file.parts]
     with zipfile.ZipFile(wheel) as archive:
         inside = {name for name in archive.namelist() if ".dist-info/" not in name}
+        assert any(name.endswith("/licenses/" + MODELS_LICENCE) for name in archive.namelist())
         archive.extractall(site := Path("größer site").absolute())
-    assert inside == {file.relative_to(ROOT).as_posix() for file in files}
+    assert inside == {file.relative_to(ROOT).as_posix() for file in files} and MODELS_LICENCE in inside
     program = """
 import contextual_envs
 from contextual_envs.teaching.recipe import family_recipe

@@ -36,6 +36,13 @@ def test_rollouts_of_the_original_suite(rollout):
     assert env.unwrapped.model.body_mass.sum() == pytest.approx(rollout["total_mass"], abs=1e-4)
 
 
+def test_the_shipped_models_are_dm_controls():
+    shipped = [file.relative_to(control_suite.MODELS) for file in control_suite.MODELS.rglob("*.xml")]
+    assert len(shipped) == 6
+    for file in shipped:
+        assert (control_suite.MODELS / file).read_bytes() == (Path(suite.__file__).parent / file).read_bytes(), file
+
+
 @pytest.mark.parametrize("kind", ["ls", "speed"])
 @pytest.mark.parametrize(
     "domain, task, length", [("cheetah", "run", 0.5), ("walker", "run", 0.3), ("finger", "spin", 0.16)]
