@@ -1,22 +1,20 @@
 """Simulations on a MuJoCo model that the context edits."""
 
 import functools
-import json
+import inspect
 from abc import abstractmethod
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 import mujoco
 import numpy as np
 
+from contextual_envs import model_edits
 from contextual_envs.errors import DivergedError, UsageError
+from contextual_envs.model_edits import Field, fields, read, write
 from contextual_envs.parameters import Context
 from contextual_envs.rendering import Camera
 from contextual_envs.simulation import Simulation
-
-# A field of MjModel: the struct that holds it ("" for the model itself), and its name.
-Field = tuple[str, str]
 
 
 class MujocoSimulation(Simulation):
@@ -47,7 +45,11 @@ class MujocoSimulation(Simulation):
 
     @classmethod
     def edit_model(cls, model: mujoco.MjModel, context: Context) -> None:
-        """Apply a context after compilation. Derived constants are recomputed afterwards."""
+        """Apply a context after compilation. Derived constants are recomputed afterwards.
+
+        Masses, inertias, friction, damping, gains and the like may change. What only the compiler can apply in
+        full, such as a colliding geom's size or a centre of mass, is refused: change it in `edit_spec`.
+        """
 
     @abstractmethod
     def draw_start(self, rng: np.random.Generator) -> None:
@@ -59,12 +61,13 @@ class MujocoSimulation(Simulation):
         self._instabilities = instability_counters(self.data)
 
     def set_context(self, context: Context) -> None:
-        edited = _edited_fields(type(self), json.dumps(context))
+        frozen = tuple((key, tuple(value) if type(value) is list else value) for key, value in context.items())
+        edited = _edited_fields(type(self), frozen)
         unedited = _unedited(type(self))
         for field in self._edited.keys() - edited.keys():
-            _write(self.model, field, _read(unedited, field))
+            write(self.model, field, read(unedited, field))
         for field, value in edited.items():
-            _write(self.model, field, value)
+            write(self.model, field, value)
         if edited or self._edited:
             self.close()  # the camera holds a model of the last task
         self._edited = edited
@@ -127,20 +130,30 @@ def _compiled(robot: type[MujocoSimulation], context: Context | None, textured: 
                 texture.width = texture.height = 2
     robot.prepare_spec(spec)
     if context is None:
-        return spec.compile()
+        return _model_of(spec)
     robot.edit_spec(spec, context)
     try:
-        model = spec.compile()
+        model = _model_of(spec)
     except ValueError as error:
         reason = " ".join(str(error).split())
         raise UsageError(f"MuJoCo rejects the context {context} ({reason}). Give less extreme values.") from error
-    before = {field: np.copy(value) for field, value in _fields(model)}
-    robot.edit_model(model, context)
-    if any(not np.array_equal(value, before[field]) for field, value in _fields(model)):
-        mujoco.mj_setConst(model, mujoco.MjData(model))
-        for name in ("extent", "center", "meansize"):  # for viewing only, and often set in the file
-            _write(model, ("stat", name), before["stat", name])
+    if _overrides(robot, "edit_model"):
+        model_edits.apply(model, lambda model: robot.edit_model(model, context), f"{robot.__name__}.edit_model")
     return model
+
+
+def _model_of(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    # MuJoCo 4 warns against the compiler's own way to set a total mass, which dm_control's cheetah uses.
+    total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1
+    model = spec.compile()
+    if total_mass > 0:
+        mujoco.mj_setTotalmass(model, total_mass)
+        model_edits.refresh_constants(model)
+    return model
+
+
+def _overrides(robot: type[MujocoSimulation], hook: str) -> bool:
+    return inspect.getattr_static(robot, hook) is not inspect.getattr_static(MujocoSimulation, hook)
 
 
 @functools.cache
@@ -149,35 +162,22 @@ def _unedited(robot: type[MujocoSimulation]) -> mujoco.MjModel:
 
 
 @functools.lru_cache(maxsize=1024)
-def _edited_fields(robot: type[MujocoSimulation], context_json: str) -> dict[Field, Any]:
+def _edited_fields(robot: type[MujocoSimulation], frozen: tuple[tuple[str, Any], ...]) -> dict[Field, Any]:
     """The fields in which this context's model differs from the unedited one."""
+    if not (_overrides(robot, "edit_spec") or _overrides(robot, "edit_model")):
+        return {}
+    context = {key: list(value) if type(value) is tuple else value for key, value in frozen}
     unedited, edited = _unedited(robot), {}
-    for field, value in _fields(_compiled(robot, json.loads(context_json))):
-        original = _read(unedited, field)
+    for field, value in fields(_compiled(robot, context)):
+        original = read(unedited, field)
         if np.array_equal(value, original):
             continue
         is_size = field[0] == "" and np.ndim(value) == 0
         if is_size or np.shape(value) != np.shape(original):
             raise UsageError(
-                f"The context {context_json} changes the model's structure ({field[1]}). "
-                "Add or remove parts in `prepare_spec`, and change only numbers per task."
+                f"The context {context} changes the model's structure ({field[1]}). "
+                "Add or remove parts in `prepare_spec`, and change only numbers per task. If a number switches a "
+                "feature on, as a gravcomp or an off-centre mass does, give it such a value in `prepare_spec` too."
             )
         edited[field] = np.copy(value) if np.ndim(value) else value
     return edited
-
-
-def _fields(model: mujoco.MjModel) -> Iterator[tuple[Field, Any]]:
-    for owner, struct in (("", model), ("opt", model.opt), ("stat", model.stat)):
-        for name in dir(struct):
-            if not name.startswith("_") and isinstance(value := getattr(struct, name), np.ndarray | int | float):
-                yield (owner, name), value
-
-
-def _read(model: mujoco.MjModel, field: Field) -> Any:
-    owner, name = field
-    return getattr(getattr(model, owner) if owner else model, name)
-
-
-def _write(model: mujoco.MjModel, field: Field, value: Any) -> None:
-    owner, name = field
-    setattr(getattr(model, owner) if owner else model, name, value)
