@@ -5,13 +5,22 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from contextual_envs import _before_imports  # noqa: F401
-from contextual_envs.errors import ContextualError, DivergedError, MissingExtraError, RenderingError, UsageError
+from contextual_envs.errors import (
+    ContextualError,
+    DivergedError,
+    MissingExtraError,
+    RenderingError,
+    UnknownKeywordError,
+    UsageError,
+)
 from contextual_envs.parameters import Context, Parameter
 from contextual_envs.registry import Family, family, family_names, register
 from contextual_envs.simulation import Simulation
 from contextual_envs.splits import Split, boxes, grid, linspace, standard_splits
+from contextual_envs.suites import suite
 
 if TYPE_CHECKING:
+    from contextual_envs import wrappers
     from contextual_envs.physics import MujocoSimulation
 
 __version__ = version("contextual-envs")
@@ -27,6 +36,7 @@ __all__ = [
     "RenderingError",
     "Simulation",
     "Split",
+    "UnknownKeywordError",
     "UsageError",
     "boxes",
     "family",
@@ -35,10 +45,12 @@ __all__ = [
     "linspace",
     "register",
     "standard_splits",
+    "suite",
+    "wrappers",
 ]
 
 # Imported on first use, so that a trained agent loads where MuJoCo cannot.
-_LATE_MODULES = ("datasets", "families", "physics", "rendering")
+_LATE_MODULES = ("datasets", "families", "physics", "rendering", "wrappers")
 _LATE_NAMES = {"MujocoSimulation": "physics"}
 
 

@@ -12,10 +12,15 @@ __all__ = [
     "DivergedError",
     "MissingExtraError",
     "RenderingError",
+    "UnknownKeywordError",
     "UsageError",
     "require",
     "unknown",
 ]
+
+
+class UnknownKeywordError(UsageError, TypeError):
+    """Also what Python raises for an unknown keyword, which libraries such as TorchRL probe for."""
 
 
 class MissingExtraError(ContextualError, ImportError):

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from contextual_envs.errors import UsageError, unknown
+from contextual_envs.errors import UsageError
+from contextual_envs.plumbing.errors import not_one_of
 
 # Plain floats, lists of floats and strings, so that a context survives JSON in a dataset's spec.
 Context = dict[str, Any]
@@ -32,13 +33,19 @@ class Parameter:
     def checked(self, value: Any) -> float | list[float] | str:
         if self.choices:
             if not isinstance(value, str) or value not in self.choices:
-                raise unknown(self.name, value, self.choices)
+                raise not_one_of(self.name, value, self.choices)
             return value
         numbers = np.asarray(value, dtype=object)
         shape = () if self.size is None else (self.size,)
         if numbers.shape != shape or not all(map(self._allows, numbers.flat)):
             raise UsageError(f"Context key {self.name!r} cannot be {value!r}. Give {self._requirement()}.")
         return numbers.astype(float).tolist()
+
+    def numbers(self, value: Any) -> list[float]:
+        """A checked value as numbers. A choice is one-hot."""
+        if self.choices:
+            return [float(value == choice) for choice in self.choices]
+        return [value] if self.size is None else value
 
     def _allows(self, number: Any) -> bool:
         is_real = isinstance(number, int | float | np.integer | np.floating) and not isinstance(number, bool)
@@ -52,7 +59,9 @@ class Parameter:
             words.append(f"below {self.below:g}")
         if self.nonzero:
             words.append("other than zero")
-        return " ".join(words) + (f" ({self.unit})" if self.unit else "")
+        if self.unit:
+            words.append(f"({self.unit})")
+        return " ".join(words)
 
 
 def checked_context(parameters: Sequence[Parameter], context: Any) -> Context:
@@ -62,7 +71,7 @@ def checked_context(parameters: Sequence[Parameter], context: Any) -> Context:
         raise UsageError(f"A context is a dict with the keys {', '.join(names)}; got {context!r}.")
     for key in context:
         if key not in names:
-            raise unknown("context key", key, names)
+            raise not_one_of("context key", key, names)
     if missing := [name for name in names if name not in context]:
         raise UsageError(f"The context lacks {', '.join(missing)}. Give all of: {', '.join(names)}.")
     return {parameter.name: parameter.checked(context[parameter.name]) for parameter in parameters}

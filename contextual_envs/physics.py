@@ -13,7 +13,7 @@ from contextual_envs import model_edits
 from contextual_envs.errors import DivergedError, UsageError
 from contextual_envs.model_edits import Field, fields, read, write
 from contextual_envs.parameters import Context
-from contextual_envs.rendering import Camera
+from contextual_envs.rendering import Camera, camera_names
 from contextual_envs.simulation import Simulation
 
 
@@ -91,8 +91,11 @@ class MujocoSimulation(Simulation):
     def check_stability(self) -> None:
         refuse_instability(self._instabilities, self.context)
 
+    def camera_names(self) -> dict[int, str]:
+        return camera_names(self.model)
+
     def render(self) -> np.ndarray:
-        self._camera = self._camera or Camera(_compiled(type(self), self.context, textured=True))
+        self._camera = self._camera or Camera(_compiled(type(self), self.context, textured=True), self.framing)
         return self._camera.picture(self.data, self.camera)
 
     def close(self) -> None:

@@ -11,8 +11,9 @@ import gymnasium
 import numpy as np
 
 from contextual_envs import ids
-from contextual_envs.errors import UsageError, unknown
+from contextual_envs.errors import UsageError
 from contextual_envs.parameters import Context, Parameter, checked_context, copied, flattened
+from contextual_envs.plumbing.errors import did_you_mean, not_one_of
 from contextual_envs.simulation import Simulation
 from contextual_envs.splits import Split
 
@@ -73,7 +74,10 @@ class Family:
 
     def _split(self, name: str) -> Split:
         if not isinstance(name, str) or name not in self.splits:
-            raise UsageError(f"{self.name} has no split {name!r}. Choose from: {', '.join(self.splits)}.")
+            raise UsageError(
+                f"{self.name} has no split {name!r}.{did_you_mean(name, self.splits)} "
+                f"Choose from: {', '.join(self.splits)}."
+            )
         return self.splits[name]
 
 
@@ -114,7 +118,7 @@ def family(name: str) -> Family:
         except ModuleNotFoundError as error:
             raise UsageError(f"Cannot import {module!r} ({error}). Install it, or run beside it.") from error
     if name not in _families():
-        raise unknown("family", name, _FAMILIES)
+        raise not_one_of("family", name, _FAMILIES)
     return _FAMILIES[name]
 
 
@@ -133,7 +137,7 @@ def family_for_env(address: str, env_name: str | None) -> Family:
     if env_name is None:
         raise UsageError(f"{first.env_id} needs an env_name. Choose from: {', '.join(members)}.")
     if env_name not in members:
-        raise unknown("env_name", env_name, members)
+        raise not_one_of("env_name", env_name, members)
     return members[env_name]
 
 

@@ -1,6 +1,7 @@
 """Pictures of MuJoCo models, and the window of `render_mode="human"`."""
 
 import os
+import sys
 import warnings
 from typing import Any
 
@@ -8,36 +9,65 @@ import mujoco
 import numpy as np
 
 from contextual_envs.errors import RenderingError
+from contextual_envs.simulation import FRAME_SIZE, Framing  # noqa: F401  (FRAME_SIZE is also imported from here)
 
-FRAME_SIZE = 480
+FREE_CAMERA = -1
 
 
 class _Renderer(mujoco.Renderer):
     _mjr_context = None  # its destructor reads this even after a failed start, and would bury our error
 
+    def close(self) -> None:
+        # MuJoCo frees its buffers last, and so in whichever context is current: that of another environment.
+        if self._mjr_context is not None and self._gl_context is not None:
+            self._gl_context.make_current()
+            self._mjr_context.free()
+            self._mjr_context = None
+        super().close()
+
+
+def camera_names(model: mujoco.MjModel) -> dict[int, str]:
+    return {FREE_CAMERA: "free"} | {index: model.camera(index).name for index in range(model.ncam)}
+
+
+def opengl_advice() -> str:
+    """What gives MuJoCo an OpenGL context on this system. Only Linux accepts `egl` and `osmesa`."""
+    if sys.platform == "darwin":
+        return "Start Python with MUJOCO_GL unset or MUJOCO_GL=cgl, which needs no display."
+    if sys.platform == "win32":
+        return "Start Python with MUJOCO_GL unset, in a desktop session whose graphics driver has OpenGL."
+    if os.environ.get("MUJOCO_GL", "").lower() == "egl":
+        return (
+            "Install an EGL driver (on Debian or Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri), "
+            "or start Python with MUJOCO_GL=osmesa (apt-get install libosmesa6)."
+        )
+    return (
+        "Start Python with MUJOCO_GL=egl, which needs no display "
+        "(on Debian or Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri)."
+    )
+
 
 class Camera:
     """An off-screen view of one model."""
 
-    def __init__(self, model: mujoco.MjModel) -> None:
-        self.model, self.data = model, mujoco.MjData(model)
+    def __init__(self, model: mujoco.MjModel, framing: Framing = Framing()) -> None:  # noqa: B008  (frozen)
+        self.model, self.data, self._chosen_view = model, mujoco.MjData(model), framing.camera
         visual = model.vis.global_
-        visual.offwidth, visual.offheight = max(visual.offwidth, FRAME_SIZE), max(visual.offheight, FRAME_SIZE)
+        visual.offwidth, visual.offheight = max(visual.offwidth, framing.width), max(visual.offheight, framing.height)
         try:
             with warnings.catch_warnings(action="ignore"):  # GLFW's own would bury the remedy below
-                self._renderer = _Renderer(model, FRAME_SIZE, FRAME_SIZE)
+                self._renderer = _Renderer(model, framing.height, framing.width)
         except Exception as error:  # each GL backend fails with its own types
             raise RenderingError(
                 f"Cannot render: no OpenGL context (MUJOCO_GL={os.environ.get('MUJOCO_GL', 'unset')}; {error}). "
-                "Without a display, start Python with MUJOCO_GL=egl "
-                "(on Debian or Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri)."
+                + opengl_advice()
             ) from error
 
     def picture(self, state: mujoco.MjData, view: str | int | mujoco.MjvCamera) -> np.ndarray:
-        """The model posed as in `state`, which is left untouched."""
+        """The model posed as in `state`, which is left untouched. `view` holds unless the framing names a camera."""
         self.data.qpos[:], self.data.mocap_pos[:] = state.qpos, state.mocap_pos
         mujoco.mj_forward(self.model, self.data)
-        self._renderer.update_scene(self.data, view)
+        self._renderer.update_scene(self.data, view if self._chosen_view is None else self._chosen_view)
         return self._renderer.render()
 
     def close(self) -> None:

@@ -1,10 +1,22 @@
 """The interface that a family implements: one copy of one robot, with no Gymnasium bookkeeping."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 
 from contextual_envs.parameters import Context
+
+FRAME_SIZE = 480
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The pictures that the user asked for."""
+
+    width: int = FRAME_SIZE
+    height: int = FRAME_SIZE
+    camera: int | None = None  # a key of `camera_names()`, or None for the usual one
 
 
 class Simulation(ABC):
@@ -16,6 +28,7 @@ class Simulation(ABC):
     # Names of float attributes that `reset` and `step` keep current and that join `info`.
     reports: tuple[str, ...] = ()
     context: Context
+    framing = Framing()
 
     def set_context(self, context: Context) -> None:
         """Switch task. The context has been checked, and a reset follows."""
@@ -48,8 +61,12 @@ class Simulation(ABC):
         """Extra reward for the current state that leads a teacher past a local optimum. Only `teach` uses it."""
         return 0.0
 
+    def camera_names(self) -> dict[int, str]:
+        """The cameras that `framing` can name, by number."""
+        return {0: "default"}
+
     def render(self) -> np.ndarray:
-        """A picture of the current state: uint8, (height, width, 3)."""
+        """A picture of the current state: uint8, (height, width, 3). One not of `framing`'s size is resized."""
         raise NotImplementedError(f"{type(self).__name__} cannot draw itself. Give it a `render` method.")
 
     def close(self) -> None:  # noqa: B027  (optional hook)

@@ -7,8 +7,7 @@ from PIL import Image, ImageDraw
 
 from contextual_envs.parameters import Parameter
 from contextual_envs.registry import Family, register
-from contextual_envs.rendering import FRAME_SIZE
-from contextual_envs.simulation import Simulation
+from contextual_envs.simulation import FRAME_SIZE, Simulation
 from contextual_envs.splits import gentle_splits
 
 STRIDE = 0.1
@@ -38,14 +37,18 @@ class PointRobot(Simulation):
         return np.array([self.x, self.y])
 
     def render(self) -> np.ndarray:
-        def pixel(x: float, y: float) -> tuple[float, float]:
-            return (1 + x / VIEW_RADIUS) * FRAME_SIZE / 2, (1 - y / VIEW_RADIUS) * FRAME_SIZE / 2
+        width, height = self.framing.width, self.framing.height
+        side = min(width, height)
+        zoom = side / FRAME_SIZE
 
-        image = Image.new("RGB", (FRAME_SIZE, FRAME_SIZE), "whitesmoke")
+        def pixel(x: float, y: float) -> tuple[float, float]:
+            return (width / side + x / VIEW_RADIUS) * side / 2, (height / side - y / VIEW_RADIUS) * side / 2
+
+        image = Image.new("RGB", (width, height), "whitesmoke")
         draw = ImageDraw.Draw(image)
-        draw.rectangle((pixel(-1, 1), pixel(1, -1)), fill="white", outline="silver", width=2)
-        draw.circle(pixel(self.context["goal_x"], self.context["goal_y"]), 18, fill="seagreen")
-        draw.circle(pixel(self.x, self.y), 11, fill="darkorange")
+        draw.rectangle((pixel(-1, 1), pixel(1, -1)), fill="white", outline="silver", width=math.ceil(2 * zoom))
+        draw.circle(pixel(self.context["goal_x"], self.context["goal_y"]), 18 * zoom, fill="seagreen")
+        draw.circle(pixel(self.x, self.y), 11 * zoom, fill="darkorange")
         return np.array(image)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from contextual_envs.arguments import switch
 from contextual_envs.errors import UsageError, require
 from contextual_envs.physics import instability_counters, refuse_instability
-from contextual_envs.rendering import Camera
+from contextual_envs.rendering import Camera, camera_names
 from contextual_envs.simulation import Simulation
 
 ACTION_REPEAT = 2
@@ -76,10 +77,8 @@ class Sawyer(Simulation):
     reports: tuple[str, ...] = ("success",)
 
     def __init__(self, goal_observable: bool = False) -> None:
-        if not isinstance(goal_observable, bool):
-            raise UsageError(f"goal_observable is {goal_observable!r}. Give True or False.")
+        self.goal_observable, self.success = switch("goal_observable", goal_observable), 0.0
         require("metaworld", "metaworld", "Meta-World")
-        self.goal_observable, self.success = goal_observable, 0.0
         self.env_name = ""
         self.layout: Sequence[float] = ()
         self._scene: Scene | None = None
@@ -127,8 +126,11 @@ class Sawyer(Simulation):
     def observe(self, out: np.ndarray) -> None:
         out[:] = self._observation
 
+    def camera_names(self) -> dict[int, str]:
+        return camera_names(self.model)
+
     def render(self) -> np.ndarray:
-        self._camera = self._camera or Camera(self.model)
+        self._camera = self._camera or Camera(self.model, self.framing)
         view = mujoco.MjvCamera()
         view.lookat[:], view.distance, view.azimuth, view.elevation = (0, 0.65, 0.1), 1.3, 215, -25
         return self._camera.picture(self.data, view)

@@ -12,7 +12,7 @@ from contextual_envs.__main__ import main
 @pytest.mark.parametrize(
     "env_id, keywords, message",
     [
-        ("CheetahLS", {"split": "test"}, "no split 'test'. Choose from: train, val, id, ood"),
+        ("CheetahLS", {"split": "test"}, "no split 'test'.* Choose from: train, val, id, ood"),
         ("CheetahVel", {"split": "ood"}, "cheetah-vel has no split 'ood'"),
         ("CheetahDir", {"split": "val"}, "cheetah-dir has no split 'val'"),
         ("CheetahLS", {"task": 20}, "from 0 to 19"),
@@ -30,7 +30,7 @@ from contextual_envs.__main__ import main
         ("CheetahLS", {"context": {"speed": "4", "length": 1}}, "number"),
         ("FingerLS", {"context": {"speed": 1, "length": 0.05}}, "above 0.07"),
         ("HopperMass", {"context": {"mass_scale": [1, 2]}}, "a finite number"),
-        ("CheetahLS", {"goal_observable": True}, "Unknown keyword 'goal_observable'"),
+        ("CheetahLS", {"goal_observable": True}, "unexpected keyword argument 'goal_observable'"),
         ("CheetahLS", {"env_name": "reach"}, "takes no env_name"),
         ("ML1", {}, "needs an env_name"),
         ("ML1", {"env_name": "raech"}, "Did you mean 'reach'"),

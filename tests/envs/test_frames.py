@@ -1,0 +1,100 @@
+"""Frames of any size and camera, and advice where none can be drawn."""
+
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.wrappers import AddRenderObservation, FrameStackObservation, GrayscaleObservation
+
+import contextual_envs
+from contextual_envs import UsageError, rendering
+
+
+def frame(name, **keywords):
+    with contextual_envs.family(name).make(render_mode="rgb_array", task=0, **keywords) as env:
+        env.reset(seed=0)
+        return env.render()
+
+
+@pytest.mark.parametrize("name", ["point-robot", "cheetah-ls", "hopper-mass", "ml1-reach"])
+def test_gymnasiums_pixel_wrappers_work(name, opengl):
+    plain = contextual_envs.family(name).make(render_mode="rgb_array", width=64, height=48, camera_id=0)
+    with FrameStackObservation(GrayscaleObservation(AddRenderObservation(plain)), 3) as env:
+        env.reset(seed=0)
+        for _ in range(3):
+            frames, *_ = env.step(np.ones(env.action_space.shape))
+        assert frames.shape == (3, 48, 64) and frames in env.observation_space
+        assert (frames[0] != frames[2]).any()
+
+
+def test_a_frame_can_exceed_the_models_buffer(opengl):
+    assert frame("finger-speed", width=900, height=30).shape == (30, 900, 3)
+
+
+@pytest.mark.parametrize("camera", [0, 1])
+def test_a_camera_shows_what_dm_controls_does(camera, opengl):
+    from dm_control import suite
+
+    physics = suite.load("cheetah", "run").physics
+    with gymnasium.make(
+        "ContextualCheetahSpeed-v0", render_mode="rgb_array", width=80, height=60, camera_id=camera
+    ) as env:
+        env.reset(seed=0)
+        with physics.reset_context():
+            physics.data.qpos[:] = env.unwrapped.data.qpos
+        ours = env.render()
+    differences = [np.abs(physics.render(60, 80, each) - ours.astype(float)).mean() for each in (camera, 1 - camera)]
+    physics.free()
+    assert differences[0] < 1 < differences[1]
+
+
+def test_a_camera_can_be_named(opengl):
+    by_name, by_number = (
+        frame("cheetah-ls", width=32, height=32, **view) for view in ({"camera_name": "back"}, {"camera_id": 1})
+    )
+    np.testing.assert_array_equal(by_name, by_number)
+
+
+def test_closing_one_environment_leaves_anothers_frames_alone(opengl):
+    first, second = (
+        gymnasium.make("ContextualFingerLS-v0", render_mode="rgb_array", width=32, height=32) for _ in "ab"
+    )
+    for env in (first, second):
+        env.reset(seed=0)
+        before = env.render()
+    first.close()
+    np.testing.assert_array_equal(second.render(), before)
+    second.close()
+
+
+@pytest.mark.parametrize(
+    "keywords, message",
+    [
+        ({"width": 0}, "1 or more"),
+        ({"height": 64.5}, "whole number"),
+        ({"camera_id": 2}, r"0 \(side\), 1 \(back\)"),
+        ({"camera_name": "sied"}, "Did you mean 'side'"),
+        ({"camera_name": "side", "camera_id": 0}, "only one"),
+    ],
+)
+def test_bad_framing_is_refused_at_once(keywords, message):
+    with pytest.raises(UsageError, match=message):
+        gymnasium.make("ContextualCheetahLS-v0", **keywords)
+
+
+@pytest.mark.parametrize(
+    "system, backend, advised",
+    [
+        ("linux", "", "MUJOCO_GL=egl"),
+        ("linux", "egl", "MUJOCO_GL=osmesa"),
+        ("darwin", "", "cgl"),
+        ("win32", "", "unset"),
+    ],
+)
+def test_the_advice_fits_the_system(system, backend, advised, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", system)
+        patch.setenv("MUJOCO_GL", backend)
+        advice = rendering.opengl_advice()
+    assert advised in advice and ("egl" in advice or "apt-get" in advice) == (system == "linux")
