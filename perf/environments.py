@@ -3,7 +3,8 @@
     python perf/environments.py [FAMILY ...]
 
 All contenders take the same random actions, and pay for their own resets. They take turns, and each figure is a
-median over rounds, with ratios taken within a round, so that they hold on a noisy machine.
+median over rounds, with ratios taken within a round, so that they hold on a noisy machine. The last column alone
+is by the wall clock, and needs two idle cores.
 """
 
 import sys
@@ -17,7 +18,7 @@ import numpy as np
 
 import contextual_envs
 
-ROUNDS, COPIES = 15, 16
+ROUNDS, COPIES = 7, 64
 ANT = {"id": "Ant-v5", "include_cfrc_ext_in_observation": False}
 GYMNASIUM_PEERS = {
     "ant-dir": ANT,
@@ -46,8 +47,8 @@ def single(env: gymnasium.Env, actions: np.ndarray, repeat: int = 1) -> Callable
     return run
 
 
-def vector(family: contextual_envs.Family, actions: np.ndarray) -> Callable[[], int]:
-    envs = gymnasium.make_vec(family.env_id, COPIES, autoreset_mode="SameStep")
+def vector(family: contextual_envs.Family, actions: np.ndarray, threads: int = 1) -> Callable[[], int]:
+    envs = gymnasium.make_vec(family.env_id, COPIES, autoreset_mode="SameStep", threads=threads)
     batches = np.stack([np.roll(actions, 7 * copy, axis=0) for copy in range(COPIES)], axis=1)[: family.horizon]
     envs.reset(seed=0)
 
@@ -95,9 +96,18 @@ def stock(name: str, actions: np.ndarray) -> Callable[[], int]:
     return single(DmControlCompatibilityV0(suite.load(domain, CONTROL_SUITE_TASKS[domain])), actions, repeat=2)
 
 
+def rates(run: Callable[[], int]) -> tuple[float, float]:
+    """Steps per CPU second, and per second on the wall clock."""
+    cpu, wall = time.process_time(), time.perf_counter()
+    steps = run()
+    return steps / (time.process_time() - cpu), steps / (time.perf_counter() - wall)
+
+
 def main(names: list[str]) -> None:
-    print("| Family | Stock | Single | Vector | Bare MuJoCo | Single ÷ stock | Vector ÷ stock |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print(
+        "| Family | Stock | Single | Vector | Bare MuJoCo | Single ÷ stock | Vector ÷ stock | Vector ÷ bare |", end=""
+    )
+    print(" Two threads ÷ one |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     for name in names:
         family = contextual_envs.family(name)
         env = family.make()
@@ -107,15 +117,13 @@ def main(names: list[str]) -> None:
             .astype(np.float32)
         )
         contenders = [stock(name, actions), single(env, actions), vector(family, actions), bare(family, actions)]
-        rates = np.zeros((ROUNDS, len(contenders)))
-        for turn in rates:
-            for index, run in enumerate(contenders):
-                started = time.process_time()
-                turn[index] = run() / (time.process_time() - started)
+        contenders.append(vector(family, actions, threads=2))
+        cpu, wall = np.array([[rates(run) for run in contenders] for _ in range(ROUNDS)]).T
+        ratios = [cpu[1] / cpu[0], cpu[2] / cpu[0], cpu[2] / cpu[3], wall[4] / wall[2]]
         cells = [
             name,
-            *(f"{round(rate, -2):,.0f}" for rate in np.median(rates, axis=0)),
-            *(f"{ratio:.2f}" for ratio in np.median(rates[:, 1:3] / rates[:, :1], axis=0)),
+            *(f"{round(rate, -2):,.0f}" for rate in np.median(cpu[:4], axis=1)),
+            *(f"{ratio:.2f}" for ratio in np.median(ratios, axis=1)),
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
 

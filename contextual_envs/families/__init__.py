@@ -12,4 +12,7 @@ from contextual_envs.families import (
     walker2d,
 )
 
+# Last, because it imports the robots, whose order here is the order of the families.
+from contextual_envs.families import batches  # noqa: F401  # isort: skip
+
 __all__ = ["ant", "cheetah", "finger", "half_cheetah", "hopper", "meta_world", "point_robot", "walker", "walker2d"]
