@@ -20,7 +20,8 @@ from contextual_envs.splits import Split, boxes, grid, linspace, standard_splits
 from contextual_envs.suites import suite
 
 if TYPE_CHECKING:
-    from contextual_envs import wrappers
+    from contextual_envs import datasets, wrappers
+    from contextual_envs.datasets.teacher import teacher
     from contextual_envs.physics import MujocoSimulation
 
 __version__ = version("contextual-envs")
@@ -39,6 +40,7 @@ __all__ = [
     "UnknownKeywordError",
     "UsageError",
     "boxes",
+    "datasets",
     "family",
     "family_names",
     "grid",
@@ -46,12 +48,13 @@ __all__ = [
     "register",
     "standard_splits",
     "suite",
+    "teacher",
     "wrappers",
 ]
 
 # Imported on first use, so that a trained agent loads where MuJoCo cannot.
 _LATE_MODULES = ("datasets", "families", "physics", "rendering", "wrappers")
-_LATE_NAMES = {"MujocoSimulation": "physics"}
+_LATE_NAMES = {"MujocoSimulation": "physics", "teacher": "datasets.teacher"}
 
 
 def __getattr__(name: str) -> Any:

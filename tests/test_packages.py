@@ -46,6 +46,15 @@ def test_every_name_of_the_first_release_resolves():
         contextual_envs.familly  # noqa: B018
 
 
+def test_the_teacher_the_datasets_and_the_wrappers_need_only_the_packages_import(python):
+    program = """
+import contextual_envs
+print(*contextual_envs.teacher("point-robot").act([0, 0], {"goal_x": 1, "goal_y": -1}) > 0)
+print(contextual_envs.datasets.load.__name__, contextual_envs.wrappers.Trials.__name__)
+"""
+    assert python("-c", program).stdout.split() == ["True", "False", "load", "Trials"]
+
+
 def test_the_listed_ids_are_those_of_the_families():
     found = {}
     for family in map(contextual_envs.family, contextual_envs.family_names()):
