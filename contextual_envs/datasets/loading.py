@@ -29,7 +29,7 @@ class Transitions:
     rewards: np.ndarray  # (N,)
     next_observations: Any  # (N, observation)
     terminations: np.ndarray  # (N,) bool
-    truncations: np.ndarray  # (N,) bool; an episode's last row, unless it terminated
+    truncations: np.ndarray  # (N,) bool; set on every episode's last row, unless it terminated
     tasks: np.ndarray  # (N,) int; places in `contexts` and `dataset_ids`
     contexts: list[Context | None]  # each task's parameters, where its dataset records them
     dataset_ids: list[str]
@@ -105,7 +105,7 @@ def _episodes(dataset: minari.MinariDataset, task: int) -> list[dict[str, Any]]:
         for episode in dataset.iterate_episodes():
             for fault in verifying.episode_faults(dataset, episode, set()):
                 raise _bad(dataset.id, f"episode {episode.id}: {fault}")
-            columns.append(_columns(episode, task))
+            columns.append(_columns(dataset, episode, task))
             steps += len(episode.rewards)
         for fault in verifying.total_faults(dataset, steps):
             raise _bad(dataset.id, fault)
@@ -120,15 +120,16 @@ def _bad(name: str, fault: str) -> UsageError:
     return UsageError(f"{name}: {fault}. {remedy(name).advice}")
 
 
-def _columns(episode: minari.EpisodeData, task: int) -> dict[str, Any]:
-    length, terminations = len(episode.rewards), np.ravel(episode.terminations).astype(bool)
+def _columns(dataset: minari.MinariDataset, episode: minari.EpisodeData, task: int) -> dict[str, Any]:
+    length = len(episode.rewards)
+    terminations, truncations = (np.ravel(flags).astype(bool) for flags in (episode.terminations, episode.truncations))
     columns = {
-        "observations": _rows(episode.observations, slice(-1)),
-        "actions": episode.actions,
+        "observations": _rows(dataset.observation_space, episode.observations, slice(-1)),
+        "actions": _rows(dataset.action_space, episode.actions, slice(None)),
         "rewards": np.ravel(episode.rewards),
-        "next_observations": _rows(episode.observations, slice(1, None)),
+        "next_observations": _rows(dataset.observation_space, episode.observations, slice(1, None)),
         "terminations": terminations,
-        "truncations": (np.arange(length) == length - 1) & ~terminations,
+        "truncations": (truncations | (np.arange(length) == length - 1)) & ~terminations,
         "tasks": np.full(length, task),
     }
     if PRIVILEGED_LABELS in (episode.infos or {}):
@@ -149,8 +150,10 @@ def _layout(*spaces: gymnasium.Space) -> list[Any]:
     return layouts
 
 
-def _rows(values: Any, which: slice) -> Any:
-    return {key: _rows(part, which) for key, part in values.items()} if isinstance(values, dict) else values[which]
+def _rows(space: gymnasium.Space, values: Any, which: slice) -> Any:
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _rows(part, values[key], which) for key, part in space.items()}
+    return values.reshape(len(values), *space.shape or ())[which]
 
 
 def _joined(parts: list[Any]) -> Any:

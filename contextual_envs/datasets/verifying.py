@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import minari
 import numpy as np
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete
 
 from contextual_envs.datasets import opening, replaying, storage
 from contextual_envs.plumbing.errors import UsageError
@@ -129,3 +129,5 @@ def _arrays(key: str, values: Any, space: gymnasium.Space, rows: int) -> Iterato
             yield from _arrays(f"{key}[{name!r}]", values[name], part, rows)
     elif isinstance(space, Box):
         yield key, values, space, rows
+    elif isinstance(space, Discrete):
+        yield key, values, Box(float(space.start), float(space.start + space.n - 1), ()), rows

@@ -6,6 +6,7 @@ import minari
 import numpy as np
 import pytest
 from logs import amend, episode, pendulum, save
+from minari.data_collector import EpisodeBuffer
 
 import contextual_envs
 from contextual_envs import UsageError
@@ -37,6 +38,25 @@ def test_other_peoples_data_keeps_its_numbers_and_its_episodes_ends(data_format,
     np.testing.assert_array_equal(data.rewards, np.concatenate([first.rewards, second.rewards]))
     np.testing.assert_array_equal(data.next_observations["obs"][12:], second.observations["obs"][1:])
     assert (np.flatnonzero(data.terminations).tolist(), np.flatnonzero(data.truncations).tolist()) == ([11], [23])
+
+
+def test_rows_have_the_shape_of_their_space_and_no_flag_is_lost(store):
+    first, second = (episode(pendulum(), seed) for seed in range(2))
+    first.truncations[4] = True
+    save("lab/logs/train/a-v0", episodes=[first, dataclasses.replace(second, actions=second.actions[:, 0])])
+    data = load("lab/logs")
+    np.testing.assert_array_equal(data.actions, np.concatenate([first.actions, second.actions]))
+    assert np.flatnonzero(data.truncations).tolist() == [4, 11, 23]
+
+
+def test_discrete_actions_are_loaded_and_checked(store):
+    env, flags = gymnasium.make("CartPole-v1"), {"terminations": [False, True], "truncations": [False, False]}
+    for split, actions in (("train", [1, 0]), ("id", [1])):
+        logged = EpisodeBuffer(observations=np.zeros((3, 4), "f4"), actions=actions, rewards=[1.0, 1.0], **flags)
+        save(f"lab/logs/{split}/a-v0", env, [logged])
+    assert load("lab/logs").actions.tolist() == [1, 0]
+    with pytest.raises(UsageError, match=r"actions have shape \(1,\), not \(2,\)"):
+        load("lab/logs", "id")
 
 
 def test_a_long_arrow_episode_is_read_whole_or_refused(store):

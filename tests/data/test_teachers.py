@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 import contextual_envs
-from contextual_envs import UsageError
+from contextual_envs import UsageError, teacher
 from contextual_envs.__main__ import main
 from contextual_envs.datasets import build, catalogue, load, storage, tiers
 from contextual_envs.datasets.episodes import Roller
-from contextual_envs.datasets.teacher import teacher
 from contextual_envs.datasets.verifying import verify
 
 POINT = contextual_envs.family("point-robot")
