@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import arg
+from tyro.conf import FlagCreatePairsOff, arg
 
 from cdcwm_agent import command_line
 from cdcwm_agent.evaluation import table
@@ -27,10 +27,12 @@ class Arguments:
 
     benchmark: str = "cheetah-ls"
     """A family's name, for its mixed tier, or any Minari namespace."""
-    method: Annotated[str, arg(help=f"One of: {', '.join(METHODS)}.")] = "cdcwm"
-    learner: Annotated[str | None, arg(help=f"If not the method's own choice, one of: {', '.join(LEARNERS)}.")] = None
+    method: Annotated[str, arg(help=f"One of: {', '.join(METHODS)}; or your own, as MODULE:NAME.")] = "cdcwm"
+    learner: Annotated[
+        str | None, arg(help=f"If not the method's own choice, one of: {', '.join(LEARNERS)}; or MODULE:NAME.")
+    ] = None
     preset: str = "cpu"
-    """cpu (minutes on one core), paper (the authors' sizes) or smoke (seconds)."""
+    """cpu (minutes on one core), paper (the authors' sizes) or smoke (seconds). cpu-1 fixes its version."""
     seed: int = 0
     steps: int | None = None
     """Updates in the method's last phase, if not the preset's number."""
@@ -42,6 +44,8 @@ class Arguments:
     """One by default; the paper preset takes all."""
     out: Path | None = None
     """The run folder; runs/BENCHMARK/METHOD/seedN by default."""
+    graphs: FlagCreatePairsOff[bool] = False
+    """Run updates as CUDA graphs, for speed. Untested on a real GPU."""
 
 
 def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
@@ -66,7 +70,7 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
 def main(arguments: Sequence[str]) -> None:
     given, config = parse(arguments)
     out = given.out or config.default_folder()
-    table.show(run.train(config, out, given.device, given.threads))
+    table.show(run.train(config, out, given.device, given.threads, given.graphs))
     print(f"The run is in {out}")
 
 

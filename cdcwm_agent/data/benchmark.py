@@ -1,7 +1,6 @@
 """Finding a benchmark's datasets in Minari's local store."""
 
 import hashlib
-import json
 import re
 import warnings
 from collections.abc import Collection, Iterable
@@ -55,15 +54,19 @@ def refuse_damage(dataset: minari.MinariDataset) -> None:
     metadata = dataset.storage.metadata
     if "recipe_hash" in metadata and "sha256" in metadata and metadata["sha256"] != checksum(dataset):
         raise UsageError(
-            f"{dataset.id} does not match its checksum. Delete it, and build or download it again; "
-            "or, if you edited it, remove `sha256` from its metadata.json."
+            f"{dataset.id} does not match its checksum. If you edited it, remove `sha256` from its metadata.json. "
+            f"{built_in.advice(dataset.id)}"
         )
 
 
 def checked_namespace(benchmark: str) -> str:
-    namespace = built_in.full_name(benchmark.rstrip("/"))
+    """The namespace that a user's name for a benchmark stands for."""
+    return well_formed(built_in.full_name(benchmark.rstrip("/")))
+
+
+def well_formed(namespace: str) -> str:
     if not re.fullmatch(r"[\w-]+(/[\w-]+)*", namespace):
-        raise UsageError(f"{benchmark!r} is not a benchmark's name. Give a family or a Minari namespace, not a path.")
+        raise UsageError(f"{namespace!r} is not a benchmark's name. Give a family or a Minari namespace, not a path.")
     return namespace
 
 
@@ -80,25 +83,26 @@ def refuse_absent_splits(namespace: str, wanted: Iterable[str], present: Collect
 
 
 def is_present(namespace: str) -> bool:
-    return any(get_dataset_path(namespace).glob("train/**/data"))
+    return bool(built_in.present(f"{namespace}/train"))
 
 
 def open_benchmark(namespace: str) -> Benchmark:
     folder = get_dataset_path(namespace)
     metadata = _namespace_metadata(namespace)
-    dataset_ids = metadata.get("tasks") or _newest_datasets(namespace)
+    present = built_in.present(namespace)
+    dataset_ids = metadata.get("tasks") or _newest(namespace, present)
     if not dataset_ids and not folder.is_dir():
         root = get_dataset_path()
         local = {path.parent.relative_to(root).as_posix() for path in root.glob("**/train") if path.is_dir()}
         raise not_one_of(
             "benchmark", namespace, built_in.tiers_beside(namespace) or [*built_in.names(), *sorted(local)]
         )
-    if len(dataset_ids) > (most := built_in.MOST_TASKS):
+    if len(dataset_ids) > (most := built_in.most_tasks()):
         raise UsageError(f"{namespace} has {len(dataset_ids):,} tasks, above {most:,}. List fewer in `tasks`.")
     if missing := [name for name in dataset_ids if not get_dataset_path(name).joinpath("data").is_dir()]:
         raise UsageError(
             f"{namespace} is incomplete: {len(missing)} of its {len(dataset_ids)} datasets are missing "
-            f"({', '.join(missing[:3])}{', …' * (len(missing) > 3)}). Finish building or downloading it."
+            f"({_some(missing)}). {built_in.advice(missing[0])}"
         )
     datasets = [_opened(name) for name in dataset_ids]
     by_split = {split: [task for task in datasets if task.id.startswith(f"{namespace}/{split}/")] for split in SPLITS}
@@ -106,6 +110,7 @@ def open_benchmark(namespace: str) -> Benchmark:
         raise UsageError(f"{namespace} has no training tasks. Give each task a dataset {namespace}/train/NAME-v0.")
 
     _warn_of_other_physics(namespace, datasets)
+    _warn_of_unused(namespace, present, {task.id for tasks in by_split.values() for task in tasks}, metadata)
     first = by_split["train"][0]
     spaces = Spaces.checked(first.observation_space, first.action_space, first.id)
     for task in datasets:
@@ -119,14 +124,27 @@ def open_benchmark(namespace: str) -> Benchmark:
 
 
 def _warn_of_other_physics(namespace: str, datasets: list[minari.MinariDataset]) -> None:
-    recorded = (task.storage.metadata.get("versions") for task in datasets)
-    made_with = {str(each["mujoco"]) for each in recorded if isinstance(each, dict) and "mujoco" in each}
+    made_with = set(filter(None, (built_in.made_with(task.storage.metadata) for task in datasets)))
     if others := sorted(made_with - {version("mujoco")}):
         warnings.warn(
             f"{namespace} was made with mujoco {', '.join(others)}, and this is {version('mujoco')}. "
             "Replays may differ, and so may scores.",
             stacklevel=3,
         )
+
+
+def _warn_of_unused(namespace: str, present: list[str], used: set[str], metadata: dict[str, Any]) -> None:
+    """Benchmarks that lie within this one have split folders of their own, and are not its business."""
+    folders = {name: name.removeprefix(f"{namespace}/").split("/")[:-1] for name in present if name not in used}
+    if unused := [name for name, parts in folders.items() if not set(parts) & set(SPLITS) or parts[0] in SPLITS]:
+        rule = f"A task is the newest version of a dataset named SPLIT/NAME-vN, where SPLIT is {' or '.join(SPLITS)}."
+        if metadata.get("tasks"):
+            rule = "Its tasks are those listed as `tasks` in its namespace_metadata.json, under a split's folder."
+        warnings.warn(f"{namespace} leaves out {len(unused)} of its datasets ({_some(unused)}). {rule}", stacklevel=3)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join([*names[:3], "…"] if len(names) > 3 else names)
 
 
 def _layout(space: Any) -> Any:
@@ -141,29 +159,27 @@ def _namespace_metadata(namespace: str) -> dict[str, Any]:
     return metadata
 
 
-def _newest_datasets(namespace: str) -> list[str]:
-    # Not minari.list_local_datasets, which skips a damaged dataset with only a warning.
-    root, newest = get_dataset_path(), {}
+def _newest(namespace: str, present: list[str]) -> list[str]:
+    newest = {}
     for split in SPLITS:
-        found = (path.parent.relative_to(root).as_posix() for path in (root / namespace / split).glob("**/[!.]*/data"))
-        for parent, name, number in sorted(parse_dataset_id(each) for each in found if re.search(r"-v\d+$", each)):
+        found = (each for each in present if re.fullmatch(rf"{namespace}/{split}/.+-v\d+", each))
+        for parent, name, number in sorted(map(parse_dataset_id, found)):
             newest[parent, name] = f"{parent}/{name}-v{number}"
     return list(newest.values())
 
 
 def _opened(dataset_id: str) -> minari.MinariDataset:
     try:
-        # First, since a newer format may be one that Minari cannot open.
-        metadata = json.loads(get_dataset_path(dataset_id).joinpath("data", "metadata.json").read_bytes())
-        built_in.refuse_newer_format(dataset_id, metadata)
-        dataset = minari.load_dataset(dataset_id)
+        dataset = built_in.open_dataset(dataset_id)
         is_empty = dataset.total_steps < 1 or dataset.total_episodes < 1
     except UsageError:
         raise
     except Exception as error:  # damaged metadata can fail in any way inside Minari
-        raise UsageError(f"Cannot open {dataset_id} ({error}). Delete it, and build or download it again.") from error
+        raise UsageError(f"Cannot open {dataset_id} ({error}). {built_in.advice(dataset_id)}") from error
     if dataset.id != dataset_id:
         raise UsageError(f"The folder of {dataset_id} holds the dataset {dataset.id}. Minari datasets cannot be moved.")
     if is_empty:
-        raise UsageError(f"{dataset_id} has no transitions; its creation may have been cut short. Delete or refill it.")
+        raise UsageError(
+            f"{dataset_id} has no transitions; its creation may have been cut short. Refill it, or move it aside."
+        )
     return dataset

@@ -1,79 +1,127 @@
-"""The agent's one import of `contextual_envs`: making a missing benchmark, and the plumbing that both use."""
+"""The agent's one use of `contextual_envs`, other than its plumbing: finding, replaying and making datasets.
+
+Each import waits until it is needed, because most bring MuJoCo, which a trained agent can do without.
+"""
 
 import contextlib
 import dataclasses
 import functools
+import importlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
+import minari
 import torch
 
-import contextual_envs
 from cdcwm_agent.errors import UsageError, not_one_of
-from contextual_envs.datasets import building, storage, tiers
-from contextual_envs.errors import ContextualError
-from contextual_envs.teaching.collect import collect, planned_datasets
-from contextual_envs.teaching.collector_recipe import CollectorRecipe, paper_recipe
+from contextual_envs.plumbing.errors import ContextualError
 
-TINY_PREFIX = "smoke"
+if TYPE_CHECKING:
+    from contextual_envs.registry import Family
+    from contextual_envs.teaching.collector_recipe import CollectorRecipe
+
+STANDARD_PREFIX, TINY_PREFIX = "contextual", "smoke"
 TINY_TASKS, TINY_EPISODES = 2, 3
 GOAL_SUFFIX = "-goal-observable"
-MOST_TASKS = storage.MOST_TASKS
+
+
+def _datasets(module: str) -> ModuleType:
+    return importlib.import_module(f"contextual_envs.datasets.{module}")
+
+
+def _family(name: str) -> "Family":
+    from contextual_envs import family
+
+    return family(name)
 
 
 def names() -> list[str]:
-    return contextual_envs.family_names()
+    from contextual_envs import family_names
+
+    return family_names()
 
 
 def full_name(benchmark: str) -> str:
     """`cheetah-ls` is short for `contextual/cheetah-ls/mixed`."""
-    return f"{storage.BUILT_IN_PREFIX}/{benchmark}/mixed" if benchmark in names() else benchmark
+    return f"{STANDARD_PREFIX}/{benchmark}/mixed" if "/" not in benchmark and benchmark in names() else benchmark
 
 
 def short_name(namespace: str) -> str:
-    return next((name for name in names() if full_name(name) == namespace), namespace)
+    family = family_of(namespace)
+    return family if family and full_name(family) == namespace else namespace
 
 
 def splits_of(family: str) -> list[str]:
-    return list(contextual_envs.family(family).splits)
+    return list(_family(family).splits)
 
 
 def family_of(namespace: str) -> str | None:
     """The family whose data one of our own namespaces holds."""
     prefix, _, rest = namespace.partition("/")
-    return rest.partition("/")[0] if prefix in (storage.BUILT_IN_PREFIX, TINY_PREFIX) else None
+    return rest.partition("/")[0] if prefix in (STANDARD_PREFIX, TINY_PREFIX) else None
 
 
 def tiers_beside(namespace: str) -> list[str]:
     """The built-in benchmarks of the family that a namespace names, if it names one."""
     family = family_of(namespace)
-    return [f"{storage.BUILT_IN_PREFIX}/{family}/{tier}" for tier in tiers.TIERS] if family in names() else []
+    return [f"{STANDARD_PREFIX}/{family}/{tier}" for tier in _datasets("tiers").TIERS] if family in names() else []
 
 
 def can_build(namespace: str) -> bool:
+    """Whether it is ours to build. What a user has put under a tiny benchmark's name is not."""
     prefix, name, tier = parts if len(parts := namespace.split("/")) == 3 else ("", "", "")
-    is_ours = prefix in (storage.BUILT_IN_PREFIX, TINY_PREFIX)
-    return is_ours and name in names() and tier.removesuffix(GOAL_SUFFIX) in tiers.TIERS
+    if prefix not in (STANDARD_PREFIX, TINY_PREFIX) or name not in names():
+        return False
+    is_taken = prefix == TINY_PREFIX and bool(present(namespace)) and not _is_tiny(namespace)
+    return tier.removesuffix(GOAL_SUFFIX) in _datasets("tiers").TIERS and not is_taken
+
+
+def _is_tiny(namespace: str) -> bool:
+    recipe = namespace_metadata(namespace).get("recipe", {})
+    sizes = recipe.get("max_tasks"), recipe.get("episodes", {}).get("train")
+    return recipe.get("source") == "teacher" and sizes == (TINY_TASKS, TINY_EPISODES)
+
+
+def most_tasks() -> int:
+    return _datasets("storage").MOST_TASKS
 
 
 def namespace_metadata(namespace: str) -> dict[str, Any]:
-    with _as_usage_errors():
-        return storage.namespace_metadata(namespace)
+    return _datasets("storage").namespace_metadata(namespace)
 
 
 def refuse_newer_format(name: str, metadata: dict[str, Any]) -> None:
-    with _as_usage_errors():
-        storage.refuse_newer_format(name, metadata)
+    _datasets("storage").refuse_newer_format(name, metadata)
+
+
+def made_with(metadata: dict[str, Any]) -> str | None:
+    """The version of MuJoCo behind a dataset, if it is known."""
+    return _datasets("storage").made_with(metadata)
+
+
+def present(namespace: str) -> list[str]:
+    """The ids of the datasets under it, linked ones included."""
+    return _datasets("storage").present(namespace)
+
+
+def open_dataset(dataset_id: str) -> minari.MinariDataset:
+    return _datasets("opening").open_dataset(dataset_id)
+
+
+def advice(dataset_id: str) -> str:
+    """What to do about a damaged or missing dataset."""
+    return _datasets("remedies").remedy(dataset_id).advice
 
 
 def has_dataset(dataset_id: str) -> bool:
-    return not storage.missing([dataset_id])
+    return not _datasets("storage").missing([dataset_id])
 
 
 def is_whole(namespace: str) -> bool:
     expected = namespace_metadata(namespace).get("tasks")
-    return bool(expected) and not storage.missing(expected or [])
+    return bool(expected) and not _datasets("storage").missing(expected)
 
 
 def to_read(namespace: str, tiny_will_do: bool) -> str:
@@ -88,9 +136,12 @@ def ensure(namespace: str, tiny_will_do: bool = False) -> str:
     if not can_build(namespace := to_read(namespace, tiny_will_do)):
         return namespace
     prefix, name, tier = namespace.split("/")
+    if prefix == TINY_PREFIX and is_whole(namespace):
+        return namespace
+    # All that this can replace is a tiny benchmark that another version left half made.
     tiny: dict[str, Any] = {"episodes": TINY_EPISODES, "max_tasks": TINY_TASKS, "workers": 1, "overwrite": True}
     with _as_usage_errors():
-        return building.build(
+        return _datasets("building").build(
             name,
             tier.removesuffix(GOAL_SUFFIX),
             namespace=namespace,
@@ -104,30 +155,35 @@ class Collection:
     """A benchmark that `collect` makes, one task at a time."""
 
     family: str
-    recipe: CollectorRecipe
+    recipe: "CollectorRecipe"
     namespace: str
     datasets: list[str]
 
     def collect(self, task: int, device: str, threads: int) -> None:
+        from contextual_envs.teaching.collect import collect
+
         torch.set_num_threads(threads)
         with _as_usage_errors():
             report = functools.partial(print, flush=True)
-            collect(contextual_envs.family(self.family), self.recipe, self.namespace, task, device, report)
+            collect(_family(self.family), self.recipe, self.namespace, task, device, report)
 
 
 def collection(namespace: str, options: Mapping[str, Any]) -> Collection:
     """`options` are a family, and any departures from its paper's recipe."""
+    from contextual_envs.teaching.collect import planned_datasets
+    from contextual_envs.teaching.collector_recipe import paper_recipe
+
     changes = {key.replace("-", "_"): value for key, value in options.items()}
     if not isinstance(name := changes.pop("family", None), str):
         raise UsageError('It names no family. Add a line such as family = "cheetah-ls".')
     with _as_usage_errors():
-        family = contextual_envs.family(name)
+        family = _family(name)
         recipe = paper_recipe(family, changes.pop("algorithm", None))
         for key, value in changes.items():
             if key not in vars(recipe):
                 raise not_one_of("key", key, ["family", *vars(recipe)])
             if type(value) not in (int, kind := type(getattr(recipe, key))):
-                raise UsageError(f"{key} cannot be {value!r}. Give a {'whole ' * (kind is int)}number.")
+                raise UsageError(f"{key} cannot be {value!r}. Give a {'whole number' if kind is int else 'number'}.")
         recipe = dataclasses.replace(recipe, **changes)
         return Collection(name, recipe, namespace, list(planned_datasets(family, recipe, namespace)))
 
@@ -138,3 +194,12 @@ def _as_usage_errors() -> Iterator[None]:
         yield
     except ContextualError as error:
         raise UsageError(str(error)) from error
+
+
+def __getattr__(name: str) -> Any:
+    """Names that the first release offered here."""
+    if name in ("checkpoints", "files", "parsing", "room", "stopping"):
+        return importlib.import_module(f"contextual_envs.plumbing.{name}")
+    if name == "MOST_TASKS":
+        return most_tasks()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

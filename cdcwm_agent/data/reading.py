@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import minari
 import numpy as np
 
+from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import refuse_damage
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
@@ -57,7 +58,7 @@ def checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator[
     except (UsageError, MemoryError):
         raise
     except Exception as error:  # a damaged file can fail in any way inside h5py or Minari
-        raise UsageError(f"Cannot read {dataset.id} ({error}). Delete it, and build or download it again.") from error
+        raise UsageError(f"Cannot read {dataset.id} ({error}). {built_in.advice(dataset.id)}") from error
     if steps_seen < dataset.total_steps:
         raise UsageError(f"{dataset.id} holds {steps_seen:,} of its {dataset.total_steps:,} steps. Make it again.")
     refuse_damage(dataset)  # last, because the faults above say more

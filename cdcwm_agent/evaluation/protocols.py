@@ -1,5 +1,6 @@
 """The papers' protocols. They differ only in where the context comes from."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.environments import Outcome, TaskEnvironments
 from cdcwm_agent.methods.base import Belief, Inference, Method
+from cdcwm_agent.registry import Registry
 
 UNLIMITED = np.iinfo(np.int64).max
 
@@ -39,6 +41,7 @@ class Trial:
         self.method, self.inference, self.tasks, self.rng = method, inference, tasks, rng
         self.belief = method.belief(len(tasks), inference)
         self.context_steps = np.zeros(len(tasks), int)
+        self.random_steps = np.zeros(len(tasks), int)  # those among them that were uniformly random
         tasks.new_trial(rng, method.scaling)
 
     def explore(
@@ -63,6 +66,7 @@ class Trial:
             self._start(starting & running, beliefs)
             observations = self._observations()
             if self.context_steps[running][0] < random_steps:
+                self.random_steps += running
                 actions = self._tensor(
                     self.rng.uniform(-1, 1, (len(self.tasks), self.tasks.spaces.action_size)).astype(np.float32)
                 )
@@ -72,6 +76,14 @@ class Trial:
             finished += starting
             self.context_steps += running
             after_step()
+
+    def exploration(self) -> str:
+        """In words, the actions that gathered the context so far."""
+        fewest, most = self.random_steps.min(), self.random_steps.max()
+        stages = [f"{most if fewest == most else f'{fewest} to {most}'} random steps"] if most else []
+        if (self.context_steps > self.random_steps).any():
+            stages.append("sampled actions")
+        return ", then ".join(stages)
 
     def trace(self, steps: int, random_steps: int) -> np.ndarray:
         """Explore, and return z after each step: (task, step, z)."""
@@ -174,10 +186,33 @@ def given_context(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
     return trial.score_frozen(budget.scored_episodes), trial
 
 
-# Each protocol, and where its context comes from.
-PROTOCOLS: dict[str, tuple[Callable[[NewTrial, Budget], tuple[Scores, Trial]], str]] = {
+# A protocol, and where its context comes from.
+Protocol = tuple[Callable[[NewTrial, Budget], tuple[Scores, Trial]], str]
+
+
+def _outside_protocol(name: str, found: Any) -> Protocol:
+    """The first line of its docstring says where its context comes from."""
+    try:
+        inspect.signature(found).bind("new_trial", "budget")
+    except (TypeError, ValueError):
+        raise UsageError(f"{name} is not a protocol. Name a function of (new_trial, budget).") from None
+    source = (inspect.getdoc(found) or name).splitlines()[0]
+    return found, source.replace("{", "{{").replace("}", "}}")
+
+
+_OURS: dict[str, Protocol] = {
     "zero_shot": (zero_shot, "the scored episode itself"),
-    "few_shot": (few_shot, "{context_episodes} unscored episodes: {random_steps} random steps, then sampled actions"),
+    "few_shot": (few_shot, "{context_episodes} unscored episodes: {exploration}"),
     "one_shot": (one_shot, "one horizon of sampled actions at the prior z"),
     "given_context": (given_context, "one horizon of transitions from the task's dataset"),
 }
+PROTOCOLS = Registry("protocol", _outside_protocol, _OURS)
+
+
+def protocols_in(results: dict[str, Any]) -> list[str]:
+    """Those that a results file has scores of. Nobody's code is imported."""
+    return [name for name in dict.fromkeys([*PROTOCOLS, *results]) if name in results and _is_protocol(name, results)]
+
+
+def _is_protocol(name: str, results: dict[str, Any]) -> bool:
+    return name in PROTOCOLS or ":" in name or name in results["scoring"]["protocols"]

@@ -2,9 +2,9 @@
 
 import contextlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from cdcwm_agent.settings import Count, CountOrZero, Range, Settings
 
 @dataclass(frozen=True)
 class Scoring(Settings):
-    protocols: tuple[Literal["zero_shot", "few_shot", "one_shot", "given_context"], ...] = ("zero_shot", "few_shot")
+    protocols: tuple[str, ...] = ("zero_shot", "few_shot")
+    """Any of zero_shot, few_shot, one_shot and given_context, or your own as MODULE:NAME."""
     splits: tuple[Literal["train", "val", "id", "ood"], ...] = ()
     """If none are named: id and ood, where the benchmark has them."""
     episodes: Count = 3
@@ -38,12 +39,18 @@ class Scoring(Settings):
     curve_points: CountOrZero = 10
     """How often training pauses to score one zero_shot episode per val task."""
 
+    def overridden(self, changes: Mapping[str, Any], group: str) -> Self:
+        for name in self.but(protocols=changes.get("protocols", ())).protocols:
+            PROTOCOLS.find(name)
+        return super().overridden(changes, group)
+
     def unused(self) -> dict[str, str]:
         unused = {} if self.disentanglement else {"disentanglement_steps": "without --scoring.disentanglement"}
-        if "few_shot" in self.protocols:
+        if set(self.protocols) - {"zero_shot", "one_shot", "given_context"}:  # which are known to use neither
             return unused
-        explores = bool(self.adaptation) or self.disentanglement
-        return unused | dict.fromkeys(["context_episodes"] + ["random_steps"] * (not explores), "without few_shot")
+        if not (self.adaptation or self.disentanglement):
+            unused["random_steps"] = "without few_shot"
+        return unused | {"context_episodes": "without few_shot"}
 
     def splits_of(self, benchmark: Benchmark) -> list[str]:
         for split in self.splits:
@@ -83,11 +90,12 @@ def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inf
             continue
         with contextlib.closing(tasks):
             for name in scoring.protocols:
-                protocol, source = PROTOCOLS[name]
+                protocol, source = PROTOCOLS.find(name)
                 with trials(method, inference, tasks, seed, split) as new_trial:
                     scores, trial = protocol(new_trial, budget)
-                context = {"source": source.format(**vars(budget)), "transitions": float(trial.context_steps.mean())}
-                details = {"protocol": name, "context": context, "episodes": scoring.episodes}
+                source = source.format(**vars(budget), exploration=trial.exploration())
+                context = {"source": source, "transitions": float(trial.context_steps.mean())}
+                details = {"protocol": name, "context": context, "episodes": len(scores.returns)}
                 results.setdefault(name, {})[split] = _means(scores) | details | _by_task(scores, trial)
             for transitions in scoring.adaptation:
                 with trials(method, inference, tasks, seed, split) as new_trial:

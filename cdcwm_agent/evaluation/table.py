@@ -5,7 +5,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from cdcwm_agent.evaluation.protocols import PROTOCOLS
+from cdcwm_agent.evaluation.protocols import protocols_in
+from cdcwm_agent.runs import presets
 
 DISENTANGLEMENT = ("disentanglement", "completeness", "informativeness", "modularity", "explicitness", "compactness")
 COLUMNS = {"return": "return", "success": "success", "random_return": "random", "expert_return": "teacher"}
@@ -13,7 +14,7 @@ COLUMNS = {"return": "return", "success": "success", "random_return": "random", 
 
 def show(results: dict[str, Any]) -> None:
     console = Console(markup=False, highlight=False)
-    rows = [(name, split, entry) for name in PROTOCOLS for split, entry in results.get(name, {}).items()]
+    rows = [(name, split, entry) for name in protocols_in(results) for split, entry in results[name].items()]
     for split, curve in results.get("adaptation", {}).items():
         rows += [(f"after {point['transitions']} steps", split, point) for point in curve]
     if rows:
@@ -27,7 +28,9 @@ def show(results: dict[str, Any]) -> None:
                 for key in columns
             )
             table.add_row(name, split, *cells)
-        console.print("{method} on {benchmark}, preset {preset}, seed {seed}".format(**results), table)
+        method = f"{results['method']} (privileged)" if results.get("privileged") else results["method"]
+        preset = presets.shown(*presets.recorded(results))
+        console.print(f"{method} on {results['benchmark']}, preset {preset}, seed {results['seed']}", table)
     for splits, scores in results.get("disentanglement", {}).items():
         listed = (
             f"{name} {'undefined' if scores[name] is None else format(scores[name], '.2f')}" for name in DISENTANGLEMENT

@@ -13,6 +13,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.sweep_file import Entry, Sweep
+from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runs.labels import label
@@ -100,7 +101,11 @@ class Plan:
 
     def run_job(self, wanted: Run, device: str) -> Job:
         folder, hardware = wanted.folder, (device, self.sweep.machine.threads)
-        steps = [functools.partial(_unless, folder.results, run.train, wanted.config, folder.path, *hardware)]
+        steps = [
+            functools.partial(
+                _unless, folder.results, run.train, wanted.config, folder.path, *hardware, self.sweep.graphs
+            )
+        ]
         for file, entry in wanted.entries.items():
             steps.append(
                 functools.partial(_unless, file, run.rescore, folder, entry.scoring, entry.inference, *hardware)
@@ -114,6 +119,8 @@ class Plan:
                 "file": file.relative_to(self.out).as_posix(),
                 "benchmark": entry.config.benchmark,
                 "preset": entry.config.preset,
+                "preset_version": entry.config.preset_version,
+                "privileged": METHODS.find(entry.config.method).privileged,
                 "seed": entry.config.seed,
                 "label": label(entry.config, entry.scoring, entry.inference),
                 "name": entry.name,

@@ -47,6 +47,7 @@ class Sweep:
     collections: dict[str, built_in.Collection]  # by namespace
     machine: LocalSettings
     slurm: SlurmSettings | None
+    graphs: bool = False
 
 
 def shipped_names() -> list[str]:
@@ -67,7 +68,7 @@ def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
 
 
 def _sweep(name: str, contents: dict[str, Any]) -> Sweep:
-    known = dict.fromkeys([*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, *TABLES])
+    known = dict.fromkeys([*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, "graphs", *TABLES])
     for key in contents:
         if key not in known:
             raise not_one_of("key", key, known)
@@ -77,6 +78,9 @@ def _sweep(name: str, contents: dict[str, Any]) -> Sweep:
     out = contents["out"]
     if not isinstance(out, str) or not out.strip() or not out.isprintable():
         raise UsageError(f"out cannot be {out!r}. Give a folder in quotes, written with forward slashes.")
+
+    if not isinstance(graphs := contents.get("graphs", False), bool):
+        raise UsageError(f"graphs cannot be {graphs!r}. Give true or false.")
 
     collections = {}
     for namespace, recipe in collect.items():
@@ -100,7 +104,7 @@ def _sweep(name: str, contents: dict[str, Any]) -> Sweep:
         Entry(kind.config.but(benchmark=benchmark, seed=seed), kind.scoring, kind.inference, kind.name)
         for benchmark, kind, seed in itertools.product(benchmarks, kinds, seeds)
     ]
-    return Sweep(name, Path(out).expanduser(), entries, collections, machine, slurm_settings)
+    return Sweep(name, Path(out).expanduser(), entries, collections, machine, slurm_settings, graphs)
 
 
 def _kinds(
@@ -134,7 +138,8 @@ def _entry(method: Any, shared: dict[str, Any], own: dict[str, Any], name: str |
     arguments = {key: options[key] for key in RUN_OPTIONS if key in options}
     arguments |= {group: _group(options, group) for group in GROUPS}
     config = configure(method=method, **arguments)
-    inference = METHODS[method].checked_inference(Inference().overridden(_group(options, "inference"), "inference"))
+    inference = Inference().overridden(_group(options, "inference"), "inference")
+    METHODS.find(method).checked_inference(inference)
     return Entry(config, config.scoring.overridden(rescoring, "scoring"), inference, name)
 
 

@@ -33,8 +33,12 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
 
     folder = root / (f"report-{sweep}" if sweep else "report")
     every_table = [part for parts in sections.values() for part in parts if isinstance(part, Table)]
-    for table in every_table if findings.shared_settings else ():
-        table.note += f" All runs have {', '.join(findings.shared_settings)}."
+    privileged = {each.name for each in findings.records if each.privileged}
+    for table in every_table:
+        if findings.shared_settings:
+            table.note += f" All runs have {', '.join(findings.shared_settings)}."
+        if privileged & {line["method"] for line in table.numbers}:
+            table.note += f" {tables.PRIVILEGED_NOTE}"
     _write_tables(every_table, folder / "tables")
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
@@ -82,7 +86,7 @@ def _write_tables(written: list[Table], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # The last report's document lists its tables, so those that this one lacks can go without touching a user's files.
     earlier = (folder / "all.tex").read_text(encoding="utf-8") if (folder / "all.tex").exists() else ""
-    for name, ending in itertools.product(re.findall(r"\\input\{([\w-]+)\}", earlier), formats.FORMATS):
+    for name, ending in itertools.product(re.findall(r"\\input\{([\w.-]+)\}", earlier), formats.FORMATS):
         (folder / f"{name}.{ending}").unlink(missing_ok=True)
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")

@@ -9,11 +9,14 @@ from typing import Any, TypeVar
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.errors import UsageError, not_one_of
-from cdcwm_agent.evaluation.protocols import PROTOCOLS
+from cdcwm_agent.evaluation.protocols import PROTOCOLS, protocols_in
+from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.experiments.plan import MANIFESTS
 from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.runs import presets
+from cdcwm_agent.runs.config import preset_scoring
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.runs.labels import label
+from cdcwm_agent.runs.labels import scored_label
 
 Key = TypeVar("Key")
 SECTIONS = (*PROTOCOLS, "adaptation", "disentanglement")
@@ -33,6 +36,7 @@ class Record:
     fingerprint: str = ""
     results: dict[str, Any] = field(default_factory=dict)
     metrics: list[dict[str, Any]] = field(default_factory=list)
+    privileged: bool = False
 
     def entry(self, section: str, split: str) -> Any:
         return self.results.get(section, {}).get(split)
@@ -84,16 +88,17 @@ def _expected(root: Path, sweep: str | None) -> Iterator[Record]:
     for manifest in manifests:
         if sweep in (None, manifest.stem):
             for entry in RunFolder(manifest.parent).read_json(manifest).get("expected", ()):
-                yield Record(**entry | {"file": manifest.parent.parent / entry["file"], "name": entry["name"] or ""})
+                preset, file = presets.shown(*presets.recorded(entry)), manifest.parent.parent / entry["file"]
+                record = Record(entry["benchmark"], preset, entry["label"], entry["seed"], file, entry["name"] or "")
+                yield replace(record, privileged=entry.get("privileged", False))
 
 
 def _read(folder: RunFolder) -> list[Record]:
-    run = folder.description()
-    config = run.config
-    own = Record(
-        config.benchmark, config.preset, label(config, config.scoring, Inference()), config.seed, folder.results
-    )
-    own = replace(own, namespace=run.data["namespace"], fingerprint=run.data["fingerprint"])
+    run = folder.outline()
+    usual = preset_scoring(run.preset, run.version)
+    label = scored_label(run.label, usual, run.scoring, Inference())
+    own = Record(run.benchmark, presets.shown(run.preset, run.version), label, run.seed, folder.results)
+    own = replace(own, namespace=run.data["namespace"], fingerprint=run.data["fingerprint"], privileged=run.privileged)
     if folder.results.exists():
         lines = folder.metrics.read_bytes().splitlines() if folder.metrics.exists() else []
         own = replace(
@@ -102,7 +107,8 @@ def _read(folder: RunFolder) -> list[Record]:
     records = [own]
     for file in sorted(folder.path.glob("results-*.json")):
         results = folder.read_json(file)
-        name = label(config, config.scoring.but(**results["scoring"]), Inference(**results["inference"]))
+        how = presets.as_saved(Scoring, results["scoring"]), presets.as_saved(Inference, results["inference"])
+        name = scored_label(run.label, usual, *how)
         records.append(replace(own, label=name, file=file, results=results, metrics=own.metrics * (name == own.label)))
     return records
 
@@ -131,7 +137,7 @@ def _joined(records: list[Record], root: Path, problems: list[str]) -> Record:
     first = scored[0]
     sections: dict[str, dict[str, Any]] = defaultdict(dict)
     for record in scored:
-        for section in SECTIONS:
+        for section in dict.fromkeys([*SECTIONS, *protocols_in(record.results)]):
             for split, entry in record.results.get(section, {}).items():
                 kept = sections[section].setdefault(split, entry)
                 if kept is not entry and record.file.parent != first.file.parent:
@@ -150,4 +156,5 @@ def _named(records: list[Record], expected: list[Record], shared_settings: list[
     given = {each.label: each.name for each in expected if each.label not in unnamed}
     uses = Counter((names | given).values())
     names |= {own: name if uses[name] == 1 else f"{name} ({names[own]})" for own, name in given.items() if own in names}
+    names |= {each.label: f"{names[each.label]} (privileged)" for each in records if each.privileged}
     return [replace(each, name=names[each.label]) for each in records]

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from cdcwm_agent.data.benchmark import SPLITS
-from cdcwm_agent.evaluation.protocols import PROTOCOLS
+from cdcwm_agent.evaluation.protocols import PROTOCOLS, protocols_in
 from cdcwm_agent.evaluation.table import DISENTANGLEMENT
 from cdcwm_agent.reporting import published, statistics
 from cdcwm_agent.reporting.records import Record, grouped
+from cdcwm_agent.runs.config import path_text
 
 MISSING = "missing"
 SEEDS_NOTE = (
     "Mean ± 95% t-interval, and (the number of seeds). One seed has no interval. Bold is the highest mean, where "
     "Welch's t-test tells it from every other at p < 0.05."
 )
+PRIVILEGED_NOTE = "A privileged method may see task parameters or expert labels, which the others do not."
 AGGREGATE_NOTE = (
     "A score is the success rate where there is one, and otherwise the return scaled from random actions (0) to the "
     "teacher (1). Brackets are 95% intervals from resampling seeds within each benchmark. "
@@ -101,15 +103,14 @@ class Table:
 
 
 def scored_ways(records: Sequence[Record]) -> list[tuple[str, str]]:
-    ways = [
+    found = (name for each in records for name in protocols_in(each.results))
+    protocols = dict.fromkeys(["few_shot", *PROTOCOLS, *found])
+    return [
         (protocol, split)
-        for split in SPLITS
-        for protocol in PROTOCOLS
+        for protocol in protocols
+        for split in sorted(SPLITS, key=lambda split: split not in ("id", "ood"))
         if any(each.entry(protocol, split) for each in records)
     ]
-    return sorted(
-        ways, key=lambda way: (way[0] != "few_shot", list(PROTOCOLS).index(way[0]), way[1] not in ("id", "ood"))
-    )
 
 
 def score_tables(records: Sequence[Record]) -> Iterator[Table]:
@@ -127,7 +128,7 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
             ]
             names = list(dict.fromkeys(each.name for each in shown if not each.results or each.entry(protocol, split)))
             title = f"{words} under {protocol} on {split}, preset {preset}"
-            table = Table(f"{preset}-{protocol}-{split}-{metric}", title, SEEDS_NOTE, ["Benchmark", *names])
+            table = Table(f"{preset}-{path_text(protocol)}-{split}-{metric}", title, SEEDS_NOTE, ["Benchmark", *names])
             for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
                 table.add_comparison(benchmark, _by_name(same, names), protocol, split, metric)
             yield table
@@ -170,7 +171,10 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
         title = f"Aggregate score under {protocol} on {split}, preset {preset}"
         note = f"Over {', '.join(benchmarks)}. {AGGREGATE_NOTE}"
         table = Table(
-            f"{preset}-{protocol}-{split}-aggregate-{count}", title, note, ["Method", *statistics.AGGREGATES, "Runs"]
+            f"{preset}-{path_text(protocol)}-{split}-aggregate-{count}",
+            title,
+            note,
+            ["Method", *statistics.AGGREGATES, "Runs"],
         )
         estimates = {}
         for name, own in scores.items():

@@ -3,23 +3,25 @@
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import checked_namespace
+from cdcwm_agent.data.benchmark import checked_namespace, well_formed
 from cdcwm_agent.data.problem import Problem
-from cdcwm_agent.errors import UsageError, not_one_of
+from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import SCORING_PRESETS, Scoring
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Method, MethodSettings
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.policies.base import LearnerSettings
+from cdcwm_agent.runs import presets
 from cdcwm_agent.settings import Count, CountOrZero, Settings
 
-PRESETS = ("cpu", "paper", "smoke")
+PRESETS = tuple(presets.NEWEST)
 GROUPS = ("model", "policy", "scoring")
 LONGEST_SUFFIX = 80
 
@@ -40,23 +42,44 @@ class Config(Settings):
     model: MethodSettings
     policy: LearnerSettings | None
     scoring: Scoring
+    version: Count = 1  # of the preset
+    is_pinned: bool = field(default=False, compare=False)  # whether that version was asked for by its number
+
+    @property
+    def preset_version(self) -> str:
+        return f"{self.preset}-{self.version}"
 
     def make_method(self, problem: Problem) -> Method:
         learner = LEARNERS.find(self.learner) if self.learner else None
         return METHODS.find(self.method)(problem, self.model, learner, self.policy)
 
     def to_json(self) -> dict[str, Any]:
-        return json.loads(json.dumps(dataclasses.asdict(self)))
+        saved = json.loads(json.dumps(dataclasses.asdict(self)))
+        del saved["version"], saved["is_pinned"]
+        return saved | {"preset_version": self.preset_version}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Config":
-        defaults = configure(saved["benchmark"], saved["method"], saved["preset"], saved["learner"])
-        groups = {group: getattr(defaults, group).but(**saved[group]) for group in GROUPS if saved[group]}
-        return defaults.but(seed=saved["seed"], steps=saved["steps"], varies=saved["varies"], **groups)
+        preset, version = presets.recorded(saved)
+        if version > presets.NEWEST[preset]:
+            raise UsageError(f"This run has the preset {preset}-{version}, which is too new. Upgrade contextual-envs.")
+        method, learner = saved["method"], saved["learner"]
+        model = presets.pick(METHODS.find(method).presets, preset, version, method).settings
+        policy = learner and presets.pick(LEARNERS.find(learner).presets, preset, version, learner)
+        return cls(
+            **{key: saved[key] for key in ("method", "learner", "seed", "steps", "varies")},
+            benchmark=well_formed(saved["benchmark"]),
+            preset=preset,
+            model=presets.as_saved(type(model), saved["model"]),
+            policy=policy and presets.as_saved(type(policy), saved["policy"]),
+            scoring=presets.as_saved(Scoring, saved["scoring"]),
+            version=version,
+            is_pinned=True,
+        )
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """Dotted names of settings, each with its value here and there."""
-        ours, theirs = _flat(self.to_json()), _flat(other.to_json())
+        ours, theirs = flat(self.to_json()), flat(other.to_json())
         return {name: (value, theirs.get(name)) for name, value in ours.items() if value != theirs.get(name)}
 
     def other_learner(self) -> list[str]:
@@ -65,18 +88,33 @@ class Config(Settings):
 
     def departures(self) -> dict[str, Any]:
         """The settings that differ from the preset's, by their dotted names."""
-        preset = configure(self.benchmark, self.method, self.preset, self.learner, self.seed)
+        preset = configure(self.benchmark, self.method, self.preset_version, self.learner, self.seed)
         return {name: value for name, (value, _) in self.differences(preset).items()}
+
+    def resuming(self, earlier: "Config") -> "Config":
+        """What this command means for a run that it began under an older version of the preset."""
+        is_same_command = (self.preset, self.method, self.learner) == (earlier.preset, earlier.method, earlier.learner)
+        if self.is_pinned or self.version == earlier.version or not is_same_command:
+            return self
+        ours, changes = flat(self.to_json()), dict[str, Any]()
+        for name in self.departures() | earlier.departures():
+            group, _, setting = name.partition(".")
+            changes[group] = changes.get(group, {}) | {setting: ours[name]} if setting else ours[name]
+        return configure(self.benchmark, self.method, earlier.preset_version, self.learner, self.seed, **changes)
 
     def default_folder(self) -> Path:
         """runs/BENCHMARK/METHOD/seedN, where METHOD has a suffix for whatever is not the default."""
-        parts = self.other_learner()
-        parts += [self.preset] if self.preset != "cpu" else []
+        return self.folder_with(presets.shown(self.preset, self.version))
+
+    def folder_with(self, preset_name: str) -> Path:
+        parts = [path_text(learner) for learner in self.other_learner()]
+        parts += [preset_name] if preset_name != "cpu" else []
         parts += [setting_text(name, value) for name, value in self.departures().items()]
         suffix = "".join(f",{part}" for part in parts)
-        if len(suffix) > LONGEST_SUFFIX:
-            suffix = f"{suffix[: LONGEST_SUFFIX - 11]},{hashlib.sha256(suffix.encode()).hexdigest()[:10]}"
-        return Path("runs", built_in.short_name(self.benchmark), self.method + suffix, f"seed{self.seed}")
+        safe = path_text(suffix)
+        if len(suffix) > LONGEST_SUFFIX or safe != suffix:  # the digest keeps different settings apart
+            safe = f"{safe[: LONGEST_SUFFIX - 11]},{hashlib.sha256(suffix.encode()).hexdigest()[:10]}"
+        return Path("runs", built_in.short_name(self.benchmark), path_text(self.method) + safe, f"seed{self.seed}")
 
 
 def configure(
@@ -92,40 +130,52 @@ def configure(
     scoring: Mapping[str, Any] | None = None,
 ) -> Config:
     """A preset with changes. `model`, `policy` and `scoring` map names of settings to new values."""
-    if preset not in PRESETS:
-        raise not_one_of("preset", preset, PRESETS)
+    name, version = presets.parsed(preset)
     if learner is not None:
         LEARNERS.find(learner)
-    chosen, default_learner = METHODS.find(method).presets[preset], METHODS.find(method).default_learner
+    kind = METHODS.find(method)
+    chosen = presets.pick(kind.presets, name, version, method)
 
-    if varies != "auto" and not METHODS.find(method).minds_what_varies:
+    if varies != "auto" and not kind.minds_what_varies:
         raise UsageError(f"--varies has no effect on {method}, which always models both. Leave it out.")
 
     learner_settings = None
-    if default_learner is not None:
-        learner = learner or default_learner
-        learner_settings = LEARNERS.find(learner).presets[preset].but(**chosen.learner_changes or {})
-        learner_settings = learner_settings.overridden(policy or {}, "policy")
+    if kind.default_learner is not None:
+        learner = learner or kind.default_learner
+        learner_settings = presets.pick(LEARNERS.find(learner).presets, name, version, learner)
+        learner_settings = learner_settings.but(**chosen.learner_changes or {}).overridden(policy or {}, "policy")
     elif learner or policy:
         raise UsageError(f"{method} learns its own policy. Leave out --learner and the --policy settings.")
     return Config(
         benchmark=checked_namespace(benchmark),
         method=method,
         learner=learner,
-        preset=preset,
+        preset=name,
         seed=seed,
         steps=chosen.steps if steps is None else steps,
         varies=varies,
         model=chosen.settings.overridden(model or {}, "model"),
         policy=learner_settings,
-        scoring=SCORING_PRESETS[preset].overridden(scoring or {}, "scoring"),
+        scoring=preset_scoring(name, version).overridden(scoring or {}, "scoring"),
+        version=version,
+        is_pinned=preset != name,
     )
+
+
+def preset_scoring(preset: str, version: int) -> Scoring:
+    return presets.pick(SCORING_PRESETS, preset, version, "Scoring")
 
 
 def setting_text(name: str, value: Any) -> str:
     return f"{name}={'x'.join(map(str, value)) if isinstance(value, list | tuple) else value}"
 
 
-def _flat(settings: dict[str, Any]) -> dict[str, Any]:
-    flat = {name: value for name, value in settings.items() if name not in GROUPS}
-    return flat | {f"{group}.{name}": value for group in GROUPS for name, value in (settings[group] or {}).items()}
+def path_text(text: str) -> str:
+    """As part of a file's name, on any system."""
+    return re.sub(r"[^\w.,=+-]", "_", text.replace(":", "-"))
+
+
+def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A configuration's JSON, by dotted names."""
+    single = {name: value for name, value in settings.items() if name not in GROUPS}
+    return single | {f"{group}.{name}": value for group in GROUPS for name, value in (settings[group] or {}).items()}

@@ -12,13 +12,17 @@ from typing import Any
 
 import torch
 
-from cdcwm_agent.data.benchmark import checked_namespace
+from cdcwm_agent.data.benchmark import well_formed
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import Scoring
+from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
-from cdcwm_agent.runs.config import Config
+from cdcwm_agent.policies import LEARNERS
+from cdcwm_agent.runs import presets
+from cdcwm_agent.runs.config import Config, flat
+from cdcwm_agent.runs.labels import training_label
 from cdcwm_agent.training import snapshot
 from contextual_envs.plumbing import checkpoints, files, locks
 
@@ -33,6 +37,23 @@ class Description:
     problem: Problem
     spaces: Spaces
     data: dict[str, Any]  # the training data's `identity`
+    privileged: bool = False
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What config.json tells a reader that may not have the method's code."""
+
+    benchmark: str
+    preset: str
+    version: int
+    seed: int
+    label: str  # of the training alone
+    settings: dict[str, Any]  # all that decided the weights, by dotted names
+    dynamics_vary: bool
+    privileged: bool
+    scoring: Scoring
+    data: dict[str, Any]
 
 
 class RunFolder:
@@ -94,20 +115,49 @@ class RunFolder:
             raise UsageError(f"{path} is damaged, or is not a run's file. {remedy}.") from error
 
     def describe(self, run: Description) -> None:
-        extras = {"problem": dataclasses.asdict(run.problem), "spaces": run.spaces.to_json(), "data": run.data}
+        extras: dict[str, Any] = {
+            "problem": dataclasses.asdict(run.problem),
+            "spaces": run.spaces.to_json(),
+            "data": run.data,
+        }
+        extras |= {"label": training_label(run.config), "privileged": run.privileged}
         self.write_json(self.config, run.config.to_json() | extras)
 
     def description(self) -> Description:
+        """This imports the run's method and learner."""
+        saved = self._saved()
+        with self._reading(self.config):
+            data = saved["data"] | {"namespace": well_formed(saved["data"]["namespace"])}
+            problem, spaces = Problem(**saved["problem"]), Spaces.from_json(saved["spaces"])
+            return Description(Config.from_json(saved), problem, spaces, data, saved.get("privileged", False))
+
+    def outline(self) -> Outline:
+        saved = self._saved()
+        with self._reading(self.config):
+            if saved["method"] in METHODS and saved["learner"] in (None, *LEARNERS):
+                config = Config.from_json(saved)  # which adds the settings that an old run lacks
+                saved = saved | config.to_json() | {"label": training_label(config)}
+            preset, version = presets.recorded(saved)
+            trained = flat({key: saved[key] for key in ("learner", "steps", "model", "policy")} | {"scoring": None})
+            return Outline(
+                benchmark=saved["benchmark"],
+                preset=preset,
+                version=version,
+                seed=saved["seed"],
+                label=saved.get("label", saved["method"]),
+                settings=trained,
+                dynamics_vary=saved["problem"]["dynamics_vary"],
+                privileged=saved.get("privileged", False),
+                scoring=presets.as_saved(Scoring, saved["scoring"]),
+                data=saved["data"],
+            )
+
+    def _saved(self) -> dict[str, Any]:
         if not self.config.is_file():
             inside = next(self.path.glob("*/config.json"), None) or next(self.path.glob("*/*/config.json"), None)
             example = inside.parent if inside else "runs/cheetah-ls/cdcwm/seed0"
             raise UsageError(f"{self.path} is not a run folder: it has no config.json. Give one such as {example}.")
-        saved = self.read_json(self.config)
-        with self._reading(self.config):
-            data = saved["data"] | {"namespace": checked_namespace(saved["data"]["namespace"])}
-            return Description(
-                Config.from_json(saved), Problem(**saved["problem"]), Spaces.from_json(saved["spaces"]), data
-            )
+        return self.read_json(self.config)
 
     def training_minutes(self) -> float | None:
         """Time spent on updates, according to the log."""

@@ -1,10 +1,8 @@
 """Names that tell apart whatever may not be averaged together."""
 
-from typing import Any
-
-from cdcwm_agent.evaluation.scoring import SCORING_PRESETS, Scoring
+from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.runs.config import Config, setting_text
+from cdcwm_agent.runs.config import Config, preset_scoring, setting_text
 
 # These choose which scores are taken, and change none of them.
 SELECTING = ("protocols", "splits", "adaptation", "curve_points", "disentanglement")
@@ -12,18 +10,22 @@ SELECTING = ("protocols", "splits", "adaptation", "curve_points", "disentangleme
 
 def label(config: Config, scoring: Scoring, inference: Inference) -> str:
     """The method, then each departure from its preset: `cdcwm-fit,cql,model.horizon=5`."""
-    changes: dict[str, Any] = config.but(scoring=SCORING_PRESETS[config.preset]).departures()
+    return scored_label(training_label(config), preset_scoring(config.preset, config.version), scoring, inference)
+
+
+def training_label(config: Config) -> str:
+    """The part of a label that needs the method's code. A run records it."""
+    departures = (each for each in config.departures().items() if not each[0].startswith("scoring."))
+    return ",".join([config.method, *config.other_learner(), *(setting_text(*each) for each in departures)])
+
+
+def scored_label(trained: str, usual: Scoring, scoring: Scoring, inference: Inference) -> str:
+    """A `training_label`, with how the scores depart from the `usual` ones."""
+    method, *parts = trained.split(",")
     for group, given, default, named_elsewhere in (
-        ("scoring", scoring, SCORING_PRESETS[config.preset], SELECTING),
+        ("scoring", scoring, usual, SELECTING),
         ("inference", inference, Inference(), ("model_fit", "planner")),
     ):
-        changes |= {
-            f"{group}.{key}": value for key, value in given.changes_from(default).items() if key not in named_elsewhere
-        }
-    return ",".join(
-        [
-            config.method + inference.suffix,
-            *config.other_learner(),
-            *(setting_text(*change) for change in changes.items()),
-        ]
-    )
+        changes = given.changes_from(default)
+        parts += [setting_text(f"{group}.{key}", value) for key, value in changes.items() if key not in named_elsewhere]
+    return ",".join([method + inference.suffix, *parts])

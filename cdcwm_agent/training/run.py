@@ -1,6 +1,7 @@
 """A whole run: data, training, export and scores."""
 
 import contextlib
+import dataclasses
 import itertools
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,7 @@ def _train(config: Config, folder: RunFolder, device: torch.device, graphs: bool
     data = preparing.ready(method, benchmark, data, device)
 
     if not folder.config.exists():
+        run = dataclasses.replace(run, privileged=method.privileged)
         folder.describe(run)
     with contextlib.closing(scoring.Probe(method, benchmark, config.scoring, config.seed)) as probe:
         loop = Loop(method, data, folder, probe, config.scoring.curve_points, graphs)
@@ -119,6 +121,8 @@ def _score(
         "method": config.method + inference.suffix,
         "learner": config.learner,
         "preset": config.preset,
+        "preset_version": config.preset_version,
+        "privileged": run.privileged,
         "seed": config.seed,
         "steps": config.steps,
         "recipe_hash": run.data["recipe_hash"],
@@ -143,5 +147,7 @@ def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark)
 def refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
     if differences := earlier.differences(wanted):
         listed = "; ".join(f"{name} is {was}, not {now}" for name, (was, now) in list(differences.items())[:5])
-        reason = " Schedules depend on the number of steps, so a run cannot be extended." * ("steps" in differences)
+        reason = (
+            " Schedules depend on the number of steps, so a run cannot be extended." if "steps" in differences else ""
+        )
         raise UsageError(f"{folder.path} holds a run with other settings ({listed}).{reason} Give another --out.")

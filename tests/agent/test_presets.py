@@ -1,0 +1,74 @@
+"""A version of a preset means the same for ever, and an old run never takes today's values."""
+
+import dataclasses
+import json
+import warnings
+from pathlib import Path
+from typing import ClassVar
+
+import pytest
+
+from cdcwm_agent import UsageError
+from cdcwm_agent.evaluation.scoring import Scoring
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.runs import presets
+from cdcwm_agent.runs.config import Config, configure
+from cdcwm_agent.runs.labels import label
+
+TESTS = Path(__file__).parents[1]
+# Configurations as their releases wrote them. A new version of a preset adds lines, and no line is ever changed.
+RELEASED = [json.loads(line) for line in (TESTS / "reference/presets.jsonl").read_text().splitlines()]
+
+
+def name_of(saved):
+    return "{method}-{learner}-{}-{}".format(*presets.recorded(saved), **saved)
+
+
+@pytest.mark.parametrize("saved", RELEASED, ids=name_of)
+def test_released_presets_stand_and_every_later_setting_has_an_old_value(saved):
+    with warnings.catch_warnings(action="error"):  # a setting that is not in `old_values` warns
+        old = Config.from_json(saved)
+    assert old == configure(old.benchmark, old.method, old.preset_version, old.learner)
+    assert label(old, old.scoring, Inference()) == ",".join([old.method, *old.other_learner()])
+
+
+def test_every_version_is_on_record():
+    versions = {(preset, number + 1) for preset, newest in presets.NEWEST.items() for number in range(newest)}
+    assert set(map(presets.recorded, RELEASED)) == versions
+
+
+def test_every_later_setting_of_scoring_has_an_old_value():
+    saved = json.loads((TESTS / "formats/v1/runs/cdcwm/results.json").read_text())
+    with warnings.catch_warnings(action="error"):
+        assert presets.as_saved(Inference, saved["inference"]) == Inference()
+        assert presets.as_saved(Scoring, saved["scoring"]) == configure(preset="smoke-1").scoring
+
+
+def test_the_newest_version_has_two_names_and_no_other_exists():
+    for preset, newest in presets.NEWEST.items():
+        plain, numbered = configure(preset=preset), configure(preset=f"{preset}-{newest}")
+        assert plain == numbered and plain.default_folder() == numbered.default_folder()
+        assert plain.to_json()["preset_version"] == f"{preset}-{newest}"
+        with pytest.raises(UsageError, match="Unknown preset"):
+            configure(preset=f"{preset}-{newest + 1}")
+    with pytest.raises(UsageError, match=r"cpu-99.*Upgrade"):
+        Config.from_json(configure().to_json() | {"preset_version": "cpu-99"})
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_setting_that_a_run_lacks_never_comes_from_the_preset(declared, monkeypatch):
+    saved, focal = configure(method="focal").to_json(), METHODS["focal"].presets["cpu"]
+
+    @dataclasses.dataclass(frozen=True)
+    class Grown(type(focal.settings)):
+        old_values: ClassVar = {"colour": "as before"} if declared else {}
+        colour: str = "default"
+
+    grown = dataclasses.replace(focal, settings=Grown(**vars(focal.settings), colour="today's"))
+    monkeypatch.setitem(METHODS["focal"].presets, "cpu", grown)
+    if declared:
+        assert Config.from_json(saved).model.colour == "as before"
+    else:
+        with pytest.warns(UserWarning, match="does not record the setting colour"):
+            assert Config.from_json(saved).model.colour == "default"
