@@ -4,12 +4,16 @@ import signal
 import sys
 from importlib.util import find_spec
 
-IS_COMMAND = sys.argv[:1] == ["-m"] and any(word.startswith("cdcwm_agent.") for word in sys.orig_argv)
+IS_COMMAND = sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)].removeprefix("-m").startswith("cdcwm_agent.")
 
 if IS_COMMAND and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback
 
-for name in ("torch", "numba", "safetensors", "tensorboard", "submitit"):
+NEEDED = ["torch", "numba", "safetensors"]
+if IS_COMMAND:  # a program that only loads an agent needs neither
+    NEEDED += ["tensorboard", "submitit"]
+
+for name in NEEDED:
     if find_spec(name) is None:
         from contextual_envs.extras import missing_extra
 

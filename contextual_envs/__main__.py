@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> None:
         if word.startswith("--") and word.partition("=")[0].replace("_", "-") not in (*flags, "--help"):
             raise unknown("flag", word, [*flags, "--help"])
 
-    # Parsing is kept apart from running, so that only tyro's own output is captured.
+    # Parsing is kept apart from running, so that no error of the command is taken for a bad argument.
     def parsed(*positional: object, **keywords: object) -> inspect.BoundArguments:
         return signature.bind(*positional, **keywords)
 

@@ -29,8 +29,10 @@ def carry_out(plan: Plan, launcher: Launcher, console: Console, data_only: bool 
         lacking = {key for key, jobs in needs.items() if not all(job.is_done() for job in jobs)}
         ready = [run for run in runs if (run.config.benchmark, run.config.preset) not in lacking]
         failed += _finish("Runs", [plan.run_job(run, launcher.device) for run in ready], launcher, console)
-    waiting = len(runs) - len(ready)
-    return [*map(_failure, failed), *[f"{waiting} runs were not started, for lack of that data."] * bool(waiting)]
+    lines = list(map(_failure, failed))
+    if waiting := len(runs) - len(ready):
+        lines.append(f"{waiting} runs were not started, for lack of that data.")
+    return lines
 
 
 def _finish(title: str, jobs: Sequence[Job], launcher: Launcher, console: Console) -> list[Job]:

@@ -78,10 +78,10 @@ def read(path: Path) -> dict[str, Any]:
     contents = path.read_bytes()  # a fault of the disk or the network is an OSError, and no verdict on the file
     try:
         tensors = safetensors.torch.load(contents)
-        header = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])
-        checksum, outline = header["__metadata__"]["outline"].split(" ", 1)
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise DamagedError(str(path)) from error
+    with safetensors.safe_open(path, "pt", backend="pread") as file:  # not every filesystem can map a file
+        checksum, _, outline = (file.metadata() or {}).get("outline", "").partition(" ")
     if checksum != _checksum(outline, tensors):
         raise DamagedError(str(path))
 

@@ -1,14 +1,16 @@
 """Whether work fits in this machine's memory and disk. Sizes are in bytes."""
 
 import contextlib
-import math
 import os
 import shutil
 import sys
+import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import psutil
 from rich.filesize import decimal
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -36,25 +38,22 @@ def workers_that_fit(most: int, memory_each: int) -> int:
 
 
 def spare_memory() -> float:
-    """The machine's memory, or a container's or a Slurm job's limit, less what this process holds. Linux only."""
-    if sys.platform != "linux":
-        return math.inf
-    total, held = _proc_entry("/proc/meminfo", "MemTotal:"), _proc_entry("/proc/self/status", "VmRSS:")
-    return min([total, *_cgroup_limits()]) - held
+    """The machine's memory, or a container's or a Slurm job's limit, less what this process holds."""
+    return min([psutil.virtual_memory().total, *_cgroup_limits()]) - psutil.Process().memory_info().rss
 
 
 @contextlib.contextmanager
 def capped() -> Iterator[None]:
     """For work of unknown size: within this, Linux refuses an allocation that it would grant and then kill for."""
-    if sys.platform != "linux":
+    # The limit is the whole process's, so two threads would restore each other's cap.
+    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
         yield
         return
     import resource  # POSIX only
 
-    free = min(
-        spare_memory(), _proc_entry("/proc/meminfo", "MemAvailable:") + _proc_entry("/proc/meminfo", "SwapFree:")
-    )
-    cap = int(_proc_entry("/proc/self/status", "VmData:") + free + UNTOUCHED_PER_CORE * len(os.sched_getaffinity(0)))
+    with warnings.catch_warnings(action="ignore"):  # psutil warns where a sandbox hides counters that we do not read
+        free = min(spare_memory(), psutil.virtual_memory().available + psutil.swap_memory().free)
+    cap = int(psutil.Process().memory_info().data + free + UNTOUCHED_PER_CORE * len(os.sched_getaffinity(0)))
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (cap if soft == resource.RLIM_INFINITY else min(cap, soft), hard))
     try:
@@ -63,11 +62,8 @@ def capped() -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
-def _proc_entry(file: str, name: str) -> int:
-    return 1024 * int(Path(file).read_bytes().partition(name.encode())[2].split()[0])
-
-
 def _cgroup_limits() -> Iterator[int]:
+    """Linux's limits on this process's control groups, which psutil does not report."""
     for line in OWN_CGROUPS.read_text(errors="replace").splitlines() if OWN_CGROUPS.exists() else ():
         _, controller, group = line.split(":", 2)
         name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)  # cgroup v2 and v1

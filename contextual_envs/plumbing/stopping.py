@@ -53,23 +53,31 @@ def short_errors(*expected: type[Exception]) -> Iterator[None]:
         sys.exit(141)
     except expected as error:
         sys.exit(f"error: {error}")
-    except OSError as error:
+    except Exception as error:
+        if _is_out_of_memory(error):
+            sys.exit("error: Out of memory. Lower the sizes of the networks, batches or data, or allow more memory.")
+        if not isinstance(error, OSError):
+            raise
         remedy = "Free some space" if error.errno in NO_ROOM else "Check the path and its permissions"
         sys.exit(f"error: {error}. {remedy}, and repeat the command.")
-    except (MemoryError, RuntimeError) as error:
-        # torch has no type for it on a CPU.
-        if isinstance(error, RuntimeError) and not any(map(str(error).__contains__, ("allocate", "size calculation"))):
-            raise
-        sys.exit("error: Out of memory. Lower the sizes of the networks, batches or data, or allow more memory.")
     except KeyboardInterrupt as stop:
         print("Interrupted. Repeat the command to carry on.", file=sys.stderr)
         sys.exit(128 + (*stop.args, signal.SIGINT)[0])
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    torch = sys.modules.get("torch")  # the base install has none
+    if isinstance(error, MemoryError) or (torch is not None and isinstance(error, torch.OutOfMemoryError)):
+        return True
+    # On a CPU, torch raises a plain RuntimeError that quotes the system's own error.
+    return isinstance(error, OSError | RuntimeError) and os.strerror(errno.ENOMEM) in str(error)
+
+
 @contextlib.contextmanager
 def starting_workers() -> Iterator[None]:
     """Processes started here are deaf to Ctrl-C from their first import on, and leave it to their parent."""
-    if threading.current_thread() is not threading.main_thread():
+    # A handler that was installed outside Python reads as None, and could not be put back.
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
         yield
         return
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)

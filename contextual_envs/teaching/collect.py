@@ -36,11 +36,9 @@ def collect(
         raise UsageError(
             f"{family.name} has no task {task}. Give 0 to {len(tasks) - 1}, counting through its splits in turn."
         )
-    devices = [
-        "cpu",
-        *["cuda"] * torch.cuda.is_available(),
-        *(f"cuda:{index}" for index in range(torch.cuda.device_count())),
-    ]
+    devices = ["cpu"]
+    if torch.cuda.is_available():
+        devices += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     if (device := device or devices[:2][-1]) not in devices:
         raise UsageError(f"The device {device!r} is not available. Choose from: {', '.join(devices)}.")
 

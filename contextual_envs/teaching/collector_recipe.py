@@ -1,10 +1,13 @@
 """The papers' own recipes for data: one agent per task."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from contextual_envs.datasets.storage import MOST_EPISODES
 from contextual_envs.errors import UsageError, unknown
+from contextual_envs.plumbing import ranges
+from contextual_envs.plumbing.ranges import Count, Positive, Range, Rate
 from contextual_envs.registry import Family
 
 Algorithm = Literal["droq", "sac"]
@@ -14,32 +17,28 @@ GENTLE_FAMILIES = ("point-robot", "cheetah-dir", "cheetah-vel", "ant-dir-uniform
 @dataclass(frozen=True)
 class CollectorRecipe:
     algorithm: Algorithm
-    steps: int
-    random_steps: int  # before the first update
-    record_every: int
-    episodes: int  # per recording
-    width: int
-    batch: int = 1024
-    actor_rate: float = 1e-4
-    critic_rate: float = 1e-4  # and that of the entropy weight
-    dropout: float = 0.0  # on the critics' first layer; above 0 they also get LayerNorm
-    discount: float = 0.99
-    target_rate: float = 0.005
-    initial_alpha: float = 0.1
-    seed: int = 0
+    steps: Count
+    random_steps: Count  # before the first update
+    record_every: Count
+    episodes: Count  # per recording
+    width: Count
+    batch: Count = 1024
+    actor_rate: Positive = 1e-4
+    critic_rate: Positive = 1e-4  # and that of the entropy weight
+    # On the critics' first layer; above 0 they also get LayerNorm.
+    dropout: Annotated[float, Range("a number from 0, and below 1", 0, 1, open_high=True)] = 0.0
+    discount: Rate = 0.99
+    target_rate: Rate = 0.005
+    initial_alpha: Positive = 0.1
+    seed: Annotated[int, Range("a whole number from 0", 0, math.inf)] = 0
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            most = 1 if name in ("discount", "target_rate") else 10**9
-            if name not in ("algorithm", "dropout", "seed") and not 0 < value <= most:
-                raise UsageError(f"--{name.replace('_', '-')} is {value}. Give a number above 0 and at most {most:,}.")
-        if not 0 <= self.dropout < 1:
-            raise UsageError(f"dropout is {self.dropout}. Give a number from 0, and below 1.")
+        # Values stay as they were given, since the recipe's hash tells 1 from 1.0.
+        for name, hint in ranges.hints(CollectorRecipe).items():
+            ranges.checked(name.replace("_", "-"), getattr(self, name), hint)
         recordings = 1 if self.algorithm == "sac" else 1 + len(range(self.random_steps, self.steps, self.record_every))
         if (episodes := recordings * self.episodes) > MOST_EPISODES:
             raise UsageError(f"That records {episodes:,} episodes, above {MOST_EPISODES:,}. Lower --episodes.")
-        if self.seed < 0:
-            raise UsageError(f"--seed is {self.seed}. Give 0 or more.")
         if self.random_steps >= self.steps:
             raise UsageError(
                 f"{self.random_steps} random steps leave none of {self.steps} for learning. Lower --random-steps."

@@ -3,52 +3,49 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from contextual_envs.datasets.catalogue import teacher_file
 from contextual_envs.datasets.teacher import NetworkTeacher
 from contextual_envs.errors import UsageError, unknown
-from contextual_envs.plumbing import files
+from contextual_envs.plumbing import files, ranges
+from contextual_envs.plumbing.ranges import Count, CountOrZero, Positive, Range, Rate, Weight
 from contextual_envs.registry import Family
 
 CHECKOUT_RECIPES = Path(__file__).parents[2] / "datasets"
-LARGEST = {"discount": 1, "gae_lambda": 1, "first_snapshot": 1, "snapshots": 100, "copies": 10_000, "width": 10_000}
+LARGEST = {"snapshots": 100, "copies": 10_000, "width": 10_000}
+
+Scale = Annotated[float, Range("a number above 0", 0, 10**12, open_low=True)]
 
 
 @dataclass(frozen=True)
 class Recipe:
     """PPO on all of a family's tasks at once, with the task's features as extra input."""
 
-    steps: int = 4_000_000  # environment steps
-    seed: int = 0
-    copies: int = 160  # rounded up to a multiple of the number of tasks
-    rollout_steps: int = 25
-    epochs: int = 5
-    minibatches: int = 8
-    width: int = 128
-    context_weight: float = 1.0  # scales the task's features; dozens of them would drown the observation
-    learning_rate: float = 1e-3  # falls linearly to zero
-    discount: float = 0.98
-    gae_lambda: float = 0.9
-    clip: float = 0.2
-    reward_scale: float = 0.05
-    initial_sigma: float = 0.6
-    sigma_floor: float = 0.0  # σ is held above this, which falls linearly to zero
-    hint_weight: float = 0.0  # of the simulation's `hint` in the reward; falls linearly to zero
-    episode_steps: int = 0  # training episodes restart after this many steps; 0 is the family's horizon
-    snapshots: int = 9
-    first_snapshot: float = 0.02  # share of training; the rest follow geometrically
+    steps: Annotated[int, Range("a whole number from 1", 1, 10**12)] = 4_000_000  # environment steps
+    seed: Annotated[int, Range("a whole number from 0", 0, 10**12)] = 0
+    # Rounded up to a multiple of the number of tasks.
+    copies: Annotated[int, Range("a whole number from 1", 1, LARGEST["copies"])] = 160
+    rollout_steps: Count = 25
+    epochs: Count = 5
+    minibatches: Count = 8
+    width: Annotated[int, Range("a whole number from 1", 1, LARGEST["width"])] = 128
+    context_weight: Scale = 1.0  # scales the task's features; dozens of them would drown the observation
+    learning_rate: Scale = 1e-3  # falls linearly to zero
+    discount: Rate = 0.98
+    gae_lambda: Rate = 0.9
+    clip: Positive = 0.2
+    reward_scale: Scale = 0.05
+    initial_sigma: Positive = 0.6
+    sigma_floor: Weight = 0.0  # σ is held above this, which falls linearly to zero
+    hint_weight: Weight = 0.0  # of the simulation's `hint` in the reward; falls linearly to zero
+    episode_steps: CountOrZero = 0  # training episodes restart after this many steps; 0 is the family's horizon
+    snapshots: Annotated[int, Range("a whole number from 1", 1, LARGEST["snapshots"])] = 9
+    first_snapshot: Rate = 0.02  # share of training; the rest follow geometrically
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            whole = field.type is int
-            may_be_zero = field.name in ("seed", "sigma_floor", "hint_weight", "episode_steps")
-            most = LARGEST.get(field.name, 10**12)
-            is_number = type(value) in ((int,) if whole else (int, float))
-            if not (is_number and 0 <= value <= most and (value or may_be_zero)):
-                wanted = f"{'a whole' if whole else 'a'} number {'from' if may_be_zero else 'above'} 0"
-                raise UsageError(f"The recipe's {field.name} is {value!r}. Give {wanted} and at most {most:,}.")
+        for name, hint in ranges.hints(Recipe).items():
+            object.__setattr__(self, name, ranges.checked(f"The recipe's {name}", getattr(self, name), hint))
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Recipe":

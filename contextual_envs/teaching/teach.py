@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import torch
 
@@ -15,8 +14,9 @@ from contextual_envs.datasets import storage
 from contextual_envs.datasets.episodes import Level, Plan, Roller
 from contextual_envs.datasets.teacher import NetworkTeacher
 from contextual_envs.errors import UsageError
-from contextual_envs.plumbing import files, room
+from contextual_envs.plumbing import files, locks, room
 from contextual_envs.plumbing.checkpoints import Checkpoints
+from contextual_envs.plumbing.threads import torch_threads
 from contextual_envs.registry import Family
 from contextual_envs.teaching import ppo, progress
 from contextual_envs.teaching.recipe import Recipe
@@ -29,19 +29,16 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
     if out.is_dir():
         raise UsageError(f"{out} is a folder. Give --out a file, such as {out / family.name}.npz.")
     checkpoints = Checkpoints(out.with_name(f"{out.name}.checkpoint"))
-    lock = filelock.FileLock(out.with_name(f".{out.name}.lock"), blocking=False)
-    try:
-        with lock:
-            if out.exists():
-                teacher = NetworkTeacher.load(family, out)
-                _refuse_other_settings(out, teacher.record, family, recipe)
-            else:
+    with locks.held(out.with_name(f".{out.name}.lock"), out):
+        if out.exists():
+            teacher = NetworkTeacher.load(family, out)
+            _refuse_other_settings(out, teacher.record, family, recipe)
+        else:
+            with torch_threads(1):
                 teacher = _train(family, recipe, checkpoints, report)
-                files.remove_drafts(out)
-                teacher.save(out)
-            checkpoints.clear()
-    except filelock.Timeout as error:
-        raise UsageError(f"Another process is training {out}. Wait for it, or give another --out.") from error
+            files.remove_drafts(out)
+            teacher.save(out)
+        checkpoints.clear()
     returns = ", ".join(f"{each:.0f}" for each in teacher.record["returns"])
     report(f"The teacher is {out}. Returns by snapshot on `train`: {returns}")
     return teacher
@@ -60,7 +57,6 @@ def _refuse_other_settings(file: Path, saved: dict[str, Any], family: Family, re
 def _train(family: Family, recipe: Recipe, checkpoints: Checkpoints, report: Callable[[str], None]) -> NetworkTeacher:
     if saved := progress.load(checkpoints):
         _refuse_other_settings(checkpoints.latest, saved, family, recipe)
-    torch.set_num_threads(1)
     seed = int(np.random.SeedSequence([recipe.seed, 0]).generate_state(1)[0])
     torch.manual_seed(seed)
     copies = ppo.Copies(family, recipe, seed)

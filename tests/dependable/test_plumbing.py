@@ -1,0 +1,164 @@
+"""What both packages share: ranges, complaints about arguments, and leaving the caller's process as it was."""
+
+import errno
+import math
+import os
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import contextual_envs
+from cdcwm_agent import UsageError, sweep, train
+from contextual_envs.__main__ import main
+from contextual_envs.plumbing import checkpoints, locks, ranges, room, stopping
+from contextual_envs.teaching.collector_recipe import CollectorRecipe
+from contextual_envs.teaching.recipe import Recipe
+from contextual_envs.teaching.teach import teach
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="the process's limits are read on Linux only")
+
+
+@pytest.mark.parametrize(
+    "hint, inside, outside",
+    [
+        (ranges.Count, [1, 2**32 - 1, np.int64(3)], [0, 2**32, 1.0, True, "1", None]),
+        (ranges.Share, [0, 1, 0.5, np.float32(0.25)], [-1e-9, 1.0001, math.nan, False, 10**400]),
+        (ranges.Rate, [1e-9, 1], [0, math.inf]),
+        (ranges.hints(CollectorRecipe)["dropout"], [0, 0.999], [1, -0.1]),
+    ],
+)
+def test_a_range_ends_where_it_says(hint, inside, outside):
+    for value in inside:
+        assert (taken := ranges.checked("it", value, hint)) == value and type(taken) is hint.__origin__
+    for value in outside:
+        with pytest.raises(UsageError, match=r"it cannot be .*\. Give a"):
+            ranges.checked("it", value, hint)
+
+
+@pytest.mark.parametrize(
+    "command, arguments, message",
+    [
+        (main, "build point-robot --tier exprt", r"Unknown --tier 'exprt'\. Did you mean 'expert'\? Choose from"),
+        (main, "build", "Missing"),
+        (main, "build point-robot --episodes", "Missing a value for --episodes"),
+        (main, "build point-robot --episodes many", "--episodes: .*many"),
+        (main, "build point-robot it's │", """Unexpected "it's" '│'"""),
+        (train.main, "--seed 1.5", r"--seed: .*1\.5"),
+        (train.main, "--model.horizon 0", "horizon cannot be 0. Give a whole number from 1"),
+        (sweep.main, "", "Missing"),
+    ],
+)
+def test_a_bad_argument_is_one_line(command, arguments, message, capsys):
+    with pytest.raises(UsageError, match=rf"^{message}.*\. See python -m .* --help\.$"):
+        command(arguments.split())
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "error", [MemoryError(), torch.OutOfMemoryError("Full."), OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))]
+)
+def test_running_out_of_memory_is_one_line(error):
+    with pytest.raises(SystemExit, match="Out of memory"), stopping.short_errors():
+        raise error
+
+
+def test_an_error_that_only_speaks_of_allocating_keeps_its_traceback():
+    with pytest.raises(RuntimeError), stopping.short_errors():
+        raise RuntimeError("Cannot allocate the tasks to the copies.")
+
+
+def test_a_safetensors_file_without_our_checksum_is_not_ours():
+    safetensors.torch.save_file({"a": torch.ones(2)}, "theirs")
+    with pytest.raises(checkpoints.DamagedError):
+        checkpoints.read(Path("theirs"))
+
+
+def test_a_teacher_that_is_being_trained_is_refused():
+    with locks.held(Path(".t.npz.lock"), "it"), pytest.raises(UsageError, match=r"Another process is using t\.npz"):
+        teach(contextual_envs.family("point-robot"), Recipe(), Path("t.npz"))
+
+
+@linux
+def test_caps_that_overlap_in_two_threads_leave_no_limit():
+    import resource
+
+    before, entered, left = resource.getrlimit(resource.RLIMIT_DATA), threading.Event(), threading.Event()
+
+    def outlast():
+        with room.capped():
+            entered.set()
+            left.wait()
+
+    with room.capped():
+        (other := threading.Thread(target=outlast)).start()
+        entered.wait()
+    left.set()
+    other.join()
+    after = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, before)
+    assert after == before
+
+
+def test_another_packages_command_keeps_its_ctrl_c(python):
+    Path("theirs").mkdir()
+    Path("theirs/__init__.py").write_text("import contextual_envs")
+    Path("theirs/__main__.py").write_text("import signal; assert callable(signal.getsignal(signal.SIGINT))")
+    Path("sitecustomize.py").write_text("import signal; signal.signal(signal.SIGINT, signal.default_int_handler)")
+    path = os.pathsep.join([".", *sys.path])
+    python("-m", "theirs", "contextual_envs", PYTHONPATH=path)
+
+
+CALLS = """
+import os, resource, signal, sys, threading, warnings
+from pathlib import Path
+
+def state():
+    limits = {name: resource.getrlimit(getattr(resource, name)) for name in dir(resource) if name.startswith("RLIMIT_")}
+    handlers = {number.name: signal.getsignal(number) for number in signal.Signals}
+    return limits | handlers | {"hooks": (sys.unraisablehook, sys.excepthook, warnings.formatwarning)}
+
+at_the_start = state()
+import cdcwm_agent, contextual_envs, threadpoolctl, torch
+from cdcwm_agent import evaluate, report, sweep, train
+from contextual_envs.__main__ import main
+
+def state_in_use():
+    pools = {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+    return state() | dict(os.environ) | {"torch": torch.get_num_threads(), "threads": threading.enumerate()}, pools
+
+assert state() == at_the_start
+torch.optim.Adam([torch.ones(1)])  # torch itself sets a variable on making its first optimiser
+torch.set_num_threads(3)
+Path("r.toml").write_text("steps = 200\\ncopies = 1\\nrollout_steps = 5\\nsnapshots = 1\\nwidth = 4")
+for call, arguments in (
+    (main, "build point-robot --episodes 2 --max-tasks 1 --namespace my/points --workers 2"),
+    (main, "verify my/points"),
+    (main, "teach point-robot --recipe r.toml"),
+    (main, "collect point-robot --task 0 --steps 30 --random-steps 25 --episodes 1 --width 4 --namespace my/agents"),
+    (train.main, "--benchmark my/points --method focal --preset smoke --out run"),
+    (evaluate.main, "run --scoring.splits val"),
+    (lambda run: cdcwm_agent.load(*run).act([0, 0]), "run"),
+    (report.main, "run"),
+):
+    before, pools_before = state_in_use()
+    call(arguments.split())
+    after, pools_after = state_in_use()
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    changed += [pool for pool in pools_before if pools_before[pool] != pools_after[pool]]
+    for key in changed:
+        print("CHANGED by", arguments, ":", key, before.get(key), after.get(key))
+"""
+
+
+@linux
+@pytest.mark.slow
+def test_no_library_call_leaves_the_process_changed(python, store):
+    Path("calls.py").write_text(CALLS)
+    printed = python("calls.py", OPENBLAS_NUM_THREADS="2").stdout
+    assert Path("run/report/index.html").exists()
+    assert not [line for line in printed.splitlines() if line.startswith("CHANGED")]
