@@ -239,7 +239,9 @@ def main(blows: int = 50, seed: int = 0, only: tuple[str, ...] = (), small_disk:
         require(shutil.disk_usage(small_disk).total <= LARGEST_DISK_TO_FILL, f"{small_disk} is too large to fill.")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's children would inherit deafness
     rng, references, landed = random.Random(seed), {}, Counter[tuple[str, str]]()
-    names, kinds = only or tuple(COMMANDS), [*SIGNALS, *[FULL_DISK] * 2 * bool(small_disk)]
+    names, kinds = only or tuple(COMMANDS), list(SIGNALS)
+    if small_disk:
+        kinds += [FULL_DISK, FULL_DISK]
     draws = (kind for _ in itertools.count() for kind in rng.sample(kinds, len(kinds)))
     with tempfile.TemporaryDirectory(prefix="größe und ", dir=small_disk) as temporary:
         write_inputs(root := Path(temporary))

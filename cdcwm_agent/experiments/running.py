@@ -76,10 +76,12 @@ def _table(title: str, jobs: Sequence[Job], states: Mapping[str, str], most_rows
 
 
 def _progress(job: Job) -> tuple[str, ...]:
-    lines = job.metrics.read_bytes().split(b"\n")[:-1] if job.metrics and job.metrics.exists() else []
-    if not lines:
+    if job.metrics is None:
         return ()
-    record = json.loads(lines[-1])
+    try:
+        record = json.loads(job.metrics.read_bytes().split(b"\n")[-2])
+    except (OSError, IndexError, ValueError):  # not begun, or shown stale or half written by a network filesystem
+        return ()
     return f"{record['phase']} {record['step']:,} of {record['steps']:,}", f"{record['updates_per_second']:.1f}"
 
 
