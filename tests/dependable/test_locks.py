@@ -1,0 +1,70 @@
+"""Locks on a filesystem without `flock`, as some clusters have. The lack, and the other host, are simulated."""
+
+import contextlib
+import errno
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import contextual_envs
+from contextual_envs.datasets import storage
+from contextual_envs.plumbing import locks
+from contextual_envs.teaching.recipe import Recipe
+from contextual_envs.teaching.teach import teach
+
+fcntl = pytest.importorskip("fcntl")
+
+HOLDER = """
+import fcntl, socket, sys
+from pathlib import Path
+from contextual_envs.plumbing import locks
+
+def refuse(*_):
+    raise OSError(int(sys.argv[2]), "No flock here")
+
+fcntl.flock, socket.gethostname, locks.LEASE_SECONDS = refuse, lambda: "another-host", 2
+with locks.held(Path(sys.argv[1]), "it"):
+    print("held", flush=True)
+    input()
+"""
+
+
+@pytest.fixture
+def holder(monkeypatch):
+    @contextlib.contextmanager
+    def start(file, number):
+        def refuse(*_):
+            raise OSError(number, "No flock here")
+
+        monkeypatch.setattr(fcntl, "flock", refuse)
+        monkeypatch.setattr(locks, "LEASE_SECONDS", 2)
+        monkeypatch.setattr(locks, "QUIET_SECONDS", 1)
+        command = [sys.executable, "-c", HOLDER, file, str(number)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            assert process.stdout.readline() == b"held\n"
+            yield
+            process.kill()
+
+    return start
+
+
+def test_a_living_holder_is_respected_and_a_killed_one_is_not(holder, capsys):
+    recipe = Recipe(steps=200, copies=1, rollout_steps=5, snapshots=1, width=4)
+    arguments = contextual_envs.family("point-robot"), recipe, Path("t.npz")
+    with holder(".t.npz.lock", errno.ENOSYS), pytest.raises(ValueError, match=r"Another process is using t\.npz"):
+        teach(*arguments)
+    teach(*arguments)
+    assert Path("t.npz").exists() and not list(Path().glob(".*.lease"))
+    assert "to see if the process that used t.npz still runs" in capsys.readouterr().err
+
+
+def test_a_build_does_not_wait_for_ever_for_a_killed_one(holder, store):
+    with storage.exclusively("my/data"):
+        (file,) = (store / ".locks").iterdir()
+    with holder(file, errno.ENOLCK):
+        (lease,) = (store / ".locks").glob("*.lease")
+    assert "another-host" in lease.read_text()
+    with storage.exclusively("my/data"):
+        assert "another-host" not in lease.read_text()
