@@ -180,7 +180,7 @@ def test_the_c_dcwm_papers_methods_share_their_learner_settings(preset):
         ("--steps 0", "whole number from 1"),
         ("--threads 0", "1 to 1024"),
         ("--device tpu", "Choose from: cpu"),
-        ("--scoring.splits test", "'train', 'val', 'id', 'ood'"),
+        ("--scoring.splits test", "train, val, id, ood"),
         ("--scoring.splits ood", "no split 'ood'. Choose from: train, val, id"),
         ("--scoring.protocols zero_shot --scoring.context-episodes 2", "no effect without few_shot"),
         ("--policy.discount 1.5", "from 0 to 1"),

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 
+import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import UsageError, sweep, train
 from contextual_envs.__main__ import main
@@ -162,3 +164,19 @@ def test_no_library_call_leaves_the_process_changed(python, store):
     printed = python("calls.py", OPENBLAS_NUM_THREADS="2").stdout
     assert Path("run/report/index.html").exists()
     assert not [line for line in printed.splitlines() if line.startswith("CHANGED")]
+
+
+def test_an_agent_loads_and_acts_without_simulators_clusters_or_logs(python):
+    shutil.copytree(Path(__file__).parents[1] / "formats/v1/runs/focal", "run")
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["mujoco", "dm_control", "metaworld", "submitit", "tensorboard"]))  # imports fail
+import cdcwm_agent
+from cdcwm_agent import command_line
+agent = cdcwm_agent.load("run")
+agent.observe([0, 0], [0.1, 0], -1.0, [0.1, 0])
+print(agent.act([0.1, 0]).tolist())
+"""
+    agent = cdcwm_agent.load("run")
+    agent.observe([0, 0], [0.1, 0], -1.0, [0.1, 0])
+    assert python("-c", program).stdout.strip() == str(agent.act([0.1, 0]).tolist())

@@ -123,7 +123,7 @@ env.render()
     [
         ("biuld", "Did you mean 'build'"),
         ("show cheeta-ls", "Did you mean 'cheetah-ls'"),
-        ("build point-robot --tier best", "'random', 'medium', 'expert', 'mixed', 'crossed'"),
+        ("build point-robot --tier best", "random, medium, expert, mixed, crossed"),
         ("build point-robot --teir expert", "Did you mean '--tier'"),
         ("build point-robot --episodes 3", "own namespace"),
         ("build point-robot --episodes 0 --namespace my/x", "1 or more"),
@@ -131,7 +131,7 @@ env.render()
         ("build point-robot --goal-observable", "Meta-World only"),
         ("build point-robot --teacher absent.npz --namespace my/x", "no teacher at"),
         ("teach ml10", "needs no teacher"),
-        ("teach point-robot --steps 0", "steps is 0"),
+        ("teach point-robot --steps 0", "steps cannot be 0"),
         ("collect point-robot --steps 6000", "own --namespace"),
         ("collect point-robot --task 30", "0 to 29"),
         ("verify no/such", "no datasets"),
