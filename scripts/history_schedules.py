@@ -34,7 +34,7 @@ def schedule(family: contextual_envs.Family) -> list[float]:
 
 if __name__ == "__main__":
     schedules = json.loads(tiers.HISTORY_SCHEDULES.read_bytes())
-    for name in sys.argv[1:] or [name for name in contextual_envs.family_names() if not name.startswith("ml1-")]:
+    for name in sys.argv[1:] or list(schedules):
         schedules[name] = schedule(contextual_envs.family(name))
         lines = (f' "{key}": {values}' for key, values in sorted(schedules.items()))
         tiers.HISTORY_SCHEDULES.write_text("{\n" + ",\n".join(lines) + "\n}\n")

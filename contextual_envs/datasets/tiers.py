@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from contextual_envs.datasets.catalogue import has_scripted_expert
 from contextual_envs.datasets.episodes import Level, Plan
 from contextual_envs.datasets.teacher import Teacher
 from contextual_envs.parameters import Context
@@ -21,6 +22,7 @@ CROSSED_SHARE = 0.3
 LARGE_TIERS = ("mixed", "crossed", "poor", "history")
 HISTORY_EXPERT_SHARE = 0.1  # of a history's episodes, at its end
 HISTORY_SCHEDULES = Path(__file__).with_name("history_schedules.json")  # by scripts/history_schedules.py
+META_WORLD_SCHEDULE = "ml10"  # the scripted experts are alike, so all of their families share it
 
 
 def default_episodes(family: Family, tier: str, split: str) -> int:
@@ -51,7 +53,8 @@ def levels(teacher: Teacher, tier: str, count: int) -> list[Level]:
 def history_schedule(family: Family) -> dict[str, Any]:
     """ε at evenly spaced points of the climb. It falls linearly, unless a better fall was measured for the family."""
     measured = json.loads(HISTORY_SCHEDULES.read_bytes())
-    return {"knots": measured.get(family.address, [1.0, 0.0]), "expert_share": HISTORY_EXPERT_SHARE}
+    name = META_WORLD_SCHEDULE if has_scripted_expert(family) else family.address
+    return {"knots": measured.get(name, [1.0, 0.0]), "expert_share": HISTORY_EXPERT_SHARE}
 
 
 def epsilons(count: int, knots: list[float], expert_share: float) -> list[float]:

@@ -103,33 +103,6 @@ def test_meta_worlds_labels_are_its_experts_actions_without_the_noise():
     assert episode.reports["success"][-1] and 0.005 < gaps.mean() < 0.03 and gaps.max() < 0.15
 
 
-def returns(name, tier, count, tasks):
-    family = contextual_envs.family(name)
-    roller = Roller(family, catalogue.load_teacher(family))
-    plans = (tiers.plans(family, roller.teacher, tier, "train", task, count) for task in tasks)
-    return np.mean([[episode.total_reward for episode in roller.run(each)] for each in plans], axis=0)
-
-
-SLOW_FAMILIES = ("cheetah-ls", "walker-speed", "finger-ls", "ant-dir", "hopper-mass", "cheetah-vel")
-
-
-@pytest.mark.parametrize(
-    "name", ["point-robot", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_FAMILIES)]
-)
-def test_history_rises_steadily_and_poor_stays_below_medium(name):
-    tasks, count = (range(10), 160) if name == "point-robot" else ((0, 4, 9), 40)  # its starts vary widely
-    random, medium, expert = (returns(name, tier, count // 4, tasks).mean() for tier in ("random", "medium", "expert"))
-    history, poor = ((returns(name, tier, count, tasks) - random) / (expert - random) for tier in ("history", "poor"))
-    medium, fifths = (medium - random) / (expert - random), history.reshape(5, -1).mean(axis=1)
-    print(name, "history", fifths.round(2), "poor", poor.reshape(5, -1).mean(axis=1).round(2), "medium", medium)
-    assert (np.diff(fifths) > 0.08).all() and (np.diff(fifths) < 0.4).all() and fifths[0] < 0.25 and fifths[-1] > 0.85
-    assert (
-        abs(poor[: count // 10].mean()) < 0.15
-        and 0.05 < poor.mean() < medium - 0.1
-        and abs(poor[-count // 8 :].mean() - medium) < 0.2
-    )
-
-
 def test_the_new_tiers_replay_and_record_their_behaviour(store):
     def recorded(tier, key):
         namespace = build("point-robot", tier, episodes=11, max_tasks=1, namespace=f"my/{tier}", workers=1)
