@@ -10,10 +10,11 @@ from pathlib import Path
 import filelock
 
 from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.plumbing.stopping import NO_LOCKS
 
 QUIET_SECONDS = 2  # of waiting, before it is announced
 LEASE_SECONDS = 60  # without a sign of life, after which a holder counts as dead
-NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)  # the last is Linux's own ENOTSUPP, which Cray's give
+NO_FLOCK = (errno.ENOSYS, errno.EOPNOTSUPP, *NO_LOCKS)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_LOCKS = (errno.ENOLCK, 524)  # the second is Linux's own ENOTSUPP, which Python has no name for
 
 
 def become_a_command() -> None:
@@ -58,11 +59,18 @@ def short_errors(*expected: type[Exception]) -> Iterator[None]:
             sys.exit("error: Out of memory. Lower the sizes of the networks, batches or data, or allow more memory.")
         if not isinstance(error, OSError):
             raise
-        remedy = "Free some space" if error.errno in NO_ROOM else "Check the path and its permissions"
-        sys.exit(f"error: {error}. {remedy}, and repeat the command.")
+        sys.exit(f"error: {error}. {_remedy(error)}, and repeat the command.")
     except KeyboardInterrupt as stop:
         print("Interrupted. Repeat the command to carry on.", file=sys.stderr)
         sys.exit(128 + (*stop.args, signal.SIGINT)[0])
+
+
+def _remedy(error: OSError) -> str:
+    if error.errno in NO_ROOM:
+        return "Free some space"
+    if error.errno in NO_LOCKS:
+        return "This filesystem has no locks. Set HDF5_USE_FILE_LOCKING=FALSE"
+    return "Check the path and its permissions"
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -4,13 +4,14 @@ import contextlib
 import errno
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 import contextual_envs
 from contextual_envs.datasets import storage
-from contextual_envs.plumbing import locks
+from contextual_envs.plumbing import locks, stopping
 from contextual_envs.teaching.recipe import Recipe
 from contextual_envs.teaching.teach import teach
 
@@ -68,3 +69,30 @@ def test_a_build_does_not_wait_for_ever_for_a_killed_one(holder, store):
     assert "another-host" in lease.read_text()
     with storage.exclusively("my/data"):
         assert "another-host" not in lease.read_text()
+
+
+def test_hdf5s_own_lock_gets_its_remedy():
+    with pytest.raises(SystemExit, match="HDF5_USE_FILE_LOCKING=FALSE"), stopping.short_errors():
+        raise OSError(errno.ENOLCK, "Unable to synchronously open file")
+
+
+ON_A_HOST = """
+import errno, fcntl, socket, sys
+
+def refuse(*_):
+    raise OSError(errno.ENOSYS, "No flock here")
+
+fcntl.flock, socket.gethostname = refuse, lambda: sys.argv[1]
+from cdcwm_agent import train
+train.main("--benchmark point-robot --method focal --preset smoke --steps 600 --out run".split())
+"""
+
+
+@pytest.mark.slow
+def test_a_run_killed_on_one_host_carries_on_on_another(python):
+    with subprocess.Popen([sys.executable, "-c", ON_A_HOST, "first"]) as first:
+        while first.poll() is None and not Path("run/checkpoint.safetensors").exists():
+            time.sleep(0.05)
+        first.kill()
+    assert "Resuming after update" in python("-c", ON_A_HOST, "second").stdout
+    assert Path("run/results.json").exists()
