@@ -64,14 +64,16 @@ def apply(model: mujoco.MjModel, edit: Callable[[mujoco.MjModel], None], author:
     wanted = {field: np.copy(value) for field, value in fields(model) if not np.array_equal(value, read(before, field))}
     if not wanted:
         return
-    refresh_constants(model)
-    for (owner, name), value in wanted.items():
-        kept = np.allclose(read(model, (owner, name)), value, rtol=1e-6, atol=0)
-        if not kept or not (owner or _is_sound(name, before, model)):
-            raise UsageError(
-                f"{author} changes {name}, which MuJoCo would ignore or apply only in part on a compiled model. "
-                "Make that change in `edit_spec`, which runs before compilation."
-            )
+    refused = [name for owner, name in wanted if not owner and not _is_sound(name, before, model)]
+    if not refused:
+        refresh_constants(model)
+        overwritten = (field for field in wanted if not np.allclose(read(model, field), wanted[field], 1e-6, 0))
+        refused = [name for _, name in overwritten]
+    if refused:
+        raise UsageError(
+            f"{author} changes {', '.join(refused)}, which MuJoCo would ignore or apply only in part on a compiled "
+            "model. Make that change in `edit_spec`, which runs before compilation."
+        )
     for kind in ("geom", "site"):
         # The flag lets MuJoCo copy the body's frame without reading the part's own.
         moved = _changed_rows(f"{kind}_pos", before, model) | _changed_rows(f"{kind}_quat", before, model)
@@ -90,6 +92,9 @@ def _is_sound(name: str, before: mujoco.MjModel, model: mujoco.MjModel) -> bool:
         return not (getattr(model, name) & ~getattr(before, name)).any()
     if name in ("body_pos", "body_quat"):  # a free body starts at its qpos0
         return not rows[model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]].any()
+    if name in ("jnt_pos", "jnt_axis"):  # the compiler normalises axes, and takes a simple body's joints as centred
+        is_unit = np.allclose(np.linalg.norm(model.jnt_axis, axis=1), 1, rtol=0, atol=1e-9)
+        return is_unit and not model.body_simple[model.jnt_bodyid[rows]].any()
     if name == "body_gravcomp":  # a model that was compiled with none skips it
         return bool(before.body_gravcomp.any())
     if name.endswith("range") and hasattr(model, limited := name.removesuffix("range") + "limited"):
