@@ -8,6 +8,13 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "methods.model_fit": "methods.cdcwm.model_fit",
+    "networks.ensembles": "methods.gentle.ensembles",
+    "networks.fast": "backends.cpu",
+    "networks.kernels": "backends.kernels",
+    "networks.rssm": "methods.dreamer.rssm",
+    "networks.world_model": "methods.cdcwm.world_model",
+    "policies.mppi": "methods.cdcwm.mppi",
     "training.config": "runs.config",
     "training.labels": "runs.labels",
     "training.run_folder": "runs.folder",

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from cdcwm_agent.backends.cpu import has_bfloat16
 from cdcwm_agent.data.store import Store
-from cdcwm_agent.networks.fast import has_bfloat16
 from cdcwm_agent.runs.config import configure
 
 ROUNDS_AND_UPDATES = {"cpu": (21, 15), "paper": (7, 2)}

@@ -8,7 +8,7 @@ import sys
 from cdcwm_agent.data.benchmark import open_benchmark
 from cdcwm_agent.evaluation.scoring import Scoring, score
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.methods.model_fit import ModelFit
+from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import hardware
 

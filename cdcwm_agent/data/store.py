@@ -1,13 +1,15 @@
 """All of a split's episodes in one table, and batches drawn from it without Python loops."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import minari
 import numpy as np
 import torch
 from torch import Tensor
 
+from cdcwm_agent.data.annotations import episode_metadata
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.reading import checked_episodes, table_shape
 from cdcwm_agent.data.spaces import Spaces
@@ -57,7 +59,10 @@ class Windows(NamedTuple):
 
 
 class Store:
-    """One row per observation: [observation, action, reward]. An episode of T steps takes T + 1 rows."""
+    """One row per observation: [observation, action, reward]. An episode of T steps takes T + 1 rows.
+
+    A task's episodes keep their dataset's order. `metadata` has an entry for each, and `columns` a row for each row.
+    """
 
     def __init__(
         self, table: Tensor, observation_size: int, lengths: Tensor, terminated: Tensor, tasks: Tensor
@@ -68,6 +73,10 @@ class Store:
         self.first_rows = (lengths + 1).cumsum(0) - (lengths + 1)
         self.tasks = int(tasks[-1]) + 1
         self.first_episodes = torch.searchsorted(tasks, torch.arange(self.tasks + 1, device=tasks.device))
+        self.longest = int(lengths.max())
+        self.metadata: list[dict[str, Any]] = [{} for _ in range(len(lengths))]
+        self.columns: dict[str, Tensor] = {}
+        self.fixed_shapes = not table.is_cpu  # otherwise a batch's padding is trimmed
         self._starts_before: dict[int, Tensor] = {}
         self._weights_before: dict[float, Tensor] = {}
 
@@ -81,11 +90,19 @@ class Store:
                 episodes.append((len(block) - 1, terminated, task))
                 row += len(block)
         lengths, terminations, tasks = map(torch.tensor, zip(*episodes, strict=True))
-        return cls(torch.from_numpy(table[:row]), spaces.observation_size, lengths, terminations, tasks)
+        store = cls(torch.from_numpy(table[:row]), spaces.observation_size, lengths, terminations, tasks)
+        store.metadata = episode_metadata(datasets)
+        return store
 
     def to(self, device: torch.device) -> "Store":
-        per_episode = (column.to(device) for column in (self.lengths, self.terminated, self.episode_tasks))
-        return Store(self.table.to(device), self.observation_size, *per_episode)
+        moved = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                setattr(moved, name, value.to(device))
+            elif isinstance(value, dict):
+                setattr(moved, name, {key: part.to(device) for key, part in value.items()})
+        moved.fixed_shapes = not moved.table.is_cpu
+        return moved
 
     @property
     def observations(self) -> Tensor:
@@ -110,7 +127,7 @@ class Store:
             observation_size=self.observation_size,
             action_size=self.table.shape[1] - self.observation_size - 1,
             tasks=self.tasks,
-            horizon=int(self.lengths.max()),
+            horizon=self.longest,
             dynamics_vary=dynamics_vary,
             observation_mean=mean[: self.observation_size].tolist(),
             observation_std=std[: self.observation_size].tolist(),
@@ -128,12 +145,18 @@ class Store:
     def transitions(self, tasks: Tensor, count: int, from_episodes: int = 0, favour: float = 0.0) -> Transitions:
         """(task, count) transitions, from all of each task's data or from `from_episodes` of its episodes."""
         if not from_episodes:
-            episodes, offsets = self._draw_steps(tasks, count, favour)
-        else:
-            drawn, _ = self._draw_steps(tasks, from_episodes, favour)
-            episodes = drawn[:, torch.arange(count, device=tasks.device) % from_episodes]
-            offsets = _below(self.lengths[episodes], episodes.shape)
-        return self.at(self.first_rows[episodes] + offsets)
+            return self.at(self.draw_rows(tasks, count, favour))
+        return self.within(self._draw_steps(tasks, from_episodes, favour)[0], count)
+
+    def draw_rows(self, tasks: Tensor, count: int, favour: float = 0.0) -> Tensor:
+        """(task, count) rows at which transitions start."""
+        episodes, offsets = self._draw_steps(tasks, count, favour)
+        return self.first_rows[episodes] + offsets
+
+    def within(self, episodes: Tensor, count: int) -> Transitions:
+        """(task, count) transitions, shared evenly among the (task, n) episodes."""
+        episodes = episodes[:, torch.arange(count, device=episodes.device) % episodes.shape[1]]
+        return self.at(self.first_rows[episodes] + _below(self.lengths[episodes], episodes.shape))
 
     def windows(self, tasks: Tensor, count: int, horizon: int) -> Windows:
         """`count` windows per task, uniform over the places where `horizon` steps fit inside an episode."""
@@ -153,6 +176,23 @@ class Store:
             return self._draw_steps(tasks, count, favour)[0]
         first, last = self.first_episodes[tasks, None], self.first_episodes[tasks + 1, None]
         return first + _below(last - first, (len(tasks), count))
+
+    def draw_two_episodes(self, tasks: Tensor) -> tuple[Tensor, Tensor]:
+        """(task, 1) each. They differ unless the task has only one."""
+        first, count = self.first_episodes[tasks, None], self.first_episodes.diff()[tasks, None]
+        one = _below(count, count.shape)
+        return first + one, first + (one + 1 + _below((count - 1).clamp(min=1), count.shape)) % count
+
+    def history(self, tasks: Tensor, length: int) -> tuple[Windows, Tensor]:
+        """(step, task): consecutive steps across a task's episodes, and the place of each in its episode."""
+        before = _running_totals(self.lengths)
+        first, end = before[self.first_episodes[tasks]], before[self.first_episodes[tasks + 1]]
+        start = first + _below((end - first - length + 1).clamp(min=1), tasks.shape)
+        wanted = start + torch.arange(length, device=tasks.device)[:, None]
+        steps = torch.minimum(wanted, end - 1)
+        episodes = torch.searchsorted(before, steps, right=True) - 1
+        times = steps - before[episodes]
+        return self.windows_at(episodes, times, 1).map(lambda part: part[0])._replace(valid=wanted < end), times
 
     def consecutive(self, episodes: Tensor, length: int | None = None) -> Windows:
         """Whole (part, batch) episodes, joined end to end: (step, batch), padded to `length` or to the longest."""

@@ -1,7 +1,7 @@
 """What a method is: phases of training, and at test time a belief about each copy's task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -16,6 +16,7 @@ from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Settings
+from cdcwm_agent.updates import Schedule, Update, overrides
 
 # A task's true model: observations and actions to next observations and rewards, all in the method's units.
 Oracle = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -36,6 +37,10 @@ class MethodSettings(Settings):
     tasks_per_batch: Count = 16
     arithmetic: Literal["fast", "plain"] = "fast"
     """`plain` is float32 with torch's own operations; `fast` computes the same, up to rounding."""
+
+    def unused_by_learner(self) -> dict[str, str]:
+        """As `unused`, for the learner's settings."""
+        return {}
 
 
 # What the `cpu` and `smoke` presets change for every method alike.
@@ -92,7 +97,10 @@ class Inference(Settings):
 
 @dataclass(frozen=True)
 class Phase:
-    """`update(data, step, steps)` runs for step = 0 … steps − 1. Whatever it learns lives in the method."""
+    """`update(data, step, steps)` runs for step = 0 … steps − 1. Whatever it learns lives in the method.
+
+    `update` is a `Schedule`, or else any function, which never runs as a graph.
+    """
 
     name: str
     steps: int
@@ -138,6 +146,7 @@ class Method(nn.Module, ABC):
     default_learner: ClassVar[str | None] = "iql"  # None for a method that learns its own policy
     minds_what_varies: ClassVar[bool] = True
     privileged: ClassVar[bool] = False  # whether it may see task parameters and expert labels
+    columns: ClassVar[tuple[str, ...]] = ()  # of the episodes' `infos`, for a privileged method's batches
     observation_mean: Tensor
     observation_std: Tensor
 
@@ -161,9 +170,21 @@ class Method(nn.Module, ABC):
     def build(self) -> None:
         """Make the networks, the optimisers and the learner."""
 
-    @abstractmethod
+    def schedule(self, step: int, steps: int) -> Sequence[Update]:
+        """The updates of one step of the last phase."""
+        raise UsageError(f"{type(self).__name__} says nothing of how it trains. Give it a `schedule`.")
+
+    def prepare(self, data: Store) -> None:  # noqa: B027  (optional hook)
+        """Before the last phase starts or resumes, compute whatever follows from the data and the checkpoint."""
+
     def phases(self, steps: int) -> list[Phase]:
         """The last takes `steps` updates; earlier ones scale with it."""
+        is_a_function = overrides(self, Method, "update")
+        return [Phase("train", steps, self.update if is_a_function else Schedule(self.schedule, self.prepare))]
+
+    def update(self, data: Store, step: int, steps: int) -> Metrics:
+        """One step of the last phase, run eagerly. A method may replace this in place of giving a `schedule`."""
+        return Schedule(self.schedule, self.prepare)(data, step, steps)
 
     @abstractmethod
     def belief(self, copies: int, inference: Inference) -> Belief:

@@ -6,11 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
-from cdcwm_agent.data.store import Store, Transitions
+from cdcwm_agent.data.batches import Batch
+from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.optimising import Optimiser
-from cdcwm_agent.policies.base import Metrics
+from cdcwm_agent.updates import Metrics, Update
 
 
 def baseline_presets(settings: type[ContextSettings], **small: Any) -> dict[str, Preset]:
@@ -38,12 +39,13 @@ class Baseline(ContextMethod):
     def encoder_loss(self, context: Transitions, embeddings: Tensor, tasks: Tensor) -> Tensor:
         """For a (task, transition) context and its embeddings, (task, transition, z)."""
 
-    def update(self, data: Store, step: int, steps: int) -> Metrics:
-        tasks = data.draw_tasks(self.settings.tasks_per_batch)
+    def schedule(self, step: int, steps: int) -> list[Update]:
         if step >= self.settings.encoder_until * steps:
-            return self.update_learner_alone(data, tasks, step)
-        context = self.draw_context(data, tasks)
-        embeddings = self.context_encoder.embed(context)
-        self.optimiser.minimise(loss := self.encoder_loss(context, embeddings, tasks))
-        z = embeddings.detach().mean(1)
-        return {"encoder_loss": loss} | self.learner.update(self.learner.draw(data, tasks, z), step)
+            return self.learner_alone(step)
+        return [Update(self.fit_encoder, **self.tasks_and_contexts(trains_encoder=True)), *self.policy_updates(step)]
+
+    def fit_encoder(self, batch: Batch) -> Metrics:
+        embeddings = self.context_encoder.embed(batch.context)
+        self.optimiser.minimise(loss := self.encoder_loss(batch.context, embeddings, batch.tasks))
+        batch.z = embeddings.detach().mean(1)
+        return {"encoder_loss": loss}

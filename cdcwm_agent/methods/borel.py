@@ -6,6 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from cdcwm_agent.data.batches import Batch, Tasks, WholeEpisodes
 from cdcwm_agent.data.store import Store, Transitions, Windows
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import (
@@ -20,8 +21,8 @@ from cdcwm_agent.methods.base import (
     Preset,
 )
 from cdcwm_agent.networks.optimising import Optimiser
-from cdcwm_agent.policies.base import Metrics
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Weight, Widths
+from cdcwm_agent.updates import Chore, Metrics, Schedule, Update
 
 EPISODES_PER_TRAJECTORY = 2
 
@@ -80,6 +81,7 @@ class BOReL(Method):
     }
     default_learner = "sac"
     settings: BOReLSettings
+    pool: Tensor
 
     @property
     def needs_oracles(self) -> bool:
@@ -105,11 +107,26 @@ class BOReL(Method):
         self.scratch = nn.Module()
         shape = problem.tasks, settings.pool_trajectories
         self.scratch.register_buffer("episodes", torch.zeros(EPISODES_PER_TRAJECTORY, *shape, dtype=torch.long))
-        self._pool: Tensor | None = None  # their beliefs, (step, task, trajectory, 2 z)
+        # Their beliefs, (step, task, trajectory, 2 z). They follow from the rest, so checkpoints leave them out.
+        self.register_buffer("pool", torch.zeros(0), persistent=False)
 
     def phases(self, steps: int) -> list[Phase]:
-        belief_steps = max(round(self.settings.belief_share * steps), 1)
-        return [Phase("belief", belief_steps, self.fit_belief), Phase("train", steps, self.update)]
+        settings, tasks = self.settings, Tasks(self.settings.trajectories)
+        if settings.reward_relabelling:
+            fit = Schedule.always(Chore(self.borrow_episodes, tasks=tasks), Update(self.fit_belief))
+        else:
+            trajectories = WholeEpisodes(EPISODES_PER_TRAJECTORY)
+            fit = Schedule.always(Update(self.fit_belief, tasks=tasks, trajectories=trajectories))
+        return [Phase("belief", max(round(settings.belief_share * steps), 1), fit), *super().phases(steps)]
+
+    def schedule(self, step: int, steps: int) -> list[Update]:
+        settings, learner = self.settings, self.learner
+        wanted = PoolWindows(self, learner.settings.batch, learner.settings.td_steps)
+        updates = [
+            Update(self.join_beliefs, tasks=Tasks(settings.tasks_per_batch), pooled=wanted),
+            *learner.updates(step),
+        ]
+        return updates if step % settings.pool_every else [Chore(self.renew_pool), *updates]
 
     def remember(self, steps: Transitions, memory: Tensor | None = None) -> Tensor:
         """The memory after each of (step, batch) transitions, (step, batch, memory)."""
@@ -152,52 +169,64 @@ class BOReL(Method):
             "kl_loss": divergence.mean(),
         }
 
-    def fit_belief(self, data: Store, step: int, steps: int) -> Metrics:
-        tasks = data.draw_tasks(self.settings.trajectories)
-        episodes = data.draw_episodes(tasks, EPISODES_PER_TRAJECTORY).T
-        if self.settings.reward_relabelling:
-            episodes[0] = data.draw_episodes(data.draw_tasks(len(tasks)), 1)[:, 0]
-        trajectories = data.consecutive(episodes)
-        if self.settings.reward_relabelling:
-            observations, actions, rewards, _ = trajectories.steps
-            for column, task in enumerate(tasks.tolist()):
-                borrowed = slice(int(data.lengths[episodes[0, column]])), column
-                _, rewards[borrowed] = self.oracles[task](observations[borrowed], actions[borrowed])
-        losses = self.belief_losses(trajectories)
+    def borrow_episodes(self, data: Store, batch: Batch) -> None:
+        """Trajectories that start with another task's episode, under this task's rewards."""
+        episodes = data.draw_episodes(batch.tasks, EPISODES_PER_TRAJECTORY).T
+        episodes[0] = data.draw_episodes(data.draw_tasks(len(batch.tasks)), 1)[:, 0]
+        batch.trajectories = data.consecutive(episodes)
+        observations, actions, rewards, _ = batch.trajectories.steps
+        for column, task in enumerate(batch.tasks.tolist()):
+            borrowed = slice(int(data.lengths[episodes[0, column]])), column
+            _, rewards[borrowed] = self.oracles[task](observations[borrowed], actions[borrowed])
+
+    def fit_belief(self, batch: Batch) -> Metrics:
+        losses = self.belief_losses(batch.trajectories)
         self.optimiser.minimise(losses["reconstruction_loss"] + self.settings.kl_weight * losses["kl_loss"])
         return losses
 
-    def update(self, data: Store, step: int, steps: int) -> Metrics:
-        settings, learner, episodes = self.settings, self.learner, self.scratch.get_buffer("episodes")
-        if step % settings.pool_every == 0:
-            every_task = torch.arange(data.tasks, device=self.device)
-            drawn = data.draw_episodes(every_task, episodes[:, 0].numel(), learner.settings.favour_returns)
-            episodes.copy_(drawn.unflatten(1, (EPISODES_PER_TRAJECTORY, -1)).transpose(0, 1))
-            self._pool = None
-        if self._pool is None:
-            longest = EPISODES_PER_TRAJECTORY * self.problem.horizon
-            with torch.no_grad():
-                self._pool = torch.stack(
-                    [self.beliefs(data.consecutive(pair, longest).steps) for pair in episodes.unbind(1)], 1
-                )
+    def prepare(self, data: Store) -> None:
+        if not self.pool.numel():
+            self.pool = self._pooled_beliefs(data)
 
-        # A transition of the pool, with the beliefs from before it and from after the rewards that the learner sums.
-        tasks = data.draw_tasks(settings.tasks_per_batch)[:, None]
-        columns = torch.randint(settings.pool_trajectories, (len(tasks), learner.settings.batch), device=self.device)
-        first, second = episodes[:, tasks, columns]
-        times = (torch.rand(columns.shape, device=self.device) * (data.lengths[first] + data.lengths[second])).long()
-        in_second = times >= data.lengths[first]
-        windows = data.windows_at(
-            torch.where(in_second, second, first), times - in_second * data.lengths[first], learner.settings.td_steps
-        )
-        states = torch.cat([windows.steps.observations[0], self._pool[times, tasks, columns]], -1)
-        next_states = torch.cat(
-            [windows.steps.next_observations[-1], self._pool[times + windows.valid.sum(0), tasks, columns]], -1
-        )
-        return learner.update(learner.between(states, next_states, windows), step)
+    def renew_pool(self, data: Store, batch: Batch) -> None:
+        episodes, every_task = self.scratch.get_buffer("episodes"), torch.arange(data.tasks, device=self.device)
+        drawn = data.draw_episodes(every_task, episodes[:, 0].numel(), self.learner.settings.favour_returns)
+        episodes.copy_(drawn.unflatten(1, (EPISODES_PER_TRAJECTORY, -1)).transpose(0, 1))
+        self.pool.copy_(self._pooled_beliefs(data))
+
+    @torch.no_grad()
+    def _pooled_beliefs(self, data: Store) -> Tensor:
+        pairs, longest = self.scratch.get_buffer("episodes").unbind(1), EPISODES_PER_TRAJECTORY * self.problem.horizon
+        return torch.stack([self.beliefs(data.consecutive(pair, longest).steps) for pair in pairs], 1)
+
+    def join_beliefs(self, batch: Batch) -> None:
+        """Each window gets the beliefs from before it and from after the rewards that the learner sums."""
+        (windows, times, columns), tasks = batch.pooled, batch.tasks[:, None]
+        before, after = self.pool[times, tasks, columns], self.pool[times + windows.valid.sum(0), tasks, columns]
+        states = torch.cat([windows.steps.observations[0], before], -1)
+        next_states = torch.cat([windows.steps.next_observations[-1], after], -1)
+        batch.experience = self.learner.between(states, next_states, windows)
 
     def belief(self, copies: int, inference: Inference) -> Belief:
         return RecurrentBelief(self, copies)
+
+
+@dataclass(frozen=True)
+class PoolWindows:
+    """(horizon, task, count) windows of the pool, with the step and the trajectory at which each starts."""
+
+    method: BOReL
+    count: int
+    horizon: int
+
+    def __call__(self, data: Store, batch: Batch) -> tuple[Windows, Tensor, Tensor]:
+        episodes, tasks = self.method.scratch.get_buffer("episodes"), batch.tasks[:, None]
+        columns = torch.randint(episodes.shape[-1], (len(tasks), self.count), device=tasks.device)
+        first, second = episodes[:, tasks, columns]
+        times = (torch.rand(columns.shape, device=tasks.device) * (data.lengths[first] + data.lengths[second])).long()
+        in_second = times >= data.lengths[first]
+        offsets = times - in_second * data.lengths[first]
+        return data.windows_at(torch.where(in_second, second, first), offsets, self.horizon), times, columns
 
 
 class RecurrentBelief(Belief):

@@ -1,20 +1,22 @@
 """Methods whose z is the mean embedding of a context of transitions."""
 
-from abc import abstractmethod
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from cdcwm_agent.data.batches import POOR_FAVOUR as POOR_FAVOUR
+from cdcwm_agent.data.batches import Batch, Contexts, Request, Tasks
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Inference, Method, MethodSettings, Phase
+from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Inference, Method, MethodSettings
+from cdcwm_agent.methods.window import WindowBelief
 from cdcwm_agent.networks.context import Bound, ContextEncoder
-from cdcwm_agent.policies.base import Learner, Metrics
+from cdcwm_agent.policies.base import Learner
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Share, Weight, Widths
-
-POOR_FAVOUR = -16.0  # of which the worst eighth of a task's episodes gets 86%
+from cdcwm_agent.updates import Chore, Metrics, Update, overrides, run_step
 
 
 @dataclass(frozen=True)
@@ -48,28 +50,12 @@ SMOKE_CONTEXT: dict[str, Any] = SMOKE_BUDGET | {"context_hidden": (32,), "contex
 
 
 class ContextMethod(Method):
+    """In each step, its updates leave `batch.z`, (task, z), and then `policy_updates` follow."""
+
     settings: ContextSettings
     context_encoder: ContextEncoder
     learner: Learner
-
-    @abstractmethod
-    def update(self, data: Store, step: int, steps: int) -> Metrics: ...
-
-    def phases(self, steps: int) -> list[Phase]:
-        return [Phase("train", steps, self.update)]
-
-    def belief(self, copies: int, inference: Inference) -> Belief:
-        return RunningMean(self, copies)
-
-    def features(self, observations: Tensor) -> Tensor:
-        """What the learner sees of an observation."""
-        return observations
-
-    def update_learner_alone(self, data: Store, tasks: Tensor, step: int) -> Metrics:
-        """An update once the context encoder is frozen."""
-        with torch.no_grad():
-            z = self.context_encoder(self.draw_context(data, tasks, trains_encoder=False))
-        return self.learner.update(self.learner.draw(data, tasks, z, self.features), step)
+    critic_trains_z: ClassVar[bool] = False  # otherwise the learner sends no gradient into z
 
     def make_context_encoder(self, bound: Bound = "tanh") -> ContextEncoder:
         settings = self.settings
@@ -77,11 +63,95 @@ class ContextMethod(Method):
             self.problem, self.architecture, settings.context_hidden, settings.z_size, bound, settings.reward_gain
         )
 
-    def draw_context(self, data: Store, tasks: Tensor, trains_encoder: bool = True) -> Transitions:
+    def z_of(self, context: Transitions) -> Tensor:
+        """(task, transition) to (task, z)."""
+        return self.context_encoder(context)
+
+    def features(self, observations: Tensor) -> Tensor:
+        """What the learner sees of an observation."""
+        return observations
+
+    def act_with(self, observations: Tensor, z: Tensor, sample: bool) -> Tensor:
+        return self.learner.act(torch.cat([self.features(observations), z], -1), sample)
+
+    def belief(self, copies: int, inference: Inference) -> Belief:
+        if not self._embeds_transitions_alone():
+            warnings.warn(
+                f"The embeddings of {type(self).__name__} depend on one another, so its z comes from the latest "
+                f"{self.settings.context_size} transitions. Subclass WholeContext to choose how many.",
+                stacklevel=1,
+            )
+            return WindowBelief(self, copies, self.settings.context_size, self.context_encoder.z_size)
+        return RunningMean(self, copies)
+
+    @torch.no_grad()
+    def _embeds_transitions_alone(self) -> bool:
+        """Tries two contexts that differ only in their middle transition."""
+        sizes = [self.problem.observation_size, self.problem.action_size, 1, self.problem.observation_size]
+        rows = torch.arange(3 * sum(sizes), device=self.device).view(1, 3, -1).sin()
+        embeddings = []
+        for sign in (1, -1):
+            rows[:, 1] *= sign
+            observations, actions, rewards, following = rows.split(sizes, -1)
+            embeddings.append(
+                self.context_encoder.embed(Transitions(observations, actions, rewards[..., 0], following))
+            )
+        return torch.allclose(embeddings[0][:, ::2], embeddings[1][:, ::2], atol=1e-7, equal_nan=True)
+
+    def contexts(self, trains_encoder: bool) -> Request:
         settings = self.settings
-        poor = round(settings.poor_contexts * len(tasks)) * trains_encoder
-        usual = data.transitions(tasks[poor:], settings.context_size, settings.context_episodes)
-        return data.transitions(tasks[:poor], settings.context_size, 1, POOR_FAVOUR).joined(usual) if poor else usual
+        poor_share = settings.poor_contexts if trains_encoder else 0.0
+        return Contexts(settings.context_size, settings.context_episodes, poor_share)
+
+    def tasks_and_contexts(self, trains_encoder: bool) -> dict[str, Request]:
+        """What an update that infers z wants."""
+        is_custom = overrides(self, ContextMethod, "draw_context")
+        context = _CustomContexts(self, trains_encoder) if is_custom else self.contexts(trains_encoder)
+        return {"tasks": Tasks(self.settings.tasks_per_batch), "context": context}
+
+    @torch.no_grad()
+    def infer_frozen(self, batch: Batch) -> None:
+        batch.z = self.z_of(batch.context)
+
+    def learner_alone(self, step: int) -> list[Update]:
+        """A step once the context encoder is frozen."""
+        wants = self.tasks_and_contexts(trains_encoder=False)
+        if overrides(self, ContextMethod, "update_learner_alone"):
+            return [Chore(lambda data, batch: self.update_learner_alone(data, batch.tasks, step), tasks=wants["tasks"])]
+        return [Update(self.infer_frozen, **wants), *self.policy_updates(step)]
+
+    def policy_updates(self, step: int) -> list[Update]:
+        if overrides(self.learner, Learner, "draw"):
+            return [Chore(self._let_learner_draw), *self.learner.updates(step)]
+        return [Update(self.join_z, learner_windows=self.learner.wanted_windows()), *self.learner.updates(step)]
+
+    def join_z(self, batch: Batch) -> None:
+        """The learner's states are features joined with z."""
+        batch.experience = self.learner.experience(batch.learner_windows, self._learners_z(batch), self.features)
+
+    def _let_learner_draw(self, data: Store, batch: Batch) -> None:
+        batch.experience = self.learner.draw(data, batch.tasks, self._learners_z(batch), self.features)
+
+    def _learners_z(self, batch: Batch) -> Tensor:
+        return batch.z if self.critic_trains_z else batch.z.detach()
+
+    # For a method that writes its `update` as one function.
+
+    def draw_context(self, data: Store, tasks: Tensor, trains_encoder: bool = True) -> Transitions:
+        return self.contexts(trains_encoder)(data, Batch(tasks=tasks))
+
+    def update_learner_alone(self, data: Store, tasks: Tensor, step: int) -> Metrics:
+        updates = [Update(self.infer_frozen, **self.tasks_and_contexts(False)), *self.policy_updates(step)]
+        return run_step(updates, data, tasks=tasks)
+
+
+@dataclass(frozen=True)
+class _CustomContexts:
+    method: ContextMethod
+    trains_encoder: bool
+
+    def __call__(self, data: Store, batch: Batch) -> Transitions:
+        return self.method.draw_context(data, batch.tasks, self.trains_encoder)
 
 
 class RunningMean(Belief):
@@ -101,10 +171,11 @@ class RunningMean(Belief):
     def observe(self, transitions: Transitions, which: Tensor) -> None:
         if self.frozen:
             return
-        embeddings = self.method.context_encoder.embed(transitions)
+        # As in training, the encoder sees (task, transition): each copy is a context of its own.
+        embeddings = self.method.context_encoder.embed(transitions.map(lambda part: part[:, None]))[:, 0]
         weights = which[:, None] * (1.0 if self._log_weights is None else self._log_weights(embeddings).exp())
         self._total_weight += weights
         self._mean = self._mean + weights * (embeddings - self._mean) / self._total_weight.clamp(min=1e-30)
 
     def act(self, observations: Tensor, sample: bool) -> Tensor:
-        return self.method.learner.act(torch.cat([self.method.features(observations), self.z], -1), sample)
+        return self.method.act_with(observations, self.z, sample)

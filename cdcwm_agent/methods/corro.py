@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cdcwm_agent.data.store import Store, Transitions
+from cdcwm_agent.data.batches import Batch, Contexts, Tasks
+from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Phase, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings, RunningMean
 from cdcwm_agent.networks.optimising import Optimiser
-from cdcwm_agent.policies.base import Metrics
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Widths
+from cdcwm_agent.updates import Metrics, Schedule, Update
 
 KL_WEIGHT = 0.2
 GENERATOR_BATCH = 128
@@ -57,6 +58,7 @@ class CORRO(ContextMethod):
         ),
     }
     default_learner = "sac"
+    critic_trains_z = True  # which is how the attention learns
     settings: CORROSettings
 
     def build(self) -> None:
@@ -80,9 +82,18 @@ class CORRO(ContextMethod):
             )
 
     def phases(self, steps: int) -> list[Phase]:
-        generator = Phase("generator", max(round(self.settings.generator_share * steps), 1), self.fit_generator)
-        contrast = Phase("contrast", max(round(self.settings.contrast_share * steps), 1), self.fit_encoder)
-        return [generator] * (self.settings.negatives == "generated") + [contrast] + super().phases(steps)
+        settings = self.settings
+        generate = Update(self.fit_generator, tasks=Tasks(GENERATOR_BATCH), transitions=Contexts(1))
+        contrast = Update(self.fit_encoder, tasks=Tasks(settings.anchors), pairs=Contexts(2))
+        phases = [
+            Phase("generator", max(round(settings.generator_share * steps), 1), Schedule.always(generate)),
+            Phase("contrast", max(round(settings.contrast_share * steps), 1), Schedule.always(contrast)),
+            *super().phases(steps),
+        ]
+        return phases if settings.negatives == "generated" else phases[1:]
+
+    def schedule(self, step: int, steps: int) -> list[Update]:
+        return [Update(self.attend, **self.tasks_and_contexts(trains_encoder=False)), *self.policy_updates(step)]
 
     def generator_loss(self, batch: Transitions) -> Tensor:
         """A conditional VAE of (r, s′ − s) given (s, a), over all tasks at once."""
@@ -93,10 +104,8 @@ class CORRO(ContextMethod):
         divergence = 0.5 * (mean.square() + log_variance.exp() - log_variance - 1).mean()
         return errors[..., 0].mean() + errors[..., 1:].mean() + KL_WEIGHT * divergence
 
-    def fit_generator(self, data: Store, step: int, steps: int) -> Metrics:
-        self.generator_optimiser.minimise(
-            loss := self.generator_loss(data.transitions(data.draw_tasks(GENERATOR_BATCH), 1))
-        )
+    def fit_generator(self, batch: Batch) -> Metrics:
+        self.generator_optimiser.minimise(loss := self.generator_loss(batch.transitions))
         return {"generator_loss": loss}
 
     @torch.no_grad()
@@ -115,23 +124,19 @@ class CORRO(ContextMethod):
         candidates = torch.cat([positives, self.context_encoder.embed(negatives)], 1)
         return -functional.log_softmax((anchors * candidates).sum(-1) / self.settings.temperature, -1)[:, 0].mean()
 
-    def fit_encoder(self, data: Store, step: int, steps: int) -> Metrics:
-        pairs = data.transitions(data.draw_tasks(self.settings.anchors), 2)
-        self.optimiser.minimise(
-            loss := self.contrastive_loss(pairs, self.negatives(pairs.map(lambda part: part[:, :1])))
-        )
+    def fit_encoder(self, batch: Batch) -> Metrics:
+        negatives = self.negatives(batch.pairs.map(lambda part: part[:, :1]))
+        self.optimiser.minimise(loss := self.contrastive_loss(batch.pairs, negatives))
         return {"contrastive_loss": loss}
 
     def aggregate(self, embeddings: Tensor) -> Tensor:
         """(task, transition, z) to (task, z)."""
         return (self.attention(embeddings).softmax(1) * embeddings).sum(1)
 
-    def update(self, data: Store, step: int, steps: int) -> Metrics:
-        tasks = data.draw_tasks(self.settings.tasks_per_batch)
+    def attend(self, batch: Batch) -> None:
         with torch.no_grad():
-            embeddings = self.context_encoder.embed(self.draw_context(data, tasks, trains_encoder=False))
-        # z keeps its gradient, so that the critic's loss trains the attention.
-        return self.learner.update(self.learner.draw(data, tasks, self.aggregate(embeddings)), step)
+            embeddings = self.context_encoder.embed(batch.context)
+        batch.z = self.aggregate(embeddings)
 
     def belief(self, copies: int, inference: Inference) -> Belief:
         return RunningMean(self, copies, log_weights=self.attention)

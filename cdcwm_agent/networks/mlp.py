@@ -7,15 +7,21 @@ from typing import Literal
 
 from torch import nn
 
-from cdcwm_agent.networks.fast import FusedNetwork, MixedLinear
-
 LayerType = Literal["norm-mish", "norm-silu", "relu"]
 Initialisation = Literal["small", "fan-in"]
 
 
+class Dense(nn.Linear):
+    """A layer that a backend may compute in its own way."""
+
+
+class NormalisedMLP(nn.Sequential):
+    """Hidden layers of Linear, LayerNorm and SiLU or Mish, and then a Linear. A backend may fuse them."""
+
+
 @dataclass(frozen=True)
 class Architecture:
-    """How all of a run's networks are built, the policy learner's included."""
+    """How all of a run's networks are built, the policy learner's included. `fast` opens them to backends."""
 
     layers: LayerType
     initialisation: Initialisation
@@ -28,7 +34,7 @@ class Architecture:
     def mlp(self, inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
         trunk = self.trunk(inputs, hidden)
         last = self._linear(self.scaled(hidden[-1]) if hidden else inputs, outputs)
-        return (FusedNetwork if self.fast and hidden and self.layers != "relu" else nn.Sequential)(*trunk, last)
+        return (NormalisedMLP if self.fast and hidden and self.layers != "relu" else nn.Sequential)(*trunk, last)
 
     def trunk(self, inputs: int, hidden: Sequence[int]) -> nn.Sequential:
         """The hidden layers alone."""
@@ -43,7 +49,7 @@ class Architecture:
         return nn.Sequential(*modules)
 
     def _linear(self, inputs: int, outputs: int) -> nn.Linear:
-        layer = (MixedLinear if self.fast else nn.Linear)(inputs, outputs)
+        layer = (Dense if self.fast else nn.Linear)(inputs, outputs)
         if self.initialisation == "small":
             nn.init.trunc_normal_(layer.weight, std=0.02)
             nn.init.zeros_(layer.bias)

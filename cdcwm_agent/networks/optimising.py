@@ -28,7 +28,8 @@ class Optimiser(nn.Module):
     ) -> None:
         super().__init__()
         self._trained, self._full_rate, self._clip, self._span = list(parameters), rate, clip, span
-        self.rate, self._weight_decay, self._epsilon = rate, weight_decay, epsilon
+        self.rate: float | Tensor = rate
+        self._weight_decay, self._epsilon = weight_decay, epsilon
         self.memory: dict[str, list[Tensor]] = {}  # made at the first step, on the parameters' device
 
     def include(self, parameters: Iterable[Tensor]) -> None:
@@ -56,7 +57,7 @@ class Optimiser(nn.Module):
             self.memory["squares"],
             [],
             self.memory["steps"] * len(trained),
-            lr=self.rate,
+            lr=self.rate,  # type: ignore[arg-type]
             beta1=0.9,
             beta2=0.999,
             weight_decay=self._weight_decay,
@@ -68,8 +69,18 @@ class Optimiser(nn.Module):
     def restore(self, memory: dict[str, list[Tensor]]) -> None:
         self.memory = {name: [each.to(self._trained[0].device) for each in saved] for name, saved in memory.items()}
 
+    def tensors(self) -> list[Tensor]:
+        """Its state, which `to` does not move."""
+        held = [each for group in self.memory.values() for each in group]
+        return [*held, self.rate] if isinstance(self.rate, Tensor) else held
+
+    def hold_rate_in_a_tensor(self) -> None:
+        """A graph would keep a Python number as it was at the capture."""
+        self.rate = torch.tensor(float(self.rate), device=self._trained[0].device)
+
     def decay_rate(self, phase_progress: float) -> None:
-        self.rate = self._full_rate * (1 + math.cos(math.pi * min(phase_progress / self._span, 1))) / 2
+        rate = self._full_rate * (1 + math.cos(math.pi * min(phase_progress / self._span, 1))) / 2
+        self.rate = self.rate.fill_(rate) if isinstance(self.rate, Tensor) else rate
 
 
 def frozen_copy(network: Network) -> Network:

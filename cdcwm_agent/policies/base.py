@@ -1,19 +1,20 @@
 """What policy learners share. A learner sees states, each being a method's features joined with z."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from cdcwm_agent.data.batches import Batch, OnwardWindows
 from cdcwm_agent.data.store import Store, Windows
+from cdcwm_agent.errors import UsageError
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
 from cdcwm_agent.settings import Count, Positive, Rate, Settings, Share, Weight, Widths
-
-Metrics = dict[str, Tensor]
+from cdcwm_agent.updates import Chore, Metrics, Update, overrides
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,16 @@ class Experience(NamedTuple):
     rewards: Tensor
     next_states: Tensor
     discounts: Tensor
+
+
+LearnerUpdate = Callable[[Experience], Metrics]
+
+
+class OnExperience(Update):
+    """A learner's update. It sees only what the method has left as `batch.experience`."""
+
+    def run(self, data: Store, batch: Batch) -> Metrics | None:
+        return self.function(batch.experience)
 
 
 class Shapes(NamedTuple):
@@ -119,8 +130,22 @@ class Learner(nn.Module, ABC):
         self.target_critic = frozen_copy(self.critic)
         self.critic_optimiser = Optimiser([*self.critic.parameters(), *trained_by_critic], settings.learning_rate)
 
-    @abstractmethod
-    def update(self, batch: Experience, step: int) -> Metrics: ...
+    def schedule(self, step: int) -> Sequence[LearnerUpdate]:
+        """The methods to call on this step's experience, in order."""
+        raise UsageError(f"{type(self).__name__} says nothing of how it trains. Give it a `schedule`.")
+
+    def update(self, batch: Experience, step: int) -> Metrics:
+        """One step, run eagerly. A learner may replace this in place of giving a `schedule`."""
+        return {name: value for update in self.schedule(step) for name, value in update(batch).items()}
+
+    def updates(self, step: int) -> list[Update]:
+        """For a method's schedule, after an update that leaves `batch.experience`."""
+        if overrides(self, Learner, "update"):
+            return [Chore(lambda data, batch: self.update(batch.experience, step))]
+        return [OnExperience(update) for update in self.schedule(step)]
+
+    def wanted_windows(self) -> OnwardWindows:
+        return OnwardWindows(self.settings.batch, self.settings.td_steps, self.settings.favour_returns)
 
     @abstractmethod
     def act(self, states: Tensor, sample: bool) -> Tensor:
@@ -145,9 +170,7 @@ class Learner(nn.Module, ABC):
         self, data: Store, tasks: Tensor, z: Tensor, features: Callable[[Tensor], Tensor] = lambda x: x
     ) -> Experience:
         """A fresh batch from those tasks, whose z is (task, z)."""
-        settings = self.settings
-        windows = data.onward(tasks, settings.batch, settings.td_steps, settings.favour_returns)
-        return self.experience(windows, z, features)
+        return self.experience(self.wanted_windows()(data, Batch(tasks=tasks)), z, features)
 
     def experience(self, windows: Windows, z: Tensor, features: Callable[[Tensor], Tensor]) -> Experience:
         """One sample per window, from its first observation to its last."""

@@ -9,7 +9,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
-from cdcwm_agent.policies.base import SHARED_PRESETS, Experience, LearnerSettings, Metrics, Shapes, ValueNetwork
+from cdcwm_agent.policies.base import (
+    SHARED_PRESETS,
+    Experience,
+    LearnerSettings,
+    LearnerUpdate,
+    Metrics,
+    Shapes,
+    ValueNetwork,
+)
 from cdcwm_agent.policies.squashed import SquashedLearner, squashed_sample
 from cdcwm_agent.settings import Count, Positive, Weight
 
@@ -81,14 +89,19 @@ class BRAC(SquashedLearner):
             "divergence": divergence.mean(),
         }
 
-    def update(self, batch: Experience, step: int) -> Metrics:
+    def schedule(self, step: int) -> list[LearnerUpdate]:
+        return [self.fit_discriminator, self.fit_values_and_policy]
+
+    def fit_discriminator(self, batch: Experience) -> Metrics:
         settings, states = self.settings, batch.states.detach()
         with torch.no_grad():
             actions, _ = self.sample(states)
         for _ in range(settings.discriminator_steps):
             self.discriminator_optimiser.minimise(self.discriminator_loss(states, actions, batch.actions))
+        return {}
 
-        losses = self.losses(batch)
+    def fit_values_and_policy(self, batch: Experience) -> Metrics:
+        settings, losses = self.settings, self.losses(batch)
         # First, while the critic that it passes through is unchanged.
         self.policy_optimiser.minimise(losses["policy_loss"])
         self.critic_optimiser.minimise(losses["critic_loss"])

@@ -13,6 +13,7 @@ from cdcwm_agent.policies.base import (
     Experience,
     Learner,
     LearnerSettings,
+    LearnerUpdate,
     Metrics,
     Shapes,
     ValueNetwork,
@@ -93,7 +94,10 @@ class IQL(Learner):
 
         return {"value_loss": value_loss, "critic_loss": self.td_loss(batch, next_values), "policy_loss": policy_loss}
 
-    def update(self, batch: Experience, step: int) -> Metrics:
+    def schedule(self, step: int) -> list[LearnerUpdate]:
+        return [self.fit_values_and_policy]
+
+    def fit_values_and_policy(self, batch: Experience) -> Metrics:
         losses = self.losses(batch)
         self.critic_optimiser.minimise(losses["value_loss"] + losses["critic_loss"] + losses["policy_loss"])
         self.update_target_critic()

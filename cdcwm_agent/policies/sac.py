@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from cdcwm_agent.policies.base import SHARED_PRESETS, Experience, LearnerSettings, Metrics
+from cdcwm_agent.policies.base import SHARED_PRESETS, Experience, LearnerSettings, LearnerUpdate, Metrics
 from cdcwm_agent.policies.squashed import SquashedLearner
 from cdcwm_agent.settings import Weight
 
@@ -30,8 +30,14 @@ class SAC(SquashedLearner):
         actions, log_densities = self.sample(states)
         return (self.settings.entropy_weight * log_densities - self.critic.smaller(states, actions)).mean()
 
-    def update(self, batch: Experience, step: int) -> Metrics:
-        self.critic_optimiser.minimise(critic_loss := self.critic_loss(batch))
-        self.policy_optimiser.minimise(policy_loss := self.policy_loss(batch.states.detach()))
+    def schedule(self, step: int) -> list[LearnerUpdate]:
+        return [self.fit_critic, self.fit_policy]
+
+    def fit_critic(self, batch: Experience) -> Metrics:
+        self.critic_optimiser.minimise(loss := self.critic_loss(batch))
         self.update_target_critic()
-        return {"critic_loss": critic_loss, "policy_loss": policy_loss}
+        return {"critic_loss": loss}
+
+    def fit_policy(self, batch: Experience) -> Metrics:
+        self.policy_optimiser.minimise(loss := self.policy_loss(batch.states.detach()))
+        return {"policy_loss": loss}

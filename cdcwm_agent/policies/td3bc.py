@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.networks.optimising import follow, frozen_copy
-from cdcwm_agent.policies.base import SHARED_PRESETS, Experience, LearnerSettings, Metrics, Shapes
+from cdcwm_agent.policies.base import SHARED_PRESETS, Experience, LearnerSettings, LearnerUpdate, Metrics, Shapes
 from cdcwm_agent.policies.squashed import SquashedLearner
 from cdcwm_agent.settings import Count, Weight
 
@@ -49,12 +49,15 @@ class TD3BC(SquashedLearner):
         normalised_value = values.mean() / values.detach().abs().mean()
         return (actions - logged_actions).square().mean() - self.settings.value_weight * normalised_value
 
-    def update(self, batch: Experience, step: int) -> Metrics:
-        losses = {"critic_loss": self.critic_loss(batch)}
-        self.critic_optimiser.minimise(losses["critic_loss"])
-        if step % self.settings.policy_every == 0:
-            losses["policy_loss"] = self.policy_loss(batch.states.detach(), batch.actions)
-            self.policy_optimiser.minimise(losses["policy_loss"])
-            self.update_target_critic()
-            follow(self.target_policy, self.policy, self.settings.target_rate)
-        return losses
+    def schedule(self, step: int) -> list[LearnerUpdate]:
+        return [self.fit_critic] if step % self.settings.policy_every else [self.fit_critic, self.fit_policy]
+
+    def fit_critic(self, batch: Experience) -> Metrics:
+        self.critic_optimiser.minimise(loss := self.critic_loss(batch))
+        return {"critic_loss": loss}
+
+    def fit_policy(self, batch: Experience) -> Metrics:
+        self.policy_optimiser.minimise(loss := self.policy_loss(batch.states.detach(), batch.actions))
+        self.update_target_critic()
+        follow(self.target_policy, self.policy, self.settings.target_rate)
+        return {"policy_loss": loss}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from cdcwm_agent.backends.cpu import accelerated
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import checked_namespace, well_formed
 from cdcwm_agent.data.problem import Problem
@@ -51,7 +52,7 @@ class Config(Settings):
 
     def make_method(self, problem: Problem) -> Method:
         learner = LEARNERS.find(self.learner) if self.learner else None
-        return METHODS.find(self.method)(problem, self.model, learner, self.policy)
+        return accelerated(METHODS.find(self.method)(problem, self.model, learner, self.policy))
 
     def to_json(self) -> dict[str, Any]:
         saved = json.loads(json.dumps(dataclasses.asdict(self)))

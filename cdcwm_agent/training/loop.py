@@ -10,10 +10,13 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
 
+from cdcwm_agent.backends.cuda import EagerOnCuda, Graphs
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import TrainingDivergedError
 from cdcwm_agent.methods.base import Method, Phase
 from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.training.executor import Executor
+from cdcwm_agent.training.hardware import refuse_graphs_off_cuda
 from cdcwm_agent.training.logging import MetricsLog
 from contextual_envs.plumbing import room
 
@@ -37,6 +40,7 @@ class Loop:
         graphs: bool = False,
     ) -> None:
         self.method, self.data, self.folder, self._probe, self._probes = method, data, folder, probe, probes
+        refuse_graphs_off_cuda(graphs, method.device)
         progress = folder.load_checkpoint(method)
         self.updates: int = progress.get("updates", 0)
         self.seconds: float = progress.get("seconds", 0.0)  # spent on updates
@@ -44,7 +48,8 @@ class Loop:
         # The metrics of each update since the last log line. Fetching them from a GPU waits until they are needed.
         self._unlogged: list[dict[str, float]] = progress.get("unlogged", [])
         self._unfetched: list[dict[str, Tensor]] = []
-        self._decaying = method.optimisers() if method.settings.schedule == "cosine" else []
+        on_cuda = Graphs if graphs else EagerOnCuda
+        self._executor = (on_cuda if method.device.type == "cuda" else Executor)(method, data)
         self._console = Console(stderr=True)
 
     def run(self, steps: int) -> None:
@@ -77,10 +82,7 @@ class Loop:
 
     def _update(self, phase: Phase, step: int) -> None:
         started = time.perf_counter()
-        for optimiser in self._decaying:
-            optimiser.decay_rate(step / phase.steps)
-        metrics = phase.update(self.data, step, phase.steps)
-        self._unfetched.append({name: value.detach() for name, value in metrics.items()})
+        self._unfetched.append(self._executor.step(phase, step))
         self.updates += 1
         self.seconds += time.perf_counter() - started
 

@@ -6,10 +6,12 @@ import warnings
 import numpy as np
 import torch
 
+from cdcwm_agent.data.annotations import episode_metadata, info_columns
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.scaling import FAR, Scaling
 from cdcwm_agent.data.store import Store
+from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.environments import oracles
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.methods.base import Inference, Method
@@ -39,11 +41,23 @@ def ready(method: Method, benchmark: Benchmark, raw: Store, device: torch.device
         _warn_of_units(method.problem)
     if method.needs_oracles:
         method.oracles = oracles(method, benchmark)
+    datasets = benchmark.tasks("train")
     if method.scaling.needs_float64:
-        return Store.load(benchmark.tasks("train"), benchmark.spaces.scaled(method.scaling)).to(device)
-    for block in raw.observations.split(65536):
-        block.copy_(torch.from_numpy(method.scaling.standardised(block.numpy())))
-    return raw.to(device)
+        data = Store.load(datasets, benchmark.spaces.scaled(method.scaling))
+    else:
+        data = raw
+        for block in data.observations.split(65536):
+            block.copy_(torch.from_numpy(method.scaling.standardised(block.numpy())))
+    if method.privileged:
+        data.metadata, data.columns = (
+            episode_metadata(datasets, privileged=True),
+            info_columns(datasets, method.columns),
+        )
+    elif method.columns:
+        raise UsageError(
+            f"{type(method).__name__} reads `columns`, which can reveal the task. Set `privileged = True`."
+        )
+    return data.to(device)
 
 
 def _warn_of_units(problem: Problem) -> None:

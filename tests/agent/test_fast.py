@@ -11,9 +11,9 @@ import torch
 from torch.utils._pytree import tree_map_only
 from toys import random_store
 
+from cdcwm_agent.methods.cdcwm.latents import latent_space
 from cdcwm_agent.networks import fast, kernels
 from cdcwm_agent.networks.fsq import FSQ
-from cdcwm_agent.networks.latents import latent_space
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.runs.config import configure

@@ -1,18 +1,21 @@
-"""Quicker forms of the costliest operations. Each computes what its plain form does, up to rounding."""
+"""Quicker forms of the costliest operations, on a CPU. Each computes what its plain form does, up to rounding."""
 
 import functools
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
-from cdcwm_agent.networks import kernels
+from cdcwm_agent.backends import kernels
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.methods.cdcwm.latents import Categorical, LatentSpace
 from cdcwm_agent.networks.fsq import FSQ
+from cdcwm_agent.networks.mlp import Dense, NormalisedMLP
 
 LEAST_NUMBERS = 2**13  # in a tensor, for a kernel to repay the seconds that compiling it takes
 NUMBERS_PER_THREAD = 2**17
@@ -20,12 +23,35 @@ LEAST_MULTIPLICATIONS, LEAST_WIDTH = 2**26, 32  # for a product to repay convert
 LEAST_ONEDNN_SIDE = 64  # oneDNN takes longer to start
 
 
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def accelerated(network: Network) -> Network:
+    """Gives the parts that were built as `fast` their quicker forms, in place. Weights keep their names."""
+    for module in network.modules():
+        if type(module) is Dense:
+            module.__class__ = MixedLinear
+        elif type(module) is NormalisedMLP and _is_as_built(module):
+            module.__class__ = FusedNetwork
+        elif isinstance(module, LatentSpace) and module.fast:
+            if type(module.bound) is FSQ:
+                module.bound.__class__ = FusedFSQ
+            if type(module) is Categorical:
+                module.__class__ = FusedCategorical
+    return network
+
+
+def _is_as_built(network: nn.Sequential) -> bool:
+    """A method may have added layers or taken a slice, which the kernels would not notice."""
+    kinds = [Dense if isinstance(module, Dense) else type(module) for module in network]
+    depth = len(kinds) // 3
+    return depth > 0 and any(kinds == [Dense, nn.LayerNorm, last] * depth + [Dense] for last in (nn.SiLU, nn.Mish))
+
+
 @functools.cache
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies bfloat16 itself; emulating it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    """Whether it is a CPU that multiplies bfloat16 itself; emulating that is slower than float32."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @functools.cache
@@ -35,7 +61,7 @@ def prefers_onednn() -> bool:
     That pays from Zen 5, the first of them with VP2INTERSECT. Zen 4 takes two turns over a 512-bit vector.
     """
     processor = torch.cpu.get_capabilities()
-    is_zen_5 = "AMD" in processor["cpu_name"] and processor.get("avx512_vp2intersect", False)
+    is_zen_5 = "AMD" in processor.get("cpu_name", "") and processor.get("avx512_vp2intersect", False)
     return is_zen_5 and torch.backends.mkldnn.is_available()
 
 
@@ -49,12 +75,12 @@ def _suits_bfloat16(x: Tensor, weight: Tensor) -> bool:
     return large and min(weight.shape) >= LEAST_WIDTH and has_bfloat16(x.device)
 
 
-class MixedLinear(nn.Linear):
+class MixedLinear(Dense):
     """Large products run in bfloat16. Weights stay float32."""
 
     def forward(self, x: Tensor) -> Tensor:
         if _suits_bfloat16(x, self.weight):
-            return nn.functional.linear(x.bfloat16(), self.weight.bfloat16(), self.bias.bfloat16()).float()
+            return functional.linear(x.bfloat16(), self.weight.bfloat16(), self.bias.bfloat16()).float()
         return super().forward(x)
 
 
@@ -66,25 +92,25 @@ class _Layer(NamedTuple):
     vectors: list[np.ndarray]  # bias, gain, shift
 
 
-class FusedNetwork(nn.Sequential):
-    """Hidden layers of Linear, LayerNorm and SiLU or Mish, and then a Linear. It can be differentiated only once."""
+class FusedNetwork(NormalisedMLP):
+    _addresses: list[int] | None = None
 
-    def __init__(self, *modules: Any) -> None:
-        super().__init__(*modules)
-        self._mish, self._width = isinstance(modules[2], nn.Mish), modules[0].out_features
-        self._addresses: list[int] = []
+    def __getitem__(self, index: Any) -> Any:
+        """A slice is no longer the whole network that the kernels expect."""
+        return nn.Sequential(*list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not suits_kernels(x, x.numel() // x.shape[-1] * self._width):
+        modules: list[Any] = list(self)
+        if not suits_kernels(x, x.numel() // x.shape[-1] * modules[0].out_features):
             return super().forward(x)
-        parameters: list[Any] = [each for module in self for each in module._parameters.values()]
+        parameters: list[Any] = [each for module in modules for each in module._parameters.values()]
         # Making the views costs as much as a small layer, so they are kept until the parameters move.
         if (addresses := [each.data_ptr() for each in parameters]) != self._addresses:
             groups = (
                 [each.detach() for each in parameters[start : start + 4]] for start in range(0, len(addresses), 4)
             )
             self._layers = [_Layer(weight, weight.T, _arrays(*vectors)) for weight, *vectors in groups]
-            self._addresses = addresses
+            self._addresses, self._mish = addresses, isinstance(modules[2], nn.Mish)
         if torch.is_grad_enabled():
             return _Network.apply(x, self._layers, self._mish, *parameters)
         return _forward(x, self._layers, self._mish)
@@ -111,12 +137,15 @@ class _Network(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, layers: list[_Layer], mish: bool, *parameters: Tensor) -> Tensor:
-        ctx.layers, ctx.shape, ctx.tape = layers, x.shape, []
+        ctx.layers, ctx.shape, ctx.mish, ctx.tape = layers, x.shape, mish, []
+        ctx.save_for_backward(x, *parameters)
         return _forward(x, layers, mish, ctx.tape)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            by_input, *rest = _differentiable_gradients(gradient, ctx.mish, *ctx.saved_tensors)
+            return by_input, None, None, *rest
         gradient = gradient.reshape(-1, gradient.shape[-1])
         by_parameters = [gradient.sum(0)]
         for depth in reversed(range(len(ctx.layers))):
@@ -130,6 +159,29 @@ class _Network(torch.autograd.Function):
             if depth or ctx.needs_input_grad[0]:
                 gradient = _product(gradient, weight, rounded)
         return gradient.view(ctx.shape) if ctx.needs_input_grad[0] else None, None, None, *by_parameters
+
+
+def _differentiable_gradients(gradient: Tensor, mish: bool, *inputs: Tensor) -> list[Tensor | None]:
+    """For a second-order gradient, the network is computed again with torch's own operations."""
+    # Views, so that these are partial derivatives even where the input was itself computed from the parameters.
+    x, *parameters = views = [each.view_as(each) for each in inputs]
+    for start in range(0, len(parameters) - 2, 4):
+        weight, bias, gain, shift = parameters[start : start + 4]
+        x = functional.layer_norm(functional.linear(x, weight, bias), bias.shape, gain, shift)
+        x = functional.mish(x) if mish else functional.silu(x)
+    wanted = [each for each in views if each.requires_grad]
+    found = iter(torch.autograd.grad(functional.linear(x, *parameters[-2:]), wanted, gradient, create_graph=True))
+    return [next(found) if each.requires_grad else None for each in views]
+
+
+class FusedCategorical(Categorical):
+    def step(self, latent: Tensor, output: Tensor, target: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        if not suits_kernels(output, output.numel()):
+            return super().step(latent, output, target, last)
+        codes = self.bound.indices(target).flatten(0, -2)
+        logits = output.reshape(len(codes), self.bound.codes, -1)
+        errors, drawn = ScoreAndSample.apply(logits, codes, self.bound.codebook, not last)
+        return errors.view(latent.shape[:-1]), latent if last else drawn.view(latent.shape)
 
 
 class FusedFSQ(FSQ):
@@ -158,8 +210,11 @@ class ScoreAndSample(torch.autograd.Function):
         return errors, drawn
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, by_error: Tensor, by_drawn: Tensor) -> tuple[Tensor, None, None, None]:
+        if torch.is_grad_enabled():
+            raise UsageError(
+                "The fast form of sampling codes has no second-order gradient. Give --model.arithmetic plain."
+            )
         saved = ctx.saved_tensors
         gradient = torch.empty(saved[0].shape)
         _over_rows(

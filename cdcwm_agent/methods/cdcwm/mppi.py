@@ -5,7 +5,7 @@ from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Belief, Inference
-from cdcwm_agent.networks.world_model import WorldModel
+from cdcwm_agent.methods.cdcwm.world_model import WorldModel
 from cdcwm_agent.policies.base import Learner
 
 SIGMA_MIN, SIGMA_MAX = 0.05, 2.0

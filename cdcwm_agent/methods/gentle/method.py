@@ -1,21 +1,21 @@
 """GENTLE (Zhou et al., 2024): a task auto-encoder, trained on contexts that learned models have relabelled."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 import torch
 from torch import Tensor, nn
 
+from cdcwm_agent.data.batches import Batch, Request, Tasks
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import SMOKE_STEPS, Phase, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
-from cdcwm_agent.networks.ensembles import BestMembers, TaskEnsembles
+from cdcwm_agent.methods.gentle.ensembles import BestMembers, TaskEnsembles, bootstrap_and_holdout
 from cdcwm_agent.networks.optimising import Optimiser
-from cdcwm_agent.policies.base import Metrics
 from cdcwm_agent.settings import Count, Positive, Rate, Share, Widths
+from cdcwm_agent.updates import Chore, Metrics, Schedule, Update
 
 RECONSTRUCTION_WEIGHT = 10.0
-HOLDOUT_SHARE, HOLDOUT_LIMIT = 0.2, 1000
 ENSEMBLE_CHECKS = 100  # at most; the authors check once an epoch
 
 
@@ -87,6 +87,8 @@ class GENTLE(ContextMethod):
     }
     default_learner = "td3bc"
     settings: GENTLESettings
+    training_rows: Tensor
+    holdout_rows: Tensor
 
     @property
     def needs_oracles(self) -> bool:
@@ -121,36 +123,65 @@ class GENTLE(ContextMethod):
             self.scratch.learning, self.scratch.best = ensembles, BestMembers(ensembles)
             self.scratch.register_buffer("split_seed", torch.randint(2**31, ()))
             self.ensemble_optimiser = Optimiser(ensembles.parameters(), settings.ensemble_rate)
-            self._rows: tuple[Tensor, Tensor] | None = None
+            for name in ("training_rows", "holdout_rows"):  # they follow from the seed, so checkpoints leave them out
+                self.register_buffer(name, torch.zeros(0), persistent=False)
 
     def phases(self, steps: int) -> list[Phase]:
-        ensembles = Phase("ensembles", max(round(self.settings.ensemble_share * steps), 1), self.fit_ensembles)
-        return [ensembles] * self.learns_models + super().phases(steps)
+        if not self.learns_models:
+            return super().phases(steps)
+        ensemble_steps = max(round(self.settings.ensemble_share * steps), 1)
+        return [
+            Phase("ensembles", ensemble_steps, Schedule(self.ensemble_schedule, self.split)),
+            *super().phases(steps),
+        ]
+
+    def ensemble_schedule(self, step: int, steps: int) -> list[Update]:
+        if self.best.done:
+            return []
+        fit = Update(self.fit_ensembles, resampled=self.resampled)
+        epoch = -(-self.training_rows.shape[-1] // self.settings.ensemble_batch)
+        interval = min(max(epoch, steps // ENSEMBLE_CHECKS), max(steps // 10, 1))
+        return [fit, Chore(self.keep_best)] if (step + 1) % interval == 0 or step + 1 == steps else [fit]
+
+    def schedule(self, step: int, steps: int) -> list[Update]:
+        if step >= self.settings.encoder_until * steps:
+            return self.learner_alone(step)
+        wants = self.tasks_and_contexts(trains_encoder=True)
+        updates = [Update(self.fit_autoencoder, **wants), *self.policy_updates(step)]
+        if step % self.settings.relabel_every or not self.own_blocks + self.foreign_blocks:
+            return updates
+        return [Chore(lambda data, batch: self.relabel(data), tasks=wants["tasks"]), *updates]
+
+    @property
+    def learning(self) -> TaskEnsembles:
+        return cast(TaskEnsembles, self.scratch.learning)
+
+    @property
+    def best(self) -> BestMembers:
+        return cast(BestMembers, self.scratch.best)
 
     def inputs_and_labels(self, transitions: Transitions) -> tuple[Tensor, Tensor]:
         inputs = torch.cat([transitions.observations, transitions.actions], -1)
         return inputs, transitions.outcomes(self.problem.dynamics_vary)
 
-    def fit_ensembles(self, data: Store, step: int, steps: int) -> Metrics:
-        learning: TaskEnsembles = self.scratch.learning  # type: ignore[assignment]
-        best: BestMembers = self.scratch.best  # type: ignore[assignment]
-        if best.done:
-            return {}
-        if self._rows is None:
-            self._rows = bootstrap_and_holdout(data, self.settings.members, int(self.scratch.get_buffer("split_seed")))
-        training, holdout = self._rows
-        drawn = torch.randint(
-            training.shape[-1], (*training.shape[:2], self.settings.ensemble_batch), device=self.device
-        )
-        loss = learning.loss(*self.inputs_and_labels(data.at(training.gather(-1, drawn))))
-        self.ensemble_optimiser.minimise(loss)
+    def split(self, data: Store) -> None:
+        seed = int(self.scratch.get_buffer("split_seed"))
+        self.training_rows, self.holdout_rows = bootstrap_and_holdout(data, self.settings.members, seed)
 
-        epoch = -(-training.shape[-1] // self.settings.ensemble_batch)
-        if (step + 1) % min(max(epoch, steps // ENSEMBLE_CHECKS), max(steps // 10, 1)) == 0 or step + 1 == steps:
-            with torch.no_grad():
-                inputs, labels = self.inputs_and_labels(data.at(holdout[:, None]))
-                best.consider(learning, (learning(inputs)[0] - labels).square().mean((-2, -1)))
-        return {"ensemble_loss": loss / training.shape[0] / training.shape[1]}
+    def resampled(self, data: Store, batch: Batch) -> Transitions:
+        """(task, member, row), from each member's own resample of its task."""
+        *shape, size = self.training_rows.shape
+        drawn = torch.randint(size, (*shape, self.settings.ensemble_batch), device=self.device)
+        return data.at(self.training_rows.gather(-1, drawn))
+
+    def fit_ensembles(self, batch: Batch) -> Metrics:
+        self.ensemble_optimiser.minimise(loss := self.learning.loss(*self.inputs_and_labels(batch.resampled)))
+        return {"ensemble_loss": loss / self.problem.tasks / self.settings.members}
+
+    @torch.no_grad()
+    def keep_best(self, data: Store, batch: Batch) -> None:
+        inputs, labels = self.inputs_and_labels(data.at(self.holdout_rows[:, None]))
+        self.best.consider(self.learning, (self.learning(inputs)[0] - labels).square().mean((-2, -1)))
 
     def label(self, task: int, observations: Tensor, actions: Tensor) -> Tensor:
         """Rows of observation, action, reward and next observation, as that task's model would have them."""
@@ -158,7 +189,7 @@ class GENTLE(ContextMethod):
             following, rewards = self.oracles[task](observations, actions)
             return torch.cat([observations, actions, rewards[:, None], following], -1)
         inputs = torch.cat([observations, actions], -1)
-        labels = self.scratch.get_submodule("best.ensembles")(inputs, task)[0].mean(0)
+        labels = self.best.ensembles(inputs, task)[0].mean(0)
         following = observations + labels[:, 1:] if self.problem.dynamics_vary else observations  # otherwise unread
         return torch.cat([inputs, labels[:, :1], following], -1)
 
@@ -178,44 +209,35 @@ class GENTLE(ContextMethod):
                 task, real.observations[donors].flatten(0, 1), actions[donors].flatten(0, 1)
             )
 
-    def draw_context(self, data: Store, tasks: Tensor, trains_encoder: bool = True) -> Transitions:
-        pseudo, settings = self.scratch.get_buffer("pseudo"), self.settings
-        count = round(settings.pseudo_share * settings.context_size) if pseudo.shape[1] else 0
-        real = super().draw_context(data, tasks, trains_encoder).map(lambda part: part[:, count:])
-        if not count:
-            return real
-        rows = pseudo[tasks[:, None], torch.randint(pseudo.shape[1], (len(tasks), count), device=self.device)]
-        size = self.problem.observation_size
-        made = Transitions(rows[..., :size], rows[..., size : -size - 1], rows[..., -size - 1], rows[..., -size:])
-        return real.joined(made, axis=1)
+    def tasks_and_contexts(self, trains_encoder: bool) -> dict[str, Request]:
+        return super().tasks_and_contexts(trains_encoder) | {"tasks": Tasks(self.settings.tasks_per_batch, True)}
+
+    def contexts(self, trains_encoder: bool) -> Request:
+        real, count = super().contexts(trains_encoder), round(self.settings.pseudo_share * self.settings.context_size)
+        return PartlyPseudo(self, real, count) if count and self.own_blocks + self.foreign_blocks else real
 
     def reconstruction_loss(self, context: Transitions, z: Tensor) -> Tensor:
         inputs, labels = self.inputs_and_labels(context)
         predicted = self.decoder(torch.cat([inputs, z[:, None].expand(-1, inputs.shape[1], -1)], -1))
         return RECONSTRUCTION_WEIGHT * (predicted - labels).square().mean()
 
-    def update(self, data: Store, step: int, steps: int) -> Metrics:
-        tasks = data.draw_tasks(self.settings.tasks_per_batch, distinct=True)
-        if step >= self.settings.encoder_until * steps:
-            return self.update_learner_alone(data, tasks, step)
-        if step % self.settings.relabel_every == 0 and self.own_blocks + self.foreign_blocks:
-            self.relabel(data)
-        context = self.draw_context(data, tasks)
-        z = self.context_encoder(context)
-        self.optimiser.minimise(loss := self.reconstruction_loss(context, z))
-        return {"reconstruction_loss": loss} | self.learner.update(self.learner.draw(data, tasks, z.detach()), step)
+    def fit_autoencoder(self, batch: Batch) -> Metrics:
+        batch.z = self.context_encoder(batch.context)
+        self.optimiser.minimise(loss := self.reconstruction_loss(batch.context, batch.z))
+        return {"reconstruction_loss": loss}
 
 
-def bootstrap_and_holdout(data: Store, members: int, seed: int) -> tuple[Tensor, Tensor]:
-    """Rows of the table: a resample for each member, (task, member, n), and those held out, (task, m)."""
-    generator = torch.Generator().manual_seed(seed)
-    per_task = [data.rows_of(task) for task in range(data.tasks)]
-    longest = max(map(len, per_task))
-    most_held = max(min(int(HOLDOUT_SHARE * longest), HOLDOUT_LIMIT), 1)
-    training, holdout = [], []
-    for rows in per_task:
-        rows = rows[torch.randperm(len(rows), generator=generator)]
-        held = min(int(HOLDOUT_SHARE * len(rows)), HOLDOUT_LIMIT)
-        holdout.append(rows[torch.arange(most_held) % max(held, 1)])
-        training.append(rows[held:][torch.randint(len(rows) - held, (members, longest), generator=generator)])
-    return torch.stack(training), torch.stack(holdout)
+@dataclass(frozen=True)
+class PartlyPseudo:
+    """Real contexts, with `count` transitions of each replaced by relabelled ones."""
+
+    method: GENTLE
+    real: Request
+    count: int
+
+    def __call__(self, data: Store, batch: Batch) -> Transitions:
+        real = self.real(data, batch).map(lambda part: part[:, self.count :])
+        pseudo, tasks, size = self.method.scratch.get_buffer("pseudo"), batch.tasks, data.observation_size
+        rows = pseudo[tasks[:, None], torch.randint(pseudo.shape[1], (len(tasks), self.count), device=tasks.device)]
+        made = Transitions(rows[..., :size], rows[..., size : -size - 1], rows[..., -size - 1], rows[..., -size:])
+        return real.joined(made, axis=1)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Windows
-from cdcwm_agent.networks.latents import LatentSpace
+from cdcwm_agent.methods.cdcwm.latents import LatentSpace
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import frozen_copy
 

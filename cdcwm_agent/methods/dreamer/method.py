@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cdcwm_agent.data.store import Store, Transitions, Windows
+from cdcwm_agent.data.batches import Batch, InnerWindows, Tasks
+from cdcwm_agent.data.store import Transitions, Windows
 from cdcwm_agent.methods.base import (
     CPU_BUDGET,
     SMOKE_BUDGET,
@@ -17,14 +18,13 @@ from cdcwm_agent.methods.base import (
     Inference,
     Method,
     MethodSettings,
-    Phase,
     Preset,
 )
+from cdcwm_agent.methods.dreamer.rssm import RSSM, State, TwoHot, categorical_divergence, symlog
 from cdcwm_agent.networks.mlp import LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
-from cdcwm_agent.networks.rssm import RSSM, State, TwoHot, categorical_divergence, symlog
-from cdcwm_agent.policies.base import Metrics
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths
+from cdcwm_agent.updates import Metrics, Update
 
 DYNAMICS_WEIGHT, REPRESENTATION_WEIGHT, FREE_NATS = 0.5, 0.1, 1.0
 SLOW_CRITIC_RATE, PERCENTILE_RATE = 0.02, 0.01
@@ -95,6 +95,7 @@ class Dreamer(Method):
     minds_what_varies = False
     settings: DreamerSettings
     return_percentiles: Tensor
+    percentile_levels: Tensor
 
     def build(self) -> None:
         problem, settings, architecture = self.problem, self.settings, self.architecture
@@ -122,9 +123,12 @@ class Dreamer(Method):
         self.actor_optimiser = Optimiser(self.actor.parameters(), settings.behaviour_rate, clip=100, epsilon=1e-5)
         self.critic_optimiser = Optimiser(self.critic.parameters(), settings.behaviour_rate, clip=100, epsilon=1e-5)
         self.register_buffer("return_percentiles", torch.zeros(2))
+        self.register_buffer("percentile_levels", torch.tensor([0.05, 0.95]), persistent=False)
 
-    def phases(self, steps: int) -> list[Phase]:
-        return [Phase("train", steps, self.update)]
+    def schedule(self, step: int, steps: int) -> list[Update]:
+        sequences = InnerWindows(1, min(self.settings.sequence_length, self.problem.horizon))
+        tasks = Tasks(self.settings.tasks_per_batch)
+        return [Update(self.fit_world_model, tasks=tasks, sequences=sequences), Update(self.fit_behaviour)]
 
     def belief(self, copies: int, inference: Inference) -> Belief:
         return FilteredState(self, copies)
@@ -186,7 +190,7 @@ class Dreamer(Method):
 
         with torch.no_grad():
             weights = torch.cat([torch.ones_like(discounts[:1]), discounts[:-1]]).cumprod(0)
-            self.return_percentiles.lerp_(returns.quantile(returns.new_tensor([0.05, 0.95])), PERCENTILE_RATE)
+            self.return_percentiles.lerp_(returns.quantile(self.percentile_levels), PERCENTILE_RATE)
             scale = self.return_percentiles.diff().clamp(min=1)
             targets = torch.stack([returns, self.slow_critic(features[:-1])])
         gains = (returns - values[:-1]) / scale + settings.entropy_weight * torch.stack(entropies)
@@ -195,19 +199,22 @@ class Dreamer(Method):
             "critic_loss": (weights * self.critic.loss(features[:-1].detach(), targets).sum(0)).mean(),
         }
 
-    def update(self, data: Store, step: int, steps: int) -> Metrics:
-        settings = self.settings
-        length = min(settings.sequence_length, self.problem.horizon)
-        sequences = data.windows(data.draw_tasks(settings.tasks_per_batch), 1, length).map(lambda part: part[:, :, 0])
-        losses, states = self.model_losses(sequences)
+    def fit_world_model(self, batch: Batch) -> Metrics:
+        losses, batch.states = self.model_losses(batch.sequences.map(lambda part: part[:, :, 0]))
         self.optimiser.minimise(torch.stack(list(losses.values())).sum())
+        return losses
 
-        # Each state from which the data went on; the one after a termination has no future to imagine.
-        starts = State(*(part.detach()[:-1][sequences.valid] for part in states))
-        if settings.imagination_starts:
-            chosen = torch.randperm(len(starts.memory), device=self.device)[: settings.imagination_starts]
-            starts = State(*(part[chosen] for part in starts))
-        losses |= self.behaviour_losses(starts)
+    def starts(self, batch: Batch) -> State:
+        """States from which the data went on; the one after a termination has no future to imagine."""
+        valid, wanted = batch.sequences.valid.flatten(), self.settings.imagination_starts
+        # With fixed shapes, the valid states are repeated evenly to stand in for the padding.
+        size = len(valid) if batch.fixed_shapes else int(valid.sum())
+        order = torch.randperm(size, device=self.device)[:wanted] if wanted else torch.arange(size, device=self.device)
+        chosen = (~valid).long().argsort(stable=True)[order * valid.sum() // size]
+        return State(*(part.detach()[:-1].flatten(0, 1)[chosen] for part in batch.states))
+
+    def fit_behaviour(self, batch: Batch) -> Metrics:
+        losses = self.behaviour_losses(self.starts(batch))
         self.actor_optimiser.minimise(losses["policy_loss"])
         self.critic_optimiser.minimise(losses["critic_loss"])
         follow(self.slow_critic, self.critic, SLOW_CRITIC_RATE)

@@ -1,4 +1,4 @@
-"""The loops behind `fast`. Numba compiles each on its first call, and needs no C compiler.
+"""The loops behind the CPU backend. Numba compiles each on its first call, and needs no C compiler.
 
 Arrays are contiguous float32. A kernel works on the rows from `first` up to `last`, so that threads can share a batch.
 """

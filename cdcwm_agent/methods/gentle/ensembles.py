@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cdcwm_agent.data.store import Store
 from cdcwm_agent.networks.optimising import frozen_copy
 
 LAYER_PENALTIES = (2.5e-5, 5e-5, 7.5e-5)  # deeper layers take the last
+HOLDOUT_SHARE, HOLDOUT_LIMIT = 0.2, 1000
 LOG_VARIANCE_RANGE = (-10.0, 0.5)
 PATIENCE = 5  # checks without a 1% gain, after which a task's ensemble is done
 
@@ -75,3 +77,18 @@ class BestMembers(nn.Module):
             kept[improved] = current[improved]
         self.errors[improved] = errors[improved]
         self.stalled_checks.copy_((self.stalled_checks + 1) * ~improved.any(1))
+
+
+def bootstrap_and_holdout(data: Store, members: int, seed: int) -> tuple[Tensor, Tensor]:
+    """Rows of the table: a resample for each member, (task, member, n), and those held out, (task, m)."""
+    generator = torch.Generator().manual_seed(seed)
+    per_task = [data.rows_of(task) for task in range(data.tasks)]
+    longest = max(map(len, per_task))
+    most_held = max(min(int(HOLDOUT_SHARE * longest), HOLDOUT_LIMIT), 1)
+    training, holdout = [], []
+    for rows in per_task:
+        rows = rows[torch.randperm(len(rows), generator=generator)]
+        held = min(int(HOLDOUT_SHARE * len(rows)), HOLDOUT_LIMIT)
+        holdout.append(rows[torch.arange(most_held) % max(held, 1)])
+        training.append(rows[held:][torch.randint(len(rows) - held, (members, longest), generator=generator)])
+    return torch.stack(training), torch.stack(holdout)

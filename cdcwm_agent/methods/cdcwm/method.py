@@ -6,19 +6,20 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from cdcwm_agent.data.store import Store, Windows
+from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
+from cdcwm_agent.data.store import Windows
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
+from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
+from cdcwm_agent.methods.cdcwm.mppi import Planner
+from cdcwm_agent.methods.cdcwm.world_model import WorldModel
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
-from cdcwm_agent.methods.model_fit import ModelFit
 from cdcwm_agent.networks.context import Bound, MovingKeys, focal_loss
-from cdcwm_agent.networks.latents import SIMNORM_GROUP, LatentKind, latent_space
 from cdcwm_agent.networks.mlp import Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow
-from cdcwm_agent.networks.world_model import WorldModel
-from cdcwm_agent.policies.base import Metrics
-from cdcwm_agent.policies.mppi import Planner
 from cdcwm_agent.settings import Count, Positive, Rate, Share, Weight, Widths
+from cdcwm_agent.updates import Metrics, Update
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class CDCWMSettings(ContextSettings):
     world_model_every: Count = 2
     contrast_between: bool = False
     """On the updates between the world model's, train the context encoder on its contrastive loss alone."""
+    shared_windows: Literal["if-equal", "always", "never"] = "if-equal"
+    """Whether the learner trains on the steps of the world model's windows, as in the authors' code, or draws its own.
+    if-equal shares them where the learner's settings ask for that same batch, as the paper preset's do."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,6 +79,10 @@ class CDCWMSettings(ContextSettings):
         }
         unused = dict.fromkeys(names.get(self.objective, []), f"with the objective {self.objective}")
         return unused if self.latent.startswith("fsq") else unused | {"levels": f"with the latent space {self.latent}"}
+
+    def unused_by_learner(self) -> dict[str, str]:
+        names = ["batch", "td_steps", "favour_returns"] if self.shared_windows == "always" else []
+        return dict.fromkeys(names, "with --model.shared-windows always")
 
 
 class CDCWM(ContextMethod):
@@ -134,9 +142,9 @@ class CDCWM(ContextMethod):
             self.context_encoder.parameters(), settings.learning_rate, span=settings.encoder_until
         )
         self.learner = self.make_learner(settings.latent_size + settings.z_size)
-        # As in the authors' code, the learner trains on the world model's windows when they are the batch it wants.
-        wanted = self.learner.settings.batch, self.learner.settings.td_steps, self.learner.settings.favour_returns
-        self.shares_windows = wanted == (settings.horizon * settings.windows, 1, 0)
+        self.model_windows = InnerWindows(settings.windows, settings.horizon)
+        is_equal = self.learner.wanted_windows() == OnwardWindows(settings.horizon * settings.windows, 1)
+        self.shares_windows = {"always": True, "never": False, "if-equal": is_equal}[settings.shared_windows]
 
     def features(self, observations: Tensor) -> Tensor:
         return self.world_model.encode(observations)
@@ -163,37 +171,42 @@ class CDCWM(ContextMethod):
         loss = {"infonce": self.keys.loss, "focal": focal_loss}.get(self.settings.objective.removeprefix("wm+"))
         return {"contrastive_loss": loss(z, tasks)} if loss else {}
 
-    def update(self, data: Store, step: int, steps: int) -> Metrics:
+    def schedule(self, step: int, steps: int) -> list[Update]:
+        """The paper's three stages: infer each task, fit the world model to it, and learn a policy on codes and z."""
+        fit = self.model_updates(step) if step < self.settings.encoder_until * steps else []
+        infer = Update(self.infer_tasks if fit else self.infer_frozen, **self.tasks_and_contexts(bool(fit)))
+        return [infer, *fit, *self.policy_updates(step)]
+
+    def model_updates(self, step: int) -> list[Update]:
         settings = self.settings
-        unfrozen = step < settings.encoder_until * steps
-        trains_model = unfrozen and step % settings.world_model_every == 0
-        trains_encoder = trains_model or (unfrozen and settings.contrast_between and settings.objective != "wm")
+        if step % settings.world_model_every == 0:
+            return [Update(self.fit_world_model, windows=self.model_windows)]
+        return [Update(self.contrast)] if settings.contrast_between and settings.objective != "wm" else []
 
-        # Infer each task from a context.
-        tasks = data.draw_tasks(settings.tasks_per_batch)
-        with torch.set_grad_enabled(trains_encoder):
-            z = self.context_encoder(self.draw_context(data, tasks, trains_encoder))
-
-        # Train the world model, and through it the context encoder.
-        losses: Metrics = {}
-        if trains_model or self.shares_windows:
-            windows = data.windows(tasks, settings.windows, settings.horizon)
-        if trains_model:
-            losses = self.losses(windows, z, tasks)
-            self.optimiser.minimise(
-                settings.consistency_weight * losses["consistency_loss"]
-                + settings.reward_weight * losses["reward_loss"]
-                + settings.contrastive_weight * losses.get("contrastive_loss", 0.0)
-            )
-            follow(self.world_model.target_encoder, self.world_model.encoder, settings.target_rate)
-            self.keys.move(z, tasks)
-        elif trains_encoder:
-            losses = self.contrastive_losses(z, tasks)
-            self.contrast_optimiser.minimise(settings.contrastive_weight * losses["contrastive_loss"])
-
-        # Learn a policy on codes and z, sending no gradient into either.
+    def policy_updates(self, step: int) -> list[Update]:
         if self.shares_windows:
-            batch = self.learner.experience(windows.single_steps(), z.detach(), self.features)
-        else:
-            batch = self.learner.draw(data, tasks, z.detach(), self.features)
-        return losses | self.learner.update(batch, step)
+            return [Update(self.reuse_windows, windows=self.model_windows), *self.learner.updates(step)]
+        return super().policy_updates(step)
+
+    def infer_tasks(self, batch: Batch) -> None:
+        batch.z = self.context_encoder(batch.context)
+
+    def fit_world_model(self, batch: Batch) -> Metrics:
+        """Trains the context encoder too, through z."""
+        settings, losses = self.settings, self.losses(batch.windows, batch.z, batch.tasks)
+        self.optimiser.minimise(
+            settings.consistency_weight * losses["consistency_loss"]
+            + settings.reward_weight * losses["reward_loss"]
+            + settings.contrastive_weight * losses.get("contrastive_loss", 0.0)
+        )
+        follow(self.world_model.target_encoder, self.world_model.encoder, settings.target_rate)
+        self.keys.move(batch.z, batch.tasks)
+        return losses
+
+    def contrast(self, batch: Batch) -> Metrics:
+        losses = self.contrastive_losses(batch.z, batch.tasks)
+        self.contrast_optimiser.minimise(self.settings.contrastive_weight * losses["contrastive_loss"])
+        return losses
+
+    def reuse_windows(self, batch: Batch) -> None:
+        batch.experience = self.learner.experience(batch.windows.single_steps(), batch.z.detach(), self.features)

@@ -1,0 +1,40 @@
+"""What a dataset records beside its transitions: each episode's metadata, and columns among its `infos`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import minari
+import numpy as np
+import torch
+from torch import Tensor
+
+from cdcwm_agent.errors import UsageError
+
+# Loggers record a task's parameters under these.
+PRIVILEGED_METADATA = ("options", "context", "task")
+
+
+def episode_metadata(datasets: Sequence[minari.MinariDataset], privileged: bool = False) -> list[dict[str, Any]]:
+    """One entry per episode that has steps, in the datasets' order."""
+    return [
+        {key: value for key, value in metadata.items() if privileged or key not in PRIVILEGED_METADATA}
+        for dataset in datasets
+        for metadata in dataset.storage.get_episode_metadata(dataset.episode_indices)
+        if metadata.get("total_steps", 1)
+    ]
+
+
+def info_columns(datasets: Sequence[minari.MinariDataset], names: Sequence[str]) -> dict[str, Tensor]:
+    """Each in its own dtype, with one row per observation."""
+    blocks: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    for dataset in datasets if names else ():
+        for episode in filter(len, dataset.iterate_episodes()):
+            for name in names:
+                values = np.asarray((episode.infos or {}).get(name, ()))
+                if values.shape[:1] != (len(episode) + 1,) or values.dtype.kind not in "biuf":
+                    raise UsageError(
+                        f"Episode {episode.id} of {dataset.id} lacks the column {name!r}. Its `infos` need numbers "
+                        "under that name for every observation. For the expert's actions, build with --labels."
+                    )
+                blocks[name].append(values)
+    return {name: torch.from_numpy(np.concatenate(parts)) for name, parts in blocks.items()}

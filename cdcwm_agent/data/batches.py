@@ -1,0 +1,130 @@
+"""What an update can ask for. Each request draws tensors of a fixed shape, for the tasks in `batch.tasks`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from cdcwm_agent.data.store import Store, Transitions, Windows
+
+POOR_FAVOUR = -16.0  # of which the worst eighth of a task's episodes gets 86%
+
+
+class Batch(SimpleNamespace):
+    """What one step has drawn so far, by name, and what its earlier updates have left for later ones.
+
+    `fixed_shapes` is False only where reading a size back from a tensor is free, which is on a CPU.
+    """
+
+    fixed_shapes: bool
+
+
+# Equal requests must draw alike, so ours are frozen dataclasses.
+Request = Callable[[Store, Batch], Any]
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """(task,) indices of training tasks. With `distinct`, a task repeats only once all have been drawn."""
+
+    count: int
+    distinct: bool = False
+
+    def __call__(self, data: Store, batch: Batch) -> Tensor:
+        return data.draw_tasks(self.count, self.distinct)
+
+
+@dataclass(frozen=True)
+class Contexts:
+    """(task, size) transitions in no order, from all of a task's data or from that many of its `episodes`.
+
+    The first `poor_share` of the tasks get one of their worst episodes instead.
+    """
+
+    size: int
+    episodes: int = 0
+    poor_share: float = 0.0
+
+    def __call__(self, data: Store, batch: Batch) -> Transitions:
+        poor = round(self.poor_share * len(batch.tasks))
+        usual = data.transitions(batch.tasks[poor:], self.size, self.episodes)
+        return data.transitions(batch.tasks[:poor], self.size, 1, POOR_FAVOUR).joined(usual) if poor else usual
+
+
+@dataclass(frozen=True)
+class InnerWindows:
+    """(horizon, task, count) windows, uniform over the places where they fit inside an episode."""
+
+    count: int
+    horizon: int
+
+    def __call__(self, data: Store, batch: Batch) -> Windows:
+        return data.windows(batch.tasks, self.count, self.horizon)
+
+
+@dataclass(frozen=True)
+class OnwardWindows:
+    """(horizon, task, count) windows that start at any transition. `favour` prefers episodes with high returns."""
+
+    count: int
+    horizon: int
+    favour: float = 0.0
+
+    def __call__(self, data: Store, batch: Batch) -> Windows:
+        return data.onward(batch.tasks, self.count, self.horizon, self.favour)
+
+
+@dataclass(frozen=True)
+class WholeEpisodes:
+    """(step, task): `count` episodes of each task, joined end to end and padded."""
+
+    count: int = 1
+
+    def __call__(self, data: Store, batch: Batch) -> Windows:
+        episodes = data.draw_episodes(batch.tasks, self.count).T
+        return data.consecutive(episodes, self.count * data.longest if batch.fixed_shapes else None)
+
+
+class History(NamedTuple):
+    """(step, task) each. `times` counts steps within an episode, so it is 0 where a new one begins."""
+
+    windows: Windows
+    times: Tensor
+
+
+@dataclass(frozen=True)
+class Histories:
+    """`length` consecutive steps of each task's data, in the dataset's order and across the ends of episodes."""
+
+    length: int
+
+    def __call__(self, data: Store, batch: Batch) -> History:
+        return History(*data.history(batch.tasks, self.length))
+
+
+@dataclass(frozen=True)
+class SupportAndQuery:
+    """(task, support) transitions to adapt on and (task, query) to be judged on, from two episodes of the task.
+
+    The episodes differ unless the task has only one.
+    """
+
+    support: int
+    query: int
+
+    def __call__(self, data: Store, batch: Batch) -> tuple[Transitions, Transitions]:
+        first, second = data.draw_two_episodes(batch.tasks)
+        return data.within(first, self.support), data.within(second, self.query)
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """(task, count) transitions, and by name each of the method's `columns` at their first observations."""
+
+    count: int
+
+    def __call__(self, data: Store, batch: Batch) -> tuple[Transitions, dict[str, Tensor]]:
+        rows = data.draw_rows(batch.tasks, self.count)
+        return data.at(rows), {name: column[rows] for name, column in data.columns.items()}

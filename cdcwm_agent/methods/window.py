@@ -1,0 +1,62 @@
+"""A belief for encoders that must see a whole context at once."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.methods.base import Belief
+
+
+class Encodes(Protocol):
+    problem: Problem
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def z_of(self, context: Transitions) -> Tensor: ...
+
+    def act_with(self, observations: Tensor, z: Tensor, sample: bool) -> Tensor: ...
+
+
+class WindowBelief(Belief):
+    """Keeps each copy's latest `size` transitions, oldest first. z is their encoding, and zero before the first.
+
+    The encoder never sees padding: copies that have seen different numbers of transitions are encoded apart.
+    """
+
+    def __init__(self, method: Encodes, copies: int, size: int, z_size: int) -> None:
+        self.method, self._size, problem = method, size, method.problem
+        shapes = (problem.observation_size,), (problem.action_size,), (), (problem.observation_size,)
+        self._window = Transitions(*(torch.zeros(copies, size, *shape, device=method.device) for shape in shapes))
+        self._counts = torch.zeros(copies, dtype=torch.long, device=method.device)
+        self._z = torch.zeros(copies, z_size, device=method.device)
+        self._stale = torch.zeros(copies, dtype=torch.bool, device=method.device)
+
+    @property
+    @torch.no_grad()
+    def z(self) -> Tensor:
+        """Computed when it is needed, so that reading a long log costs one encoding."""
+        for count in self._counts[self._stale].unique().tolist():
+            alike = self._stale & (self._counts == count)
+            context = Transitions(*(part[alike, -count:] for part in self._window))
+            self._z = self._z.index_put((alike,), self.method.z_of(context))
+        self._stale = torch.zeros_like(self._stale)
+        return self._z
+
+    def observe(self, transitions: Transitions, which: Tensor) -> None:
+        if self.frozen:
+            return
+        for kept, newest in zip(self._window, transitions, strict=True):
+            kept[which] = torch.cat([kept[which, 1:], newest[which, None]], 1)
+        self._counts = (self._counts + which).clamp(max=self._size)
+        self._stale = self._stale | which
+
+    def act(self, observations: Tensor, sample: bool) -> Tensor:
+        return self.method.act_with(observations, self.z, sample)
+
+
+class SequenceBelief(WindowBelief):
+    sequential = True
