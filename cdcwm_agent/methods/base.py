@@ -174,7 +174,7 @@ class Method(nn.Module, ABC):
         """The updates of one step of the last phase."""
         raise UsageError(f"{type(self).__name__} says nothing of how it trains. Give it a `schedule`.")
 
-    def prepare(self, data: Store) -> None:  # noqa: B027  (optional hook)
+    def prepare(self, data: Store) -> None:
         """Before the last phase starts or resumes, compute whatever follows from the data and the checkpoint."""
 
     def phases(self, steps: int) -> list[Phase]:

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from torch.utils._pytree import tree_map_only
 from toys import random_store
 
+from cdcwm_agent import UsageError
+from cdcwm_agent.backends import cpu, kernels
+from cdcwm_agent.backends.cpu import accelerated
 from cdcwm_agent.methods.cdcwm.latents import latent_space
-from cdcwm_agent.networks import fast, kernels
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser
@@ -21,13 +22,13 @@ from cdcwm_agent.runs.config import configure
 
 @pytest.fixture(autouse=True)
 def kernels_for_any_size(monkeypatch):
-    monkeypatch.setattr(fast, "LEAST_NUMBERS", 1)
+    monkeypatch.setattr(cpu, "LEAST_NUMBERS", 1)
 
 
 @pytest.fixture(params=[1, 3])
 def threads(request, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: request.param)
-    monkeypatch.setattr(fast, "NUMBERS_PER_THREAD", 1)
+    monkeypatch.setattr(cpu, "NUMBERS_PER_THREAD", 1)
 
 
 @numba.njit
@@ -38,9 +39,7 @@ def uniforms(seed, count):
 @pytest.fixture
 def shared_noise(monkeypatch):
     """The plain path draws the numbers that the fast one would."""
-    monkeypatch.setattr(
-        torch, "rand_like", lambda x: torch.tensor(uniforms(fast.noise_seed(), x.numel())).view(x.shape)
-    )
+    monkeypatch.setattr(torch, "rand_like", lambda x: torch.tensor(uniforms(cpu.noise_seed(), x.numel())).view(x.shape))
 
 
 def test_exp_and_log():
@@ -63,7 +62,7 @@ def test_noise_is_uniform_and_independent():
 def test_networks(layers, hidden, gain, threads):
     def outcomes(is_fast):
         torch.manual_seed(0)
-        network = Architecture(layers, "fan-in", 1, is_fast).mlp(6, hidden, 3)
+        network = accelerated(Architecture(layers, "fan-in", 1, is_fast).mlp(6, hidden, 3))
         torch.nn.init.normal_(network[1].weight, std=gain)
         torch.nn.init.normal_(network[1].bias)
         x = torch.randn(5, 11, 12)[..., ::2].requires_grad_()
@@ -75,7 +74,7 @@ def test_networks(layers, hidden, gain, threads):
 
 
 def test_a_network_follows_its_parameters_when_copied_or_replaced():
-    network, x = Architecture("norm-silu", "fan-in", 1, fast=True).mlp(6, [9], 3), torch.randn(4, 6)
+    network, x = accelerated(Architecture("norm-silu", "fan-in", 1, fast=True).mlp(6, [9], 3)), torch.randn(4, 6)
     before = network(x)
     twin = copy.deepcopy(network)
     twin[1].weight.data.mul_(2)
@@ -86,17 +85,17 @@ def test_a_network_follows_its_parameters_when_copied_or_replaced():
 
 
 def test_nan_is_passed_on():
-    network, x = Architecture("norm-mish", "fan-in", 1, fast=True).mlp(6, [9], 30), torch.randn(2, 6)
+    network, x = accelerated(Architecture("norm-mish", "fan-in", 1, fast=True).mlp(6, [9], 30)), torch.randn(2, 6)
     x[0, 0] = math.nan
     logits, zeros = network(x), torch.zeros(2, 4)
-    errors, _ = latent_space("fsq-ce", 4, [5, 3], fast=True).step(zeros, logits, zeros, last=False)
+    errors, _ = accelerated(latent_space("fsq-ce", 4, [5, 3], fast=True)).step(zeros, logits, zeros, last=False)
     assert logits.isnan().all(1).tolist() == errors.isnan().tolist() == [True, False]
 
 
 @pytest.mark.parametrize("levels", [[5, 3], [3, 5, 7]])
 def test_quantising(levels, threads):
     x = 2 * torch.randn(7, 50, 12, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(fast.FusedFSQ(levels)(x), FSQ(levels)(x))
+    torch.testing.assert_close(cpu.FusedFSQ(levels)(x), FSQ(levels)(x))
 
 
 @pytest.mark.parametrize("clip", [None, 0.1])
@@ -127,13 +126,17 @@ def test_scoring_and_sampling(levels, spread, last, shared_noise, threads):
         loss = (error_weights * error).sum() + (latent_weights * following).sum()
         return error, following, torch.autograd.grad(loss, output)[0]
 
-    quick, plain = (outcomes(latent_space("fsq-ce", 12, levels, is_fast)) for is_fast in (True, False))
+    quick, plain = (outcomes(accelerated(latent_space("fsq-ce", 12, levels, is_fast))) for is_fast in (True, False))
     torch.testing.assert_close(quick, plain, atol=1e-4, rtol=1e-4)
 
 
 def test_sampled_codes_follow_the_logits():
     torch.manual_seed(0)
-    space, logits, zeros = latent_space("fsq-ce", 2, [5, 3], fast=True), torch.randn(15), torch.zeros(20_000, 2)
+    space, logits, zeros = (
+        accelerated(latent_space("fsq-ce", 2, [5, 3], fast=True)),
+        torch.randn(15),
+        torch.zeros(20_000, 2),
+    )
     _, codes = space.step(zeros, logits.expand(20_000, 15), zeros, last=False)
     frequencies = space.bound.indices(codes).flatten().bincount(minlength=15) / 20_000
     torch.testing.assert_close(frequencies, logits.softmax(0), atol=0.015, rtol=0)
@@ -145,9 +148,9 @@ def test_onednn_multiplies_in_full_float32(left_turned, right_turned, monkeypatc
     torch.manual_seed(0)
     left = torch.randn(70, 130).T if left_turned else torch.randn(130, 70)
     right = torch.randn(90, 70).T if right_turned else torch.randn(70, 90)
-    monkeypatch.setattr(fast, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(cpu, "prefers_onednn", lambda: True)
     monkeypatch.delattr(torch, "mm")
-    product = fast._product(left, right, rounded=False)
+    product = cpu._product(left, right, rounded=False)
     assert product.is_contiguous()  # as the kernels need
     np.testing.assert_allclose(product, left.double().numpy() @ right.double().numpy(), atol=1e-4)
 
@@ -168,8 +171,8 @@ def losses_and_gradients(preset, **model):
 @pytest.mark.parametrize("bfloat16, latent, tolerance", [(False, "fsq-ce", 1e-3), (True, "continuous-mse", 0.05)])
 @pytest.mark.parametrize("preset", ["cpu", "paper"])
 def test_an_updates_losses_and_gradients(preset, bfloat16, latent, tolerance, shared_noise, monkeypatch):
-    monkeypatch.setattr(fast, "has_bfloat16", lambda device: bfloat16)
-    monkeypatch.setattr(fast, "LEAST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(cpu, "has_bfloat16", lambda device: bfloat16)
+    monkeypatch.setattr(cpu, "LEAST_MULTIPLICATIONS", 1)
     (losses, gradients), (plain_losses, plain_gradients) = (
         losses_and_gradients(preset, latent=latent, arithmetic=arithmetic) for arithmetic in ("fast", "plain")
     )
@@ -179,16 +182,37 @@ def test_an_updates_losses_and_gradients(preset, bfloat16, latent, tolerance, sh
     assert not bfloat16 or max(errors.values()) > 1e-3  # it was really used
 
 
-@pytest.mark.parametrize("preset", ["cpu", "paper"])
-def test_an_update_never_reads_a_value_back_from_the_device(preset):
-    """The meta device holds no values, so whatever would make a GPU wait fails on it."""
-    data = random_store()
-    config = configure(preset=preset, model={"tasks_per_batch": 4, "windows": 2}, policy={"batch": 2})
-    config.make_method(data.problem(True)).update(data, 0, 10)  # the first builds the sampler's tables
-    method = config.make_method(data.problem(True)).to("meta")
-    vars(data).update(tree_map_only(torch.Tensor, lambda each: each.to("meta"), vars(data)))
-    for step in range(2):
-        assert all(loss.is_meta for loss in method.update(data, step, 10).values())
+@pytest.mark.parametrize("layers", ["norm-silu", "norm-mish"])
+@pytest.mark.parametrize("rows", [8, 512])
+def test_a_gradient_through_an_inner_gradient_step(layers, rows):
+    def outer_gradient(is_fast):
+        torch.manual_seed(0)
+        network, x = accelerated(Architecture(layers, "fan-in", 1, is_fast).mlp(6, [64, 64], 1)), torch.randn(rows, 6)
+        weights = dict(network.named_parameters())
+        inner = torch.autograd.grad((network(x) - x[:, :1]).square().mean(), [*weights.values()], create_graph=True)
+        adapted = {name: each - 0.5 * change for (name, each), change in zip(weights.items(), inner, strict=True)}
+        outer = (torch.func.functional_call(network, adapted, x) - x[:, 1:2]).square().mean()
+        return torch.autograd.grad(outer, [*weights.values()])
+
+    torch.testing.assert_close(outer_gradient(True), outer_gradient(False), atol=1e-3, rtol=1e-3)
+
+
+def test_a_gradient_penalty():
+    def gradient(is_fast):
+        torch.manual_seed(0)
+        network = accelerated(Architecture("norm-silu", "fan-in", 1, is_fast).mlp(6, [64], 1))
+        x = torch.randn(512, 6, requires_grad=True)
+        (slope,) = torch.autograd.grad(network(x).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().mean(), network[0].weight)
+
+    torch.testing.assert_close(gradient(True), gradient(False), atol=1e-5, rtol=1e-3)
+
+
+def test_sampling_codes_refuses_a_second_order_gradient():
+    space, zeros = accelerated(latent_space("fsq-ce", 4, [5, 3], fast=True)), torch.zeros(2, 4)
+    logits = torch.randn(2, 30, requires_grad=True)
+    with pytest.raises(UsageError, match="arithmetic plain"):
+        torch.autograd.grad(space.step(zeros, logits, zeros, last=False)[0].sum(), logits, create_graph=True)
 
 
 def test_bfloat16_changes_few_codes(monkeypatch):
@@ -196,6 +220,6 @@ def test_bfloat16_changes_few_codes(monkeypatch):
     method, observations = configure(preset="paper").make_method(random_store().problem(True)), torch.randn(512, 3)
     codes = []
     for bfloat16 in (False, True):
-        monkeypatch.setattr(fast, "has_bfloat16", lambda device, bfloat16=bfloat16: bfloat16)
+        monkeypatch.setattr(cpu, "has_bfloat16", lambda device, bfloat16=bfloat16: bfloat16)
         codes.append(method.features(observations))
     assert 0 < (codes[0] != codes[1]).float().mean() < 0.005

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import torch
 from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows

@@ -14,12 +14,12 @@ from cdcwm_agent.methods.dreamer.method import (
 
 __all__ = [
     "DYNAMICS_WEIGHT",
-    "Dreamer",
-    "DreamerSettings",
     "FREE_NATS",
-    "FilteredState",
     "PERCENTILE_RATE",
     "REPRESENTATION_WEIGHT",
     "SLOW_CRITIC_RATE",
+    "Dreamer",
+    "DreamerSettings",
+    "FilteredState",
     "lambda_returns",
 ]

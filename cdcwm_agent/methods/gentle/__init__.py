@@ -6,9 +6,9 @@ from cdcwm_agent.methods.gentle.method import ENSEMBLE_CHECKS, GENTLE, RECONSTRU
 __all__ = [
     "ENSEMBLE_CHECKS",
     "GENTLE",
-    "GENTLESettings",
     "HOLDOUT_LIMIT",
     "HOLDOUT_SHARE",
     "RECONSTRUCTION_WEIGHT",
+    "GENTLESettings",
     "bootstrap_and_holdout",
 ]

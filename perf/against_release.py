@@ -1,0 +1,107 @@
+"""Whether every method and learner computes what another commit's does, bit for bit, and how their speeds compare.
+
+    git worktree add ../released COMMIT
+    python perf/against_release.py ../released [--timed] [METHOD ...]
+
+Each checkout trains in a process of its own, on the same random data with episodes of several lengths. A case runs
+all of `smoke`, and 200 updates of `cpu` with every phase scaled to that. With --timed, the two take turns in rounds, and
+the ratio is the median of this checkout's processor time over the other's.
+"""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cdcwm_agent.data.store import Store
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.policies import LEARNERS
+from cdcwm_agent.training.config import configure  # where every release has it
+
+UPDATES, ROUNDS = 200, 40
+TASKS, EPISODES, OBSERVATION, ACTION = 20, 8, 17, 6
+
+
+def random_data() -> Store:
+    tasks = torch.arange(TASKS).repeat_interleave(EPISODES)
+    lengths = torch.randint(20, 60, tasks.shape)
+    table = 2 * torch.rand(int((lengths + 1).sum()), OBSERVATION + ACTION + 1) - 1
+    return Store(table, OBSERVATION, lengths, lengths < 40, tasks)
+
+
+def rounds(case: dict[str, Any]) -> Iterator[tuple[float, str]]:
+    """Each round's seconds. The last also has a digest of the weights, the optimisers and the random stream."""
+    torch.manual_seed(0)
+    data, config = random_data(), configure(**case)
+    method = config.make_method(data.problem(True))
+    updates = [(phase, step) for phase in method.phases(config.steps) for step in range(phase.steps)]
+    optimisers = method.optimisers() if config.model.schedule == "cosine" else []
+    for part in range(ROUNDS):
+        started = time.process_time()
+        for phase, step in updates[len(updates) * part // ROUNDS : len(updates) * (part + 1) // ROUNDS]:
+            for optimiser in optimisers:
+                optimiser.decay_rate(step / phase.steps)
+            phase.update(data, step, phase.steps)
+        seconds, digest = time.process_time() - started, hashlib.sha256()
+        if part == ROUNDS - 1:
+            groups = [group for optimiser in method.optimisers() for group in optimiser.memory.items()]
+            memories = [(name, each) for name, group in groups for each in group]
+            for name, values in [*method.state_dict().items(), *memories, ("stream", torch.get_rng_state())]:
+                digest.update(name.encode() + values.numpy().tobytes())
+        yield seconds, digest.hexdigest()
+
+
+def serve() -> None:
+    """Each line of input names a case, and runs its next round."""
+    torch.set_num_threads(1)
+    running: dict[str, Iterator[tuple[float, str]]] = {}
+    for line in sys.stdin:
+        print(json.dumps(next(running.setdefault(line, rounds(json.loads(line))))), flush=True)
+
+
+def compare(workers: list[subprocess.Popen[str]], case: dict[str, Any]) -> tuple[bool, float]:
+    ratios, answers = [], {}
+    for part in range(ROUNDS):
+        for worker in workers[:: 1 if part % 2 else -1]:
+            assert worker.stdin and worker.stdout
+            print(json.dumps(case), file=worker.stdin, flush=True)
+            answers[worker] = json.loads(worker.stdout.readline())
+        ratios.append(answers[workers[0]][0] / answers[workers[1]][0])
+    return answers[workers[0]][1] == answers[workers[1]][1], float(np.median(ratios))
+
+
+def start(checkout: Path) -> subprocess.Popen[str]:
+    command, environment = [sys.executable, __file__, "--serve"], os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+
+
+def main(other: Path, names: list[str], timed: bool) -> None:
+    if not (other / "cdcwm_agent").is_dir():
+        sys.exit(f"{other} has no folder cdcwm_agent. Give a checkout of this project.")
+    workers, all_same = [start(Path(__file__).parents[1]), start(other)], True
+    print("| Method | Learner | `smoke` | `cpu` | Time |\n|---|---|---|---|--:|")
+    for name in names:
+        for learner in LEARNERS if METHODS[name].default_learner else [None]:
+            case = {"method": name, "learner": learner}
+            smoke, _ = compare(workers, case | {"preset": "smoke"})
+            cpu, ratio = compare(workers, case | {"steps": UPDATES})
+            verdicts = " | ".join("identical" if same else "DIFFERENT" for same in (smoke, cpu))
+            print(f"| {name} | {learner or ''} | {verdicts} | {f'{ratio:.3f}' if timed else ''} |", flush=True)
+            all_same &= smoke and cpu
+    sys.exit(not all_same)
+
+
+if __name__ == "__main__":
+    words = [word for word in sys.argv[1:] if word != "--timed"]
+    if words == ["--serve"]:
+        serve()
+    else:
+        main(Path(words[0]), words[1:] or list(METHODS), "--timed" in sys.argv) if words else sys.exit(__doc__)
