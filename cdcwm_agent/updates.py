@@ -69,7 +69,8 @@ class Schedule:
 
 def run_step(updates: Sequence[Update], data: Store, **given: Any) -> Metrics:
     """Draws and runs, in order. `given` is what the batch holds at the start."""
-    batch, metrics = Batch(fixed_shapes=data.fixed_shapes, **given), {}
+    batch = Batch(fixed_shapes=data.fixed_shapes, **given)
+    metrics: Metrics = {}
     requests: dict[str, Request] = {}
     for update in updates:
         for name, request in update.wants.items():

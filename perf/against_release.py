@@ -4,8 +4,8 @@
     python perf/against_release.py ../released [--timed] [METHOD ...]
 
 Each checkout trains in a process of its own, on the same random data with episodes of several lengths. A case runs
-all of `smoke`, and 200 updates of `cpu` with every phase scaled to that. With --timed, the two take turns in rounds, and
-the ratio is the median of this checkout's processor time over the other's.
+all of `smoke`, and 200 updates of `cpu` with every phase scaled to that. The two take turns in rounds. With --timed,
+the last column is the median over rounds of this checkout's processor time over the other's.
 """
 
 import hashlib
@@ -20,11 +20,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from cdcwm_agent.training.config import configure  # where every release has it
 
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
-from cdcwm_agent.training.config import configure  # where every release has it
 
 UPDATES, ROUNDS = 200, 40
 TASKS, EPISODES, OBSERVATION, ACTION = 20, 8, 17, 6

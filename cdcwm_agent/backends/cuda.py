@@ -72,7 +72,7 @@ class Graphs(EagerOnCuda):
     def aside(self) -> Iterator[None]:
         """torch asks that a graph be warmed up away from the default stream."""
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+        with torch.cuda.stream(torch.cuda.Stream()):
             yield
         torch.cuda.synchronize()
 

@@ -56,12 +56,14 @@ class Rehearsal(Executor):
     def _run_on_meta(self, updates: tuple[Update, ...]) -> None:
         method = self.method
         moved = [*method.buffers(), *(each for optimiser in method.optimisers() for each in optimiser.tensors())]
-        twins = {id(each): each.to("meta") for each in moved}
+        twins: dict[int, object] = {id(each): each.to("meta") for each in moved}
+        # torch's Adam has a meta form only for a rate that is a number.
+        twins |= {id(optimiser.rate): float(optimiser.rate) for optimiser in method.optimisers()}
         twins |= {id(each): nn.Parameter(each.detach().to("meta"), each.requires_grad) for each in method.parameters()}
         stream = torch.get_rng_state()
         with Trace() as trace:
             try:
-                run_step(copy.deepcopy(updates, twins), self.data.to(torch.device("meta")))  # type: ignore[arg-type]
+                run_step(copy.deepcopy(updates, twins), self.data.to(torch.device("meta")))
             except NotAGraphError:
                 raise
             except (RuntimeError, TypeError) as error:

@@ -19,7 +19,7 @@ class Trace(TorchDispatchMode):
     """Records each operation with its constants, its tensors' shapes, and which older memory it touches."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.operations: list[tuple[str, list[Any]]] = []
         self._made: dict[int, UntypedStorage] = {}
         self._older: dict[int, UntypedStorage] = {}  # held, so that no other memory can take their ids
@@ -41,7 +41,7 @@ class Trace(TorchDispatchMode):
 
     def __exit__(self, *details: Any) -> None:
         self._made.clear()
-        super().__exit__(*details)  # type: ignore[no-untyped-call]
+        super().__exit__(*details)
 
     def _described(self, value: Any, host_is_constant: bool) -> Any:
         if not isinstance(value, Tensor):
@@ -55,7 +55,8 @@ class Trace(TorchDispatchMode):
         return f"{layout} at {id(memory):#x}"
 
     def refuse_other(self, other: "Trace") -> None:
-        for ours, theirs in itertools.zip_longest(self.operations, other.operations, fillvalue=("nothing", [])):
+        end: tuple[str, list[Any]] = ("nothing", [])
+        for ours, theirs in itertools.zip_longest(self.operations, other.operations, fillvalue=end):
             if ours[0] != theirs[0]:
                 raise NotAGraphError(
                     f"it runs {ours[0]} at one step, and {theirs[0]} at another. Branch in the schedule"

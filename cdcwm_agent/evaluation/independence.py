@@ -14,6 +14,10 @@ from cdcwm_agent.methods.base import Inference, Method
 COPIES, STEPS = 3, 4
 
 
+class LeakError(UsageError):
+    """One copy can inform another."""
+
+
 class UnrepeatableWarning(UserWarning):
     """A belief gave two answers to the same experience and the same random seed."""
 
@@ -36,11 +40,11 @@ def refuse_leaks(method: Method, inference: Inference) -> None:
     """Give one copy the same experience twice, beside other copies whose experience differs."""
     name = type(method).__name__
     for watched in (0, COPIES - 1):  # a causal mask leaks one way only
-        first, changed = (_answers(method, inference, watched, company) for company in (1, 2))
-        if _agree(first, changed):
+        first, changed = (answers(method, inference, watched, company) for company in (1, 2))
+        if agree(first, changed):
             continue
-        if _agree(first, _answers(method, inference, watched, 1)):
-            raise UsageError(
+        if agree(first, answers(method, inference, watched, 1)):
+            raise LeakError(
                 f"What {name} infers or does in one environment copy depends on the others, so its scores would be "
                 "wrong. In a belief, the first axis is the copy: never attend, average or normalise over it."
             )
@@ -53,9 +57,21 @@ def refuse_leaks(method: Method, inference: Inference) -> None:
         return
 
 
-def _answers(method: Method, inference: Inference, watched: int, company: int) -> Tensor:
-    """Every z and action of the watched copy, over two short episodes."""
-    problem, answers = method.problem, []
+def refuse_ignored_masks(method: Method, inference: Inference) -> None:
+    """Episodes end at different times, so a call may concern only some copies."""
+    if not agree(*(answers(method, inference, 0, 1, noise) for noise in (1.0, -1.0))):
+        raise UsageError(
+            f"The belief of {type(method).__name__} changes a copy that `which` leaves out. "
+            "Make `observe` and `start_episode` touch only the copies where it is True."
+        )
+
+
+def answers(method: Method, inference: Inference, watched: int = 0, company: int = 1, noise: float = 0.0) -> Tensor:
+    """Every z and action of the watched copy, over two short episodes.
+
+    With `noise`, calls that leave it out come in between, and they depend on that number.
+    """
+    problem, found = method.problem, []
     sizes = [problem.observation_size, problem.action_size, 1]
     own, rows = (
         torch.randn(STEPS + 1, COPIES, sum(sizes), generator=torch.Generator().manual_seed(seed))
@@ -65,16 +81,22 @@ def _answers(method: Method, inference: Inference, watched: int, company: int) -
     observations, actions, rewards = rows.to(method.device).split(sizes, -1)
     rewards = problem.reward_mean + problem.reward_std * rewards[..., 0]
     everyone = torch.ones(COPIES, dtype=torch.bool, device=method.device)
+    others = torch.arange(COPIES, device=method.device) != watched
     with acting(method, 0):
         belief = method.belief(COPIES, inference)
         for t in range(STEPS):
             if t % 2 == 0:
                 belief.start_episode(everyone)
-            belief.observe(Transitions(observations[t], actions[t].tanh(), rewards[t], observations[t + 1]), everyone)
+            step = Transitions(observations[t], actions[t].tanh(), rewards[t], observations[t + 1])
+            belief.observe(step, everyone)
+            if noise:
+                belief.observe(step.map(lambda part: noise * part), others)
+            if noise > 0:
+                belief.start_episode(others)
             z, action = belief.z, belief.act(observations[t + 1], sample=False)
-            answers += [each[watched].flatten().clone() for each in (z, action) if each is not None]
-    return torch.cat(answers)
+            found += [each[watched].flatten().clone() for each in (z, action) if each is not None]
+    return torch.cat(found)
 
 
-def _agree(first: Tensor, second: Tensor) -> bool:
+def agree(first: Tensor, second: Tensor) -> bool:
     return torch.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True)

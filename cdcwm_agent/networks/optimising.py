@@ -57,7 +57,7 @@ class Optimiser(nn.Module):
             self.memory["squares"],
             [],
             self.memory["steps"] * len(trained),
-            lr=self.rate,  # type: ignore[arg-type]
+            lr=self.rate,
             beta1=0.9,
             beta2=0.999,
             weight_decay=self._weight_decay,

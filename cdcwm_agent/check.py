@@ -1,0 +1,38 @@
+"""python -m cdcwm_agent.check"""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tyro.conf import Positional
+
+from cdcwm_agent import command_line
+from cdcwm_agent.runs.config import configure
+from cdcwm_agent.training.checking import verdicts
+
+PROG = "python -m cdcwm_agent.check"
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Check at the smoke preset that a method trains, resumes, loads, keeps copies apart and can run as a graph."""
+
+    method: Positional[str]
+    """One of ours by name, or your own as MODULE:NAME."""
+    learner: str | None = None
+    """If not the method's own choice."""
+    benchmark: str = "point-robot"
+    """A family's name, or any Minari namespace."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    given, failed = command_line.parse(Arguments, arguments, PROG), 0
+    for verdict in verdicts(configure(given.benchmark, given.method, "smoke", given.learner)):
+        print(f"{verdict.outcome:<9}{verdict.claim}. {verdict.remark}".rstrip(), flush=True)
+        failed += verdict.outcome == "FAILED"
+    if failed:
+        sys.exit(f"{given.method} failed {failed} of the checks.")
+
+
+if __name__ == "__main__":
+    command_line.run(main)
