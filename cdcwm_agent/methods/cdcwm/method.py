@@ -60,6 +60,8 @@ class CDCWMSettings(ContextSettings):
     """Whether the learner trains on the steps of the world model's windows, as in the authors' code, or draws its own.
     if-equal shares them where the learner's settings ask for that same batch, as the paper preset's do."""
 
+    old_values: ClassVar = {"shared_windows": "if-equal"}
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.levels or any(level < 3 or level % 2 == 0 for level in self.levels):
