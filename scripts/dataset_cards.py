@@ -20,6 +20,7 @@ from contextual_envs.datasets import catalogue, scripted, tiers
 from contextual_envs.datasets.episodes import Episode, Plan, Roller
 
 CARDS = Path(__file__).parents[1] / "datasets"
+CARD_TIERS = ("random", "medium", "expert", "mixed", "crossed")  # docs/datasets.md has the returns of the others
 SAMPLE = 40  # episodes per row of a card
 ML1_EXPERT_SAMPLE = 10  # per environment
 
@@ -97,7 +98,8 @@ def sizes(family: Family) -> str:
         ]
         for split in family.splits
     )
-    return table(["Split", "Tasks", "Episodes per task: `mixed`, `crossed`", "`random`, `medium`, `expert`"], rows)
+    large = ", ".join(f"`{tier}`" for tier in tiers.LARGE_TIERS)
+    return table(["Split", "Tasks", f"Episodes per task: {large}", "`random`, `medium`, `expert`"], rows)
 
 
 def histogram(by_tier: dict[str, list[Episode]], path: Path) -> None:
@@ -124,7 +126,9 @@ def write(name: str, family: Family, by_tier: dict[str, list[Episode]], sections
         sizes(family),
     ]
     for title, paragraphs in sections.items():
-        parts += [f"## {title}", *paragraphs, *["![Returns of each tier](returns.png)"] * (title == "Returns")]
+        parts += [f"## {title}", *paragraphs]
+        if title == "Returns":
+            parts.append("![Returns of each tier](returns.png)")
     (folder / "README.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
@@ -137,7 +141,7 @@ def optimal_point_return(context: contextual_envs.Context, start: np.ndarray) ->
 def taught_card(name: str) -> None:
     family = contextual_envs.family(name)
     roller = Roller(family, teacher := catalogue.load_teacher(family))
-    by_tier = {tier: sampled(roller, tier, "train", SAMPLE) for tier in tiers.TIERS}
+    by_tier = {tier: sampled(roller, tier, "train", SAMPLE) for tier in CARD_TIERS}
     rows = {f"`{tier}` tier, `train`": episodes for tier, episodes in by_tier.items()}
     rows["`expert` tier, `id`"] = expert_tier = sampled(roller, "expert", "id", SAMPLE)
     contexts = {
@@ -199,7 +203,7 @@ def scripted_card(name: str) -> None:
         for each in contextual_envs.family_names()
         if each == name or each.startswith(f"{name}-")
     ]
-    by_tier: dict[str, list[Episode]] = {tier: [] for tier in tiers.TIERS}
+    by_tier: dict[str, list[Episode]] = {tier: [] for tier in CARD_TIERS}
     failing = []
     for index, family in enumerate(families):
         roller = Roller(family, catalogue.load_teacher(family))
@@ -208,7 +212,7 @@ def scripted_card(name: str) -> None:
             count = (
                 (ML1_EXPERT_SAMPLE if tier == "expert" else 1)
                 if name == "ml1"
-                else max(tasks, SAMPLE * (tier == "expert"), 20)
+                else max(tasks, SAMPLE if tier == "expert" else 20)
             )
             episodes += (new := sampled(roller, tier, "train", count, offset=(index + 0.5) / len(families)))
             if name == "ml1" and tier == "expert" and successes(new).mean() < 0.9:

@@ -87,7 +87,7 @@ def _say_if_splits_fall_short(order: Order) -> None:
     sizes = {split: order.split_size(split) for split in order.family.splits}
     short = {split: size for split, size in sizes.items() if size < (order.max_tasks or 0)}
     if short:
-        note = f"--max-tasks is {order.max_tasks}, but {order.family.name} has only "
+        note = f"--max-tasks is {order.max_tasks}, but there are only "
         note += ", ".join(f"{size} tasks in {split}" for split, size in short.items()) + "."
         if "train" in short:
             note += " --train-tasks draws more training tasks."
