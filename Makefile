@@ -18,6 +18,7 @@ test-slow: .venv/has-dev .venv/has-clients
 
 test-gpu: .venv/has-dev
 	$(BIN)/python -m pytest -m gpu -rP tests/agent $(ARGS)
+	$(BIN)/python perf/graphs.py
 
 test-slurm: .venv/has-dev
 	$(BIN)/python scripts/local_slurm.py $(BIN)/python -m pytest -m slurm tests/experiments $(ARGS)

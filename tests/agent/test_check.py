@@ -1,0 +1,131 @@
+"""`check` passes our methods, and fails each kind of faulty one for the right reason."""
+
+import random
+from pathlib import Path
+
+import pytest
+import torch
+
+from cdcwm_agent import check
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.context import RunningMean
+from cdcwm_agent.policies import LEARNERS
+from cdcwm_agent.runs.config import configure
+from cdcwm_agent.training.checking import verdicts
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+Focal = METHODS["focal"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *METHODS,
+        "attention:Attention",
+        *(f"reward_guess:RewardGuess --learner {each}" for each in LEARNERS if each != "iql"),
+    ],
+)
+def test_ours_pass(command, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    check.main(command.split())
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["passed"] * 5
+
+
+class SharedMean(RunningMean):
+    @property
+    def z(self):
+        return super().z + 0.1 * super().z.mean(0)
+
+
+class Leaky(Focal):
+    def belief(self, copies, inference):
+        return SharedMean(self, copies)
+
+
+class Unmasked(RunningMean):
+    def observe(self, transitions, which):
+        super().observe(transitions, torch.ones_like(which))
+
+
+class IgnoresMasks(Focal):
+    def belief(self, copies, inference):
+        return Unmasked(self, copies)
+
+
+class CountsForItself(Focal):
+    count = 0
+
+    def schedule(self, step, steps):
+        self.count += 1
+        return super().schedule(step, steps) if self.count % 2 else self.learner_alone(step)
+
+
+class UsesTorchsAdam(Focal):
+    def build(self):
+        super().build()
+        self.adam = torch.optim.Adam(self.context_encoder.parameters())
+
+    def update(self, data, step, steps):
+        tasks = data.draw_tasks(4)
+        self.adam.zero_grad()
+        self.context_encoder(self.draw_context(data, tasks)).square().mean().backward()
+        self.adam.step()
+        return self.update_learner_alone(data, tasks, step)
+
+
+class UsesPythonsRandom(Focal):
+    def schedule(self, step, steps):
+        return super().schedule(step, steps) if random.random() < 0.5 else self.learner_alone(step)
+
+
+class ActsOnUnsavedState(Focal):
+    def build(self):
+        super().build()
+        self.register_buffer("offset", torch.zeros(()), persistent=False)
+
+    def fit_encoder(self, batch):
+        self.offset.add_(0.01)
+        return super().fit_encoder(batch)
+
+    def act_with(self, observations, z, sample):
+        return super().act_with(observations, z + self.offset, sample)
+
+
+class ReadsBack(Focal):
+    def encoder_loss(self, context, embeddings, tasks):
+        return super().encoder_loss(context, embeddings, tasks) / (1 + embeddings.std().item())
+
+
+class Crashes(Focal):
+    def encoder_loss(self, context, embeddings, tasks):
+        return embeddings @ embeddings
+
+
+@pytest.mark.parametrize(
+    "method, failures, reason",
+    [
+        (Leaky, ["copies"], "depends on the others"),
+        (IgnoresMasks, ["copies"], "`which` leaves out"),
+        (CountsForItself, ["resumes"], "resumed after update"),
+        (UsesTorchsAdam, ["resumes"], "resumed after update"),
+        (UsesPythonsRandom, ["resumes", "loads"], "Two runs with one seed"),
+        (ActsOnUnsavedState, ["loads"], "answers otherwise"),
+        (ReadsBack, ["graph"], "values on the host"),
+        (Crashes, ["trains"], "embeddings @ embeddings"),
+    ],
+    ids=lambda each: getattr(each, "__name__", ""),
+)
+def test_a_fault_fails_its_own_check(method, failures, reason, monkeypatch):
+    random.seed(0)
+    monkeypatch.setitem(METHODS, "mine", method)
+    failed = [each for each in verdicts(configure("point-robot", "mine", "smoke")) if each.outcome == "FAILED"]
+    assert all(word in verdict.claim for word, verdict in zip(failures, failed, strict=True))
+    assert reason in failed[0].remark
+
+
+def test_a_failure_ends_the_command_with_an_error(monkeypatch):
+    monkeypatch.setitem(METHODS, "mine", Leaky)
+    with pytest.raises(SystemExit, match="failed 1 of"):
+        check.main(["mine"])
