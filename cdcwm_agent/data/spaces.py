@@ -72,7 +72,8 @@ class Spaces:
     def unit_actions(self, actions: Any, count: int) -> np.ndarray:
         """`count` stacked actions, or one on its own, to (count, action)."""
         centre, radius = self._action_centre_and_radius
-        return ((np.reshape(actions, (count, self.action_size)) - centre) / radius).astype(np.float32)
+        with np.errstate(over="ignore"):  # the caller refuses what is not finite
+            return ((np.reshape(actions, (count, self.action_size)) - centre) / radius).astype(np.float32)
 
     def native_action(self, unit_action: np.ndarray) -> np.ndarray:
         centre, radius = self._action_centre_and_radius

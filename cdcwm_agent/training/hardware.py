@@ -25,11 +25,15 @@ def using(preset: str, device: str | torch.device | None, threads: int | None) -
 
 @contextlib.contextmanager
 def ordinary_torch() -> Iterator[None]:
-    """Methods assume float32 and working gradients, whatever the calling program has chosen."""
+    """Methods assume float32, working gradients and new tensors on the CPU, whatever the calling program has chosen."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
-        with torch.inference_mode(False):  # which also turns gradients on
+        with torch.inference_mode(False), contextlib.ExitStack() as undoing:  # which also turns gradients on
+            for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                undoing.enter_context(torch.autocast(kind, enabled=False))
+            if torch.get_default_device().type != "cpu":
+                undoing.enter_context(torch.device("cpu"))
             yield
     finally:
         torch.set_default_dtype(before)

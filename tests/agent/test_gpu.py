@@ -92,6 +92,7 @@ def test_graphs_train_as_eager_updates_do(name, learner):
 @pytest.mark.parametrize("algorithm", ["droq", "sac"])
 def test_collecting(algorithm):
     family, namespace = contextual_envs.family("point-robot"), f"gpu/{algorithm}"
-    recipe = dataclasses.replace(paper_recipe(family, algorithm), steps=200, random_steps=100)
+    recipe = dataclasses.replace(paper_recipe(family, algorithm), steps=120, random_steps=100, episodes=1)
     collect(family, recipe, namespace, 0, DEVICE, print)
-    assert minari.load_dataset(next(iter(planned_datasets(family, recipe, namespace)))).total_steps == 200
+    dataset = minari.load_dataset(next(iter(planned_datasets(family, recipe, namespace))))
+    assert dataset.total_episodes == len(recipe.recordings())

@@ -74,6 +74,7 @@ CHECKS = [
     ("cdcwm", "iql", 1500, WIDE | {"latent_size": 32}, {}),
     *((method, "iql", 1500, {}, {}) for method in ("focal", "unicorn-ss")),
     *((method, "iql", 700, WIDE, {}) for method in ("csro", "dora", "unicorn-sup")),
+    ("attention:Attention", "iql", 700, WIDE, {}),
     ("gentle", "td3bc", 500, {}, {}),
     ("corro", "sac", 1000, {"generator_share": 1.0, "contrast_share": 3.0}, {}),
     ("borel", "sac", 1000, {"belief_share": 1.0}, {}),
@@ -86,9 +87,10 @@ QUICK = {("focal", "iql"), ("gentle", "td3bc"), ("unicorn-ss", "iql")}
 
 @pytest.mark.parametrize(
     "check",
-    [pytest.param(each, id="-".join(each[:2]), marks=[pytest.mark.slow] * (each[:2] not in QUICK)) for each in CHECKS],
+    [pytest.param(each, id="-".join(each[:2]), marks=[] if each[:2] in QUICK else pytest.mark.slow) for each in CHECKS],
 )
-def test_it_beats_every_policy_that_is_blind_to_the_task(check):
+def test_it_beats_every_policy_that_is_blind_to_the_task(check, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     assert trained_on_point_robot(*check)[0] > best_blind_return() + 1
 
 
@@ -101,5 +103,5 @@ def test_dreamers_model_learns():
 
 
 def test_no_method_or_learner_lacks_a_check():  # 20
-    assert {check[0] for check in CHECKS} | {"dreamer"} == set(METHODS)
+    assert {check[0] for check in CHECKS} | {"dreamer"} == {*METHODS, "attention:Attention"}
     assert {check[1] for check in CHECKS} == set(LEARNERS)

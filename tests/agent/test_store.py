@@ -2,21 +2,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import random_store, small_method
-
-from cdcwm_agent.data.store import Store
-
-
-def labelled_store(lengths, tasks):
-    """An observation is (task, episode, step); the action and the reward repeat the step."""
-    rows = [
-        [task, episode, step, step, step]
-        for episode, (length, task) in enumerate(zip(lengths, tasks, strict=True))
-        for step in range(length + 1)
-    ]
-    return Store(
-        torch.tensor(rows).float(), 3, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks)
-    )
+from toys import labelled_store, random_store, small_method
 
 
 @settings(derandomize=True, deadline=None)

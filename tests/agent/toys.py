@@ -16,6 +16,18 @@ def random_store(lengths=(7, 1, 4, 9, 2, 6), tasks=(0, 0, 1, 1, 2, 2)):
     return Store(table, OBSERVATION, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks))
 
 
+def labelled_store(lengths, tasks):
+    """An observation is (task, episode, step); the action and the reward repeat the step."""
+    rows = [
+        [task, episode, step, step, step]
+        for episode, (length, task) in enumerate(zip(lengths, tasks, strict=True))
+        for step in range(length + 1)
+    ]
+    return Store(
+        torch.tensor(rows).float(), 3, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks)
+    )
+
+
 def small_method(name, learner=None, dynamics_vary=True, policy=None, **model):
     data = random_store()
     config = configure(method=name, preset="smoke", learner=learner, model=model, policy=policy)
