@@ -209,3 +209,17 @@ def test_mppi_finds_the_best_plan_of_a_known_model(monkeypatch):
     assert planner.returns(torch.zeros(1, 16), plan, torch.zeros(1, 10)).item() == pytest.approx(
         0.9 * -0.4 + 0.81 * 100
     )
+
+
+@pytest.mark.parametrize(
+    "setting, batch, shares",
+    [("always", None, True), ("never", 24, False), ("if-equal", 24, True), ("if-equal", 23, False)],
+)
+def test_the_learner_gets_the_world_models_windows_as_the_setting_says(setting, batch, shares, monkeypatch):
+    method, data = small_method("cdcwm", policy=batch and {"batch": batch}, shared_windows=setting)  # 8 windows of 3
+    windows, losses, between = [], method.losses, method.learner.between
+    monkeypatch.setattr(method, "losses", lambda drawn, *rest: windows.append(drawn) or losses(drawn, *rest))
+    monkeypatch.setattr(method.learner, "between", lambda *given: windows.append(given[-1]) or between(*given))
+    method.update(data, 0, 10)
+    of_the_model, of_the_learner = (each.steps.rewards.flatten().sort().values for each in windows)
+    assert torch.equal(of_the_model, of_the_learner) == shares
