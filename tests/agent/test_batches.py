@@ -10,7 +10,7 @@ from toys import labelled_store
 
 from cdcwm_agent import UsageError
 from cdcwm_agent.data.batches import Batch, Histories, Labelled, SupportAndQuery, Tasks, WholeEpisodes
-from cdcwm_agent.data.benchmark import open_benchmark
+from cdcwm_agent.data.benchmark import checksum, open_benchmark
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import configure
@@ -108,6 +108,7 @@ def test_labels_and_task_parameters_reach_only_a_privileged_method(store):
     datasets = open_benchmark(namespace).tasks("train")
     for dataset in datasets:
         dataset.storage.update_episode_metadata([{"context": "the goal", "operator": f"shift {n}"} for n in range(3)])
+        dataset.storage.update_metadata({"sha256": checksum(dataset)})
     episodes = [episode for dataset in datasets for episode in minari.load_dataset(dataset.id)]
 
     plain, told = prepared(namespace), prepared(namespace, privileged=True, columns=(LABELS,))

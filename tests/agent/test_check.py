@@ -24,6 +24,7 @@ Focal = METHODS["focal"]
     [
         *METHODS,
         "attention:Attention",
+        "forecast:Forecast --learner forecast:SmallActions",
         *(f"reward_guess:RewardGuess --learner {each}" for each in LEARNERS if each != "iql"),
     ],
 )
