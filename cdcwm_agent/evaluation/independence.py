@@ -11,7 +11,7 @@ from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Inference, Method
 
-COPIES, STEPS = 3, 4
+COPIES, FEW_STEPS = 3, 4
 
 
 class LeakError(UsageError):
@@ -36,14 +36,14 @@ def acting(method: Method, seed: int) -> Iterator[None]:
                 module.training = training
 
 
-def refuse_leaks(method: Method, inference: Inference) -> None:
+def refuse_leaks(method: Method, inference: Inference, steps: int = FEW_STEPS) -> None:
     """Give one copy the same experience twice, beside other copies whose experience differs."""
     name = type(method).__name__
     for watched in (0, COPIES - 1):  # a causal mask leaks one way only
-        first, changed = (answers(method, inference, watched, company) for company in (1, 2))
+        first, changed = (answers(method, inference, watched, company, steps=steps) for company in (1, 2))
         if agree(first, changed):
             continue
-        if agree(first, answers(method, inference, watched, 1)):
+        if agree(first, answers(method, inference, watched, 1, steps=steps)):
             raise LeakError(
                 f"What {name} infers or does in one environment copy depends on the others, so its scores would be "
                 "wrong. In a belief, the first axis is the copy: never attend, average or normalise over it."
@@ -66,15 +66,17 @@ def refuse_ignored_masks(method: Method, inference: Inference) -> None:
         )
 
 
-def answers(method: Method, inference: Inference, watched: int = 0, company: int = 1, noise: float = 0.0) -> Tensor:
-    """Every z and action of the watched copy, over two short episodes.
+def answers(
+    method: Method, inference: Inference, watched: int = 0, company: int = 1, noise: float = 0.0, steps: int = FEW_STEPS
+) -> Tensor:
+    """Every z and action of the watched copy, over two episodes of `steps` in all, and then with a frozen belief.
 
     With `noise`, calls that leave it out come in between, and they depend on that number.
     """
     problem, found = method.problem, []
     sizes = [problem.observation_size, problem.action_size, 1]
     own, rows = (
-        torch.randn(STEPS + 1, COPIES, sum(sizes), generator=torch.Generator().manual_seed(seed))
+        torch.randn(steps + 2, COPIES, sum(sizes), generator=torch.Generator().manual_seed(seed))
         for seed in (0, company)
     )
     rows[:, watched] = own[:, watched]
@@ -84,8 +86,10 @@ def answers(method: Method, inference: Inference, watched: int = 0, company: int
     others = torch.arange(COPIES, device=method.device) != watched
     with acting(method, 0):
         belief = method.belief(COPIES, inference)
-        for t in range(STEPS):
-            if t % 2 == 0:
+        for t in range(steps + 1):
+            if t == steps:
+                belief.freeze()
+            if t % (steps // 2) == 0:
                 belief.start_episode(everyone)
             step = Transitions(observations[t], actions[t].tanh(), rewards[t], observations[t + 1])
             belief.observe(step, everyone)

@@ -28,6 +28,7 @@ from cdcwm_agent.training.executor import Executor
 from cdcwm_agent.updates import Schedule
 from contextual_envs.plumbing import checkpoints
 
+LONG_TRIAL = 70  # steps, for a leak that opens only once a belief has filled a window
 KEEP_STATE = (
     "Keep all state in parameters, buffers and this package's Optimiser, and draw random numbers from torch's stream."
 )
@@ -113,7 +114,7 @@ class _Checks:
         if self._leak is not None:
             raise self._leak
         with warnings.catch_warnings(action="error", category=independence.UnrepeatableWarning):
-            independence.refuse_leaks(method := self._loaded(), Inference())
+            independence.refuse_leaks(method := self._loaded(), Inference(), LONG_TRIAL)
         independence.refuse_ignored_masks(method, Inference())
 
     def suits_graphs(self) -> str | None:

@@ -40,19 +40,25 @@ class SharedMean(RunningMean):
         return super().z + 0.1 * super().z.mean(0)
 
 
-class Leaky(Focal):
-    def belief(self, copies, inference):
-        return SharedMean(self, copies)
+class SharedOnceFrozen(RunningMean):
+    def freeze(self):
+        super().freeze()
+        self._mean = self._mean - self._mean.mean(0)
+
+
+class SharedOnceFull(RunningMean):
+    @property
+    def z(self):
+        return super().z - super().z.mean(0) * (self._total_weight >= 64)
+
+
+def believing(kind):
+    return type(kind.__name__, (Focal,), {"belief": lambda self, copies, inference: kind(self, copies)})
 
 
 class Unmasked(RunningMean):
     def observe(self, transitions, which):
         super().observe(transitions, torch.ones_like(which))
-
-
-class IgnoresMasks(Focal):
-    def belief(self, copies, inference):
-        return Unmasked(self, copies)
 
 
 class CountsForItself(Focal):
@@ -107,8 +113,10 @@ class Crashes(Focal):
 @pytest.mark.parametrize(
     "method, failures, reason",
     [
-        (Leaky, ["copies"], "depends on the others"),
-        (IgnoresMasks, ["copies"], "`which` leaves out"),
+        (believing(SharedMean), ["copies"], "depends on the others"),
+        (believing(SharedOnceFrozen), ["copies"], "depends on the others"),
+        (believing(SharedOnceFull), ["copies"], "depends on the others"),
+        (believing(Unmasked), ["copies"], "`which` leaves out"),
         (CountsForItself, ["resumes"], "resumed after update"),
         (UsesTorchsAdam, ["resumes"], "resumed after update"),
         (UsesPythonsRandom, ["resumes", "loads"], "Two runs with one seed"),
@@ -127,6 +135,6 @@ def test_a_fault_fails_its_own_check(method, failures, reason, monkeypatch):
 
 
 def test_a_failure_ends_the_command_with_an_error(monkeypatch):
-    monkeypatch.setitem(METHODS, "mine", Leaky)
+    monkeypatch.setitem(METHODS, "mine", believing(SharedMean))
     with pytest.raises(SystemExit, match="failed 1 of"):
         check.main(["mine"])

@@ -1,9 +1,13 @@
 """Methods and learners written for the first release, as one function of the step, train as schedules do."""
 
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 from toys import small_method
 
+from cdcwm_agent import train
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Phase
 from cdcwm_agent.policies import LEARNERS
@@ -79,3 +83,10 @@ def test_a_replaced_hook_is_still_called(base, name, calls, monkeypatch):
 def test_check_says_that_such_a_method_is_sound_but_no_graph(monkeypatch, no_pictures):
     monkeypatch.setitem(METHODS, "mine", OnePhase)
     assert [each.outcome for each in verdicts(configure("point-robot", "mine", "smoke"))] == ["passed"] * 4 + ["no"]
+
+
+def test_a_script_may_give_a_method_a_short_name(monkeypatch, no_pictures):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/reward_guess.py")
+    monkeypatch.setitem(METHODS, "reward-guess", example["RewardGuess"])
+    train.main("--benchmark point-robot --method reward-guess --learner td3bc --preset smoke".split())
+    assert Path("runs/point-robot/reward-guess,td3bc,smoke/seed0/results.json").exists()
