@@ -10,8 +10,9 @@ from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
+from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.optimising import Optimiser
-from cdcwm_agent.updates import Metrics, Update
+from cdcwm_agent.updates import Metrics, Update, overrides
 
 
 def baseline_presets(settings: type[ContextSettings], **small: Any) -> dict[str, Preset]:
@@ -47,5 +48,8 @@ class Baseline(ContextMethod):
     def fit_encoder(self, batch: Batch) -> Metrics:
         embeddings = self.context_encoder.embed(batch.context)
         self.optimiser.minimise(loss := self.encoder_loss(batch.context, embeddings, batch.tasks))
-        batch.z = embeddings.detach().mean(1)
+        pools_otherwise = overrides(self, ContextMethod, "z_of") or overrides(
+            self.context_encoder, ContextEncoder, "forward"
+        )
+        batch.z = (self.z_of(batch.context) if pools_otherwise else embeddings.mean(1)).detach()
         return {"encoder_loss": loss}

@@ -1,5 +1,6 @@
 """Methods whose z is the mean embedding of a context of transitions."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -75,9 +76,9 @@ class ContextMethod(Method):
         return self.learner.act(torch.cat([self.features(observations), z], -1), sample)
 
     def belief(self, copies: int, inference: Inference) -> Belief:
-        if not self._embeds_transitions_alone():
+        if not self._z_is_a_mean():
             warnings.warn(
-                f"The embeddings of {type(self).__name__} depend on one another, so its z comes from the latest "
+                f"The z of {type(self).__name__} is not a mean of separate embeddings, so it comes from the latest "
                 f"{self.settings.context_size} transitions. Subclass WholeContext to choose how many.",
                 stacklevel=1,
             )
@@ -85,18 +86,19 @@ class ContextMethod(Method):
         return RunningMean(self, copies)
 
     @torch.no_grad()
-    def _embeds_transitions_alone(self) -> bool:
-        """Tries two contexts that differ only in their middle transition."""
+    def _z_is_a_mean(self) -> bool:
+        """Whether `RunningMean`, which embeds one transition at a time, finds the z that training does."""
         sizes = [self.problem.observation_size, self.problem.action_size, 1, self.problem.observation_size]
-        rows = torch.arange(3 * sum(sizes), device=self.device).view(1, 3, -1).sin()
-        embeddings = []
-        for sign in (1, -1):
-            rows[:, 1] *= sign
-            observations, actions, rewards, following = rows.split(sizes, -1)
-            embeddings.append(
-                self.context_encoder.embed(Transitions(observations, actions, rewards[..., 0], following))
-            )
-        return torch.allclose(embeddings[0][:, ::2], embeddings[1][:, ::2], atol=1e-7, equal_nan=True)
+        # Some lie close together, since sharp attention ignores all that is unlike its own transition.
+        spreads = torch.linspace(0.05, 1, 16)[:, None]
+        rows = (spreads * torch.randn(1, 16, sum(sizes), generator=torch.Generator().manual_seed(0))).to(self.device)
+        observations, actions, rewards, following = rows.split(sizes, -1)
+        rewards = self.problem.reward_mean + self.problem.reward_std * rewards[..., 0]
+        context = Transitions(observations, actions, rewards, following)
+        together, z = self.context_encoder.embed(context), self.z_of(context)
+        apart = self.context_encoder.embed(context.map(lambda part: part.transpose(0, 1))).transpose(0, 1)
+        agree = functools.partial(torch.allclose, atol=1e-5, equal_nan=True)
+        return z.shape == apart[:, 0].shape and agree(together, apart) and agree(z, apart.mean(1))
 
     def contexts(self, trains_encoder: bool) -> Request:
         settings = self.settings

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods.base import Method, Phase
 from cdcwm_agent.updates import Metrics, Schedule, Update, run_step
@@ -22,7 +24,7 @@ class Executor:
         else:
             metrics = phase.update(self.data, step, phase.steps)
         # Copied, since a metric may be a buffer or a graph's output, which the next step overwrites.
-        return {name: value.detach().clone() for name, value in metrics.items()}
+        return {name: torch.as_tensor(value).detach().clone() for name, value in metrics.items()}
 
     def run(self, updates: Sequence[Update]) -> Metrics:
         return run_step(updates, self.data)

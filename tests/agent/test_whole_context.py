@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
-from toys import ACTION, OBSERVATION, small_method
+from toys import ACTION, OBSERVATION, random_store, small_method
 
 from cdcwm_agent import UsageError
 from cdcwm_agent.data.batches import Batch
@@ -14,7 +14,9 @@ from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.whole_context import WholeContext
+from cdcwm_agent.runs.config import configure
 
 EXAMPLE = Path(__file__).parents[2] / "examples/attention.py"
 Attention = runpy.run_path(EXAMPLE)["Attention"]
@@ -40,13 +42,18 @@ class AttendsInEmbed(METHODS["focal"]):
         return encoder
 
 
+class PoolsByMaximum(METHODS["focal"]):
+    def z_of(self, context):
+        return self.context_encoder.embed(context).amax(1)
+
+
 def made(kind, monkeypatch, **model):
     monkeypatch.setitem(METHODS, "mine", kind)
     return small_method("mine", **model)
 
 
-@pytest.mark.filterwarnings("ignore:The embeddings of AttendsInEmbed")
-@pytest.mark.parametrize("kind", [Attention, Recurrent, AttendsInEmbed])
+@pytest.mark.filterwarnings("ignore:The z of")
+@pytest.mark.parametrize("kind", [Attention, Recurrent, AttendsInEmbed, PoolsByMaximum])
 @torch.no_grad()
 def test_z_encodes_the_latest_transitions_of_that_copy_alone(kind, monkeypatch):
     method = made(kind, monkeypatch, context_size=4)[0].eval()
@@ -69,6 +76,21 @@ def test_z_encodes_the_latest_transitions_of_that_copy_alone(kind, monkeypatch):
 def test_an_attending_embedding_is_told_of_its_window(monkeypatch):
     with pytest.warns(UserWarning, match="latest 8 transitions. Subclass WholeContext"):
         made(AttendsInEmbed, monkeypatch)[0].belief(2, Inference())
+
+
+def test_the_learner_trains_on_the_z_that_it_gets_at_test_time(monkeypatch):
+    method, data = made(PoolsByMaximum, monkeypatch)
+    batch = Batch(tasks=torch.arange(3), context=data.transitions(torch.arange(3), 8))
+    method.fit_encoder(batch)
+    torch.testing.assert_close(batch.z, method.z_of(batch.context))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("preset", ["smoke", "cpu", "paper"])
+@pytest.mark.parametrize("bound", ["tanh", "identity", "l2", "fsq"])
+def test_a_plain_mean_needs_no_window(bound, preset):
+    method = configure(preset=preset, model={"z_bound": bound, "z_size": 6}).make_method(random_store().problem(True))
+    assert isinstance(method.belief(2, Inference()), RunningMean)
 
 
 def test_an_encoder_that_attends_across_tasks_is_refused(monkeypatch):

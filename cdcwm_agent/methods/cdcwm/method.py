@@ -190,7 +190,7 @@ class CDCWM(ContextMethod):
         return super().policy_updates(step)
 
     def infer_tasks(self, batch: Batch) -> None:
-        batch.z = self.context_encoder(batch.context)
+        batch.z = self.z_of(batch.context)
 
     def fit_world_model(self, batch: Batch) -> Metrics:
         """Trains the context encoder too, through z."""

@@ -198,7 +198,7 @@ class GENTLE(ContextMethod):
         """Refill every task's pseudo-transitions. Actions always come from the donor's z."""
         tasks = self.problem.tasks
         real = data.transitions(torch.arange(tasks, device=self.device), self.settings.relabel_size)
-        z = self.context_encoder(real)[:, None].expand(-1, self.settings.relabel_size, -1)
+        z = self.z_of(real)[:, None].expand(-1, self.settings.relabel_size, -1)
         actions = self.learner.steady_action(torch.cat([real.observations, z], -1))
         # Shifts around a shuffled ring give each task distinct recipients, and equally many donors.
         ring = torch.randperm(tasks).tolist()
@@ -222,7 +222,7 @@ class GENTLE(ContextMethod):
         return RECONSTRUCTION_WEIGHT * (predicted - labels).square().mean()
 
     def fit_autoencoder(self, batch: Batch) -> Metrics:
-        batch.z = self.context_encoder(batch.context)
+        batch.z = self.z_of(batch.context)
         self.optimiser.minimise(loss := self.reconstruction_loss(batch.context, batch.z))
         return {"reconstruction_loss": loss}
 
