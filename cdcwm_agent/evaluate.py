@@ -15,6 +15,7 @@ from cdcwm_agent.evaluation.video import film
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.training import hardware
 from cdcwm_agent.training.run import reopen, rescore
 
 PROG = "python -m cdcwm_agent.evaluate"
@@ -47,13 +48,14 @@ def main(arguments: Sequence[str]) -> None:
     METHODS.find(run.config.method).checked_inference(inference)
     if given.video:
         _, method, benchmark = reopen(folder, given.device, given.threads)
-        file = film(method, benchmark, scoring, inference, run.config.seed, given.video_task, folder.path)
+        with hardware.using(run.config.preset, given.device, given.threads):
+            file = film(method, benchmark, scoring, inference, run.config.seed, given.video_task, folder.path)
         print(f"The film is in {file}")
         return
     if given.video_task:
         raise UsageError("--video-task has no effect without --video. Add that, or leave it out.")
     file = rescore(folder, scoring, inference, given.device, given.threads)
-    table.show(folder.read_json(file))
+    table.show(folder.read_results(file))
     print(f"The scores are in {file}")
 
 

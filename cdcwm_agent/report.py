@@ -26,7 +26,7 @@ class Arguments:
 def main(arguments: Sequence[str]) -> None:
     given = command_line.parse(Arguments, arguments, PROG)
     file, findings = page.write(given.folder, given.sweep)
-    for problem in findings.problems:
+    for problem in findings.problems + findings.outdated:
         print(f"warning: {problem}", file=sys.stderr)
     if missing := sum(not record.results for record in findings.records):
         print(f"{missing} of {len(findings.records)} sets of scores are missing; the page lists them.")

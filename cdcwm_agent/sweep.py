@@ -11,10 +11,12 @@ from rich.console import Console
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from cdcwm_agent import command_line
+from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments import running, sweep_file
 from cdcwm_agent.experiments.local import Local
-from cdcwm_agent.experiments.plan import Plan
+from cdcwm_agent.experiments.plan import Plan, Run
 from cdcwm_agent.experiments.slurm import Slurm
+from cdcwm_agent.runs.standing import Standing
 
 PROG = "python -m cdcwm_agent.sweep"
 REPLACING = ("benchmarks", "methods", "seeds", "preset", "out", "workers")
@@ -42,6 +44,17 @@ class Arguments:
     workers: int | None = None
 
 
+def _listing(run: Run) -> str:
+    if Standing.UNTRAINED in (standings := run.standings):
+        state = "started" if run.folder.config.exists() else "to do"
+    else:
+        state = "done" if standings == {Standing.CURRENT} else "to score"
+    line = f"{state:8} {run.name}"
+    if rescored := len(set(run.files)) - 1:
+        line += f", scored in {rescored} more {'ways' if rescored > 1 else 'way'}"
+    return line
+
+
 def main(arguments: Sequence[str]) -> None:
     given = command_line.parse(Arguments, arguments, PROG)
     sweep = sweep_file.read(given.file, {key: value for key in REPLACING if (value := getattr(given, key)) is not None})
@@ -49,11 +62,7 @@ def main(arguments: Sequence[str]) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if given.dry_run:
         for run in plan.runs:
-            state = "done" if run.is_done else "started" if run.folder.config.exists() else "to do"
-            rescored = len(set(run.files)) - 1
-            console.print(
-                f"{state:8} {run.name}" + f", scored in {rescored} more way{'s' * (rescored > 1)}" * bool(rescored)
-            )
+            console.print(_listing(run))
     console.print(f"{len(plan.runs) - len(plan.unfinished()):,} of {len(plan.runs):,} runs in {sweep.out} are done.")
     if given.dry_run:
         return
@@ -63,9 +72,14 @@ def main(arguments: Sequence[str]) -> None:
         launcher = Slurm(sweep.slurm, plan.out, machine.threads, machine.device)
     else:
         launcher = Local(machine, bool(sweep.collections) or any(run.config.preset == "paper" for run in plan.runs))
+    if sweep.graphs and launcher.device != "cuda" and plan.unfinished() and not given.data_only:
+        raise UsageError('graphs needs a GPU, and these jobs would have none. Give device = "cuda", or leave it out.')
     plan.refuse_without_room()
     plan.write_manifest()
-    if failures := running.carry_out(plan, launcher, console, given.data_only):
+    failures = running.carry_out(plan, launcher, console, given.data_only)
+    for omission in plan.omissions():
+        console.print(omission)
+    if failures:
         sys.exit("\n".join([*failures, "Repeat the command to try these again."]))
     if not given.data_only:
         console.print(f"For tables and figures: python -m cdcwm_agent.report {shlex.quote(str(sweep.out))}")

@@ -13,6 +13,7 @@ from cdcwm_agent.evaluation import table
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import GROUPS, Config, Varies, configure
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
 
 PROG = "python -m cdcwm_agent.train"
@@ -69,9 +70,12 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
 
 def main(arguments: Sequence[str]) -> None:
     given, config = parse(arguments)
-    out = given.out or config.default_folder()
-    table.show(run.train(config, out, given.device, given.threads, given.graphs))
-    print(f"The run is in {out}")
+    file = run.train_to_file(config, given.out, given.device, given.threads, given.graphs)
+    folder = RunFolder(file.parent)
+    table.show(folder.read_results(file))
+    if file != folder.results:
+        print(f"These scores are in {file}")
+    print(f"The run is in {folder.path}")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,9 @@ from pathlib import Path
 
 import cdcwm_agent
 import contextual_envs
+from cdcwm_agent import evaluate
+from cdcwm_agent.experiments import sweep_file
+from cdcwm_agent.experiments.plan import Plan
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
@@ -24,6 +27,7 @@ from contextual_envs.teaching.teach import teach
 
 RECIPE = {"steps": 300, "copies": 1, "rollout_steps": 5, "width": 4, "snapshots": 2}
 COLLECTOR = {"algorithm": "sac", "steps": 60, "random_steps": 30, "record_every": 60, "episodes": 1, "width": 4}
+SWEEP = 'benchmarks = ["fixture/points"]\nmethods = ["focal"]\nseeds = [0]\npreset = "smoke"\nout = "planned"\n'
 
 
 def stop(_line: str) -> None:
@@ -45,6 +49,10 @@ def main(folder: Path) -> None:
             written.checkpoints.previous.replace(written.checkpoints.latest)
             for file in (written.curve, *written.path.glob("events.*")):
                 file.unlink()
+
+    evaluate.main(["runs/cdcwm", "--scoring.splits", "val", "--inference.model-fit"])
+    Path("sweep.toml").write_text(SWEEP)
+    Plan(sweep_file.read(Path("sweep.toml"))).write_manifest()
 
     point = contextual_envs.family("point-robot")
     teach(point, Recipe(**RECIPE), Path("teachers/whole.npz"))

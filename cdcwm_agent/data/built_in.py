@@ -13,10 +13,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import minari
-import torch
 
 from cdcwm_agent.errors import UsageError, not_one_of
 from contextual_envs.plumbing.errors import ContextualError
+from contextual_envs.plumbing.threads import torch_threads
 
 if TYPE_CHECKING:
     from contextual_envs.registry import Family
@@ -115,6 +115,12 @@ def advice(dataset_id: str) -> str:
     return _datasets("remedies").remedy(dataset_id).advice
 
 
+def replay(dataset: minari.MinariDataset, episodes: int) -> tuple[str | None, str | None]:
+    """How its recorded environment contradicts it, and why a replay shows nothing either way."""
+    outcome = _datasets("replaying").replay(dataset, episodes)
+    return outcome.contradiction, outcome.obstacle
+
+
 def has_dataset(dataset_id: str) -> bool:
     return not _datasets("storage").missing([dataset_id])
 
@@ -125,10 +131,12 @@ def is_whole(namespace: str) -> bool:
 
 
 def to_read(namespace: str, tiny_will_do: bool) -> str:
-    """With `tiny_will_do`, a tiny stand-in takes the place of a built-in benchmark that is not whole yet."""
-    if tiny_will_do and can_build(namespace) and not is_whole(namespace):
-        return f"{TINY_PREFIX}/{namespace.partition('/')[2]}"
-    return namespace
+    """With `tiny_will_do`, a tiny stand-in takes the place of a built-in benchmark that is not whole yet.
+
+    A user's own data under the stand-in's name stands in for nothing.
+    """
+    tiny = f"{TINY_PREFIX}/{namespace.partition('/')[2]}"
+    return tiny if tiny_will_do and can_build(namespace) and not is_whole(namespace) and can_build(tiny) else namespace
 
 
 def ensure(namespace: str, tiny_will_do: bool = False) -> str:
@@ -162,8 +170,7 @@ class Collection:
     def collect(self, task: int, device: str, threads: int) -> None:
         from contextual_envs.teaching.collect import collect
 
-        torch.set_num_threads(threads)
-        with _as_usage_errors():
+        with torch_threads(threads), _as_usage_errors():
             report = functools.partial(print, flush=True)
             collect(_family(self.family), self.recipe, self.namespace, task, device, report)
 

@@ -5,8 +5,14 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import minari
+
 from cdcwm_agent.data.benchmark import Benchmark, checksum
+from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Store
+from cdcwm_agent.data.tasks import once_per_dataset
+
+_checksum = once_per_dataset(checksum)  # a sweep asks for each of its runs
 
 
 def identity(benchmark: Benchmark, data: Store) -> dict[str, Any]:
@@ -32,10 +38,17 @@ def changes(earlier: dict[str, Any], benchmark: Benchmark) -> Iterator[str]:
             yield f"{name} is new"
         elif task.total_steps != before[name]["steps"]:
             yield f"{name} has {task.total_steps:,} steps, not {before[name]['steps']:,}"
-        elif checksum(task)[:16] != before[name]["files"] and (
-            _digest(Store.load([task], benchmark.spaces), 0) != before[name]["contents"]
+        elif _checksum(task)[:16] != before[name]["files"] and (
+            _contents(task, benchmark.spaces) != before[name]["contents"]
         ):
             yield f"{name} holds other numbers"
+    if set(before) == set(now) and list(before) != list(now):
+        yield "its tasks are in another order"
+
+
+@once_per_dataset
+def _contents(task: minari.MinariDataset, spaces: Spaces) -> str:
+    return _digest(Store.load([task], spaces), 0)
 
 
 def _digest(data: Store, task: int) -> str:

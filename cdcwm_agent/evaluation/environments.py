@@ -1,5 +1,6 @@
 """The environments that a split's datasets recover, stepped as one batch."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.scaling import Scaling
 from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.tasks import reset_options
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Method, Oracle
 
@@ -28,6 +30,21 @@ class Outcome(NamedTuple):
     successes: np.ndarray  # NaN where the environment reports none
 
 
+class LoggedReset(gymnasium.Wrapper):
+    """Resets with options that the data was logged with. A seed chooses among them, and that choice then holds."""
+
+    def __init__(self, env: gymnasium.Env, logged: Sequence[dict[str, Any]]) -> None:
+        super().__init__(env)
+        self._logged, self._chosen = logged, logged[0]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            self._chosen = self._logged[seed % len(self._logged)]
+            if not self._logged[0]:  # the log began without options, and later ones may build on that reset
+                self.env.reset(seed=seed)
+        return self.env.reset(seed=seed, options=options or copy.deepcopy(self._chosen) or None)
+
+
 def recovered(dataset: minari.MinariDataset, spaces: Spaces, **options: Any) -> gymnasium.Env:
     if dataset.env_spec is None and "eval_env_spec" not in dataset.storage.metadata:
         raise NoEnvironmentError(f"{dataset.id} names no environment. Give `env=` when creating the datasets.")
@@ -42,7 +59,7 @@ def recovered(dataset: minari.MinariDataset, spaces: Spaces, **options: Any) -> 
         raise NoEnvironmentError(
             f"The environment of {dataset.id} has other spaces than its data. Record the data's wrappers with it."
         )
-    return env
+    return LoggedReset(env, logged) if (logged := reset_options(dataset)) else env
 
 
 class TaskEnvironments:
@@ -77,8 +94,14 @@ class TaskEnvironments:
             observation, _ = self._envs[index].reset(seed=self._seeds[index])
             self.observations[index] = self.spaces.flat_observations(observation, 1)
             self._seeds[index], self._elapsed[index] = None, 0
+        self._refuse_nan("observation", self.observations)
 
     def step(self, unit_actions: np.ndarray, which: np.ndarray) -> Outcome:
+        if not np.isfinite(unit_actions[which]).all():
+            raise UsageError(
+                "The policy gave a NaN action, though the environment's numbers were finite. They may be far "
+                "outside its training data: check the units of the held-out datasets."
+            )
         outcome = Outcome(np.zeros(len(self)), np.zeros(len(self), bool), np.full(len(self), np.nan))
         self._elapsed += which
         for index in np.flatnonzero(which).tolist():
@@ -87,7 +110,16 @@ class TaskEnvironments:
             self.observations[index] = self.spaces.flat_observations(observation, 1)
             outcome.ended[index] = terminated or truncated or self._elapsed[index] >= self.horizons[index]
             outcome.successes[index] = info.get("success", info.get("is_success", np.nan))
+        self._refuse_nan("reward", outcome.rewards)
+        self._refuse_nan("observation", self.observations)
         return outcome
+
+    def _refuse_nan(self, what: str, values: np.ndarray) -> None:
+        if not (finite := np.isfinite(values)).all():
+            dataset = self.datasets[np.nonzero(~finite)[0][0]]
+            raise NoEnvironmentError(
+                f"The environment of {dataset.id} gave a NaN or infinite {what}. Mend that environment."
+            )
 
     def close(self) -> None:
         for env in self._envs:
@@ -99,7 +131,10 @@ def oracles(method: Method, benchmark: Benchmark) -> list[Oracle]:
     spaces = benchmark.spaces.scaled(method.scaling)
 
     def wrapped(dataset: minari.MinariDataset) -> Oracle:
-        true_model: Any = getattr(recovered(dataset, spaces).unwrapped, "oracle", None)
+        env = recovered(dataset, spaces)
+        if isinstance(env, LoggedReset):  # the options may be what chooses the task
+            env.reset(seed=0)
+        true_model: Any = getattr(env.unwrapped, "oracle", None)
         if true_model is None or not isinstance(spaces.observation, gymnasium.spaces.Box):
             raise UsageError(
                 f"This variant needs true models, but the environment of {dataset.id} has no `oracle` on Box "

@@ -1,16 +1,23 @@
 """Running protocols on splits, and arranging the outcome as results.json holds it."""
 
 import contextlib
+import functools
+import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
+import minari
 import numpy as np
 
 from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.reading import check_episodes
+from cdcwm_agent.data.tasks import environments_fingerprint, task_record
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments
+from cdcwm_agent.evaluation.fidelity import check_tasks
 from cdcwm_agent.evaluation.independence import acting
 from cdcwm_agent.evaluation.protocols import PROTOCOLS, Budget, NewTrial, Scores, Trial
 from cdcwm_agent.methods.base import Inference, Method
@@ -57,10 +64,15 @@ class Scoring(Settings):
             benchmark.tasks(split)
         return list(self.splits) or [split for split in ("id", "ood") if split in benchmark.splits]
 
+    def datasets(self, benchmark: Benchmark, split: str) -> list[minari.MinariDataset]:
+        return benchmark.tasks(split)[: self.max_tasks or None]
+
+    def task_records(self, benchmark: Benchmark, split: str) -> list[dict[str, Any]]:
+        return [task_record(dataset, benchmark.spaces) for dataset in self.datasets(benchmark, split)]
+
     def environments(self, method: Method, benchmark: Benchmark, split: str) -> TaskEnvironments:
-        return TaskEnvironments(
-            benchmark.tasks(split)[: self.max_tasks or None], benchmark.spaces, method.problem.horizon
-        )
+        check_tasks(datasets := self.datasets(benchmark, split), benchmark.spaces)
+        return TaskEnvironments(datasets, benchmark.spaces, method.problem.horizon)
 
 
 SCORING_PRESETS = {
@@ -72,41 +84,67 @@ SCORING_PRESETS = {
 }
 
 
+def unscorable(benchmark: Benchmark, scoring: Scoring) -> dict[str, str]:
+    """Why any of the splits could not be scored. Unsound data in them is refused."""
+    reasons = {}
+    for split in scoring.splits_of(benchmark):
+        checked = len(scoring.task_records(benchmark, split))
+        check_episodes(benchmark.tasks(split)[checked:], benchmark.spaces)
+        try:
+            check_tasks(scoring.datasets(benchmark, split), benchmark.spaces)
+        except NoEnvironmentError as error:
+            reasons[split] = str(error)
+    return reasons
+
+
 def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inference, seed: int) -> dict[str, Any]:
-    """{protocol: {split: …}}, with "adaptation" if asked for, and "not_scored" saying why any split is absent."""
-    results: dict[str, Any] = {}
+    """{protocol: {split: …}}, with "adaptation" if asked for, and "not_scored" saying why any split is absent.
+
+    "scored_tasks" identifies each split's tasks, and "unchecked" says where they could not be replayed.
+    """
+    results: dict[str, Any] = {"scored_tasks": {}}
     splits = scoring.splits_of(benchmark)
     if not splits:
         results["not_scored"] = {
             "id": f"{benchmark.namespace} has no id or ood datasets. Add some, or name other splits."
         }
-    budget = Budget(scoring.episodes, scoring.context_episodes, scoring.random_steps)
-    z_histories: dict[str, np.ndarray] = {}
     for split in splits:
+        records = scoring.task_records(benchmark, split)
         try:
-            tasks = scoring.environments(method, benchmark, split)
+            with contextlib.closing(scoring.environments(method, benchmark, split)) as tasks:
+                sections = _score_split(functools.partial(trials, method, inference, tasks, seed, split), scoring)
+            sections["scored_tasks"] = records
+            if reason := check_tasks(tasks.datasets, benchmark.spaces):
+                sections["unchecked"] = reason
         except NoEnvironmentError as error:
-            results.setdefault("not_scored", {})[split] = str(error)
-            continue
-        with contextlib.closing(tasks):
-            for name in scoring.protocols:
-                protocol, source = PROTOCOLS.find(name)
-                with trials(method, inference, tasks, seed, split) as new_trial:
-                    scores, trial = protocol(new_trial, budget)
-                source = source.format(**vars(budget), exploration=trial.exploration())
-                context = {"source": source, "transitions": float(trial.context_steps.mean())}
-                details = {"protocol": name, "context": context, "episodes": len(scores.returns)}
-                results.setdefault(name, {})[split] = _means(scores) | details | _by_task(scores, trial)
-            for transitions in scoring.adaptation:
-                with trials(method, inference, tasks, seed, split) as new_trial:
-                    trial = new_trial()
-                    trial.explore(steps=transitions, random_steps=scoring.random_steps)
-                    point = {"transitions": transitions} | _means(trial.score_frozen(scoring.episodes))
-                results.setdefault("adaptation", {}).setdefault(split, []).append(point)
-            if scoring.disentanglement:
-                with trials(method, inference, tasks, seed, split) as new_trial:
-                    z_histories[split] = new_trial().trace(scoring.disentanglement_steps, scoring.random_steps)
+            sections = {"not_scored": str(error)}
+        for name, entry in sections.items():
+            results.setdefault(name, {})[split] = entry
+    z_histories = results.pop("z_histories", None)
     return results | (_disentanglement(z_histories, benchmark) if z_histories else {})
+
+
+def _score_split(fresh_trials: Callable[[], AbstractContextManager[NewTrial]], scoring: Scoring) -> dict[str, Any]:
+    sections: dict[str, Any] = {}
+    budget = Budget(scoring.episodes, scoring.context_episodes, scoring.random_steps)
+    for name in scoring.protocols:
+        protocol, source = PROTOCOLS.find(name)
+        with fresh_trials() as new_trial:
+            scores, trial = protocol(new_trial, budget)
+            source = source.format(**vars(budget), exploration=trial.exploration())
+            context = {"source": source, "transitions": float(trial.context_steps.mean())}
+            details = {"protocol": name, "context": context, "episodes": len(scores.returns)}
+            sections[name] = _means(scores) | details | _by_task(scores, trial)
+    for transitions in scoring.adaptation:
+        with fresh_trials() as new_trial:
+            trial = new_trial()
+            trial.explore(steps=transitions, random_steps=scoring.random_steps)
+            point = {"transitions": transitions} | _means(trial.score_frozen(scoring.episodes))
+        sections.setdefault("adaptation", []).append(point)
+    if scoring.disentanglement:
+        with fresh_trials() as new_trial:
+            sections["z_histories"] = new_trial().trace(scoring.disentanglement_steps, scoring.random_steps)
+    return sections
 
 
 def _disentanglement(z_histories: dict[str, np.ndarray], benchmark: Benchmark) -> dict[str, Any]:
@@ -123,26 +161,44 @@ def _disentanglement(z_histories: dict[str, np.ndarray], benchmark: Benchmark) -
     return {"disentanglement": {"+".join(z_histories): scores | {"factors": list(parameters), "samples": len(latents)}}}
 
 
+def curve_tasks(benchmark: Benchmark, scoring: Scoring) -> str | None:
+    """A fingerprint of the tasks that the learning curve is measured in."""
+    datasets = scoring.datasets(benchmark, _curve_split(benchmark))
+    return environments_fingerprint(datasets) if scoring.curve_points else None
+
+
+def _curve_split(benchmark: Benchmark) -> str:
+    return "val" if "val" in benchmark.splits else "train"
+
+
 class Probe:
     """A quick score for the learning curve, on `val` or else `train`: never on the splits that get reported."""
 
     def __init__(self, method: Method, benchmark: Benchmark, scoring: Scoring, seed: int) -> None:
         self._method, self._seed = method, seed
-        self._split = "val" if "val" in benchmark.splits else "train"
+        self._split = _curve_split(benchmark)
         self._tasks = None
         if scoring.curve_points:
-            with contextlib.suppress(NoEnvironmentError):  # the final scores say why
+            with _training_goes_on():
                 self._tasks = scoring.environments(method, benchmark, self._split)
 
     def __call__(self) -> dict[str, float]:
-        if self._tasks is None:
-            return {}
-        with trials(self._method, Inference(), self._tasks, self._seed, self._split) as new_trial:
-            return {f"{self._split}_zero_shot_return": float(new_trial().score(1).returns.mean())}
+        if self._tasks is not None:
+            with _training_goes_on(), trials(self._method, Inference(), self._tasks, self._seed, self._split) as new:
+                return {f"{self._split}_zero_shot_return": float(new().score(1).returns.mean())}
+        return {}
 
     def close(self) -> None:
         if self._tasks is not None:
             self._tasks.close()
+
+
+@contextlib.contextmanager
+def _training_goes_on() -> Iterator[None]:
+    try:
+        yield
+    except NoEnvironmentError as error:
+        warnings.warn(f"The learning curve lacks returns. {error}", stacklevel=3)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 from cdcwm_agent.evaluation.protocols import protocols_in
+from cdcwm_agent.evaluation.results import scored_splits, why_unscored
 from cdcwm_agent.runs import presets
 
 DISENTANGLEMENT = ("disentanglement", "completeness", "informativeness", "modularity", "explicitness", "compactness")
@@ -36,7 +37,9 @@ def show(results: dict[str, Any]) -> None:
             f"{name} {'undefined' if scores[name] is None else format(scores[name], '.2f')}" for name in DISENTANGLEMENT
         )
         console.print(f"On {splits}: {', '.join(listed)}")
-    if reason := results.get("no_disentanglement"):
-        console.print(f"No disentanglement scores: {reason}", soft_wrap=True)
-    for split, reason in results.get("not_scored", {}).items():
-        console.print(f"Not scored on {split}: {reason}", soft_wrap=True)
+    for split, reason in results.get("unchecked", {}).items():
+        console.print(f"The environments of {split} are unchecked: {reason}", soft_wrap=True)
+    for reason in why_unscored(results):
+        console.print(reason, soft_wrap=True)
+    if not scored_splits(results):
+        console.print("The agent is trained, but nothing was scored.")

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.environments import TaskEnvironments, recovered
+from cdcwm_agent.evaluation.fidelity import check_tasks
 from cdcwm_agent.evaluation.scoring import Scoring, trials
 from cdcwm_agent.methods.base import Inference, Method
 
@@ -76,6 +77,7 @@ def film(
     datasets = benchmark.tasks(split)
     if not 0 <= task < len(datasets):
         raise UsageError(f"The split {split} has no task {task}. Give --video-task from 0 to {len(datasets) - 1}.")
+    check_tasks([datasets[task]], benchmark.spaces)
     file = folder / f"video{inference.suffix}-{split}-task{task:02}.mp4"
     draft = file.with_name(f".{file.name}")
     env = Filmed(recovered(datasets[task], benchmark.spaces, render_mode="rgb_array"), draft, scoring)

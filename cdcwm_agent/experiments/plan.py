@@ -3,24 +3,28 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import refuse_absent_splits, split_names
 from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation.results import why_unscored
 from cdcwm_agent.evaluation.scoring import Scoring
+from cdcwm_agent.experiments import manifest
 from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.sweep_file import Entry, Sweep
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import Config
-from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs.finding import NamedRuns
+from cdcwm_agent.runs.folder import RunFolder, ScoresKeptError
 from cdcwm_agent.runs.labels import label
+from cdcwm_agent.runs.standing import Benchmarks, Standing, standing
 from cdcwm_agent.training import run
 from contextual_envs.plumbing import room
 
-MANIFESTS = "sweeps"
+MANIFESTS = manifest.MANIFESTS
 RUN_BYTES = {"smoke": 1_000_000, "cpu": 10_000_000, "paper": 100_000_000}  # about those of C-DCWM's folders
 
 
@@ -32,31 +36,76 @@ class Run:
     config: Config
     folder: RunFolder
     entries: dict[Path, Entry]
+    benchmarks: Benchmarks = field(default_factory=Benchmarks, compare=False)
 
     @property
     def files(self) -> list[Path]:
         return [self.folder.results, *self.entries]
 
+    def standing_of(self, entry: Entry) -> Standing:
+        return standing(self.folder, self.config, self.benchmarks, entry.scoring, entry.inference)
+
+    @property
+    def standings(self) -> set[Standing]:
+        return set(map(self.standing_of, self.entries.values()))
+
     @property
     def is_done(self) -> bool:
-        return _all_exist(self.files)
+        return self.standings == {Standing.CURRENT}
+
+    def has_its_scores(self) -> bool:
+        """All that can be taken. This is how a job is seen to have ended well."""
+        try:
+            return self.standings <= {Standing.CURRENT, Standing.PARTLY_SCORED}
+        except (UsageError, OSError):  # the job has met the same, or a network filesystem is late
+            return False
+
+    def finish(self, device: str, threads: int, graphs: bool) -> None:
+        """Scores that cannot be taken do not hold up the others."""
+        if self.is_done:
+            return
+        own_file, refusals = None, list[UsageError]()
+        try:
+            own_file = run.train_to_file(self.config, self.folder.path, device, threads, graphs)
+        except ScoresKeptError as error:
+            refusals.append(error)
+        for file, entry in self.entries.items():
+            state = self.standing_of(entry)
+            if state is Standing.UNSCORED or (state is Standing.PARTLY_SCORED and file != own_file):
+                try:
+                    run.rescore(self.folder, entry.scoring, entry.inference, device, threads)
+                except UsageError as error:
+                    refusals.append(error)
+        if refusals:
+            raise refusals[0]
 
 
 class Plan:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.out = sweep, sweep.out.absolute()
+        self._benchmarks = Benchmarks(being_made=list(sweep.collections))
+        self._named = NamedRuns(self.out, self._benchmarks)
         by_config = defaultdict(list)
         for entry in sweep.entries:
             by_config[entry.config].append(entry)
-        self.runs = []
-        for config, entries in by_config.items():
-            name = config.default_folder().relative_to("runs").as_posix()
-            folder = RunFolder(self.out / name)
-            if folder.config.exists():
-                run.refuse_other_settings(folder, folder.description().config, config)
-            files = {folder.results_of(config.scoring, each.scoring, each.inference): each for each in entries}
-            self.runs.append(Run(name, config, folder, files))
+        self.runs = [self._run(config, entries) for config, entries in by_config.items()]
+        self._unfinished = [each for each in self.runs if not each.is_done]
         self._check_benchmarks()
+
+    def _run(self, config: Config, entries: list[Entry]) -> Run:
+        """Training that a folder of another name has done is not done again."""
+        folder, own = self._named.folder_of(config), config.scoring
+        if not folder.config.exists():
+            folder = next(self._named.trained_alike(config), folder)
+        if folder.config.exists():
+            begun = folder.description().config
+            asked, config, own = config, config.resuming(begun), begun.scoring
+            entries = [
+                replace(each, config=config, scoring=config.scoring.but(**each.scoring.changes_from(asked.scoring)))
+                for each in entries
+            ]
+        files = {folder.results_of(own, each.scoring, each.inference): each for each in entries}
+        return Run(folder.path.relative_to(self.out).as_posix(), config, folder, files, self._benchmarks)
 
     def _check_benchmarks(self) -> None:
         wanted: dict[str, set[Scoring]] = defaultdict(set)
@@ -77,7 +126,18 @@ class Plan:
             raise UsageError(f"{len(fresh):,} runs need {lacking}. Give another `out`, or run fewer at a time.")
 
     def unfinished(self) -> list[Run]:
-        return [each for each in self.runs if not each.is_done]
+        """When the plan was made."""
+        return self._unfinished
+
+    def omissions(self) -> list[str]:
+        """A line for each split that was asked for, and has no scores in a file that has others."""
+        return [
+            f"{each.name}: {reason}"
+            for each in self.runs
+            if each.has_its_scores()
+            for file in each.entries
+            for reason in why_unscored(each.folder.read_results(file))
+        ]
 
     def data_jobs(self, config: Config, device: str) -> list[Job]:
         """What must still be built or collected before a run can start."""
@@ -100,17 +160,8 @@ class Plan:
         return [job for job in jobs if not job.is_done()]
 
     def run_job(self, wanted: Run, device: str) -> Job:
-        folder, hardware = wanted.folder, (device, self.sweep.machine.threads)
-        steps = [
-            functools.partial(
-                _unless, folder.results, run.train, wanted.config, folder.path, *hardware, self.sweep.graphs
-            )
-        ]
-        for file, entry in wanted.entries.items():
-            steps.append(
-                functools.partial(_unless, file, run.rescore, folder, entry.scoring, entry.inference, *hardware)
-            )
-        return self._job(wanted.name, steps, functools.partial(_all_exist, wanted.files), folder.metrics)
+        step = functools.partial(wanted.finish, device, self.sweep.machine.threads, self.sweep.graphs)
+        return self._job(wanted.name, [step], wanted.has_its_scores, wanted.folder.metrics)
 
     def write_manifest(self) -> None:
         """What the report should expect, and what to call it."""
@@ -128,19 +179,9 @@ class Plan:
             for each in self.runs
             for file, entry in each.entries.items()
         ]
-        folder = RunFolder(self.out / MANIFESTS)
-        folder.write_json(folder.path / f"{self.sweep.name}.json", {"expected": expected})
+        manifest.add(self.out, self.sweep.name, self.sweep.source, expected)
 
     def _job(
         self, name: str, steps: Sequence[Callable[[], Any]], is_done: Callable[[], bool], metrics: Path | None = None
     ) -> Job:
         return Job(name, self.out / "logs" / f"{name}.log", steps, is_done, metrics)
-
-
-def _all_exist(files: Sequence[Path]) -> bool:
-    return all(file.exists() for file in files)
-
-
-def _unless(file: Path, step: Callable[..., Any], *arguments: Any) -> None:
-    if not file.exists():
-        step(*arguments)

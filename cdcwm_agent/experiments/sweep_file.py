@@ -1,6 +1,8 @@
 """Reading a sweep file. Everything in it is checked here, before any work starts."""
 
 import contextlib
+import dataclasses
+import hashlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -13,7 +15,7 @@ from cdcwm_agent.data.benchmark import checked_namespace
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.experiments.local import LocalSettings
-from cdcwm_agent.experiments.slurm import SlurmSettings
+from cdcwm_agent.experiments.slurm_settings import SlurmSettings
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.config import GROUPS, Config, configure
@@ -48,6 +50,7 @@ class Sweep:
     machine: LocalSettings
     slurm: SlurmSettings | None
     graphs: bool = False
+    source: str = ""  # a digest of the file's keys, without any flags
 
 
 def shipped_names() -> list[str]:
@@ -64,7 +67,8 @@ def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
         file = SHIPPED / f"{file.name}.toml"
     contents = files.read_toml(file)
     with _within(str(file)):
-        return _sweep(file.stem, contents | dict(replacements or {}))
+        sweep = _sweep(file.stem, contents | dict(replacements or {}))
+    return dataclasses.replace(sweep, source=hashlib.sha256(repr(contents).encode()).hexdigest()[:16])
 
 
 def _sweep(name: str, contents: dict[str, Any]) -> Sweep:

@@ -4,7 +4,7 @@ import io
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ class Painter:
 
         x_label = "minutes of training" if by_time else "updates"
         note = f"One zero_shot episode per val task, or per train task where there is no val. {BAND}"
-        return self._curves(records, points, x_label, f"Learning curves by {x_label}", note)
+        return self._curves(_by_curve_tasks(records), points, x_label, f"Learning curves by {x_label}", note)
 
     def adaptation(self, records: Sequence[Record], split: str) -> Picture | None:
         def points(record: Record) -> Points:
@@ -141,7 +141,8 @@ class Painter:
         for seeds in grouped((each for each in records if scored_ways([each])), lambda each: each.name).values():
             first = min(seeds, key=lambda each: each.seed)
             protocol = scored_ways([first])[0][0]
-            panels += [(first, _tasks(first, protocol), name) for name in _parameter_names([first], protocol)]
+            if (tasks := _tasks(first, protocol))[0]["z"] is not None:
+                panels += [(first, tasks, name) for name in _parameter_names([first], protocol)]
         if not panels:
             return None
         figure, grid = _panels(len(panels), columns=4, shape=1.05)
@@ -190,6 +191,18 @@ def covered_ranges(values: np.ndarray) -> list[tuple[float, float]]:
     gaps = np.diff(values)
     breaks = np.flatnonzero((gaps > np.ptp(values) / 6) & (gaps > 3 * np.median(gaps))) + 1
     return [(part[0], part[-1]) for part in np.split(values, breaks)]
+
+
+def _by_curve_tasks(records: Sequence[Record]) -> list[Record]:
+    """Curves that were measured in other tasks get a panel of their own."""
+    known = grouped((each for each in records if each.metrics and each.curve_tasks), lambda each: each.benchmark)
+    mixed = {name for name, same in known.items() if len({each.curve_tasks for each in same}) > 1}
+    return [
+        replace(each, benchmark=f"{each.benchmark}, curve tasks {(each.curve_tasks or 'unknown')[:7]}")
+        if each.benchmark in mixed
+        else each
+        for each in records
+    ]
 
 
 def _tasks(record: Record, protocol: str) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ from cdcwm_agent.reporting import formats, tables
 from cdcwm_agent.reporting.figures import STYLE, Painter, Picture
 from cdcwm_agent.reporting.records import Findings, Record, find, grouped
 from cdcwm_agent.reporting.tables import Table
+from cdcwm_agent.runs import presets
 
 Section = list[Table | Picture]
 
@@ -42,13 +43,14 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
     _write_tables(every_table, folder / "tables")
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["preset_version"] = lambda results: "{}-{}".format(*presets.recorded(results))
     environment.tests["table"] = lambda part: isinstance(part, Table)
     page = environment.get_template("page.html").render(
         title=sweep or root.resolve().name,
         sections={heading: parts for heading, parts in sections.items() if parts},
         scored=[each for each in findings.records if each.results],
         missing=[each for each in findings.records if not each.results],
-        problems=findings.problems,
+        problems=findings.problems + findings.outdated,
     )
     (folder / "index.html").write_text(page, encoding="utf-8")
     return folder / "index.html", findings
@@ -58,7 +60,9 @@ def _sections(records: Sequence[Record], painter: Painter) -> dict[str, Section]
     aggregates: Section = []
     for protocol, split in tables.scored_ways(records):
         for aggregate in tables.aggregates(records, protocol, split):
-            aggregates += [aggregate.table, *[painter.intervals(aggregate)] * (len(aggregate.estimates) > 1)]
+            aggregates.append(aggregate.table)
+            if len(aggregate.estimates) > 1:
+                aggregates.append(painter.intervals(aggregate))
 
     def pictures(*drawn: Picture | None) -> Section:
         return [Picture(f"{each.title}, preset {records[0].preset}", each.note, each.svg) for each in drawn if each]
@@ -69,7 +73,7 @@ def _sections(records: Sequence[Record], painter: Painter) -> dict[str, Section]
         "Aggregates": aggregates,
         "Learning": [
             *pictures(*(painter.learning_curves(records, by_time) for by_time in (False, True))),
-            *[cost] * bool(cost.rows),
+            *([cost] if cost.rows else []),
         ],
         "Adaptation": pictures(*(painter.adaptation(records, split) for split in SPLITS)),
         "Generalisation": pictures(painter.by_parameter(records)),

@@ -45,7 +45,8 @@ class Summary:
         if not self.scores:
             return Cell(MISSING if self.absent else "–")
         text = _with_spread(float(np.mean(self.scores)), statistics.half_interval(self.scores), digits)
-        return Cell(text, f"({len(self.scores)}" + f", {self.absent} {MISSING}" * bool(self.absent) + ")", self.is_best)
+        seeds = f"({len(self.scores)}, {self.absent} {MISSING})" if self.absent else f"({len(self.scores)})"
+        return Cell(text, seeds, self.is_best)
 
     def numbers(self, paper: published.Figure | None) -> dict[str, Any]:
         source, mean, spread = paper or (None, None, None)
@@ -82,13 +83,14 @@ class Table:
             [factor * value for each in group if (value := _value(each, section, split, metric)) is not None]
             for group in groups
         ]
-        if not any(scores) and all(each.results for group in groups for each in group):
+        if not any(scores) and not any(_is_due(each, split) for group in groups for each in group):
             return
         best = statistics.clear_best({str(index): each for index, each in enumerate(scores) if each})
         theirs = [published.figure(group[0], section, split, metric) if group else None for group in groups]
         ours = [Cell(heading)]
         for index, (group, values, figure) in enumerate(zip(groups, scores, theirs, strict=True)):
-            summary = Summary(values, sum(not each.results for each in group), is_best=best == str(index))
+            absent = len(group) - len(values) if values else sum(_is_due(each, split) for each in group)
+            summary = Summary(values, absent, is_best=best == str(index))
             ours.append(summary.cell(digits))
             if values or summary.absent:
                 subject = {"benchmark": group[0].benchmark, "method": group[0].name, "preset": group[0].preset}
@@ -99,7 +101,8 @@ class Table:
             self.papers_rows.add(len(self.rows))
             cells = [Cell(_with_spread(figure.mean, figure.spread, digits) if figure else "") for figure in theirs]
             self.rows.append([Cell(f"paper, other data ({'; '.join(sources)})"), *cells])
-            self.note += f" {published.NOTE}" * (published.NOTE not in self.note)
+            if published.NOTE not in self.note:
+                self.note += f" {published.NOTE}"
 
 
 def scored_ways(records: Sequence[Record]) -> list[tuple[str, str]]:
@@ -118,7 +121,9 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
     for protocol, split in scored_ways(records):
         for metric, words in (("return", "Return"), ("success", "Success rate (%)")):
             measured = {each.benchmark for each in records if _value(each, protocol, split, metric) is not None}
-            unstarted = {each.benchmark for each in records} - {each.benchmark for each in records if each.results}
+            unstarted = {each.benchmark for each in records} - {
+                each.benchmark for each in records if not _is_due(each, split)
+            }
             if not measured:
                 continue
             shown = [
@@ -126,11 +131,14 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
                 for each in records
                 if each.benchmark in measured or (metric == "return" and each.benchmark in unstarted)
             ]
-            names = list(dict.fromkeys(each.name for each in shown if not each.results or each.entry(protocol, split)))
+            names = list(
+                dict.fromkeys(each.name for each in shown if _is_due(each, split) or each.entry(protocol, split))
+            )
             title = f"{words} under {protocol} on {split}, preset {preset}"
             table = Table(f"{preset}-{path_text(protocol)}-{split}-{metric}", title, SEEDS_NOTE, ["Benchmark", *names])
             for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
                 table.add_comparison(benchmark, _by_name(same, names), protocol, split, metric)
+            table.note += _unchecked_note(shown, split)
             yield table
 
 
@@ -166,10 +174,16 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
         for name, own in grouped(records, lambda each: each.name).items()
     }
     preset = records[0].preset
+    unscaled = dict.fromkeys(
+        each.benchmark for each in records if (entry := each.entry(protocol, split)) and _scaled(entry) is None
+    )
     coverages = {frozenset(own): list(own) for own in scores.values() if own}
     for count, benchmarks in enumerate(sorted(coverages.values(), key=len, reverse=True), start=1):
         title = f"Aggregate score under {protocol} on {split}, preset {preset}"
         note = f"Over {', '.join(benchmarks)}. {AGGREGATE_NOTE}"
+        if unscaled:
+            note += f" Left out for want of those references: {'; '.join(unscaled)}."
+        note += _unchecked_note([each for each in records if each.benchmark in benchmarks], split)
         table = Table(
             f"{preset}-{path_text(protocol)}-{split}-aggregate-{count}",
             title,
@@ -184,7 +198,7 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
             runs = sum(len(own[benchmark]) for benchmark in benchmarks)
             resampled = runs > len(benchmarks)
             cells = [
-                Cell(number(value, 2), f"[{number(low, 2)}, {number(high, 2)}]" * resampled)
+                Cell(number(value, 2), f"[{number(low, 2)}, {number(high, 2)}]" if resampled else "")
                 for value, low, high in estimates[name].values()
             ]
             table.rows.append([Cell(name), *cells, Cell(str(runs))])
@@ -208,6 +222,16 @@ def cost_table(records: Sequence[Record]) -> Table:
         table.rows.append([Cell(name), Cell(number(minutes, 1)), Cell(number(rate, 1)), Cell(str(len(own)))])
         table.numbers.append({"method": name, "minutes": minutes, "updates_per_second": rate, "runs": len(own)})
     return table
+
+
+def _unchecked_note(records: Sequence[Record], split: str) -> str:
+    names = dict.fromkeys(each.benchmark for each in records if each.entry("unchecked", split))
+    return f" Unchecked, since their data could not be replayed: {'; '.join(names)}." if names else ""
+
+
+def _is_due(record: Record, split: str) -> bool:
+    """Whether scores on that split were expected, and are not there."""
+    return not record.results or split in record.results.get("not_scored", ())
 
 
 def _by_name(records: Sequence[Record], names: Sequence[str]) -> list[list[Record]]:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from cdcwm_agent.data.benchmark import well_formed
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation.results import Results, scored_splits, scores_in, tasks_in
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
@@ -26,7 +28,13 @@ from cdcwm_agent.runs.labels import training_label
 from cdcwm_agent.training import snapshot
 from contextual_envs.plumbing import checkpoints, files, locks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SINCE_FORMAT_2 = ("privileged", "weights", "curve_tasks")
+SUPERSEDED = "superseded"  # within a run's folder
+
+
+class ScoresKeptError(UsageError):
+    """New scores would have replaced a file that has more."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Description:
     spaces: Spaces
     data: dict[str, Any]  # the training data's `identity`
     privileged: bool = False
+    weights: str | None = None  # their checksum, once they are saved; the first format has none
+    curve_tasks: str | None = None  # the fingerprint of the learning curve's tasks
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,8 @@ class Outline:
     privileged: bool
     scoring: Scoring
     data: dict[str, Any]
+    weights: str | None
+    curve_tasks: str | None
 
 
 class RunFolder:
@@ -104,6 +116,31 @@ class RunFolder:
         with self._reading(path):
             return _not_newer(path, json.loads(path.read_bytes()))
 
+    def read_results(self, file: Path) -> Results:
+        results = self.read_json(file)
+        with self._reading(file):
+            tasks_in(results)
+        return results
+
+    def save_results(self, file: Path, results: Results) -> None:
+        """No score is lost: a file with more splits is not replaced, and one with other scores is kept."""
+        if file.exists() and self._has_other_scores(file, results):
+            contents = file.read_bytes()
+            kept = self.path / SUPERSEDED / f"{file.stem}-{_checksum(contents)[:8]}.json"
+            files.write_whole(kept, contents)
+            print(f"The scores that {file.name} held are kept as {kept}", file=sys.stderr)
+        self.write_json(file, results)
+
+    def _has_other_scores(self, file: Path, results: Results) -> bool:
+        earlier = self.read_results(file)
+        if lost := [split for split in scored_splits(earlier) if split not in scored_splits(results)]:
+            reason = results.get("not_scored", {}).get(lost[0], f"{results['benchmark']} no longer has that split.")
+            raise ScoresKeptError(
+                f"{file} is left as it was, since it has scores on {lost[0]} that cannot be taken again. {reason} "
+                "To go on without them, move that file aside."
+            )
+        return bool(scores_in(earlier)) and scores_in(earlier) != json.loads(json.dumps(scores_in(results)))
+
     @contextlib.contextmanager
     def _reading(self, path: Path) -> Iterator[None]:
         try:
@@ -111,7 +148,7 @@ class RunFolder:
         except UsageError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError, AssertionError) as error:
-            remedy = "Give a folder that `train` wrote" if path == self.config else "Delete it, and repeat the command"
+            remedy = "Give a folder that `train` wrote" if path == self.config else "Move it aside, and try again"
             raise UsageError(f"{path} is damaged, or is not a run's file. {remedy}.") from error
 
     def describe(self, run: Description) -> None:
@@ -120,7 +157,7 @@ class RunFolder:
             "spaces": run.spaces.to_json(),
             "data": run.data,
         }
-        extras |= {"label": training_label(run.config), "privileged": run.privileged}
+        extras |= {"label": training_label(run.config)} | {key: getattr(run, key) for key in SINCE_FORMAT_2}
         self.write_json(self.config, run.config.to_json() | extras)
 
     def description(self) -> Description:
@@ -129,7 +166,8 @@ class RunFolder:
         with self._reading(self.config):
             data = saved["data"] | {"namespace": well_formed(saved["data"]["namespace"])}
             problem, spaces = Problem(**saved["problem"]), Spaces.from_json(saved["spaces"])
-            return Description(Config.from_json(saved), problem, spaces, data, saved.get("privileged", False))
+            newer = {key: saved[key] for key in SINCE_FORMAT_2 if key in saved}
+            return Description(Config.from_json(saved), problem, spaces, data, **newer)
 
     def outline(self) -> Outline:
         saved = self._saved()
@@ -149,7 +187,9 @@ class RunFolder:
                 dynamics_vary=saved["problem"]["dynamics_vary"],
                 privileged=saved.get("privileged", False),
                 scoring=presets.as_saved(Scoring, saved["scoring"]),
-                data=saved["data"],
+                data=saved["data"] | {"namespace": well_formed(saved["data"]["namespace"])},
+                weights=saved.get("weights"),
+                curve_tasks=saved.get("curve_tasks"),
             )
 
     def _saved(self) -> dict[str, Any]:
@@ -165,6 +205,9 @@ class RunFolder:
         with self._reading(self.metrics):
             return json.loads(lines[-1])["seconds"] / 60 if lines else None
 
+    def has_checkpoint(self) -> bool:
+        return self.checkpoints.latest.exists() or self.checkpoints.previous.exists()
+
     def save_checkpoint(self, method: Method, progress: dict[str, Any]) -> None:
         heading = {"format_version": FORMAT_VERSION, "run": self._identity(), "progress": progress}
         self.checkpoints.save(heading | snapshot.take(method))
@@ -174,33 +217,70 @@ class RunFolder:
         if (state := self.checkpoints.load()) is None:
             return {}
         if _not_newer(self.checkpoints.latest, state)["run"] != self._identity():
-            raise UsageError(f"The checkpoints in {self.path} are from another run. Delete them to start again.")
+            raise UsageError(f"The checkpoints in {self.path} are from another run. Move them aside to start again.")
         snapshot.restore(method, state)
         return state["progress"]
 
     def _identity(self) -> str:
-        """Of the settings and data in config.json, which is written once."""
+        """Of the settings and data in config.json, which never change."""
         saved = self.read_json(self.config)
         facts = [saved[key] for key in ("method", "learner", "seed", "steps", "model", "policy", "problem")]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
     def save_weights(self, method: Method) -> None:
         weights = {name: value for name, value in method.state_dict().items() if not _is_scratch(name)}
-        files.write_whole(self.weights, checkpoints.encoded(weights))
+        contents = checkpoints.encoded(weights)
+        # In this order, so that no weights are ever there without their checksum.
+        described = self.read_json(self.config) | {"weights": _checksum(contents)}
+        self.weights.unlink(missing_ok=True)
+        files.write_whole(self.config, json.dumps(described, indent=1).encode())
+        files.write_whole(self.weights, contents)
+
+    def weights_checksum(self) -> str:
+        return _checksum(self.weights.read_bytes())
+
+    def copy_training(self, source: "RunFolder", config: Config) -> None:
+        """Take over the training of a finished run whose settings differ from `config` only in their scoring."""
+        run = source.description()
+        source.trained_method(run, torch.device("cpu"))
+        self.describe(dataclasses.replace(run, config=config, weights=source.weights_checksum()))
+        for file in filter(Path.exists, (source.metrics, source.curve, source.weights)):
+            files.write_whole(self.path / file.name, file.read_bytes())
 
     def trained_method(self, run: Description, device: torch.device) -> Method:
         if not self.weights.exists():
             raise UsageError(f"{self.path} has no agent.safetensors yet. Repeat its train command to finish it.")
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random stream
             method = run.config.make_method(run.problem)
+        refusal = UsageError(
+            f"{self.weights} is damaged or from another run. Move it aside and repeat the train command."
+        )
         try:
+            weights = checkpoints.read(self.weights)
             scratch = {name: value for name, value in method.state_dict().items() if _is_scratch(name)}
-            method.load_state_dict(checkpoints.read(self.weights) | scratch)
+            method.load_state_dict(weights | scratch)
         except (checkpoints.DamagedError, RuntimeError) as error:
-            raise UsageError(
-                f"{self.weights} is damaged or from another run. Delete it and repeat the train command."
-            ) from error
+            raise refusal from error
+        if not self._are_its_own(weights, run, method):
+            raise refusal
         return method.to(device)
+
+    def _are_its_own(self, weights: dict[str, torch.Tensor], run: Description, method: Method) -> bool:
+        if run.weights or self.read_json(self.config)["format_version"] > 1:
+            return self.weights_checksum() == run.weights
+        # The first format has no checksum, so its last checkpoint is the only witness, if that was kept.
+        try:
+            state = checkpoints.read(self.checkpoints.latest)
+        except (checkpoints.DamagedError, FileNotFoundError):
+            return True
+        is_last = state["progress"]["updates"] == sum(phase.steps for phase in method.phases(run.config.steps))
+        if state["run"] != self._identity() or not is_last:
+            return True
+        return all(torch.equal(value, state["method"][name]) for name, value in weights.items())
+
+
+def _checksum(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:16]
 
 
 def _not_newer(path: Path, contents: dict[str, Any]) -> dict[str, Any]:

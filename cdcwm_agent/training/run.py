@@ -2,26 +2,32 @@
 
 import contextlib
 import dataclasses
-import itertools
+import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import Benchmark, is_present, open_benchmark, refuse_absent_splits, split_names
-from cdcwm_agent.data.identity import changes, identity
-from cdcwm_agent.data.reading import check_episodes
+from cdcwm_agent.data.benchmark import Benchmark, open_benchmark, refuse_absent_splits, split_names
+from cdcwm_agent.data.identity import identity
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import scoring
+from cdcwm_agent.evaluation.fidelity import check_tasks
 from cdcwm_agent.evaluation.independence import refuse_leaks
+from cdcwm_agent.evaluation.results import Results, scored_splits, why_unscored
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.config import Config
+from cdcwm_agent.runs.finding import NamedRuns
 from cdcwm_agent.runs.folder import Description, RunFolder
+from cdcwm_agent.runs.standing import Benchmarks, Standing, refuse_other_data, refuse_other_settings, standing
 from cdcwm_agent.training import budget, hardware, preparing
 from cdcwm_agent.training.loop import Loop
 from contextual_envs.plumbing import room
+
+__all__ = ["refuse_other_data", "refuse_other_settings", "reopen", "rescore", "train", "train_to_file"]
 
 
 def train(
@@ -31,89 +37,136 @@ def train(
     threads: int | None = None,
     graphs: bool = False,
 ) -> dict[str, Any]:
-    """Train and score, or do what remains of that in the folder. Returns the contents of results.json."""
-    folder = RunFolder(out or config.default_folder())
+    """Train and score, or do what remains of that in the folder. Returns the contents of the results file."""
+    file = train_to_file(config, out, device, threads, graphs)
+    return RunFolder(file.parent).read_results(file)
+
+
+def train_to_file(
+    config: Config, out: Path | str | None, device: str | None, threads: int | None, graphs: bool
+) -> Path:
+    """As `train`. The file is results.json, unless the folder's run was begun with other settings of scoring."""
+    named = NamedRuns(Path("runs"))
+    folder = RunFolder(out) if out else named.folder_of(config)
     with hardware.using(config.preset, device, threads) as torch_device:
-        if _is_finished(folder, config):
-            return folder.read_json(folder.results)
-        if not folder.config.exists():  # before any build
+        hardware.refuse_graphs_off_cuda(graphs, torch_device)
+        if folder.config.exists():
+            config = _as_begun(folder, config)
+        else:  # before any build
             folder.refuse_if_foreign()
             refuse_absent_splits(config.benchmark, config.scoring.splits, split_names(config.benchmark))
-        with folder.claimed():
-            if not _is_finished(folder, config):  # another process may have been here since
-                _train(config, folder, torch_device, graphs)
-    return folder.read_json(folder.results)
+        if not _is_finished(folder, config):
+            with folder.claimed():
+                if not (out or folder.config.exists()):
+                    _copy_if_trained(named, config, folder)
+                if not _is_finished(folder, config):  # another process may have been here since
+                    _finish(config, folder, torch_device, graphs)
+    return folder.results_of(folder.description().config.scoring, config.scoring, Inference())
+
+
+def _as_begun(folder: RunFolder, config: Config) -> Config:
+    resumed = config.resuming(folder.description().config)
+    if resumed.version != config.version:
+        note = (
+            f"{folder.path} keeps its preset, {resumed.preset_version}. For the newest, give {config.preset_version}."
+        )
+        print(note, file=sys.stderr)
+    return resumed
 
 
 def _is_finished(folder: RunFolder, config: Config) -> bool:
-    if not folder.config.exists():
-        return False
-    earlier = folder.description()
-    refuse_other_settings(folder, earlier.config, config)
-    if not (folder.results.exists() and folder.weights.exists()):
-        return False
-    if is_present(namespace := earlier.data["namespace"]):  # results may outlive their data
-        refuse_other_data(folder, earlier, open_benchmark(namespace))
-    return True
+    state = standing(folder, config, Benchmarks(), config.scoring, Inference())
+    return state is Standing.CURRENT and folder.weights.exists()
 
 
-def _train(config: Config, folder: RunFolder, device: torch.device, graphs: bool) -> None:
+def _copy_if_trained(named: NamedRuns, config: Config, folder: RunFolder) -> None:
+    if source := next((each for each in named.trained_alike(config) if each.weights.exists()), None):
+        print(f"{source.path} has done this training, so its weights are copied and scored.", file=sys.stderr)
+        folder.copy_training(source, config)
+
+
+def _finish(config: Config, folder: RunFolder, device: torch.device, graphs: bool) -> None:
+    # The checkpoints of a run that was never scored say best how far it got.
+    if folder.weights.exists() and (folder.results.exists() or not folder.has_checkpoint()):
+        run, method, benchmark = _reopened(folder, device)
+    else:
+        run, method, benchmark = _trained(config, folder, device, graphs)
+    file = folder.results_of(run.config.scoring, config.scoring, Inference())
+    folder.save_results(file, _scored(folder, run, method, benchmark, config.scoring, Inference()))
+
+
+def _trained(
+    config: Config, folder: RunFolder, device: torch.device, graphs: bool
+) -> tuple[Description, Method, Benchmark]:
     run = folder.description() if folder.config.exists() else None
     namespace = run.data["namespace"] if run else config.benchmark
     benchmark = open_benchmark(built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not run))
     if run is not None:
         refuse_other_data(folder, run, benchmark)
     budget.refuse_large_data(benchmark)
-    for split in config.scoring.splits_of(benchmark):  # faults there are refused now, not after training
-        if split != "train":
-            check_episodes(benchmark.tasks(split), benchmark.spaces)
     data = Store.load(benchmark.tasks("train"), benchmark.spaces)
+    for split, reason in scoring.unscorable(benchmark, config.scoring).items():  # now, and not only after training
+        warnings.warn(f"This run will not be scored on {split}. {reason}", stacklevel=2)
     if run is None:
         varies = benchmark.varies if config.varies == "auto" else config.varies
         problem = preparing.measured(benchmark, data, varies != "reward")
-        run = Description(config, problem, benchmark.spaces, identity(benchmark, data))
+        curve_tasks = scoring.curve_tasks(benchmark, config.scoring)
+        run = Description(config, problem, benchmark.spaces, identity(benchmark, data), curve_tasks=curve_tasks)
 
     torch.manual_seed(config.seed)
     with room.capped():
         method = config.make_method(run.problem)
     budget.refuse_large_method(method, folder)
     data = preparing.ready(method, benchmark, data, device)
+    if method.needs_oracles:  # which are the training tasks' environments
+        check_tasks(benchmark.tasks("train"), benchmark.spaces)
 
     if not folder.config.exists():
-        run = dataclasses.replace(run, privileged=method.privileged)
-        folder.describe(run)
-    with contextlib.closing(scoring.Probe(method, benchmark, config.scoring, config.seed)) as probe:
+        folder.describe(dataclasses.replace(run, privileged=method.privileged))
+    with contextlib.closing(scoring.Probe(method, benchmark, run.config.scoring, config.seed)) as probe:
         loop = Loop(method, data, folder, probe, config.scoring.curve_points, graphs)
         loop.run(config.steps)
     loop.log.draw(f"{config.method} on {benchmark.namespace}, seed {config.seed}")
     folder.save_weights(method)
-    _score(folder, run, method, benchmark, config.scoring, Inference())
+    return folder.description(), method, benchmark
 
 
 def rescore(
     folder: RunFolder, how: scoring.Scoring, inference: Inference, device: str = "cpu", threads: int = 1
 ) -> Path:
-    """Score a finished run. Returns the results file."""
-    with hardware.using(folder.description().config.preset, device, threads):
-        return _score(folder, *reopen(folder, device, threads), how, inference)
+    """Score a finished run. Returns the results file, which is not touched if nothing could be scored."""
+    config = folder.description().config
+    if (file := folder.results_of(config.scoring, how, inference)).exists():
+        folder.read_results(file)  # one that cannot be kept is refused now, and not after the scoring
+    with hardware.using(config.preset, device, threads) as torch_device:
+        results = _scored(folder, *_reopened(folder, torch_device), how, inference)
+    if not scored_splits(results):
+        raise UsageError(" ".join(["Nothing was scored.", *(why_unscored(results) or ["Name a protocol."])]))
+    folder.save_results(file, results)
+    return file
 
 
 def reopen(folder: RunFolder, device: str, threads: int) -> tuple[Description, Method, Benchmark]:
+    with hardware.using(folder.description().config.preset, device, threads) as torch_device:
+        return _reopened(folder, torch_device)
+
+
+def _reopened(folder: RunFolder, device: torch.device) -> tuple[Description, Method, Benchmark]:
     run = folder.description()
-    method = folder.trained_method(run, hardware.set_up(run.config.preset, device, threads))
+    method = folder.trained_method(run, device)
     benchmark = open_benchmark(built_in.ensure(run.data["namespace"]))
     refuse_other_data(folder, run, benchmark)
     return run, method, benchmark
 
 
-def _score(
+def _scored(
     folder: RunFolder,
     run: Description,
     method: Method,
     benchmark: Benchmark,
     how: scoring.Scoring,
     inference: Inference,
-) -> Path:
+) -> Results:
     refuse_leaks(method, inference)
     config = run.config
     heading = {
@@ -126,28 +179,11 @@ def _score(
         "seed": config.seed,
         "steps": config.steps,
         "recipe_hash": run.data["recipe_hash"],
+        "training_data": run.data["fingerprint"],
+        "weights": run.weights or folder.weights_checksum(),
         "minutes": folder.training_minutes(),
         "scoring": vars(how),
         "inference": vars(inference),
         "training_contexts": [task.storage.metadata.get("context") for task in benchmark.tasks("train")],
     }
-    file = folder.results_of(config.scoring, how, inference)
-    folder.write_json(file, heading | scoring.score(method, benchmark, how, inference, config.seed))
-    return file
-
-
-def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark) -> None:
-    if changed := list(itertools.islice(changes(run.data, benchmark), 2)):
-        raise UsageError(
-            f"The training data has changed since {folder.path} was started ({'; '.join(changed)}). "
-            "Restore that data, or train into another --out."
-        )
-
-
-def refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
-    if differences := earlier.differences(wanted):
-        listed = "; ".join(f"{name} is {was}, not {now}" for name, (was, now) in list(differences.items())[:5])
-        reason = (
-            " Schedules depend on the number of steps, so a run cannot be extended." if "steps" in differences else ""
-        )
-        raise UsageError(f"{folder.path} holds a run with other settings ({listed}).{reason} Give another --out.")
+    return heading | scoring.score(method, benchmark, how, inference, config.seed)

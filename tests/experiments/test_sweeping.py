@@ -81,7 +81,7 @@ def test_a_failure_stops_nothing_else_and_a_second_call_does_only_what_remains(s
     shutil.rmtree(store)
     before = times(AWKWARD)
     sweep.main([file])
-    assert times(AWKWARD) == before and not store.exists()
+    assert times(AWKWARD) == before and not list(store.glob("*"))
 
 
 def test_a_killed_sweep_takes_its_jobs_with_it_and_carries_on(store):

@@ -1,0 +1,133 @@
+"""What makes a dataset one task and not another, and whether two sets of scores had the same tasks."""
+
+import functools
+import hashlib
+import json
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import minari
+import numpy as np
+
+from cdcwm_agent.data.reading import checked_episodes
+from cdcwm_agent.data.spaces import Spaces
+
+Answer = TypeVar("Answer")
+# The parts of an environment's record that change how it behaves.
+DECIDING = ("id", "entry_point", "kwargs", "max_episode_steps", "additional_wrappers")
+# Recipes that fix their tasks. That of an import leaves them to the files.
+TASK_MAKING = ("teacher", "collect")
+
+
+def once_per_dataset(function: Callable[..., Answer]) -> Callable[..., Answer]:
+    """Remember the answer for as long as this opening of the dataset, the first argument, is in use."""
+    answers: weakref.WeakKeyDictionary[minari.MinariDataset, Answer] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def remembering(dataset: minari.MinariDataset, *others: Any) -> Answer:
+        if dataset not in answers:
+            answers[dataset] = function(dataset, *others)
+        return answers[dataset]
+
+    return remembering
+
+
+@once_per_dataset
+def reset_options(dataset: minari.MinariDataset) -> list[dict[str, Any]]:
+    """Each distinct set of options that its episodes were reset with, or nothing if none had any.
+
+    An environment may keep options until it is given others, so only a first episode without them counts as a set.
+    """
+    records = dataset.storage.get_episode_metadata(range(dataset.total_episodes))
+    first, *later = (_plain(record.get("options")) or {} for record in records)
+    distinct = list({_digest(options): options for options in (first, *filter(None, later))}.values())
+    return distinct if any(distinct) else []
+
+
+def environments_fingerprint(datasets: Sequence[minari.MinariDataset]) -> str:
+    """Of all that a score depends on, if it takes no context from the datasets."""
+    return _digest(list(map(_environment, datasets)))
+
+
+def _environment(dataset: minari.MinariDataset) -> list[Any]:
+    specs = (json.loads(dataset.storage.metadata.get(key) or "{}") for key in ("env_spec", "eval_env_spec"))
+    return [[[spec.get(key) for key in DECIDING] for spec in specs], reset_options(dataset)]
+
+
+@once_per_dataset
+def task_record(dataset: minari.MinariDataset, spaces: Spaces) -> dict[str, Any]:
+    """What a results file keeps of a task. This reads every episode, and refuses those that are unsound."""
+    metadata, contents = dataset.storage.metadata, hashlib.sha256()
+    for rows, terminated in checked_episodes(dataset, spaces):
+        contents.update(f"{len(rows)} {terminated}".encode() + rows.tobytes())
+    recipe = metadata.get("recipe")
+    is_made = isinstance(recipe, dict) and recipe.get("source") in TASK_MAKING
+    return {
+        "dataset": dataset.id,
+        "context": metadata.get("context"),
+        "random_return": metadata.get("ref_min_score"),
+        "expert_return": metadata.get("ref_max_score"),
+        "recipe_hash": metadata.get("recipe_hash") if is_made else None,
+        "fingerprint": _digest([_environment(dataset), spaces.action.low, spaces.action.high, contents.hexdigest()]),
+    }
+
+
+@dataclass(frozen=True)
+class ScoredTasks:
+    """The tasks of one split, as far as a results file records them. The first format has no fingerprints."""
+
+    descriptions: tuple[str, ...] | None
+    fingerprints: tuple[str, ...] | None
+    recipe_hash: str | None  # of the recipe that made them all
+    limit: int  # these are at most so many of the split's first tasks; 0 is all of them
+    have_contexts: bool = False  # whether the descriptions hold each task's parameters, and not just its name
+
+    @classmethod
+    def of(cls, records: Sequence[Mapping[str, Any]], limit: int) -> "ScoredTasks":
+        """From `task_record`s."""
+        recipes = {each["recipe_hash"] for each in records}
+        fingerprints = tuple(each["fingerprint"] for each in records)
+        return cls(described(records), fingerprints, recipes.pop() if len(recipes) == 1 else None, limit)
+
+    @property
+    def are_identified(self) -> bool:
+        """A name alone is not enough, since a dataset can be made again under it."""
+        return bool(self.fingerprints or self.recipe_hash or self.have_contexts)
+
+    def contradicts(self, other: "ScoredTasks") -> bool:
+        """Whether anything that both record shows them to be different tasks."""
+        shared = slice(min(filter(None, (self.limit, other.limit)), default=None))
+        pairs = (self.descriptions, other.descriptions), (self.fingerprints, other.fingerprints)
+        return any(ours and theirs and ours[shared] != theirs[shared] for ours, theirs in pairs)
+
+    def matches(self, other: "ScoredTasks") -> bool:
+        """Whether they can be shown to be the same: by fingerprint, by recipe, or else by their parameters."""
+        if self.contradicts(other):
+            return False
+        if self.fingerprints and other.fingerprints:
+            return True
+        if self.recipe_hash or other.recipe_hash:
+            return self.recipe_hash == other.recipe_hash
+        return all(each.have_contexts and not each.fingerprints for each in (self, other))
+
+
+def described(records: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
+    """What every format records of each task."""
+    keys = "dataset", "context", "random_return", "expert_return"
+    return tuple(_digest([each[key] for key in keys]) for each in records)
+
+
+def _plain(value: Any) -> Any:
+    """HDF5 gives NumPy's scalars for Python's."""
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _digest(facts: Any) -> str:
+    text = json.dumps(
+        facts, sort_keys=True, default=lambda each: each.tolist() if hasattr(each, "tolist") else repr(each)
+    )
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

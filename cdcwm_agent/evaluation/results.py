@@ -1,0 +1,41 @@
+"""What a results file holds, in any format."""
+
+from typing import Any
+
+from cdcwm_agent.data.tasks import ScoredTasks, described
+from cdcwm_agent.evaluation.protocols import protocols_in
+
+Results = dict[str, Any]
+
+
+def scores_in(results: Results) -> dict[str, dict[str, Any]]:
+    """By protocol or other kind of score, and then by split."""
+    return {
+        name: results[name] for name in (*protocols_in(results), "adaptation", "disentanglement") if name in results
+    }
+
+
+def scored_splits(results: Results) -> list[str]:
+    joined = (splits for section in scores_in(results).values() for splits in section)
+    return list(dict.fromkeys(split for splits in joined for split in splits.split("+")))
+
+
+def why_unscored(results: Results) -> list[str]:
+    """A sentence for each thing that was asked for and is not there."""
+    reasons = [f"Not scored on {split}: {reason}" for split, reason in results.get("not_scored", {}).items()]
+    if reason := results.get("no_disentanglement"):
+        reasons.append(f"No disentanglement scores: {reason}")
+    return reasons
+
+
+def tasks_in(results: Results) -> dict[str, ScoredTasks]:
+    """By split."""
+    limit = results["scoring"]["max_tasks"]
+    if "scored_tasks" in results:
+        return {split: ScoredTasks.of(records, limit) for split, records in results["scored_tasks"].items()}
+    listed = {split: entry["tasks"] for name in protocols_in(results) for split, entry in results[name].items()}
+    found = {split: ScoredTasks(None, None, results["recipe_hash"], limit) for split in scored_splits(results)}
+    for split, tasks in listed.items():
+        have_contexts = all(task["context"] for task in tasks)
+        found[split] = ScoredTasks(described(tasks), None, results["recipe_hash"], limit, have_contexts)
+    return found

@@ -1,0 +1,29 @@
+"""What a sweep has asked for, so that a report knows what is missing and what to call each column."""
+
+from pathlib import Path
+from typing import Any
+
+from cdcwm_agent.runs.folder import RunFolder
+from contextual_envs.plumbing import locks
+
+MANIFESTS = "sweeps"
+
+
+def add(out: Path, sweep: str, source: str, expected: list[dict[str, Any]]) -> None:
+    """Earlier calls stay on record. Once the sweep's file has changed, only what they scored does.
+
+    `source` is a digest of that file.
+    """
+    folder = RunFolder(out / MANIFESTS)
+    file = folder.path / f"{sweep}.json"
+    folder.path.mkdir(parents=True, exist_ok=True)
+    with locks.held(folder.path / ".lock", file, wait=True):
+        earlier = folder.read_json(file) if file.exists() else {}
+        asked = {entry["file"] for entry in expected}
+        names = {entry["label"]: entry["name"] for entry in expected}
+        kept = [
+            entry | {"name": names.get(entry["label"], entry["name"])}
+            for entry in earlier.get("expected", ())
+            if entry["file"] not in asked and (earlier.get("source") == source or (out / entry["file"]).exists())
+        ]
+        folder.write_json(file, {"expected": expected + kept, "source": source})

@@ -1,0 +1,158 @@
+"""Sorting scores into the rows and columns within which seeds may be averaged."""
+
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.data.tasks import ScoredTasks
+from cdcwm_agent.evaluation.results import scores_in, tasks_in
+from cdcwm_agent.runs.config import setting_text
+from cdcwm_agent.runs.standing import Standing, may_be_pooled
+
+Key = TypeVar("Key")
+SCORE_AGAIN = "Repeat the commands that took them, which will score without training again."
+
+
+@dataclass(frozen=True)
+class Record:
+    """One seed of one method on one benchmark. A run that is missing has no results."""
+
+    benchmark: str
+    preset: str
+    label: str  # differs wherever settings do
+    seed: int
+    file: Path
+    name: str = ""  # the label, or what a sweep calls it
+    namespace: str = ""  # the one that was read
+    fingerprint: str = ""
+    results: dict[str, Any] = field(default_factory=dict)
+    metrics: list[dict[str, Any]] = field(default_factory=list)
+    privileged: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)  # of the training, as resolved
+    dynamics_vary: bool | None = None
+    curve_tasks: str | None = None
+    standing: Standing = Standing.CURRENT  # as far as the data on this machine shows
+
+    def entry(self, section: str, split: str) -> Any:
+        return self.results.get(section, {}).get(split)
+
+
+def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[key(record)].append(record)
+    return dict(groups)
+
+
+def told_apart(records: list[Record]) -> list[Record]:
+    """A label says how a run departs from its preset. Runs may agree in that, and yet have had other settings."""
+    labels = {}
+    for alike in grouped((each for each in records if each.settings), lambda each: (each.preset, each.label)).values():
+        names = sorted({name for each in alike for name in each.settings})
+        differing = [name for name in names if len({repr(each.settings.get(name)) for each in alike}) > 1]
+        for same_data in grouped(alike, lambda each: each.fingerprint).values():
+            varies_differs = len({each.dynamics_vary for each in same_data}) > 1
+            for record in same_data:
+                parts = [setting_text(name, record.settings[name]) for name in differing if name in record.settings]
+                if varies_differs:
+                    parts.append(setting_text("varies", "both" if record.dynamics_vary else "reward"))
+                labels[record.file] = ",".join([record.label, *parts])
+    return [replace(each, label=labels.get(each.file, each.label)) for each in records]
+
+
+def merged(records: list[Record], problems: list[str]) -> list[Record]:
+    """A seed counts once, however many files score it. Other data or other tasks get a row of their own."""
+    seeds = []
+    for same_benchmark in grouped(records, lambda each: each.benchmark).values():
+        rows = _rows([each for each in same_benchmark if each.fingerprint], problems)
+        started = {_seed_of(each) for row in rows.values() for each in row}
+        unstarted = [each for each in same_benchmark if _seed_of(each) not in started]
+        place = {_seed_of(each): index for index, each in reversed(list(enumerate(same_benchmark)))}
+        for name, row in (rows or {built_in.short_name(same_benchmark[0].benchmark): []}).items():
+            like = row[0] if row else unstarted[0]
+            # What has not begun is missing from every row.
+            row = row + [replace(each, namespace=like.namespace, fingerprint=like.fingerprint) for each in unstarted]
+            for same in grouped(sorted(row, key=lambda each: place[_seed_of(each)]), _seed_of).values():
+                seeds.append(replace(_joined(same, problems), benchmark=name))
+    return seeds
+
+
+def _seed_of(record: Record) -> tuple[str, str, int]:
+    return record.preset, record.label, record.seed
+
+
+def _rows(records: list[Record], problems: list[str]) -> dict[str, list[Record]]:
+    """The runs of one benchmark that may be compared with one another, under names that tell such groups apart."""
+    rows = {}
+    by_data = grouped(records, lambda each: each.fingerprint)
+    for fingerprint, same_data in by_data.items():
+        groups = _by_tasks(same_data)
+        unknown = itertools.count(1)
+        for group in groups:
+            name, marks = built_in.short_name(group[0].namespace), []
+            if len(by_data) > 1:
+                marks.append(f"data {fingerprint[:6]}")
+            if len(groups) > 1 and all(tasks.are_identified for _, tasks in _tasks_of(group)):
+                marks.append(f"tasks {_mark(group)}")
+            elif len(groups) > 1:
+                marks.append(f"unknown tasks {next(unknown)}")
+                problems.append(
+                    f"Scores of the first format on {name} do not say which tasks they had, so each has a row of its "
+                    f"own. {SCORE_AGAIN}"
+                )
+            rows[f"{name} ({', '.join(marks)})" if marks else name] = group
+    return rows
+
+
+def outdated(row: str, records: list[Record]) -> Iterator[str]:
+    """What the data on this machine says against a row's scores."""
+    standings = {each.standing for each in records}
+    if Standing.OTHER_EXPERIMENT in standings:
+        yield f"{row} was trained on other data than this machine now has under that name."
+    if Standing.UNSCORED in standings:
+        yield f"The held-out tasks have changed since the scores on {row} were taken. {SCORE_AGAIN}"
+
+
+def _by_tasks(records: list[Record]) -> list[list[Record]]:
+    """Each group's members were all scored on the same tasks. A run without scores is missing from the first."""
+    groups: list[tuple[list[dict[str, ScoredTasks]], list[Record]]] = []
+    for record in records:
+        tasks = tasks_in(record.results) if record.results else {}
+        fitting = (group for group in groups if all(may_be_pooled(tasks, other) for other in group[0]))
+        if (group := next(fitting, None)) is None:
+            groups.append(group := ([], []))
+        known, members = group
+        known += [] if tasks in known else [tasks]
+        members.append(record)
+    return [members for _, members in groups]
+
+
+def _mark(group: list[Record]) -> str:
+    return hashlib.sha256("".join(sorted(map(repr, _tasks_of(group)))).encode()).hexdigest()[:6]
+
+
+def _tasks_of(group: list[Record]) -> set[tuple[str, ScoredTasks]]:
+    return {each for record in group if record.results for each in tasks_in(record.results).items()}
+
+
+def _joined(records: list[Record], problems: list[str]) -> Record:
+    scored = [each for each in records if each.results] or records
+    first = scored[0]
+    sections: dict[str, dict[str, Any]] = defaultdict(dict)
+    for record in scored:
+        for section, entries in scores_in(record.results).items():
+            for split, entry in entries.items():
+                kept = sections[section].setdefault(split, entry)
+                if kept is not entry and record.file.parent != first.file.parent:
+                    problems.append(f"{record.file} repeats the seed of {first.file}, which is the one counted.")
+                elif section == "adaptation":
+                    sections[section][split] = list({point["transitions"]: point for point in entry + kept}.values())
+        for split, reason in record.results.get("unchecked", {}).items():
+            sections["unchecked"][split] = reason
+    standing = next((each.standing for each in scored if each.standing is not Standing.CURRENT), Standing.CURRENT)
+    return replace(first, results=first.results | sections, standing=standing)

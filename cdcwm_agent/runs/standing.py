@@ -1,0 +1,134 @@
+"""The one rule for whether a result is current, needs only scoring again, or belongs to another experiment.
+
+Other settings of training, or other training data, make another experiment. Other held-out tasks, or another way of
+scoring, need only new scores. Results are pooled only if none of these differs.
+"""
+
+import enum
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.data.benchmark import Benchmark, is_present, open_benchmark
+from cdcwm_agent.data.identity import changes
+from cdcwm_agent.data.tasks import ScoredTasks
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation.results import Results, scored_splits, tasks_in
+from cdcwm_agent.evaluation.scoring import Scoring
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.runs import presets
+from cdcwm_agent.runs.config import Config
+from cdcwm_agent.runs.folder import Description, Outline, RunFolder
+
+
+class OtherExperimentError(UsageError):
+    """A folder holds a run that the command would not make."""
+
+
+class Standing(enum.Enum):
+    OTHER_EXPERIMENT = "was trained on other data"
+    UNTRAINED = "needs training"
+    UNSCORED = "needs only scoring"
+    PARTLY_SCORED = "current, but for a split that could not be scored, and may be by now"
+    CURRENT = "current"
+
+
+class Benchmarks:
+    """The benchmarks that are on this machine, each opened once. Results may outlive their data."""
+
+    def __init__(self, being_made: Collection[str] = ()) -> None:
+        self._being_made = being_made
+        self._opened: dict[str, Benchmark] = {}
+
+    def get(self, namespace: str) -> Benchmark | None:
+        if namespace not in self._opened and is_present(namespace):
+            will_be_made = namespace in self._being_made or built_in.can_build(namespace)
+            if not will_be_made or built_in.is_whole(namespace):
+                self._opened[namespace] = open_benchmark(namespace)
+        return self._opened.get(namespace)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens them for itself."""
+        return Benchmarks, (self._being_made,)
+
+
+def standing(folder: RunFolder, wanted: Config, benchmarks: Benchmarks, how: Scoring, inference: Inference) -> Standing:
+    """Of the scores that `how` and `inference` ask for. Raises OtherExperimentError if the folder's run is another."""
+    if not folder.config.exists():
+        return Standing.UNTRAINED
+    run = folder.description()
+    refuse_other_settings(folder, run.config, wanted)
+    if benchmark := benchmarks.get(run.data["namespace"]):
+        refuse_other_data(folder, run, benchmark)
+    file, has_weights = folder.results_of(run.config.scoring, how, inference), folder.weights.exists()
+    results = folder.read_results(file) if file.exists() else None
+    # Doubt about an old result is reason enough to score it again, but not to train it again.
+    if results and way_of(results) == (how, inference) and _holds(results, run.weights, benchmark, has_weights):
+        return Standing.PARTLY_SCORED if results.get("not_scored") and has_weights else Standing.CURRENT
+    return Standing.UNSCORED if has_weights else Standing.UNTRAINED
+
+
+def standing_as_recorded(run: Outline, results: Results, benchmarks: Benchmarks) -> Standing:
+    """For a reader, which asks for no settings and may not have the method's code."""
+    benchmark = benchmarks.get(run.data["namespace"])
+    if benchmark and any(changes(run.data, benchmark)):
+        return Standing.OTHER_EXPERIMENT
+    return Standing.CURRENT if _holds(results, run.weights, benchmark, needs_proof=False) else Standing.UNSCORED
+
+
+def way_of(results: Results) -> tuple[Scoring, Inference]:
+    return presets.as_saved(Scoring, results["scoring"]), presets.as_saved(Inference, results["inference"])
+
+
+def _holds(results: Results, weights: str | None, benchmark: Benchmark | None, needs_proof: bool) -> bool:
+    """Whether these are scores of those weights on today's tasks."""
+    if not (scored_splits(results) and is_of_weights(results, weights)):
+        return False
+    if benchmark is None:
+        return True
+    found, how = tasks_in(results), way_of(results)[0]
+    for split in how.splits_of(benchmark):
+        if split in found:
+            today = ScoredTasks.of(how.task_records(benchmark, split), how.max_tasks)
+            if found[split].contradicts(today) or (needs_proof and not found[split].matches(today)):
+                return False
+        elif split not in results.get("not_scored", ()):
+            return False
+    return True
+
+
+def is_of_weights(results: Results, weights: str | None) -> bool:
+    """`weights` is the checksum that the run records. Files of the first format have none."""
+    return None in (weights, results.get("weights")) or results["weights"] == weights
+
+
+def may_be_pooled(ours: Mapping[str, ScoredTasks], theirs: Mapping[str, ScoredTasks]) -> bool:
+    """For results of the same training data."""
+    return all(tasks.matches(theirs[split]) for split, tasks in ours.items() if split in theirs)
+
+
+def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark) -> None:
+    changed = list(itertools.islice(changes(run.data, benchmark), 2))
+    if run.spaces.action != benchmark.spaces.action:
+        changed = [f"its actions are {benchmark.spaces.action}, not {run.spaces.action}"]
+    follows_benchmark = run.config.varies == "auto" and METHODS.find(run.config.method).minds_what_varies
+    if follows_benchmark and run.problem.dynamics_vary != (benchmark.varies != "reward"):
+        changed.append(f"its `varies` is now {benchmark.varies}")
+    if changed:
+        raise OtherExperimentError(
+            f"The training data has changed since {folder.path} was started ({'; '.join(changed)}). "
+            "Restore that data, or train into another --out."
+        )
+
+
+def refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
+    """Of the settings of scoring, only the learning curve's needs the training."""
+    differences = earlier.differences(wanted.but(scoring=earlier.scoring.but(curve_points=wanted.scoring.curve_points)))
+    if differences:
+        listed = "; ".join(f"{name} is {was}, not {now}" for name, (was, now) in list(differences.items())[:5])
+        message = f"{folder.path} holds a run with other settings ({listed})."
+        if "steps" in differences:
+            message += " Schedules depend on the number of steps, so a run cannot be extended."
+        raise OtherExperimentError(f"{message} Give another --out.")
