@@ -24,7 +24,7 @@ test-slurm: .venv/has-dev
 	$(BIN)/python scripts/local_slurm.py $(BIN)/python -m pytest -m slurm tests/experiments $(ARGS)
 
 test-install: .venv/has-dev
-	$(BIN)/python -m pytest -m install tests/dependable $(ARGS)
+	$(BIN)/python -m pytest -m install -rP $(ARGS)
 
 test-kills: .venv/has-dev
 	$(BIN)/python scripts/kill_trials.py $(ARGS)

@@ -1,6 +1,7 @@
 """The package as users get it. Those marked `install` need a package index, and `make test-install`."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,20 @@ from hatchling.builders.wheel import WheelBuilder
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("contextual_envs", "cdcwm_agent")
 MODELS_LICENCE = "contextual_envs/families/dm_control_models/LICENSE"
+INSTALL = ("-m", "pip", "install", "--no-compile")
+OLDEST = ("mujoco==3.3.0", "minari==0.5.4")
+REFERENCE_ROLLOUTS = """
+import json, sys, gymnasium, numpy as np
+rollouts = json.load(open(sys.argv[1]))
+for rollout in rollouts:
+    env = gymnasium.make("contextual_envs:" + rollout["env_id"], context=rollout["context"])
+    env.reset(seed=0)
+    env.unwrapped.set_state(rollout["qpos"], rollout["qvel"])
+    observations, rewards, *_ = zip(*map(env.step, rollout["actions"]))
+    np.testing.assert_allclose(rewards, rollout["rewards"], rtol=0, atol=1e-4)
+    np.testing.assert_allclose(observations[-1], rollout["last_observation"], rtol=0, atol=1e-4)
+print(len(rollouts))
+"""
 THREE_SUITES = """
 import gymnasium
 for name in ("CheetahLS", "AntDir", "ML10"):
@@ -44,14 +59,19 @@ print(contextual_envs.__file__, family_recipe(contextual_envs.family("point-robo
     assert place.startswith(str(site)) and f"{int(steps):_}" in (ROOT / "datasets/point-robot/recipe.toml").read_text()
 
 
-@pytest.mark.install
-@pytest.mark.parametrize("source, version", [("wheel", "3.11"), ("git", "3.11"), ("wheel", "3.12"), ("git", "3.12")])
-def test_a_fresh_install(source, version, wheel, store):
-    interpreter = shutil.which(f"python{version}")
-    if interpreter is None or subprocess.run([interpreter, "-V"], capture_output=True).returncode:
-        pytest.skip(f"python{version} is not on the PATH")
+def interpreter(version):
+    """From the PATH, or else from pyenv, whose shims refuse the versions that are not selected."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for program in (shutil.which(f"python{version}"), *pyenv.glob(f"versions/{version}.*/bin/python")):
+        if program and subprocess.run([program, "-V"], capture_output=True).returncode == 0:
+            return program
+    pytest.fail(f"Python {version} is neither on the PATH nor in pyenv. Install it, or deselect this case with -k.")
+
+
+@pytest.fixture
+def fresh():
+    """Makes a new environment, and gives a function that runs its Python in an empty folder."""
     venv, here = Path("größere umgebung").absolute(), Path("an empty folder")
-    subprocess.run([interpreter, "-m", "venv", venv], check=True)
     here.mkdir()
 
     def run(*arguments, succeeds=True):
@@ -61,32 +81,51 @@ def test_a_fresh_install(source, version, wheel, store):
         assert (done.returncode == 0) == succeeds, done.stderr
         return done.stdout + done.stderr
 
-    def install(extras):
-        repository = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
-        url = wheel.as_uri() if source == "wheel" else repository
-        run("-m", "pip", "install", "--no-compile", f"contextual-envs{extras} @ {url}")
+    def make(version):
+        subprocess.run([interpreter(version), "-m", "venv", venv], check=True)
+        return run
 
-    install("")
-    run("-c", "import torch", succeeds=False)
-    assert run("-c", "import contextual_envs") == "" and not list(here.iterdir())
+    yield make
+    shutil.rmtree(venv, ignore_errors=True)
+
+
+def follow_advice(run, command, extra):
+    """The command must fail for want of the extra, in one line that ends with a way to install it."""
+    (line,) = run("-m", *command.split(), succeeds=False).splitlines()
+    assert f"the extra [{extra}], run: " in line
+    run(*shlex.split(line.partition(", run: ")[2])[1:], "--no-compile")
+
+
+@pytest.mark.install
+@pytest.mark.parametrize(
+    "source, python_version, stack",
+    [("wheel", "3.11", OLDEST), ("git", "3.12", ()), ("wheel", "3.13", ())],
+    ids=["oldest", "git", "newest"],
+)
+def test_a_fresh_install(source, python_version, stack, wheel, store, fresh):
+    run = fresh(python_version)
+    repository = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
+    run(*INSTALL, f"contextual-envs @ {wheel.as_uri() if source == 'wheel' else repository}", *stack)
+    for module in ("torch", "dm_control"):
+        run("-c", f"import {module}", succeeds=False)
+    versions = run("-c", "import minari, mujoco; print(f'mujoco=={mujoco.__version__} minari=={minari.__version__}')")
+    print(f"Python {python_version}", versions)
+    assert set(OLDEST) & set(versions.split()) == set(stack)
+    assert run("-c", "import contextual_envs") == ""
+    assert run("-c", REFERENCE_ROLLOUTS, ROOT / "tests/reference/control_suite_steps.json") == "6\n"
     run(*"-m contextual_envs build walker-ls --episodes 1 --max-tasks 1 --namespace my/small".split())
     assert "All 4 datasets are sound" in run(*"-m contextual_envs verify my/small".split())
-    for command, extra in (
-        ("cdcwm_agent.train", "agent"),
-        ("contextual_envs teach point-robot", "agent"),
-        ("contextual_envs build ml10", "metaworld"),
-    ):
-        (line,) = run("-m", *command.split(), succeeds=False).splitlines()
-        assert f"the extra [{extra}]" in line
+    assert "the extra [agent]" in run(*"-m contextual_envs teach point-robot".split(), succeeds=False)
+    assert not list(Path("an empty folder").iterdir())
 
-    install("[metaworld]")
-    assert run("-c", THREE_SUITES).splitlines()[-3:] == ["(17,)", "(27,)", "(39,)"]
-    if version == "3.11":
-        run("-m", "pip", "install", "--no-compile", "--constraint", (ROOT / "constraints.txt").as_uri(), "torch")
-        install("[agent]")
-        assert run("-c", "import cdcwm_agent") == "" and not list(here.iterdir())
+    if source == "wheel":
+        run(*INSTALL, "--constraint", (ROOT / "constraints.txt").as_uri(), "torch")
+        follow_advice(run, "cdcwm_agent.train", "agent")
+        assert run("-c", "import cdcwm_agent") == "" and not list(Path("an empty folder").iterdir())
         assert "few_shot" in run(*"-m cdcwm_agent.train --benchmark my/small --preset smoke".split())
         run(*"-m cdcwm_agent.sweep gentle-main --benchmarks my/small --methods focal --seeds 0 --preset smoke".split())
         assert "index.html" in run(*"-m cdcwm_agent.report runs".split())
         assert "The teacher is" in run(*"-m contextual_envs teach point-robot --steps 2000".split())
-    shutil.rmtree(venv)
+
+    follow_advice(run, "contextual_envs build ml10", "metaworld")  # last, since it takes MuJoCo back to 3.3.0
+    assert run("-c", THREE_SUITES).splitlines()[-3:] == ["(17,)", "(27,)", "(39,)"]
