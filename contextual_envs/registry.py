@@ -109,6 +109,8 @@ def register(new: Family) -> Family:
 
 def family(name: str) -> Family:
     """The family called `name`. `module:name` first imports the module that registers it."""
+    if not isinstance(name, str):
+        raise UsageError(f"Give a family's name, such as 'cheetah-ls', and not a {type(name).__name__}.")
     module, _, name = name.rpartition(":")
     if module:
         if not all(part.replace("-", "_").isidentifier() for part in module.split(".")):

@@ -37,8 +37,9 @@ def main(dataset_id):
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as cache:
         policy = cloned_policy(MinariExperienceReplay(dataset_id, 256, root=cache, load_from_local_minari=True))
-    spec = minari.load_dataset(dataset_id).env_spec
-    env = GymEnv(f"contextual_envs:{spec.id}", context=spec.kwargs["context"])
+    dataset = minari.load_dataset(dataset_id)
+    spec = dataset.env_spec
+    env = GymEnv(f"contextual_envs:{spec.id}", context=dataset.storage.metadata["context"])
     env.set_seed(0)
     for name, actor in (("Random", None), ("Cloned", policy)):
         returns = [env.rollout(spec.max_episode_steps, actor)["next", "reward"].sum().item() for _ in range(10)]

@@ -20,8 +20,9 @@ def test_gym_env_gives_our_steps(name):
     theirs, ours = GymEnv(family.env_id, split="id", task=1), family.make(split="id", task=1)
     check_env_specs(theirs)
     theirs.set_seed(3)
+    ours.reset(seed=3)  # TorchRL seeds by resetting, and a rollout resets again
     rollout = theirs.rollout(10)
-    np.testing.assert_array_equal(rollout["observation"][0], ours.reset(seed=3)[0])
+    np.testing.assert_array_equal(rollout["observation"][0], ours.reset()[0])
     rewards = [ours.step(action)[1] for action in rollout["action"].numpy()]
     np.testing.assert_allclose(rollout["next", "reward"][:, 0], rewards, rtol=1e-6)
 
@@ -29,9 +30,7 @@ def test_gym_env_gives_our_steps(name):
 def test_the_minari_buffer_holds_our_transitions(store):
     from torchrl.data.datasets import MinariExperienceReplay
 
-    contextual_envs.datasets.build(
-        contextual_envs.family("hopper-mass"), namespace="my/small", episodes=3, max_tasks=1, workers=1
-    )
+    contextual_envs.datasets.build("hopper-mass", namespace="my/small", episodes=3, max_tasks=1, workers=1)
     data = contextual_envs.datasets.load("my/small")
     rows = MinariExperienceReplay(data.dataset_ids[0], 8, root="cache", load_from_local_minari=True)[:]
     assert len(rows) == minari.load_dataset(data.dataset_ids[0]).total_steps and data.terminations.any()
@@ -46,4 +45,5 @@ def test_the_example_clones_an_expert(python, store):
     python(*"-m contextual_envs build point-robot --tier expert --max-tasks 1 --namespace my/expert".split())
     printed = python(EXAMPLE, "my/expert/train/task00-v0").stdout.splitlines()
     random, cloned = (float(line.split()[1]) for line in printed[-2:])
+    print(f"Random {random}; cloned {cloned}")
     assert random < -12 and cloned > random / 2
