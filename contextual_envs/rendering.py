@@ -1,8 +1,10 @@
 """Pictures of MuJoCo models, and the window of `render_mode="human"`."""
 
+import atexit
 import os
 import sys
 import warnings
+import weakref
 from typing import Any
 
 import mujoco
@@ -24,6 +26,14 @@ class _Renderer(mujoco.Renderer):
             self._mjr_context.free()
             self._mjr_context = None
         super().close()
+
+
+_RENDERERS: weakref.WeakSet[_Renderer] = weakref.WeakSet()
+
+
+def _close_renderers() -> None:
+    for renderer in list(_RENDERERS):
+        renderer.close()
 
 
 def camera_names(model: mujoco.MjModel) -> dict[int, str]:
@@ -62,6 +72,10 @@ class Camera:
                 f"Cannot render: no OpenGL context (MUJOCO_GL={os.environ.get('MUJOCO_GL', 'unset')}; {error}). "
                 + opengl_advice()
             ) from error
+        # Exit handlers run last to first, and a renderer that outlives OpenGL's own handler prints a traceback.
+        _RENDERERS.add(self._renderer)
+        atexit.unregister(_close_renderers)
+        atexit.register(_close_renderers)
 
     def picture(self, state: mujoco.MjData, view: str | int | mujoco.MjvCamera) -> np.ndarray:
         """The model posed as in `state`, which is left untouched. `view` holds unless the framing names a camera."""

@@ -1,7 +1,9 @@
 """TorchRL on our environments and datasets: clone a task's expert from the Minari buffer, and score it in GymEnv.
 
-python -m contextual_envs build point-robot --tier expert
-python examples/torchrl_client.py contextual/point-robot/expert/train/task00-v0
+It needs the extra `clients`:
+
+    python -m contextual_envs build point-robot --tier expert
+    python examples/torchrl_client.py contextual/point-robot/expert/train/task00-v0
 """
 
 import sys

@@ -27,6 +27,13 @@ def test_gym_env_gives_our_steps(name):
     np.testing.assert_allclose(rollout["next", "reward"][:, 0], rewards, rtol=1e-6)
 
 
+def test_serial_env_runs_several_copies():
+    from torchrl.envs import GymEnv, SerialEnv
+
+    rollout = SerialEnv(2, lambda: GymEnv("ContextualPointRobot-v0")).rollout(50, break_when_any_done=False)
+    assert rollout["next", "truncated"].nonzero()[:, :2].tolist() == [[0, 19], [0, 39], [1, 19], [1, 39]]
+
+
 def test_the_minari_buffer_holds_our_transitions(store):
     from torchrl.data.datasets import MinariExperienceReplay
 

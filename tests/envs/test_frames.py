@@ -68,6 +68,16 @@ def test_closing_one_environment_leaves_anothers_frames_alone(opengl):
     second.close()
 
 
+def test_a_program_that_never_closes_its_environment_ends_silently(opengl, python):
+    program = """
+import gymnasium
+env = gymnasium.make("contextual_envs:ContextualFingerLS-v0", render_mode="rgb_array", width=8, height=8)
+env.reset()
+env.render()
+"""
+    assert python("-c", program).stderr == ""
+
+
 @pytest.mark.parametrize(
     "keywords, message",
     [
