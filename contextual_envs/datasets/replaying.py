@@ -55,7 +55,7 @@ def replay(dataset: minari.MinariDataset, count: int) -> Outcome:
                     return Outcome(
                         done,
                         f"episode {episode.id}: replaying its actions from seed {start.seed} gives other results at "
-                        f"step {(errors > 1).argmax()}, so the recorded environment and reset did not make it",
+                        f"step {_parting(errors)}, so the recorded environment and reset did not make it",
                     )
     except Exception as error:  # it runs the environment's own code, which may raise anything
         reason = " ".join(str(error).split())
@@ -81,7 +81,10 @@ def _plain(value: Any) -> Any:
 
 
 def _errors(dataset: minari.MinariDataset, env: gymnasium.Env, episode: minari.EpisodeData, start: Start) -> np.ndarray:
-    """The largest difference from the data after the reset and after each step, as a multiple of the tolerance."""
+    """The largest difference from the data after the reset and after each step, as a multiple of the tolerance.
+
+    Its first column is for the observations, and its second for the rewards and terminations.
+    """
     if start.earlier_options and not start.options:
         env.reset(options=start.earlier_options)
     first, _ = env.reset(seed=start.seed, options=start.options)
@@ -92,12 +95,16 @@ def _errors(dataset: minari.MinariDataset, env: gymnasium.Env, episode: minari.E
         seen.append([np.array(part) for part in _parts(space, observation)])
         rewards.append(reward)
         terminations.append(terminated)
-    errors = np.zeros(len(seen))
+    errors = np.zeros((len(seen), 2))
     for replayed, recorded in zip(zip(*seen, strict=True), _parts(space, episode.observations), strict=True):
-        errors = np.maximum(errors, _differences(replayed, recorded))
+        errors[:, 0] = np.maximum(errors[:, 0], _differences(replayed, recorded))
     for outcomes, recorded in ((rewards, episode.rewards), (terminations, episode.terminations)):
-        errors[1:] = np.maximum(errors[1:], _differences(outcomes, recorded))
+        errors[1:, 1] = np.maximum(errors[1:, 1], _differences(outcomes, recorded))
     return errors
+
+
+def _parting(errors: np.ndarray) -> int:
+    return int((errors > 1).any(axis=1).argmax())
 
 
 def _parts(space: gymnasium.Space, values: Any) -> Iterator[Any]:
@@ -129,14 +136,15 @@ def _explanation(
     dataset: minari.MinariDataset, env: gymnasium.Env, episode: minari.EpisodeData, start: Start, errors: np.ndarray
 ) -> str | None:
     """An honest reason why a replay differs from the data, if there is one."""
-    metadata, parting = dataset.storage.metadata, (errors > 1).argmax()
+    metadata, parting = dataset.storage.metadata, _parting(errors)
     with dataset.recover_environment() as fresh:
         if not all(np.array_equal(_errors(dataset, each, episode, start), errors) for each in (env, fresh)):
             return "the environment gives other results each time from one seed"
     if unmet := next(filter(_is_unmet, metadata.get("requirements") or ()), None):
         return f"made with {unmet}, which is not what is installed"
     is_mujoco = type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel"
-    if is_mujoco and storage.made_with(metadata) is None:
+    moves_otherwise = errors[:, 0].any()  # other physics cannot explain other rewards for the very same motion
+    if is_mujoco and moves_otherwise and storage.made_with(metadata) is None:
         return f"the replay differs, and the data may be from another mujoco than {storage.installed_mujoco()}"
     if parting > STEPS_BEFORE_DRIFT and errors[:parting].any():
         return "the replay drifts away through rounding, as it does on another processor"

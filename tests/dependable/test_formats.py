@@ -11,6 +11,7 @@ import pytest
 import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import evaluate, report
+from cdcwm_agent.reporting import records
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run, run_folder
 from contextual_envs.datasets import build, storage
@@ -71,6 +72,19 @@ def test_runs_act_resume_and_report(facts, no_pictures, capsys):
     assert "warning" not in capsys.readouterr().err and "unicorn-sup" in Path("runs/report/index.html").read_text(
         "utf-8"
     )
+
+
+@pytest.mark.parametrize("facts", [FORMATS / "v2"], indirect=True, ids=["v2"])
+def test_recorded_tasks_weights_and_plans_mean_what_they_meant(facts, capsys):
+    before = {file: file.read_bytes() for file in Path("runs").rglob("*.json")}
+    run.train(RunFolder("runs/cdcwm").description().config, "runs/cdcwm")
+    assert {file: file.read_bytes() for file in Path("runs").rglob("*.json")} == before
+    found = records.find(Path("runs/cdcwm"))
+    assert [each.name for each in found.records] == ["cdcwm", "cdcwm-fit"] and not found.problems + found.outdated
+    assert [(each.name, each.results) for each in records.find(Path("planned"), "sweep").records] == [("focal", {})]
+    shutil.copy("runs/csro/agent.safetensors", "runs/focal")
+    with pytest.raises(ValueError, match="from another run"):
+        cdcwm_agent.load("runs/focal")
 
 
 def test_teachers_and_collections_resume(facts):

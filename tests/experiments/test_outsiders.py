@@ -61,7 +61,8 @@ def test_a_package_goes_through_every_command_in_fresh_processes(python, tmp_pat
     assert entry["context"] == {"source": "five {random} steps", "transitions": 5}
     assert python("-c", LOAD, folder, **installed).stdout == "Mine (2,)\n"
 
-    assert "warning" not in python("-m", "cdcwm_agent.report", "out").stderr  # where the package is not installed
+    (package / "__init__.py").write_text("import os; os._exit(3)")  # so that no import of it can go unnoticed
+    assert "warning" not in python("-m", "cdcwm_agent.report", "out", **installed).stderr
     table = Path("out/report/tables/smoke-their_lab.parts-glance-id-return.csv")
     (row,) = csv.DictReader(table.read_text().splitlines())
     assert row["method"] == "their_lab.parts:Mine,their_lab.parts:Learner (privileged)"

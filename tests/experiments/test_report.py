@@ -94,8 +94,23 @@ def test_the_page_and_its_tables(out):
     assert "<" not in header and html.unescape(re.sub(r"\\(.)", r"\1", header)) == f"| Benchmark | cdcwm | {NAME} |"
     latex = stem.with_suffix(".tex").read_text("ascii")
     assert r"50\%" in latex and r"\_a" in latex and r"\textbf{501.0 $\pm$ 12.7}" in latex
-    if shutil.which("pdflatex"):
-        subprocess.run(["pdflatex", "-halt-on-error", "all.tex"], cwd=stem.parent, check=True, stdin=subprocess.DEVNULL)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, as in Debian's texlive-latex-recommended")
+def test_the_latex_compiles(out, monkeypatch):
+    monkeypatch.setattr("cdcwm_agent.reporting.figures.Figure.savefig", lambda *_, **__: None)  # which is slow
+    report.main([str(out)])
+    folder = out / "report/tables"
+
+    def compiled():
+        command = ["pdflatex", "-halt-on-error", "all.tex"]
+        return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+
+    done, pages = compiled(), len(list(folder.glob("*.csv")))
+    assert done.returncode == 0 and f"({pages} pages" in done.stdout, done.stdout
+    table = folder / "smoke-few_shot-id-return.tex"
+    table.write_text(table.read_text("ascii").replace(r"\_", "_"))
+    assert compiled().returncode, "An unescaped name must not pass."
 
 
 def test_other_data_presets_and_settings_are_never_pooled(real, out):

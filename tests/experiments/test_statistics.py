@@ -2,12 +2,13 @@
 
 import itertools
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from cdcwm_agent.evaluation import disentanglement
+from cdcwm_agent.evaluation import disentanglement, scoring
 from cdcwm_agent.reporting import statistics
 from cdcwm_agent.reporting.figures import covered_ranges
 
@@ -84,18 +85,49 @@ def test_worked_dci(importances, scores):
     assert tuple(disentanglement.separation(np.array(importances, float)).values()) == pytest.approx(scores, abs=1e-6)
 
 
+def infomec_of_a_run(latents, factors):
+    """By the way that `evaluate` takes, with one task for each distinct row of `factors`."""
+    contexts, tasks = np.unique(factors, axis=0, return_inverse=True)
+    datasets = [Mock(storage=Mock(metadata={"context": {"factors": each.tolist()}})) for each in contexts]
+    histories = np.stack([latents[tasks == task] for task in range(len(contexts))])
+    scores = scoring._disentanglement({"id": histories}, Mock(tasks=lambda split: datasets))["disentanglement"]["id"]
+    return tuple(scores[name] for name in ("modularity", "explicitness", "compactness"))
+
+
+BITS = np.array(list(itertools.product([0, 1], repeat=2)) * 250)
+
+
 @pytest.mark.parametrize(
     "encode, scores",
     [
         (lambda a, b: (a, a, b), (1, 1, 0.625)),
         (lambda a, b: (2 * a + b, b), (0.5, 1, 0.5)),
-        (lambda a, b: (a, a ^ b), (None, 0.5, None)),
+        (lambda a, b: (a, b, 0.04 * (2 * a + b) / 3), (1, 1, 1)),  # the last has under a twentieth of the range
+        (lambda a, b: (a, 2 * a + (a ^ b)), (0.5, 0.5, 0.5)),  # b is all there, but no straight line finds it
     ],
 )
 def test_worked_infomec(encode, scores):
-    bits = np.array(list(itertools.product([0, 1], repeat=2)) * 50)
-    measured = disentanglement.infomec(np.stack(encode(*bits.T), 1), bits, discrete=True)
-    assert tuple(measured.values()) == pytest.approx(scores, abs=0.005)
+    latents = np.stack(encode(*BITS.T), 1) + np.random.default_rng(0).normal(0, 1e-4, (len(BITS), 1))
+    assert infomec_of_a_run(latents, BITS) == pytest.approx(scores, abs=0.03)
+
+
+def test_infomec_of_noisy_latents_follows_their_true_information():
+    """One latent is the first bit. The other holds that too, and the second bit under Gaussian noise."""
+    first, second = (bits := np.tile(BITS, (10, 1))).T
+    noisy = second + np.random.default_rng(0).normal(0, 0.5, len(bits))
+    grid = np.linspace(-4, 5, 2000)
+    density = stats.norm.pdf(grid, [[0], [1]], 0.5).mean(0)
+    kept = (np.trapezoid(-density * np.log(density), grid) - stats.norm.entropy(0, 0.5)) / np.log(2)
+    modularity, explicitness, _ = infomec_of_a_run(np.stack([first, 20 * first + noisy], 1) / [1, 20], bits)
+    assert modularity == pytest.approx(1 / (1 + kept), abs=0.03)
+    assert explicitness == pytest.approx((1 + kept) / 2, abs=0.03)
+
+
+def test_infomec_of_discrete_latents():
+    first, second = BITS.T
+    for latents, scores in (((first, first, second), (1, 1, 0.625)), ((first, first ^ second), (None, 0.5, None))):
+        measured = disentanglement.infomec(np.stack(latents, 1), BITS, discrete=True)
+        assert tuple(measured.values()) == pytest.approx(scores, abs=0.005)
 
 
 def test_continuous_latents_score_by_how_they_mix_the_factors():
