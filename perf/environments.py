@@ -4,9 +4,11 @@
 
 All contenders take the same random actions, and pay for their own resets. They take turns, and each figure is a
 median over rounds, with ratios taken within a round, so that they hold on a noisy machine. The last column alone
-is by the wall clock, and needs two idle cores.
+is by the wall clock. It counts only the rounds in which other programs left two cores idle, and says "busy" if those
+are fewer than three. The last lines say which families meet each target.
 """
 
+import math
 import sys
 import time
 import warnings
@@ -15,10 +17,12 @@ from collections.abc import Callable
 import gymnasium
 import mujoco
 import numpy as np
+import psutil
 
 import contextual_envs
 
 ROUNDS, COPIES = 7, 64
+FEWEST_QUIET_ROUNDS, QUIET_CORES = 3, 1.85
 ANT = {"id": "Ant-v5", "include_cfrc_ext_in_observation": False}
 GYMNASIUM_PEERS = {
     "ant-dir": ANT,
@@ -32,6 +36,14 @@ GYMNASIUM_PEERS = {
 }
 CONTROL_SUITE_TASKS = {"cheetah": "run", "finger": "spin", "walker": "run"}
 FAMILIES = [f"{domain}-{kind}" for domain in CONTROL_SUITE_TASKS for kind in ("ls", "speed")] + list(GYMNASIUM_PEERS)
+RATES = ("Stock", "Single", "Vector", "Bare MuJoCo")
+# Each ratio's least value, and the start of the names of the families that must reach it.
+TARGETS = {
+    "Single ÷ stock": (1.0, ("",)),
+    "Vector ÷ stock": (1.0, ("",)),
+    "Vector ÷ bare": (0.7, ("cheetah-ls",)),
+    "Two threads ÷ one": (1.5, ("walker", "ant")),
+}
 
 
 def single(env: gymnasium.Env, actions: np.ndarray, repeat: int = 1) -> Callable[[], int]:
@@ -96,36 +108,47 @@ def stock(name: str, actions: np.ndarray) -> Callable[[], int]:
     return single(DmControlCompatibilityV0(suite.load(domain, CONTROL_SUITE_TASKS[domain])), actions, repeat=2)
 
 
-def rates(run: Callable[[], int]) -> tuple[float, float]:
-    """Steps per CPU second, and per second on the wall clock."""
-    cpu, wall = time.process_time(), time.perf_counter()
+def rates(run: Callable[[], int]) -> tuple[float, float, float]:
+    """Steps per CPU second, steps per second on the wall clock, and the cores that other programs left to us."""
+    idle, cpu, wall = psutil.cpu_times().idle, time.process_time(), time.perf_counter()
     steps = run()
-    return steps / (time.process_time() - cpu), steps / (time.perf_counter() - wall)
+    idle, cpu, wall = psutil.cpu_times().idle - idle, time.process_time() - cpu, time.perf_counter() - wall
+    return steps / cpu, steps / wall, (idle + cpu) / wall
+
+
+def measure(name: str) -> tuple[np.ndarray, list[float]]:
+    """The family's `RATES`, and its ratios in the order of `TARGETS`. The last is NaN on a busy machine."""
+    family = contextual_envs.family(name)
+    env = family.make()
+    shape = 2 * family.horizon - 1, *env.action_space.shape
+    actions = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
+    contenders = [stock(name, actions), single(env, actions), vector(family, actions), bare(family, actions)]
+    contenders.append(vector(family, actions, threads=2))
+    cpu, wall, cores = np.array([[rates(run) for run in contenders] for _ in range(ROUNDS)]).T
+    quiet = np.minimum(cores[2], cores[4]) >= QUIET_CORES
+    gain = np.median((wall[4] / wall[2])[quiet]) if quiet.sum() >= FEWEST_QUIET_ROUNDS else math.nan
+    return np.median(cpu[:4], axis=1), [*np.median([cpu[1] / cpu[0], cpu[2] / cpu[0], cpu[2] / cpu[3]], axis=1), gain]
 
 
 def main(names: list[str]) -> None:
-    print(
-        "| Family | Stock | Single | Vector | Bare MuJoCo | Single ÷ stock | Vector ÷ stock | Vector ÷ bare |", end=""
-    )
-    print(" Two threads ÷ one |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    print(f"| Family | {' | '.join((*RATES, *TARGETS))} |\n|---|" + "--:|" * (len(RATES) + len(TARGETS)))
+    ratios = {}
     for name in names:
-        family = contextual_envs.family(name)
-        env = family.make()
-        actions = (
-            np.random.default_rng(0)
-            .uniform(-1, 1, (2 * family.horizon - 1, *env.action_space.shape))
-            .astype(np.float32)
-        )
-        contenders = [stock(name, actions), single(env, actions), vector(family, actions), bare(family, actions)]
-        contenders.append(vector(family, actions, threads=2))
-        cpu, wall = np.array([[rates(run) for run in contenders] for _ in range(ROUNDS)]).T
-        ratios = [cpu[1] / cpu[0], cpu[2] / cpu[0], cpu[2] / cpu[3], wall[4] / wall[2]]
-        cells = [
-            name,
-            *(f"{round(rate, -2):,.0f}" for rate in np.median(cpu[:4], axis=1)),
-            *(f"{ratio:.2f}" for ratio in np.median(ratios, axis=1)),
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        speeds, ratios[name] = measure(name)
+        cells = [f"{round(speed, -2):,.0f}" for speed in speeds]
+        cells += ["busy" if math.isnan(ratio) else f"{ratio:.2f}" for ratio in ratios[name]]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+    for column, (title, (least, starts)) in enumerate(TARGETS.items()):
+        found = {name: row[column] for name, row in ratios.items() if name.startswith(starts)}
+        verdicts = {
+            "met by": [name for name, ratio in found.items() if ratio >= least],
+            "MISSED by": [name for name, ratio in found.items() if ratio < least],
+            "not measured for": [name for name, ratio in found.items() if math.isnan(ratio)],
+        }
+        for verdict, families in verdicts.items():
+            if families:
+                print(f"\n{title} of at least {least} is {verdict} {', '.join(families)}.")
 
 
 if __name__ == "__main__":
