@@ -90,7 +90,7 @@ def _say_if_splits_fall_short(order: Order) -> None:
         note = f"--max-tasks is {order.max_tasks}, but there are only "
         note += ", ".join(f"{size} tasks in {split}" for split, size in short.items()) + "."
         if "train" in short:
-            note += " --train-tasks draws more training tasks."
+            note += " --train-tasks draws more training tasks, if the family's ranges hold more."
         print(note, file=sys.stderr)
 
 
