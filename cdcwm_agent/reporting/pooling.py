@@ -15,7 +15,7 @@ from cdcwm_agent.runs.config import setting_text
 from cdcwm_agent.runs.standing import Standing, may_be_pooled
 
 Key = TypeVar("Key")
-SCORE_AGAIN = "Repeat the commands that took them, which will score without training again."
+SCORE_AGAIN = "Repeat the commands that took them. A run that has its weights is then only scored again."
 
 
 @dataclass(frozen=True)
