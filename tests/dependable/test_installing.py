@@ -1,7 +1,6 @@
 """The package as users get it. Those marked `install` need a package index, and `make test-install`."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,10 +10,12 @@ from pathlib import Path
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from contextual_envs.datasets.verifying import verify
+
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("contextual_envs", "cdcwm_agent")
 MODELS_LICENCE = "contextual_envs/families/dm_control_models/LICENSE"
-INSTALL = ("-m", "pip", "install", "--no-compile")
+INSTALL = ("-m", "pip", "install")
 OLDEST = ("mujoco==3.3.0", "minari==0.5.4")
 REFERENCE_ROLLOUTS = """
 import json, sys, gymnasium, numpy as np
@@ -27,6 +28,14 @@ for rollout in rollouts:
     np.testing.assert_allclose(rewards, rollout["rewards"], rtol=0, atol=1e-4)
     np.testing.assert_allclose(observations[-1], rollout["last_observation"], rtol=0, atol=1e-4)
 print(len(rollouts))
+"""
+PLAIN_MINARI = """
+import sys
+sys.path.append(sys.argv[1])
+import contextual_envs, logs
+for name in ("hdf5", "arrow", "parquet"):
+    logs.save(f"plain/{name}/train/a-v0", data_format=name)
+    assert len(contextual_envs.datasets.load(f"plain/{name}")) == 24
 """
 THREE_SUITES = """
 import gymnasium
@@ -68,6 +77,10 @@ def interpreter(version):
     pytest.fail(f"Python {version} is neither on the PATH nor in pyenv. Install it, or deselect this case with -k.")
 
 
+def plain_environment():
+    return {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | {"PIP_COMPILE": "false"}
+
+
 @pytest.fixture
 def fresh():
     """Makes a new environment, and gives a function that runs its Python in an empty folder."""
@@ -75,9 +88,8 @@ def fresh():
     here.mkdir()
 
     def run(*arguments, succeeds=True):
-        environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
         program = venv / ("Scripts" if sys.platform == "win32" else "bin") / "python"
-        done = subprocess.run([program, *arguments], cwd=here, env=environment, capture_output=True, text=True)
+        done = subprocess.run([program, *arguments], cwd=here, env=plain_environment(), capture_output=True, text=True)
         assert (done.returncode == 0) == succeeds, done.stderr
         return done.stdout + done.stderr
 
@@ -89,11 +101,18 @@ def fresh():
     shutil.rmtree(venv, ignore_errors=True)
 
 
-def follow_advice(run, command, extra):
-    """The command must fail for want of the extra, in one line that ends with a way to install it."""
+def follow_advice(message):
+    """It must end with a shell command, which is run as it stands."""
+    command = message.splitlines()[-1].partition(", run: ")[2]
+    assert command, message
+    subprocess.run(command, shell=True, check=True, capture_output=True, env=plain_environment())
+
+
+def add_extra(run, command, extra):
+    """The command must fail for want of the extra, in one line that says how to install it."""
     (line,) = run("-m", *command.split(), succeeds=False).splitlines()
     assert f"the extra [{extra}], run: " in line
-    run(*shlex.split(line.partition(", run: ")[2])[1:], "--no-compile")
+    follow_advice(line)
 
 
 @pytest.mark.install
@@ -115,17 +134,31 @@ def test_a_fresh_install(source, python_version, stack, wheel, store, fresh):
     assert run("-c", REFERENCE_ROLLOUTS, ROOT / "tests/reference/control_suite_steps.json") == "6\n"
     run(*"-m contextual_envs build walker-ls --episodes 1 --max-tasks 1 --namespace my/small".split())
     assert "All 4 datasets are sound" in run(*"-m contextual_envs verify my/small".split())
+
+    # Data crosses between that stack and this one, and the first release's is still sound.
+    run(*INSTALL, "pyarrow")
+    run("-c", PLAIN_MINARI, ROOT / "tests/data")
+    shutil.copytree(ROOT / "tests/formats/v1/store/fixture/points", store / "fixture/points")
+    assert "datasets are sound" in run(*"-m contextual_envs verify fixture/points".split())
+    assert not verify("my/small").faults
+    assert (verdict := verify("plain")).replayed == 6 and not verdict.faults
+
     assert "the extra [agent]" in run(*"-m contextual_envs teach point-robot".split(), succeeds=False)
     assert not list(Path("an empty folder").iterdir())
 
     if source == "wheel":
         run(*INSTALL, "--constraint", (ROOT / "constraints.txt").as_uri(), "torch")
-        follow_advice(run, "cdcwm_agent.train", "agent")
+        add_extra(run, "cdcwm_agent.train", "agent")
         assert run("-c", "import cdcwm_agent") == "" and not list(Path("an empty folder").iterdir())
         assert "few_shot" in run(*"-m cdcwm_agent.train --benchmark my/small --preset smoke".split())
         run(*"-m cdcwm_agent.sweep gentle-main --benchmarks my/small --methods focal --seeds 0 --preset smoke".split())
         assert "index.html" in run(*"-m cdcwm_agent.report runs".split())
         assert "The teacher is" in run(*"-m contextual_envs teach point-robot --steps 2000".split())
 
-    follow_advice(run, "contextual_envs build ml10", "metaworld")  # last, since it takes MuJoCo back to 3.3.0
+    # Last, since Meta-World takes MuJoCo back to 3.3.0.
+    if source == "wheel":
+        add_extra(run, "contextual_envs build ml10", "metaworld")
+    else:  # as someone does who has not seen our advice
+        run(*INSTALL, f"contextual-envs[metaworld] @ {repository}")
+        follow_advice(run("-c", THREE_SUITES, succeeds=False))
     assert run("-c", THREE_SUITES).splitlines()[-3:] == ["(17,)", "(27,)", "(39,)"]
