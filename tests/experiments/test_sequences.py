@@ -33,7 +33,7 @@ GOALS = st.sampled_from([0.5, 3, 30])
 
 
 class Score(NamedTuple):
-    """All that decides one. Tasks are the (name, goal) of each dataset in use."""
+    """All that decides one. Tasks are the (name, goal) of each dataset in use. Training knows no names."""
 
     training: tuple
     split: str
@@ -50,7 +50,7 @@ def write(name, x):
 def fresh(score):
     """From a store and a folder that have seen nothing else."""
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, MINARI_DATASETS_PATH=folder):
-        for name, x in score.training + score.tasks:
+        for name, x in (*zip(("train/a-v0", "train/b-v0"), score.training, strict=True), *score.tasks):
             write(name, x)
         results = trained(f"--seed {score.seed} --scoring.episodes {score.episodes}", Path(folder, "run"))
     return results["few_shot"][score.split]["return"]
@@ -98,6 +98,7 @@ class Lab(RuleBasedStateMachine):
     def command(self, call, place, seeds, splits=("id", "ood"), episodes=1):
         """It must leave today's scores under `place`, or refuse because a run there had other training data."""
         training, data, files = self.tasks("train"), self.data(), self.files()
+        goals = tuple(x for _, x in training)
         there = [each for folder, each in self.trainings.items() if folder.is_relative_to(place)]
         with counting_trainings() as trainings:
             try:
@@ -114,13 +115,13 @@ class Lab(RuleBasedStateMachine):
             results = read(file)
             assert self.trainings.setdefault(file.parent, (training, results["seed"])) == (training, results["seed"])
             self.scores[file] = [
-                Score(training, split, self.tasks(split), results["scoring"]["episodes"], results["seed"])
+                Score(goals, split, self.tasks(split), results["scoring"]["episodes"], results["seed"])
                 for split in results["few_shot"]
             ]
             self.ever |= {entry["return"] for entry in results["few_shot"].values()}
         held = {score for file, scores in self.scores.items() if file.is_relative_to(place) for score in scores}
         for split, number in itertools.product(filter(self.tasks, splits), seeds):
-            assert Score(training, split, self.tasks(split), episodes, number) in held
+            assert Score(goals, split, self.tasks(split), episodes, number) in held
 
     @initialize()
     def begin(self):
