@@ -47,10 +47,10 @@ def test_bad_keywords(make, env_id, keywords, message):
         make(f"Contextual{env_id}-v0", **keywords)
 
 
-@pytest.mark.parametrize("use", [contextual_envs.family, contextual_envs.teacher, contextual_envs.datasets.build])
-def test_a_family_is_given_by_its_name(use):
-    with pytest.raises(UsageError, match=r"Give a family's name.*not a Family"):
-        use(contextual_envs.family("point-robot"))
+def test_a_family_is_given_by_its_name():
+    for use in (contextual_envs.family, contextual_envs.teacher, contextual_envs.datasets.build):
+        with pytest.raises(UsageError, match=r"Give a family's name.*not a Family"):
+            use(contextual_envs.family("point-robot"))
 
 
 def test_an_unknown_version_fails_at_once():  # 8
