@@ -63,7 +63,8 @@ def task_record(dataset: minari.MinariDataset, spaces: Spaces) -> dict[str, Any]
     for rows, terminated in checked_episodes(dataset, spaces):
         contents.update(f"{len(rows)} {terminated}".encode() + rows.tobytes())
     recipe = metadata.get("recipe")
-    is_made = isinstance(recipe, dict) and recipe.get("source") in TASK_MAKING
+    # Whoever edits one of our datasets takes its checksum out.
+    is_made = isinstance(recipe, dict) and recipe.get("source") in TASK_MAKING and "sha256" in metadata
     return {
         "dataset": dataset.id,
         "context": metadata.get("context"),
