@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import minari
 
+from cdcwm_agent.data.annotations import episode_metadata, info_columns
 from cdcwm_agent.data.benchmark import Benchmark, checksum
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Store
-from cdcwm_agent.data.tasks import once_per_dataset
+from cdcwm_agent.data.tasks import digest_of, once_per_dataset
 
 _checksum = once_per_dataset(checksum)  # a sweep asks for each of its runs
 
@@ -29,6 +30,15 @@ def identity(benchmark: Benchmark, data: Store) -> dict[str, Any]:
     } | {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}
 
 
+def privileged_identity(benchmark: Benchmark, columns: Sequence[str]) -> dict[str, Any]:
+    """What a privileged method adds to `identity`, since it also reads columns and the episodes' metadata."""
+    datasets = benchmark.tasks("train")
+    digest = hashlib.sha256(digest_of(episode_metadata(datasets, privileged=True)).encode())
+    for column in info_columns(datasets, columns).values():
+        digest.update(column.numpy().data)
+    return {"columns": list(columns), "labels": digest.hexdigest()[:16]}
+
+
 def changes(earlier: dict[str, Any], benchmark: Benchmark) -> Iterator[str]:
     """How the training split differs from an earlier `identity`. A dataset is read only if its files have changed."""
     before, now = earlier["datasets"], {task.id: task for task in benchmark.tasks("train")}
@@ -44,6 +54,11 @@ def changes(earlier: dict[str, Any], benchmark: Benchmark) -> Iterator[str]:
             yield f"{name} holds other numbers"
     if set(before) == set(now) and list(before) != list(now):
         yield "its tasks are in another order"
+    is_rewritten = any(_checksum(now[name])[:16] != before[name]["files"] for name in before.keys() & now.keys())
+    if "labels" in earlier and is_rewritten:
+        today = privileged_identity(benchmark, earlier["columns"])
+        if today["labels"] != earlier["labels"]:
+            yield "its labels or its episodes' metadata differ"
 
 
 @once_per_dataset

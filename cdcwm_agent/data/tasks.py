@@ -42,13 +42,13 @@ def reset_options(dataset: minari.MinariDataset) -> list[dict[str, Any]]:
     """
     records = dataset.storage.get_episode_metadata(range(dataset.total_episodes))
     first, *later = (_plain(record.get("options")) or {} for record in records)
-    distinct = list({_digest(options): options for options in (first, *filter(None, later))}.values())
+    distinct = list({digest_of(options): options for options in (first, *filter(None, later))}.values())
     return distinct if any(distinct) else []
 
 
 def environments_fingerprint(datasets: Sequence[minari.MinariDataset]) -> str:
     """Of all that a score depends on, if it takes no context from the datasets."""
-    return _digest(list(map(_environment, datasets)))
+    return digest_of(list(map(_environment, datasets)))
 
 
 def _environment(dataset: minari.MinariDataset) -> list[Any]:
@@ -71,7 +71,7 @@ def task_record(dataset: minari.MinariDataset, spaces: Spaces) -> dict[str, Any]
         "random_return": metadata.get("ref_min_score"),
         "expert_return": metadata.get("ref_max_score"),
         "recipe_hash": metadata.get("recipe_hash") if is_made else None,
-        "fingerprint": _digest([_environment(dataset), spaces.action.low, spaces.action.high, contents.hexdigest()]),
+        "fingerprint": digest_of([_environment(dataset), spaces.action.low, spaces.action.high, contents.hexdigest()]),
     }
 
 
@@ -117,7 +117,7 @@ class ScoredTasks:
 def described(records: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
     """What every format records of each task."""
     keys = "dataset", "context", "random_return", "expert_return"
-    return tuple(_digest([each[key] for key in keys]) for each in records)
+    return tuple(digest_of([each[key] for key in keys]) for each in records)
 
 
 def _plain(value: Any) -> Any:
@@ -127,7 +127,7 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _digest(facts: Any) -> str:
+def digest_of(facts: Any) -> str:
     text = json.dumps(
         facts, sort_keys=True, default=lambda each: each.tolist() if hasattr(each, "tolist") else repr(each)
     )

@@ -39,7 +39,10 @@ class LoggedReset(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:
-            self._chosen = self._logged[seed % len(self._logged)]
+            *earlier, self._chosen = self._logged[: seed % len(self._logged) + 1]
+            # An environment may have kept those, as when only the first episode names the goal.
+            for each in {frozenset(each): each for each in earlier if each.keys() - self._chosen.keys()}.values():
+                self.env.reset(options=copy.deepcopy(each))
             if not self._logged[0]:  # the log began without options, and later ones may build on that reset
                 self.env.reset(seed=seed)
         return self.env.reset(seed=seed, options=options or copy.deepcopy(self._chosen) or None)
@@ -75,7 +78,12 @@ class TaskEnvironments:
         self.datasets, self.spaces = datasets, spaces
         self._envs = list(envs) or [recovered(dataset, spaces) for dataset in datasets]
         # An environment without a time limit gets that of the data.
-        self.horizons = np.array([(env.spec and env.spec.max_episode_steps) or longest_episode for env in self._envs])
+        self.horizons = np.array(
+            [
+                (env.spec and env.spec.max_episode_steps) or max(longest_episode, *map(len, dataset))
+                for env, dataset in zip(self._envs, datasets, strict=True)
+            ]
+        )
         self.observations = np.zeros((len(datasets), spaces.observation_size), np.float32)
         self._elapsed = np.zeros(len(datasets), int)
         self._seeds: list[int | None] = [None] * len(datasets)

@@ -1,9 +1,11 @@
 """Held-out tasks are scored side by side, as copies of one belief. This checks that they cannot inform one another."""
 
 import contextlib
+import random
 import warnings
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,8 +38,11 @@ def acting(method: Method, seed: int) -> Iterator[None]:
                 module.training = training
 
 
-def refuse_leaks(method: Method, inference: Inference, steps: int = FEW_STEPS) -> None:
-    """Give one copy the same experience twice, beside other copies whose experience differs."""
+def refuse_leaks(method: Method, inference: Inference, steps: int = FEW_STEPS) -> bool:
+    """Give one copy the same experience twice, beside other copies whose experience differs.
+
+    Returns False, after a warning, if the method's answers are too unsteady to tell.
+    """
     name = type(method).__name__
     for watched in (0, COPIES - 1):  # a causal mask leaks one way only
         first, changed = (answers(method, inference, watched, company, steps=steps) for company in (1, 2))
@@ -54,7 +59,8 @@ def refuse_leaks(method: Method, inference: Inference, steps: int = FEW_STEPS) -
             UnrepeatableWarning,
             stacklevel=2,
         )
-        return
+        return False
+    return True
 
 
 def refuse_ignored_masks(method: Method, inference: Inference) -> None:
@@ -84,7 +90,7 @@ def answers(
     rewards = problem.reward_mean + problem.reward_std * rewards[..., 0]
     everyone = torch.ones(COPIES, dtype=torch.bool, device=method.device)
     others = torch.arange(COPIES, device=method.device) != watched
-    with acting(method, 0):
+    with acting(method, 0), _repeatably(method):
         belief = method.belief(COPIES, inference)
         for t in range(steps + 1):
             if t == steps:
@@ -97,9 +103,26 @@ def answers(
                 belief.observe(step.map(lambda part: noise * part), others)
             if noise > 0:
                 belief.start_episode(others)
-            z, action = belief.z, belief.act(observations[t + 1], sample=False)
-            found += [each[watched].flatten().clone() for each in (z, action) if each is not None]
+            given = belief.z, *(belief.act(observations[t + 1], sample) for sample in (False, True))
+            found += [each[watched].flatten().clone() for each in given if each is not None]
     return torch.cat(found)
+
+
+@contextlib.contextmanager
+def _repeatably(method: Method) -> Iterator[None]:
+    """Undoes what a belief changes in its method, and fixes the global random streams that are not torch's."""
+    kept = {name: (buffer, buffer.clone()) for name, buffer in method.named_buffers()}
+    streams = random.getstate(), np.random.get_state()
+    random.seed(0)
+    np.random.seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(streams[0])
+        np.random.set_state(streams[1])
+        for path, (buffer, values) in kept.items():
+            owner, _, name = path.rpartition(".")
+            setattr(method.get_submodule(owner), name, buffer.copy_(values))
 
 
 def agree(first: Tensor, second: Tensor) -> bool:

@@ -28,6 +28,19 @@ def why_unscored(results: Results) -> list[str]:
     return reasons
 
 
+def doubts(results: Results) -> list[str]:
+    if results.get("copies_shown_independent", True):
+        return []
+    return ["Its method answers unrepeatably, so held-out tasks may have informed one another. Run `check` on it."]
+
+
+def unchecked(results: Results) -> dict[str, str]:
+    """By split, why its environments were not shown to reproduce their data. A recipe's need no showing."""
+    if "scored_tasks" in results or results["recipe_hash"]:
+        return results.get("unchecked", {})
+    return dict.fromkeys(scored_splits(results), "The first format was scored without a replay.")
+
+
 def tasks_in(results: Results) -> dict[str, ScoredTasks]:
     """By split."""
     limit = results["scoring"]["max_tasks"]

@@ -81,10 +81,16 @@ class Painter:
         return self._curves(_by_curve_tasks(records), points, x_label, f"Learning curves by {x_label}", note)
 
     def adaptation(self, records: Sequence[Record], split: str) -> Picture | None:
-        def points(record: Record) -> Points:
-            return sorted((each["transitions"], each["return"]) for each in record.entry("adaptation", split) or ())
+        def measured(record: Record) -> dict[int, float]:
+            return {each["transitions"]: each["return"] for each in record.entry("adaptation", split) or ()}
 
-        note = f"The return with z frozen after that many steps in the task. {BAND}"
+        lines = grouped(filter(measured, records), lambda each: (each.benchmark, each.name))
+
+        def points(record: Record) -> Points:
+            seeds = [measured(each) for each in lines.get((record.benchmark, record.name), ())]
+            return sorted((x, y) for x, y in measured(record).items() if all(x in each for each in seeds))
+
+        note = f"The return with z frozen after that many steps in the task, where every seed was scored there. {BAND}"
         return self._curves(records, points, "context transitions", f"Adaptation on {split}", note)
 
     def _curves(

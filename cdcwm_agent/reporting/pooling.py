@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.tasks import ScoredTasks
-from cdcwm_agent.evaluation.results import scores_in, tasks_in
+from cdcwm_agent.evaluation.results import scores_in, tasks_in, unchecked
 from cdcwm_agent.runs.config import setting_text
 from cdcwm_agent.runs.standing import Standing, may_be_pooled
 
@@ -34,7 +34,7 @@ class Record:
     metrics: list[dict[str, Any]] = field(default_factory=list)
     privileged: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # of the training, as resolved
-    dynamics_vary: bool | None = None
+    from_data: dict[str, str] = field(default_factory=dict)
     curve_tasks: str | None = None
     standing: Standing = Standing.CURRENT  # as far as the data on this machine shows
 
@@ -56,11 +56,10 @@ def told_apart(records: list[Record]) -> list[Record]:
         names = sorted({name for each in alike for name in each.settings})
         differing = [name for name in names if len({repr(each.settings.get(name)) for each in alike}) > 1]
         for same_data in grouped(alike, lambda each: each.fingerprint).values():
-            varies_differs = len({each.dynamics_vary for each in same_data}) > 1
+            taken = [name for name in same_data[0].from_data if len({each.from_data[name] for each in same_data}) > 1]
             for record in same_data:
                 parts = [setting_text(name, record.settings[name]) for name in differing if name in record.settings]
-                if varies_differs:
-                    parts.append(setting_text("varies", "both" if record.dynamics_vary else "reward"))
+                parts += [setting_text(name, record.from_data[name]) for name in taken]
                 labels[record.file] = ",".join([record.label, *parts])
     return [replace(each, label=labels.get(each.file, each.label)) for each in records]
 
@@ -115,7 +114,7 @@ def outdated(row: str, records: list[Record]) -> Iterator[str]:
     if Standing.OTHER_EXPERIMENT in standings:
         yield f"{row} was trained on other data than this machine now has under that name."
     if Standing.UNSCORED in standings:
-        yield f"The held-out tasks have changed since the scores on {row} were taken. {SCORE_AGAIN}"
+        yield f"The scores on {row} were not taken in the held-out tasks as this machine has them. {SCORE_AGAIN}"
 
 
 def _by_tasks(records: list[Record]) -> list[list[Record]]:
@@ -152,7 +151,7 @@ def _joined(records: list[Record], problems: list[str]) -> Record:
                     problems.append(f"{record.file} repeats the seed of {first.file}, which is the one counted.")
                 elif section == "adaptation":
                     sections[section][split] = list({point["transitions"]: point for point in entry + kept}.values())
-        for split, reason in record.results.get("unchecked", {}).items():
+        for split, reason in unchecked(record.results).items() if record.results else ():
             sections["unchecked"][split] = reason
     standing = next((each.standing for each in scored if each.standing is not Standing.CURRENT), Standing.CURRENT)
     return replace(first, results=first.results | sections, standing=standing)

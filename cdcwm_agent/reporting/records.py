@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
-from cdcwm_agent.evaluation.results import Results, scored_splits, why_unscored
+from cdcwm_agent.evaluation.results import Results, doubts, scored_splits, why_unscored
 from cdcwm_agent.experiments.manifest import MANIFESTS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.reporting.pooling import Record, grouped, merged, outdated, told_apart
@@ -44,6 +44,8 @@ def find(root: Path, sweep: str | None = None) -> Findings:
     order = {record.file.resolve(): index for index, record in enumerate(expected)}
     wanted_folders = {file.parent for file in order}
     present = _PresentData()
+    if sweep:
+        problems += _strays(places, wanted_folders)
     for folder in map(RunFolder, places):
         if not sweep or folder.path.resolve() in wanted_folders:
             records += _read(folder, present, problems, lambda file: not sweep or file.resolve() in order)
@@ -61,6 +63,16 @@ def find(root: Path, sweep: str | None = None) -> Findings:
     rows = grouped(records, lambda each: each.benchmark)
     changes = [*present.unreadable.values(), *(note for row in rows.items() for note in outdated(*row))]
     return Findings(records, [each.replace(f"{root}/", "") for each in dict.fromkeys(problems)], shared, changes)
+
+
+def _strays(places: list[Path], wanted: set[Path]) -> list[str]:
+    """Further seeds that no sweep has on record. The first format remembered only a sweep's latest call."""
+    listed, columns = {each.file.resolve().parent for each in _expected(places, None)}, {each.parent for each in wanted}
+    return [
+        f"{place} is left out, since no sweep has it on record. Repeat the sweep with that seed, or leave out --sweep."
+        for place in places
+        if RunFolder(place).config.exists() and place.resolve().parent in columns and place.resolve() not in listed
+    ]
 
 
 class _PresentData:
@@ -117,7 +129,7 @@ def _read(
         label = scored_label(run.label, usual, run.scoring, Inference())
         own = Record(run.benchmark, presets.shown(run.preset, run.version), label, run.seed, folder.results)
         own = replace(own, namespace=run.data["namespace"], fingerprint=run.data["fingerprint"])
-        own = replace(own, privileged=run.privileged, settings=run.settings, dynamics_vary=run.dynamics_vary)
+        own = replace(own, privileged=run.privileged, settings=run.settings, from_data=run.from_data)
         own = replace(own, curve_tasks=run.curve_tasks)
         if folder.metrics.exists() and (folder.results.exists() or others):
             with _left_out_if_damaged(folder.metrics, problems):
@@ -129,7 +141,7 @@ def _read(
                     results = folder.read_results(file)
                     if not is_of_weights(results, run.weights):
                         raise UsageError(f"{file.name} has the scores of other weights. Score the run again.")
-                    problems += [f"{file}: {reason}" for reason in why_unscored(results)]
+                    problems += [f"{file}: {reason}" for reason in (*why_unscored(results), *doubts(results))]
                     if not record:
                         record = replace(own, label=scored_label(run.label, usual, *way_of(results)), file=file)
                     if scored_splits(results):

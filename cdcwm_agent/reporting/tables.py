@@ -12,6 +12,7 @@ from cdcwm_agent.evaluation.table import DISENTANGLEMENT
 from cdcwm_agent.reporting import published, statistics
 from cdcwm_agent.reporting.records import Record, grouped
 from cdcwm_agent.runs.config import path_text
+from cdcwm_agent.runs.standing import Standing
 
 MISSING = "missing"
 SEEDS_NOTE = (
@@ -165,6 +166,8 @@ class Aggregate:
 
 def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator[Aggregate]:
     """Methods are compared only over benchmarks that all of them have, so each such set gets a table."""
+    repeats = _repeated_rows([each for each in records if each.entry(protocol, split)])
+    preset, records = records[0].preset, [each for each in records if each.benchmark not in repeats]
     scores = {
         name: {
             benchmark: values
@@ -173,7 +176,6 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
         }
         for name, own in grouped(records, lambda each: each.name).items()
     }
-    preset = records[0].preset
     unscaled = dict.fromkeys(
         each.benchmark for each in records if (entry := each.entry(protocol, split)) and _scaled(entry) is None
     )
@@ -183,6 +185,8 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
         note = f"Over {', '.join(benchmarks)}. {AGGREGATE_NOTE}"
         if unscaled:
             note += f" Left out for want of those references: {'; '.join(unscaled)}."
+        if repeats:
+            note += f" Left out so that no benchmark counts twice: {'; '.join(repeats)}."
         note += _unchecked_note([each for each in records if each.benchmark in benchmarks], split)
         table = Table(
             f"{preset}-{path_text(protocol)}-{split}-aggregate-{count}",
@@ -210,6 +214,16 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
         yield Aggregate(table, estimates)
 
 
+def _repeated_rows(records: Sequence[Record]) -> list[str]:
+    """Of a benchmark with several rows, all but the one that alone is current."""
+    repeats = []
+    for same in grouped(records, lambda each: each.namespace).values():
+        rows = grouped(same, lambda each: each.benchmark)
+        current = [name for name, row in rows.items() if all(each.standing is Standing.CURRENT for each in row)]
+        repeats += [name for name in rows if len(rows) > 1 and current != [name]]
+    return repeats
+
+
 def cost_table(records: Sequence[Record]) -> Table:
     preset = records[0].preset
     note = "Medians over runs. They depend on the machines, and on what else those were running."
@@ -226,7 +240,7 @@ def cost_table(records: Sequence[Record]) -> Table:
 
 def _unchecked_note(records: Sequence[Record], split: str) -> str:
     names = dict.fromkeys(each.benchmark for each in records if each.entry("unchecked", split))
-    return f" Unchecked, since their data could not be replayed: {'; '.join(names)}." if names else ""
+    return f" Unchecked, since their data was not replayed: {'; '.join(names)}." if names else ""
 
 
 def _is_due(record: Record, split: str) -> bool:

@@ -60,7 +60,7 @@ class Outline:
     seed: int
     label: str  # of the training alone
     settings: dict[str, Any]  # all that decided the weights, by dotted names
-    dynamics_vary: bool
+    from_data: dict[str, str]  # what the run took from its data, beyond the transitions
     privileged: bool
     scoring: Scoring
     data: dict[str, Any]
@@ -184,7 +184,7 @@ class RunFolder:
                 seed=saved["seed"],
                 label=saved.get("label", saved["method"]),
                 settings=trained,
-                dynamics_vary=saved["problem"]["dynamics_vary"],
+                from_data=_from_data(saved),
                 privileged=saved.get("privileged", False),
                 scoring=presets.as_saved(Scoring, saved["scoring"]),
                 data=saved["data"] | {"namespace": well_formed(saved["data"]["namespace"])},
@@ -277,6 +277,17 @@ class RunFolder:
         if state["run"] != self._identity() or not is_last:
             return True
         return all(torch.equal(value, state["method"][name]) for name, value in weights.items())
+
+
+def _from_data(saved: dict[str, Any]) -> dict[str, str]:
+    """Runs of the first format left entries in small units as they were, so one dataset can have two scalings."""
+    problem = saved["problem"]
+    deviations = [f"{each:.1e}" for each in problem["observation_std"] if saved["model"].get("standardise")]
+    return {
+        "varies": "both" if problem["dynamics_vary"] else "reward",
+        "scaling": _checksum(" ".join(deviations).encode())[:6],
+        "labels": saved["data"].get("labels", "")[:6],
+    }
 
 
 def _checksum(contents: bytes) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import Benchmark, is_present, open_benchmark
 from cdcwm_agent.data.identity import changes
-from cdcwm_agent.data.tasks import ScoredTasks
+from cdcwm_agent.data.tasks import ScoredTasks, reset_options
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.results import Results, scored_splits, tasks_in
 from cdcwm_agent.evaluation.scoring import Scoring
@@ -93,6 +93,9 @@ def _holds(results: Results, weights: str | None, benchmark: Benchmark | None, n
         if split in found:
             today = ScoredTasks.of(how.task_records(benchmark, split), how.max_tasks)
             if found[split].contradicts(today) or (needs_proof and not found[split].matches(today)):
+                return False
+            ignored_options = not (found[split].fingerprints or found[split].recipe_hash)  # as the first format did
+            if ignored_options and any(map(reset_options, how.datasets(benchmark, split))):
                 return False
         elif split not in results.get("not_scored", ()):
             return False

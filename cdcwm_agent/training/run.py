@@ -11,13 +11,14 @@ import torch
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import Benchmark, open_benchmark, refuse_absent_splits, split_names
-from cdcwm_agent.data.identity import identity
+from cdcwm_agent.data.identity import identity, privileged_identity
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import scoring
 from cdcwm_agent.evaluation.fidelity import check_tasks
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.evaluation.results import Results, scored_splits, why_unscored
+from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.finding import NamedRuns
@@ -111,7 +112,9 @@ def _trained(
         varies = benchmark.varies if config.varies == "auto" else config.varies
         problem = preparing.measured(benchmark, data, varies != "reward")
         curve_tasks = scoring.curve_tasks(benchmark, config.scoring)
-        run = Description(config, problem, benchmark.spaces, identity(benchmark, data), curve_tasks=curve_tasks)
+        kind = METHODS.find(config.method)
+        facts = identity(benchmark, data) | (privileged_identity(benchmark, kind.columns) if kind.privileged else {})
+        run = Description(config, problem, benchmark.spaces, facts, curve_tasks=curve_tasks)
 
     torch.manual_seed(config.seed)
     with room.capped():
@@ -167,8 +170,7 @@ def _scored(
     how: scoring.Scoring,
     inference: Inference,
 ) -> Results:
-    refuse_leaks(method, inference)
-    config = run.config
+    is_independent, config = refuse_leaks(method, inference), run.config
     heading = {
         "benchmark": benchmark.namespace,
         "method": config.method + inference.suffix,
@@ -176,6 +178,7 @@ def _scored(
         "preset": config.preset,
         "preset_version": config.preset_version,
         "privileged": run.privileged,
+        "copies_shown_independent": is_independent,
         "seed": config.seed,
         "steps": config.steps,
         "recipe_hash": run.data["recipe_hash"],

@@ -16,6 +16,8 @@ from contextual_envs.datasets import storage
 TOLERANCE = 1e-4
 # A replay that is this long within the tolerance, though not exact, has parted from the data through rounding.
 STEPS_BEFORE_DRIFT = 5
+GROSS = 100  # tolerances; no rounding moves a reward this far while the observations agree
+SHARE_OF_MOTION = 0.1  # of an entry's range in the episode; a larger difference counts, whatever the units
 
 
 class Outcome(NamedTuple):
@@ -29,7 +31,7 @@ class Start(NamedTuple):
 
     seed: int
     options: dict[str, Any] | None
-    earlier_options: dict[str, Any] | None  # an environment may keep them until it is given others
+    earlier_options: list[dict[str, Any]]  # an environment may keep them until it is given others
 
 
 def replay(dataset: minari.MinariDataset, count: int) -> Outcome:
@@ -64,12 +66,13 @@ def replay(dataset: minari.MinariDataset, count: int) -> Outcome:
 
 
 def _starts(dataset: minari.MinariDataset) -> dict[int, Start]:
-    starts, earlier = {}, None
+    starts, latest = {}, dict[frozenset[str], dict[str, Any]]()
     for index, record in enumerate(dataset.storage.get_episode_metadata(range(dataset.total_episodes))):
         options = _plain(record.get("options"))
+        keys = frozenset(options or ())
         if record.get("seed") is not None:
-            starts[index] = Start(record["seed"], options, earlier)
-        earlier = options or earlier
+            starts[index] = Start(record["seed"], options, [each for old, each in latest.items() if not old <= keys])
+        latest = {old: each for old, each in latest.items() if not old <= keys} | {keys: options}
     return starts
 
 
@@ -83,23 +86,25 @@ def _plain(value: Any) -> Any:
 def _errors(dataset: minari.MinariDataset, env: gymnasium.Env, episode: minari.EpisodeData, start: Start) -> np.ndarray:
     """The largest difference from the data after the reset and after each step, as a multiple of the tolerance.
 
-    Its first column is for the observations, and its second for the rewards and terminations.
+    Its first column is for the observations, and its second for the rewards and the episode's end.
     """
-    if start.earlier_options and not start.options:
-        env.reset(options=start.earlier_options)
+    for options in start.earlier_options:
+        env.reset(options=options)
     first, _ = env.reset(seed=start.seed, options=start.options)
-    space, rewards, terminations = dataset.observation_space, [], []
+    space, rewards, terminations, truncations = dataset.observation_space, [], [], []
     seen = [[np.array(part) for part in _parts(space, first)]]  # copies, since an environment may reuse its arrays
     for step in range(len(episode.rewards)):
-        observation, reward, terminated, _, _ = env.step(_row(episode.actions, step))
+        observation, reward, terminated, truncated, _ = env.step(_row(episode.actions, step))
         seen.append([np.array(part) for part in _parts(space, observation)])
         rewards.append(reward)
         terminations.append(terminated)
+        truncations.append(truncated)
     errors = np.zeros((len(seen), 2))
     for replayed, recorded in zip(zip(*seen, strict=True), _parts(space, episode.observations), strict=True):
         errors[:, 0] = np.maximum(errors[:, 0], _differences(replayed, recorded))
     for outcomes, recorded in ((rewards, episode.rewards), (terminations, episode.terminations)):
         errors[1:, 1] = np.maximum(errors[1:, 1], _differences(outcomes, recorded))
+    errors[1:-1, 1][np.array(truncations[:-1], bool)] = np.inf  # a log may stop before the time limit, but not after
     return errors
 
 
@@ -129,7 +134,10 @@ def _differences(replayed: Any, recorded: np.ndarray) -> np.ndarray:
     got = np.asarray(replayed, precision).astype(float).reshape(len(recorded), -1)
     wanted = recorded.astype(float).reshape(got.shape)
     scale = min(np.abs(wanted).max(), 1.0) or 1.0  # so that data in small units does not agree with everything
-    return np.nan_to_num(np.abs(got - wanted) / (TOLERANCE * (scale + np.abs(wanted))), nan=np.inf).max(axis=1)
+    allowed, motion = TOLERANCE * (scale + np.abs(wanted)), np.ptp(wanted, axis=0)
+    rounding = 2 * np.finfo(np.float32).eps * scale + 4 * np.finfo(precision).eps * np.abs(wanted)
+    allowed = np.where(motion > 0, np.minimum(allowed, SHARE_OF_MOTION * motion + rounding), allowed)
+    return np.nan_to_num(np.abs(got - wanted) / allowed, nan=np.inf).max(axis=1)
 
 
 def _explanation(
@@ -142,6 +150,8 @@ def _explanation(
             return "the environment gives other results each time from one seed"
     if unmet := next(filter(_is_unmet, metadata.get("requirements") or ()), None):
         return f"made with {unmet}, which is not what is installed"
+    if errors[parting, 0] <= 1 and errors[parting, 1] > GROSS:
+        return None
     is_mujoco = type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel"
     moves_otherwise = errors[:, 0].any()  # other physics cannot explain other rewards for the very same motion
     if is_mujoco and moves_otherwise and storage.made_with(metadata) is None:

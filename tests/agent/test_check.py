@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -50,6 +51,20 @@ class SharedOnceFull(RunningMean):
     @property
     def z(self):
         return super().z - super().z.mean(0) * (self._total_weight >= 64)
+
+
+class SharedWhileExploring(RunningMean):
+    def act(self, observations, sample):
+        return self.method.act_with(observations, self.z - sample * self.z.mean(0), sample)
+
+
+class SharedThroughABuffer(Focal):
+    def build(self):
+        super().build()
+        self.register_buffer("centre", torch.zeros(self.settings.z_size))
+
+    def act_with(self, observations, z, sample):
+        return super().act_with(observations, z - self.centre.lerp_(z.mean(0), 0.5) + np.random.normal(), sample)
 
 
 def believing(kind):
@@ -116,6 +131,8 @@ class Crashes(Focal):
         (believing(SharedMean), ["copies"], "depends on the others"),
         (believing(SharedOnceFrozen), ["copies"], "depends on the others"),
         (believing(SharedOnceFull), ["copies"], "depends on the others"),
+        (believing(SharedWhileExploring), ["copies"], "depends on the others"),
+        (SharedThroughABuffer, ["copies"], "depends on the others"),
         (believing(Unmasked), ["copies"], "`which` leaves out"),
         (CountsForItself, ["resumes"], "resumed after update"),
         (UsesTorchsAdam, ["resumes"], "resumed after update"),

@@ -5,7 +5,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.wrappers import RescaleAction, TransformObservation, TransformReward
+from gymnasium.wrappers import RescaleAction, TransformAction, TransformObservation, TransformReward
 from lab import counting_trainings, episode, goal, log, returns, robot, trained
 
 import contextual_envs
@@ -33,6 +33,40 @@ class Drifter(gymnasium.Env):
 
 
 gymnasium.register("Drifter-v0", entry_point=f"{__name__}:Drifter", max_episode_steps=5)
+
+
+class Slider(gymnasium.Env):
+    """Pays 1 on its goal's side. It keeps a goal that a reset gives it, and has no time limit but its own."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, goal=0.0, scale=1.0, shift=0.0, length=12):
+        self.goal, self.scale, self.shift, self.length, self.gain = goal, scale, shift, length, 1.0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal, self.place, self.steps = (options or {}).get("goal", self.goal), 0.0, 0
+        return self._seen(), {}
+
+    def step(self, action):
+        self.place, self.steps = self.place + self.gain * float(action[0]), self.steps + 1
+        return self._seen(), float(self.steps > 8 and self.place > self.goal), False, self.steps == self.length, {}
+
+    def _seen(self):
+        return np.array([self.steps, self.scale * self.place]) + self.shift
+
+
+gymnasium.register("Slider-v1", entry_point=f"{__name__}:Slider")
+
+
+def slider(**keywords):
+    return gymnasium.make("Slider-v1", **keywords)
+
+
+@pytest.fixture
+def sliders():
+    log("train/a-v0", slider(length=3)), log("train/b-v0", slider(length=3))
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +107,7 @@ def unseeded(env):
 CONTRADICTIONS = {
     "another goal": lambda: log("id/h-v0", robot(0), [episode(robot(100), 0)]),
     "another goal at the end": lambda: log("id/h-v0", robot(0), [episode(robot(x), 0) for x in (0, 0, 1)]),
+    "a shorter time limit": lambda: log("id/h-v0", robot(0), [episode(robot(0, max_episode_steps=30), 0)]),
     "scaled rewards": lambda: log("id/h-v0", robot(0), [episode(TransformReward(robot(0), lambda r: r / 10), 0)]),
     "scaled observations": lambda: log(
         "id/h-v0", robot(0), [episode(TransformObservation(robot(0), lambda seen: 2 * seen, None), 0)]
@@ -157,3 +192,32 @@ def test_a_nan_is_blamed_on_the_environment_that_gave_it(what, keep_seed, monkey
     monkeypatch.setitem(FAULTS, what, np.nan)
     with pytest.raises(UsageError, match=f"The environment of lab/robots/id/h-v0 gave a NaN or infinite {what}"):
         evaluate.main(["run"])
+
+
+def test_an_episode_without_a_time_limit_is_as_long_as_that_tasks_own_logs(sliders):
+    log("id/h-v0", slider(goal=-99.0))
+    assert returns(trained()) == [4]
+
+
+def test_a_goal_that_only_the_first_episode_names_holds_for_every_trial(sliders):
+    env = slider(goal=99.0)
+    log("id/h-v0", env, one_of_each(env, {"goal": -99.0}, *({"start": each} for each in range(5))))
+    results = trained("--scoring.episodes 6")
+    assert results["zero_shot"]["id"]["tasks"][0]["returns"] == [4] * 6 and "unchecked" not in results
+
+
+@pytest.mark.parametrize("units", [{}, {"shift": 1e6}, {"scale": 1e-6}], ids=str)
+def test_other_motion_shows_in_any_units(units, sliders):
+    (reversed_motor := slider(goal=99.0, **units)).unwrapped.gain = -1.0
+    log("id/h-v0", reversed_motor), log("ood/h-v0", slider(goal=99.0, **units))
+    results = trained()
+    assert list(results["not_scored"]) == ["id"] and "unchecked" not in results
+
+
+def test_rounded_actions_do_not_excuse_another_goal(sliders):
+    def logged(goal):
+        return [episode(TransformAction(slider(goal=goal), lambda action: action + np.float64(1e-8), None), 0)]
+
+    log("id/h-v0", slider(goal=99.0), logged(-99.0)), log("ood/h-v0", slider(goal=99.0), logged(99.0))
+    results = trained()
+    assert list(results["not_scored"]) == ["id"] and "unchecked" not in results

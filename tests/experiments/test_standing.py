@@ -1,5 +1,6 @@
 """Scores are not shown stale, pooled with others' or erased."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -12,7 +13,8 @@ from lab import NAMESPACE, cells, contents, counting_trainings, episode, log, re
 import cdcwm_agent
 from cdcwm_agent import UsageError, evaluate, report, train
 from cdcwm_agent.data import built_in
-from cdcwm_agent.reporting import figures, records
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.reporting import figures, records, tables
 from contextual_envs.datasets import build
 
 pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -60,7 +62,7 @@ def test_seeds_of_other_tasks_have_separate_rows_until_they_are_scored_again(cha
     second = np.mean(returns(trained("--seed 1", "runs/1")))
     assert [(line["mean"], line["seeds"]) for line in cells("runs")] == [(stale, 1), (pytest.approx(second), 1)]
     (note,) = records.find(Path("runs")).outdated
-    assert f"changed since the scores on {cells('runs')[0]['benchmark']}" in note
+    assert f"scores on {cells('runs')[0]['benchmark']} were not taken in" in note
 
     with counting_trainings() as trainings:
         again = returns(trained(out="runs/0"))
@@ -274,3 +276,80 @@ def test_collecting_and_filming_only_borrow_torchs_threads(monkeypatch):
     built_in.collection("mine/small", {"family": "point-robot"}).collect(0, "cpu", before + 1)
     evaluate.main(["run", "--video", "--threads", str(before + 2)])
     assert (seen, torch.get_num_threads()) == ([before + 1, before + 2], before)
+
+
+def test_released_scores_are_marked_unchecked_and_are_outdated_if_they_ignored_reset_options():
+    log("id/h-v0", env := robot(), [episode(env, 0, {"task": 1})])
+    trained(out="runs/a")
+    as_released("runs")
+    found = records.find(Path("runs"))
+    assert "Unchecked" in next(tables.score_tables(found.records)).note and "not taken in" in found.outdated[0]
+
+
+def test_a_seed_that_the_release_scaled_otherwise_is_not_pooled():
+    trained(out="runs/a"), trained("--seed 1", "runs/b")
+    assert [line["seeds"] for line in cells("runs")] == [2]
+    amend("runs/a/config.json", lambda saved: saved["problem"].update(observation_std=[1.0, 1.0]))
+    assert [(line["seeds"], "scaling=" in line["method"]) for line in cells("runs")] == [(1, True)] * 2
+
+
+def test_other_labels_are_another_experiment_for_a_method_that_reads_them(monkeypatch):
+    def label(value):
+        for name, x in (("train/a-v0", -1), ("train/b-v0", 1)):
+            log(name, robot(x), [dataclasses.replace(episode(robot(x), 0), infos={"hint": np.full(21, value)})])
+
+    monkeypatch.setitem(METHODS, "told", type("Told", (METHODS["focal"],), {"privileged": True, "columns": ("hint",)}))
+    label(1.0)
+    trained("--method told", "runs/a"), trained(out="plain")
+    label(-1.0)
+    trained(out="plain")
+    with pytest.raises(UsageError, match="its labels"):
+        trained("--method told", "runs/a")
+    trained("--method told --seed 1", "runs/b")
+    assert [(line["seeds"], "labels=" in line["method"]) for line in cells("runs")] == [(1, True)] * 2
+
+
+def test_a_benchmark_counts_once_in_an_aggregate():
+    for seed, x in enumerate((5, 0.5)):
+        log("id/h-v0", robot(x)).storage.update_metadata({"ref_min_score": -100.0, "ref_max_score": 0.0})
+        (newest,) = returns(trained(f"--seed {seed}", f"runs/{seed}"))
+    (aggregate,) = tables.aggregates(records.find(Path("runs")).records, "few_shot", "id")
+    assert [line["value"] for line in aggregate.table.numbers if line["statistic"] == "Mean"] == pytest.approx(
+        [1 + newest / 100]
+    )
+    assert "no benchmark counts twice" in aggregate.table.note
+
+
+def test_an_adaptation_curve_has_only_measured_points(monkeypatch):
+    first, second = (
+        trained("--scoring.adaptation 0 1 9", "runs/a"),
+        trained("--seed 1 --scoring.adaptation 0 9", "runs/b"),
+    )
+    found, drawn = records.find(Path("runs")).records, []
+    monkeypatch.setattr(figures.Painter, "_line", lambda self, axes, name, scores: drawn.append(scores))
+    figures.Painter(found).adaptation(found, "id")
+    ours, theirs = (
+        {each["transitions"]: each["return"] for each in run["adaptation"]["id"]} for run in (first, second)
+    )
+    assert drawn == [{x: [ours[x], theirs[x]] for x in (0, 9)}]
+
+
+def test_a_seed_that_a_released_sweep_forgot_is_named():
+    swept("--seeds 0")
+    Path("out/sweeps/s.json").unlink()
+    swept("--seeds 1")
+    (problem,) = records.find(Path("out"), "s").problems
+    assert "seed0 is left out" in problem
+
+
+def test_scores_whose_copies_could_not_be_shown_independent_carry_a_warning(monkeypatch):
+    class Unsteady(METHODS["focal"]):
+        noise = np.random.default_rng(0)
+
+        def act_with(self, observations, z, sample):
+            return super().act_with(observations, z + self.noise.normal(), sample)
+
+    monkeypatch.setitem(METHODS, "unsteady", Unsteady)
+    trained("--method unsteady", "runs/a"), trained(out="runs/b")
+    (problem,) = records.find(Path("runs")).problems
+    assert problem.startswith("a/results.json") and "may have informed one another" in problem
