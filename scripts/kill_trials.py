@@ -138,6 +138,8 @@ def finished_things(folder: Path) -> dict[str, Any]:
             things[name] = {key: array.tobytes() for key, array in np.load(path).items() if key != "record"}
         elif path.suffix == ".json":
             things[name] = _timeless(json.loads(path.read_bytes()))
+            if path.name == "config.json" and not path.with_name("agent.safetensors").exists():
+                del things[name]["weights"]  # their checksum is added just before they are saved
         elif path.name in ("agent.safetensors", "learning_curve.png"):
             things[name] = path.read_bytes()
         if path.name == "results.json":
@@ -150,7 +152,10 @@ def finished_things(folder: Path) -> dict[str, Any]:
 
 def check_remains(folder: Path, reference: Reference) -> None:
     for name, thing in finished_things(folder).items():
-        require(thing == reference.outcome.get(name), f"{folder / name} looks whole, but differs.")
+        expected = reference.outcome.get(name)
+        if name.endswith("config.json") and "weights" not in thing:
+            expected = {key: value for key, value in expected.items() if key != "weights"}
+        require(thing == expected, f"{folder / name} looks whole, but differs.")
     for file in folder.rglob("*"):
         if file.suffix in (".safetensors", ".checkpoint"):
             checkpoints.read(file)

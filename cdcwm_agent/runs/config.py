@@ -65,7 +65,9 @@ class Config(Settings):
         if version > presets.NEWEST[preset]:
             raise UsageError(f"This run has the preset {preset}-{version}, which is too new. Upgrade contextual-envs.")
         method, learner = saved["method"], saved["learner"]
-        model = presets.pick(METHODS.find(method).presets, preset, version, method).settings
+        if bool(learner) != bool((kind := METHODS.find(method)).default_learner):
+            raise ValueError(f"{method} cannot have the learner {learner!r}.")
+        model = presets.pick(kind.presets, preset, version, method).settings
         policy = learner and presets.pick(LEARNERS.find(learner).presets, preset, version, learner)
         return cls(
             **{key: saved[key] for key in ("method", "learner", "seed", "steps", "varies")},
