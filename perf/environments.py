@@ -143,7 +143,7 @@ def main(names: list[str]) -> None:
         found = {name: row[column] for name, row in ratios.items() if name.startswith(starts)}
         verdicts = {
             "met by": [name for name, ratio in found.items() if ratio >= least],
-            "MISSED by": [name for name, ratio in found.items() if ratio < least],
+            "MISSED by": [f"{name} ({ratio:.3f})" for name, ratio in found.items() if ratio < least],
             "not measured for": [name for name, ratio in found.items() if math.isnan(ratio)],
         }
         for verdict, families in verdicts.items():

@@ -1,4 +1,4 @@
-"""How well the tiers `history` and `poor` behave. `make test-slow` prints the figures of docs/datasets.md."""
+"""How well the tiers `history` and `poor` behave. `make test-slow` prints the figures for every family."""
 
 import numpy as np
 import pytest
