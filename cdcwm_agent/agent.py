@@ -37,10 +37,15 @@ class Agent:
         self.reset()
 
     @_acting()
-    def reset(self) -> None:
-        """A new task: forget everything."""
+    def reset(self, task_parameters: Mapping[str, Any] | None = None) -> None:
+        """A new task: forget everything. Only `oracle` and its like take the task's parameters, and they need them."""
+        if task_parameters is not None and not self.method.is_told_the_task:
+            raise UsageError("This method is never told its task. Call reset() without the task's parameters.")
+        belief = self.method.belief(1, self._inference)
+        if task_parameters is not None:
+            self.method.tell(belief, {"the task given to reset()": task_parameters})
         self._itself = torch.ones(1, dtype=torch.bool, device=self.method.device)
-        self._belief = self.method.belief(1, self._inference)
+        self._belief, self._awaits_its_task = belief, self.method.is_told_the_task and task_parameters is None
 
     @_acting()
     def start_episode(self) -> None:
@@ -50,6 +55,8 @@ class Agent:
     @_acting()
     def act(self, obs: Any, sample: bool = False) -> np.ndarray:
         """The policy's mean action, or with `sample` an exploring one."""
+        if self._awaits_its_task:
+            raise UsageError('This method must be told its task. First call reset(task_parameters=info["context"]).')
         action = self._belief.act(self._observation(obs), sample)[0].cpu().numpy()
         if not np.isfinite(action).all():
             raise UsageError(

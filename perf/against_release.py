@@ -27,6 +27,7 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
 
 UPDATES, ROUNDS = 200, 40
+RELEASED = ["cdcwm", "focal", "csro", "dora", "unicorn-ss", "unicorn-sup", "gentle", "corro", "borel", "dreamer"]
 TASKS, EPISODES, OBSERVATION, ACTION = 20, 8, 17, 6
 
 
@@ -104,4 +105,4 @@ if __name__ == "__main__":
     if words == ["--serve"]:
         serve()
     else:
-        main(Path(words[0]), words[1:] or list(METHODS), "--timed" in sys.argv) if words else sys.exit(__doc__)
+        main(Path(words[0]), words[1:] or RELEASED, "--timed" in sys.argv) if words else sys.exit(__doc__)

@@ -6,6 +6,7 @@ The data is random, with Cheetah-LS's shapes. Each method runs a hundredth of it
 rounds that it shares with the others. A test step is one `act` and one `observe`, without an environment.
 """
 
+import dataclasses
 import sys
 from collections.abc import Callable
 
@@ -36,7 +37,8 @@ def test_step_seconds(method: Method) -> tuple[float, float]:
     """Of two agents, one near its 10th step and one past its 10,000th, stepped in turn."""
     spaces = Spaces.checked(*(gymnasium.spaces.Box(-1, 1, (size,)) for size in (OBSERVATION, ACTION)), "perf")
     young, old = agents = [Agent(method, spaces, Inference()) for _ in range(2)]
-    observation = spaces.observation.sample()
+    observation, task = spaces.observation.sample(), {"goal": 0} if method.is_told_the_task else None
+    old.reset(task)
 
     def step(agent: Agent) -> None:
         agent.observe(observation, agent.act(observation), 0.5, observation)
@@ -46,7 +48,7 @@ def test_step_seconds(method: Method) -> tuple[float, float]:
     times = []
     for count in range(TIMED_STEPS):
         if count % (2 * EARLY) == 0:
-            young.reset()
+            young.reset(task)
         times.append([seconds(lambda agent=agent: step(agent)) for agent in agents])
     return tuple(np.median(times, axis=0))
 
@@ -54,7 +56,9 @@ def test_step_seconds(method: Method) -> tuple[float, float]:
 def main(names: list[str]) -> None:
     torch.set_num_threads(1)
     data, configs = random_data(), [configure(method=name) for name in names]
-    methods = [config.make_method(data.problem(True)) for config in configs]
+    problem = data.problem(True)
+    problem = dataclasses.replace(problem, task_parameters={"goal": list(range(problem.tasks))})
+    methods = [config.make_method(problem) for config in configs]
     runs = [shortened_run(method, data, config.steps) for method, config in zip(methods, configs, strict=True)]
     updater(data, "cpu", "fast", 2)()  # compiles the kernels
     whole_runs = SHORTENING * np.sum([list(map(seconds, turns)) for turns in zip(*runs, strict=True)], axis=0)

@@ -44,7 +44,9 @@ def main(folder: Path) -> None:
     for method in METHODS:
         written = RunFolder(Path("runs", method))
         run.train(configure(namespace, method, "smoke", steps=4, model={"width_scale": 0.125}), written.path)
-        actions[method] = cdcwm_agent.load(written.path).act([0.1, 0.2]).tolist()
+        agent = cdcwm_agent.load(written.path)
+        agent.reset({"goal_x": 0.0, "goal_y": 0.5} if METHODS[method].is_told_the_task else None)
+        actions[method] = agent.act([0.1, 0.2]).tolist()
         if method != "cdcwm":  # one whole folder is enough; the others keep a checkpoint with work left to do
             written.checkpoints.previous.replace(written.checkpoints.latest)
             for file in (written.curve, *written.path.glob("events.*")):

@@ -7,6 +7,7 @@ from typing import Any
 
 import minari
 
+from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.annotations import episode_metadata, info_columns
 from cdcwm_agent.data.benchmark import Benchmark, checksum
 from cdcwm_agent.data.spaces import Spaces
@@ -31,12 +32,16 @@ def identity(benchmark: Benchmark, data: Store) -> dict[str, Any]:
 
 
 def privileged_identity(benchmark: Benchmark, columns: Sequence[str]) -> dict[str, Any]:
-    """What a privileged method adds to `identity`, since it also reads columns and the episodes' metadata."""
+    """What a privileged method adds to `identity`, since it also reads columns, metadata and task parameters."""
     datasets = benchmark.tasks("train")
     digest = hashlib.sha256(digest_of(episode_metadata(datasets, privileged=True)).encode())
     for column in info_columns(datasets, columns).values():
         digest.update(column.numpy().data)
-    return {"columns": list(columns), "labels": digest.hexdigest()[:16]}
+    return {"columns": list(columns), "labels": digest.hexdigest()[:16], "parameters": _parameters(benchmark)}
+
+
+def _parameters(benchmark: Benchmark) -> str:
+    return digest_of(list(task_parameters.recorded(benchmark.tasks("train")).values()))
 
 
 def changes(earlier: dict[str, Any], benchmark: Benchmark) -> Iterator[str]:
@@ -54,6 +59,8 @@ def changes(earlier: dict[str, Any], benchmark: Benchmark) -> Iterator[str]:
             yield f"{name} holds other numbers"
     if set(before) == set(now) and list(before) != list(now):
         yield "its tasks are in another order"
+    if "parameters" in earlier and earlier["parameters"] != _parameters(benchmark):
+        yield "its tasks' parameters differ"
     is_rewritten = any(_checksum(now[name])[:16] != before[name]["files"] for name in before.keys() & now.keys())
     if "labels" in earlier and is_rewritten:
         today = privileged_identity(benchmark, earlier["columns"])

@@ -1,6 +1,7 @@
-"""What a method may know about a benchmark: sizes and statistics, but no task's parameters."""
+"""What a method may know about a benchmark: sizes and statistics."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -16,3 +17,5 @@ class Problem:
     reward_std: float
     # [entry, low, high], in standard deviations, for the entries that hardly moved in the training data.
     observation_limits: list[list[float]] = field(default_factory=list)
+    # Each parameter's value in each training task. Empty unless the method `is_told_the_task`.
+    task_parameters: dict[str, list[Any]] = field(default_factory=dict)

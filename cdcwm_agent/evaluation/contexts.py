@@ -1,9 +1,11 @@
-"""The tasks' true parameters, as datasets record them. Only plots and disentanglement scores may use them."""
+"""The numbers among the tasks' true parameters, for plots and disentanglement scores."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from cdcwm_agent.data.task_parameters import entries
 
 
 def varying_parameters(contexts: Sequence[Any]) -> dict[str, np.ndarray]:
@@ -15,11 +17,8 @@ def varying_parameters(contexts: Sequence[Any]) -> dict[str, np.ndarray]:
 
 
 def _numbers(context: Any) -> dict[str, float]:
-    entries: dict[str, Any] = {}
-    for name, value in context.items() if isinstance(context, dict) else ():
-        entries |= (
-            {f"{name}[{index}]": each for index, each in enumerate(value)} if isinstance(value, list) else {name: value}
-        )
     return {
-        name: float(value) for name, value in entries.items() if isinstance(value, int | float) and np.isfinite(value)
+        name: float(value)
+        for name, value in entries(context).items()
+        if isinstance(value, int | float) and np.isfinite(value)
     }

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.environments import Outcome, TaskEnvironments
@@ -39,7 +40,7 @@ class Trial:
 
     def __init__(self, method: Method, inference: Inference, tasks: TaskEnvironments, rng: np.random.Generator) -> None:
         self.method, self.inference, self.tasks, self.rng = method, inference, tasks, rng
-        self.belief = method.belief(len(tasks), inference)
+        self.belief = self._new_belief()
         self.context_steps = np.zeros(len(tasks), int)
         self.random_steps = np.zeros(len(tasks), int)  # those among them that were uniformly random
         tasks.new_trial(rng, method.scaling)
@@ -58,7 +59,7 @@ class Trial:
         """
         actor, beliefs = self.belief, [self.belief]
         if at_prior:
-            actor = self.method.belief(len(self.tasks), self.inference)
+            actor = self._new_belief()
             actor.freeze()
             beliefs.append(actor)
         finished, starting = np.zeros(len(self.tasks), int), np.ones(len(self.tasks), bool)
@@ -133,6 +134,12 @@ class Trial:
     def score_frozen(self, episodes: int) -> Scores:
         self.belief.freeze()
         return self.score(episodes)
+
+    def _new_belief(self) -> Belief:
+        belief = self.method.belief(len(self.tasks), self.inference)
+        if self.method.is_told_the_task:
+            self.method.tell(belief, task_parameters.recorded(self.tasks.datasets))
+        return belief
 
     def _start(self, which: np.ndarray, beliefs: list[Belief]) -> None:
         if which.any():

@@ -1,6 +1,6 @@
 """Methods by name. Adding one takes a file beside this and a line here."""
 
-from cdcwm_agent.methods import borel, cdcwm, corro, csro, dora, dreamer, focal, gentle, unicorn
+from cdcwm_agent.methods import borel, cdcwm, corro, csro, dora, dreamer, focal, gentle, references, unicorn
 from cdcwm_agent.methods.base import Method
 from cdcwm_agent.registry import Registry, complete_subclass
 
@@ -15,5 +15,8 @@ _OURS: dict[str, type[Method]] = {
     "corro": corro.CORRO,
     "borel": borel.BOReL,
     "dreamer": dreamer.Dreamer,
+    "blind": references.Blind,
+    "bc": references.BC,
+    "oracle": references.Oracle,
 }
 METHODS = Registry("method", complete_subclass(Method), _OURS)  # type: ignore[type-abstract]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.scaling import Scaling
 from cdcwm_agent.data.store import Store, Transitions
@@ -131,6 +132,10 @@ class Belief(ABC):
     def start_episode(self, which: Tensor) -> None:  # noqa: B027  (optional hook)
         """The same task begins a new episode."""
 
+    def tell(self, parameters: Tensor) -> None:
+        """The tasks' true parameters, (copy, feature). Only a method that `is_told_the_task` gets this call."""
+        raise UsageError(f"{type(self).__name__} is to be told its task, but cannot listen. Give it a `tell`.")
+
     def freeze(self) -> None:
         """Hold z from here on. A recurrent belief keeps filtering."""
         self.frozen = True
@@ -144,8 +149,10 @@ class Method(nn.Module, ABC):
 
     presets: ClassVar[Mapping[str, Preset]]
     default_learner: ClassVar[str | None] = "iql"  # None for a method that learns its own policy
+    fixed_learner: ClassVar[bool] = False  # whether it refuses any but the default
     minds_what_varies: ClassVar[bool] = True
     privileged: ClassVar[bool] = False  # whether it may see task parameters and expert labels
+    is_told_the_task: ClassVar[bool] = False  # for a privileged one: in `problem.task_parameters`, and by `tell`
     columns: ClassVar[tuple[str, ...]] = ()  # of the episodes' `infos`, for a privileged method's batches
     observation_mean: Tensor
     observation_std: Tensor
@@ -189,6 +196,11 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def belief(self, copies: int, inference: Inference) -> Belief:
         """A belief that has seen nothing yet."""
+
+    def tell(self, belief: Belief, tasks: Mapping[str, Any]) -> None:
+        """Pass on each copy's task parameters, if this method may know them. The keys name the copies in errors."""
+        if self.is_told_the_task:
+            belief.tell(torch.from_numpy(task_parameters.encoded(self.problem.task_parameters, tasks)).to(self.device))
 
     @classmethod
     def checked_inference(cls, inference: Inference) -> Inference:

@@ -140,7 +140,10 @@ def configure(
     chosen = presets.pick(kind.presets, name, version, method)
 
     if varies != "auto" and not kind.minds_what_varies:
-        raise UsageError(f"--varies has no effect on {method}, which always models both. Leave it out.")
+        raise UsageError(f"--varies has no effect on {method}, which treats both alike. Leave it out.")
+
+    if kind.fixed_learner and learner not in (None, kind.default_learner):
+        raise UsageError(f"{method} works only with the learner {kind.default_learner}. Leave out --learner.")
 
     learner_settings = None
     if kind.default_learner is not None:

@@ -287,6 +287,7 @@ def _from_data(saved: dict[str, Any]) -> dict[str, str]:
         "varies": "both" if problem["dynamics_vary"] else "reward",
         "scaling": _checksum(" ".join(deviations).encode())[:6],
         "labels": saved["data"].get("labels", "")[:6],
+        "parameters": saved["data"].get("parameters", "")[:6],
     }
 
 

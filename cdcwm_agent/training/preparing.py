@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import torch
 
+from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.annotations import episode_metadata, info_columns
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.problem import Problem
@@ -14,6 +15,7 @@ from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.environments import oracles
 from cdcwm_agent.evaluation.independence import refuse_leaks
+from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods.base import Inference, Method
 
 USABLE_SIZES = 1e-3, 1e3  # of observations that reach networks as they are
@@ -31,6 +33,16 @@ def measured(benchmark: Benchmark, raw: Store, dynamics_vary: bool) -> Problem:
     close_up.observations.mul_(torch.from_numpy(unit))
     centred = close_up.problem(dynamics_vary)
     return dataclasses.replace(centred, observation_mean=(origin + centred.observation_mean).tolist())
+
+
+def with_task_parameters(problem: Problem, kind: type[Method], benchmark: Benchmark, scoring: Scoring) -> Problem:
+    """A task that will be scored and lacks its parameters is refused now, and not after the training."""
+    if not kind.privileged:
+        raise UsageError(f"{kind.__name__} is told the task. Set `privileged = True`.")
+    table = task_parameters.table_of(task_parameters.recorded(benchmark.tasks("train")))
+    for split in scoring.splits_of(benchmark):
+        task_parameters.encoded(table, task_parameters.recorded(scoring.datasets(benchmark, split)))
+    return dataclasses.replace(problem, task_parameters=table)
 
 
 def ready(method: Method, benchmark: Benchmark, raw: Store, device: torch.device) -> Store:

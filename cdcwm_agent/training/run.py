@@ -110,9 +110,10 @@ def _trained(
         warnings.warn(f"This run will not be scored on {split}. {reason}", stacklevel=2)
     if run is None:
         varies = benchmark.varies if config.varies == "auto" else config.varies
-        problem = preparing.measured(benchmark, data, varies != "reward")
+        problem, kind = preparing.measured(benchmark, data, varies != "reward"), METHODS.find(config.method)
+        if kind.is_told_the_task:
+            problem = preparing.with_task_parameters(problem, kind, benchmark, config.scoring)
         curve_tasks = scoring.curve_tasks(benchmark, config.scoring)
-        kind = METHODS.find(config.method)
         facts = identity(benchmark, data) | (privileged_identity(benchmark, kind.columns) if kind.privileged else {})
         run = Description(config, problem, benchmark.spaces, facts, curve_tasks=curve_tasks)
 

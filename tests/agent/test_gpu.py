@@ -42,6 +42,7 @@ def test_a_method_trains_is_scored_and_acts_alike_on_a_cpu(name):
     if name != "dreamer":  # which samples its latent states, from each device's own stream
         agents = [cdcwm_agent.load("run", device) for device in (DEVICE, "cpu")]
         for agent in agents:
+            agent.reset({"goal_x": 0.0, "goal_y": 0.5} if name == "oracle" else None)
             agent.observe([0.0, 0.1], [0.1, 0.0], -1.0, [0.1, 0.1])
         np.testing.assert_allclose(*(agent.act([0.1, 0.1]) for agent in agents), atol=1e-2)
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
-from toys import random_store
+from toys import random_store, told
 
 from cdcwm_agent import UsageError
 from cdcwm_agent.backends.cuda import WARM_UPS, EagerOnCuda, Graphs
@@ -60,7 +60,7 @@ def trained(executor, name, preset="smoke", steps=16, **model):
     data = random_store()
     data.fixed_shapes = True
     config = configure(method=name, preset=preset, model=model | {"arithmetic": "plain"})
-    method = config.make_method(data.problem(True))
+    method = config.make_method(told(data.problem(True)))
     for optimiser in method.optimisers():
         optimiser.hold_rate_in_a_tensor()
     running = executor(method, data)

@@ -76,6 +76,7 @@ CHECKS = [
     *((method, "iql", 700, WIDE, {}) for method in ("csro", "dora", "unicorn-sup")),
     ("attention:Attention", "iql", 700, WIDE, {}),
     ("forecast:Forecast", "iql", 1500, {}, {}),
+    ("oracle", "iql", 500, {}, {}),
     ("gentle", "td3bc", 500, {}, {}),
     ("corro", "sac", 1000, {"generator_share": 1.0, "contrast_share": 3.0}, {}),
     ("borel", "sac", 1000, {"belief_share": 1.0}, {}),
@@ -104,5 +105,6 @@ def test_dreamers_model_learns():
 
 
 def test_no_method_or_learner_lacks_a_check():  # 20
-    assert {check[0] for check in CHECKS} | {"dreamer"} >= set(METHODS)
+    """Those of `blind` and `bc` are in test_references.py."""
+    assert {check[0] for check in CHECKS} | {"dreamer", "blind", "bc"} >= set(METHODS)
     assert {check[1] for check in CHECKS} == set(LEARNERS)

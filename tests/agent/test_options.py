@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import random_store
+from toys import random_store, told
 
 import cdcwm_agent
 from cdcwm_agent import UsageError, evaluate, train
@@ -112,7 +112,9 @@ def test_options(method, monkeypatch):  # 19
 
         evaluate.main([cut])  # from the exported weights
         assert json.loads(Path(cut, "results.json").read_text())["few_shot"] == results["few_shot"], option
-        assert np.abs(cdcwm_agent.load(cut).act([0.1, 0.2], sample=True)).max() <= 1
+        agent = cdcwm_agent.load(cut)
+        agent.reset({"goal_x": 0.0, "goal_y": 0.5} if method == "oracle" else None)
+        assert np.abs(agent.act([0.1, 0.2], sample=True)).max() <= 1
 
 
 def test_every_method_gets_the_same_context_and_says_so():  # 24
@@ -152,7 +154,7 @@ def test_every_preset_can_take_a_step_of_every_phase(method, preset):
     data = random_store()
     policy = {"batch": 2} if METHODS[method].default_learner else None
     built = configure(method=method, preset=preset, model={"tasks_per_batch": 2}, policy=policy).make_method(
-        data.problem(True)
+        told(data.problem(True))
     )
     for phase in built.phases(1):
         assert all(value.isfinite() for value in phase.update(data, 0, 1).values())

@@ -1,5 +1,7 @@
 """Small problems and networks that the agent's tests share."""
 
+import dataclasses
+
 import numpy as np
 import torch
 
@@ -26,6 +28,11 @@ def labelled_store(lengths, tasks):
     return Store(
         torch.tensor(rows).float(), 3, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks)
     )
+
+
+def told(problem):
+    """With task parameters, which the methods that are not told them ignore."""
+    return dataclasses.replace(problem, task_parameters={"goal": list(range(problem.tasks))})
 
 
 def small_method(name, learner=None, dynamics_vary=True, policy=None, **model):
