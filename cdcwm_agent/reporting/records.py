@@ -13,7 +13,7 @@ from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.results import Results, doubts, scored_splits, why_unscored
 from cdcwm_agent.experiments.manifest import MANIFESTS
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.reporting.pooling import Record, grouped, merged, outdated, told_apart
+from cdcwm_agent.reporting.pooling import Key, Record, grouped, merged, outdated, told_apart
 from cdcwm_agent.reporting.walking import folders
 from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.config import preset_scoring
@@ -21,7 +21,7 @@ from cdcwm_agent.runs.folder import SUPERSEDED, Outline, RunFolder
 from cdcwm_agent.runs.labels import scored_label
 from cdcwm_agent.runs.standing import Benchmarks, Standing, is_of_weights, standing_as_recorded, way_of
 
-__all__ = ["SECTIONS", "Findings", "Record", "find", "grouped"]
+__all__ = ["SECTIONS", "Findings", "Key", "Record", "find", "grouped"]
 
 SECTIONS = (*PROTOCOLS, "adaptation", "disentanglement")
 
