@@ -152,6 +152,21 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         observation, info = self._observation_and_info()
         return observation, reward, terminated, False, info
 
+    @property
+    def switch_task(self) -> Callable[[Context], None]:
+        """Call it with a task's parameters to change task in mid-episode. The robot's state and the clock are kept.
+
+        The next reset chooses its task as if there had been no switch, except that `same_task` keeps the new one.
+        """
+        if type(self.simulation).switch_context is Simulation.switch_context:
+            raise AttributeError(f"{self.family.name} has no switch_task: its task can change only at a reset.")
+        return self._switch_task
+
+    def _switch_task(self, parameters: Context) -> None:
+        if not self._started:
+            raise ResetNeeded("Call reset() before switch_task().")
+        self.simulation.switch_context(self.family.checked(parameters))
+
     def _observation_and_info(self) -> tuple[np.ndarray, dict[str, Any]]:
         simulation = self.simulation
         observation = np.empty(self._observation_size, np.float32)

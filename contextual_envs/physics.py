@@ -73,6 +73,10 @@ class MujocoSimulation(Simulation):
         self._edited = edited
         super().set_context(context)
 
+    def switch_context(self, context: Context) -> None:
+        """`data` is left alone, since `mj_step` begins by computing all that follows from the model."""
+        self.set_context(context)
+
     def reset(self, rng: np.random.Generator) -> None:
         mujoco.mj_resetData(self.model, self.data)
         self.draw_start(rng)

@@ -34,6 +34,10 @@ class Simulation(ABC):
         """Switch task. The context has been checked, and a reset follows."""
         self.context = context
 
+    def switch_context(self, context: Context) -> None:
+        """Change task in mid-episode, and keep the state. Overriding this gives the environment a `switch_task`."""
+        raise NotImplementedError
+
     def reseed(self, rng: np.random.Generator) -> None:  # noqa: B027  (optional hook)
         """Redraw whatever unseeded resets keep. Runs before a reset with a seed or with a new task."""
 

@@ -15,6 +15,7 @@ from contextual_envs.arguments import count, is_whole
 from contextual_envs.batch import batch_of
 from contextual_envs.env import KEYWORDS, ContextualEnv, refuse_unknown_keywords
 from contextual_envs.errors import UsageError
+from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import not_one_of
 
 NO_LIMIT = -1
@@ -120,6 +121,20 @@ class ContextualVectorEnv(VectorEnv):
             self.envs[0].render()
         return self._observations.copy(), rewards, terminated, truncated, infos
 
+    def switch_task(self, parameters: Context | Sequence[Context | None]) -> None:
+        """As a single environment's, with one task for all copies or a list with one each. None leaves a copy alone."""
+        if not self._started:
+            raise ResetNeeded("Call reset() for every copy before switch_task().")
+        given = (row["parameters"] for row in self._per_copy({"parameters": parameters}))
+        switches = [  # refuse bad parameters before any copy changes
+            (env.switch_task, env.family.checked(each))
+            for env, each in zip(self.envs, given, strict=True)
+            if each is not None
+        ]
+        self._contexts = {}
+        for switch, each in switches:
+            switch(each)
+
     def render(self) -> Any:
         if self.render_mode == "human":
             return self.envs[0].render()
@@ -129,6 +144,8 @@ class ContextualVectorEnv(VectorEnv):
         """Each copy's result of calling its method `name`, or its value of that attribute."""
         if name in ("reset", "step"):
             raise UsageError(f"call({name!r}) would bypass the count of each copy's steps. Use {name}() itself.")
+        if name == "switch_task":
+            self._contexts = {}
         found = [getattr(env, name) for env in self.envs]
         return tuple(each(*args, **kwargs) if callable(each) else each for each in found)
 
@@ -138,7 +155,9 @@ class ContextualVectorEnv(VectorEnv):
     def set_attr(self, name: str, values: Any) -> None:
         """Set an attribute of every copy to one value, or to the entries of a list or tuple."""
         if name in ("task", "context"):
-            raise UsageError(f"A task changes only at a reset. Call reset(options={{{name!r}: ...}}).")
+            raise UsageError(
+                f"A task changes only at a reset or a switch. Call reset(options={{{name!r}: ...}}) or switch_task()."
+            )
         rows = self._per_copy({name: values if isinstance(values, list | tuple) else [values] * self.num_envs})
         for env, row in zip(self.envs, rows, strict=True):
             setattr(env, name, row[name])

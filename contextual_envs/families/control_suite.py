@@ -35,6 +35,10 @@ class ControlSuiteSimulation(MujocoSimulation):
         # Indexing a memoryview gives a Python float, which is quicker to get and to compute with.
         self._measured_speed = memoryview(self.data.sensor(self.speed_sensor).data)
 
+    def switch_context(self, context: Context) -> None:
+        super().switch_context(context)
+        mj_step1(self.model, self.data)  # `step` starts from this half, which the last task's model computed
+
     def move_reward(self) -> float:
         """0.1 at rest, and 1 at the target speed or beyond."""
         move = 0.1 + 0.9 * self._measured_speed[0] / self.context["speed"]

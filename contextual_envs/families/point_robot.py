@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw
 
-from contextual_envs.parameters import Parameter
+from contextual_envs.parameters import Context, Parameter
 from contextual_envs.registry import Family, register
 from contextual_envs.simulation import FRAME_SIZE, Simulation
 from contextual_envs.splits import gentle_splits
@@ -32,6 +32,9 @@ class PointRobot(Simulation):
 
     def restore(self, observation: np.ndarray) -> None:
         self.x, self.y = observation.tolist()
+
+    def switch_context(self, context: Context) -> None:
+        self.set_context(context)
 
     def position(self) -> np.ndarray:
         return np.array([self.x, self.y])
