@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
-from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Settings
+from cdcwm_agent.settings import Count, CountOrZero, Positive, Range, Rate, Settings
 from cdcwm_agent.updates import Schedule, Update, overrides
 
 # A task's true model: observations and actions to next observations and rewards, all in the method's units.
@@ -66,7 +66,9 @@ class Preset:
 
 @dataclass(frozen=True)
 class Inference(Settings):
-    """How a trained run acts at test time. Only C-DCWM has a world model to use for this."""
+    """How a trained run acts at test time. Model fit and planning need C-DCWM's world model."""
+
+    old_values: ClassVar = {"window": 0}
 
     model_fit: bool = False
     """Infer z by how well the world model predicts the context. Our addition; reported as METHOD-fit."""
@@ -80,6 +82,8 @@ class Inference(Settings):
     plan_policy_samples: CountOrZero = 24
     plan_sharpness: Rate = 0.5
     """Elites are weighted by exp(this × (value − best))."""
+    window: Annotated[int, Range("a whole number from 0", 0, 10_000)] = 0
+    """Infer z from only this many of the latest transitions, so that an earlier task is forgotten; 0 is all of them."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -153,6 +157,7 @@ class Method(nn.Module, ABC):
     minds_what_varies: ClassVar[bool] = True
     privileged: ClassVar[bool] = False  # whether it may see task parameters and expert labels
     is_told_the_task: ClassVar[bool] = False  # for a privileged one: in `problem.task_parameters`, and by `tell`
+    takes_window: ClassVar[bool] = False  # whether `belief` obeys `inference.window`; say it again if you replace that
     columns: ClassVar[tuple[str, ...]] = ()  # of the episodes' `infos`, for a privileged method's batches
     observation_mean: Tensor
     observation_std: Tensor
@@ -204,8 +209,15 @@ class Method(nn.Module, ABC):
 
     @classmethod
     def checked_inference(cls, inference: Inference) -> Inference:
-        if inference != Inference():
-            raise UsageError("Model fit and planning need C-DCWM's world model. Leave out the inference settings.")
+        if inference.but(window=0) != Inference():
+            raise UsageError("Model fit and planning need C-DCWM's world model. Leave out those inference settings.")
+        # A promise that is inherited says nothing of a `belief` that has since been replaced.
+        nearest = next(vars(kind) for kind in cls.__mro__ if vars(kind).keys() & {"belief", "takes_window"})
+        if inference.window and not nearest.get("takes_window"):
+            raise UsageError(
+                f"--inference.window has no effect on {cls.__name__}, since it is for beliefs that average over "
+                "transitions. Leave it out."
+            )
         return inference
 
     @property

@@ -13,7 +13,7 @@ from cdcwm_agent.data.batches import POOR_FAVOUR as POOR_FAVOUR
 from cdcwm_agent.data.batches import Batch, Contexts, Request, Tasks
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Inference, Method, MethodSettings
-from cdcwm_agent.methods.window import WindowBelief
+from cdcwm_agent.methods.window import SlidingSum, WindowBelief
 from cdcwm_agent.networks.context import Bound, ContextEncoder
 from cdcwm_agent.policies.base import Learner
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Share, Weight, Widths
@@ -57,6 +57,7 @@ class ContextMethod(Method):
     context_encoder: ContextEncoder
     learner: Learner
     critic_trains_z: ClassVar[bool] = False  # otherwise the learner sends no gradient into z
+    takes_window = True
 
     def make_context_encoder(self, bound: Bound = "tanh") -> ContextEncoder:
         settings = self.settings
@@ -77,13 +78,14 @@ class ContextMethod(Method):
 
     def belief(self, copies: int, inference: Inference) -> Belief:
         if not self._z_is_a_mean():
+            size = inference.window or self.settings.context_size
             warnings.warn(
                 f"The z of {type(self).__name__} is not a mean of separate embeddings, so it comes from the latest "
-                f"{self.settings.context_size} transitions. Subclass WholeContext to choose how many.",
+                f"{size} transitions. Subclass WholeContext to choose how many.",
                 stacklevel=1,
             )
-            return WindowBelief(self, copies, self.settings.context_size, self.context_encoder.z_size)
-        return RunningMean(self, copies)
+            return WindowBelief(self, copies, size, self.context_encoder.z_size)
+        return RunningMean(self, copies, window=inference.window)
 
     @torch.no_grad()
     def _z_is_a_mean(self) -> bool:
@@ -157,14 +159,18 @@ class _CustomContexts:
 
 
 class RunningMean(Belief):
-    """The mean embedding so far. `log_weights` maps embeddings (copy, z) to (copy, 1), for a weighted one."""
+    """The mean embedding so far, or of the latest `window` transitions.
+
+    `log_weights` maps embeddings (copy, z) to (copy, 1), for a weighted mean.
+    """
 
     def __init__(
-        self, method: ContextMethod, copies: int, log_weights: Callable[[Tensor], Tensor] | None = None
+        self, method: ContextMethod, copies: int, log_weights: Callable[[Tensor], Tensor] | None = None, window: int = 0
     ) -> None:
         self.method, self._log_weights = method, log_weights
         self._mean = torch.zeros(copies, method.context_encoder.z_size, device=method.device)
         self._total_weight = torch.zeros(copies, 1, device=method.device)
+        self._latest = SlidingSum(window) if window else None
 
     @property
     def z(self) -> Tensor:
@@ -176,6 +182,10 @@ class RunningMean(Belief):
         # As in training, the encoder sees (task, transition): each copy is a context of its own.
         embeddings = self.method.context_encoder.embed(transitions.map(lambda part: part[:, None]))[:, 0]
         weights = which[:, None] * (1.0 if self._log_weights is None else self._log_weights(embeddings).exp())
+        if self._latest is not None:
+            sums = self._latest.add(torch.cat([weights * embeddings, weights], -1), which)
+            self._mean = sums[:, :-1] / sums[:, -1:].clamp(min=1e-30)
+            return
         self._total_weight += weights
         self._mean = self._mean + weights * (embeddings - self._mean) / self._total_weight.clamp(min=1e-30)
 

@@ -59,6 +59,7 @@ class CORRO(ContextMethod):
     }
     default_learner = "sac"
     critic_trains_z = True  # which is how the attention learns
+    takes_window = True
     settings: CORROSettings
 
     def build(self) -> None:
@@ -139,4 +140,4 @@ class CORRO(ContextMethod):
         batch.z = self.aggregate(embeddings)
 
     def belief(self, copies: int, inference: Inference) -> Belief:
-        return RunningMean(self, copies, log_weights=self.attention)
+        return RunningMean(self, copies, log_weights=self.attention, window=inference.window)

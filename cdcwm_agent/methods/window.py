@@ -1,4 +1,4 @@
-"""A belief for encoders that must see a whole context at once."""
+"""Keeping only the latest transitions: their sum, or all of them for an encoder that sees a context at once."""
 
 from typing import Protocol
 
@@ -8,6 +8,26 @@ from torch import Tensor
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Belief
+
+
+class SlidingSum:
+    """The sum of each copy's latest `size` values.
+
+    It is summed afresh each time, since subtracting a large value that leaves would wipe out the small ones.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._slots = self._next = torch.empty(0)
+
+    def add(self, values: Tensor, which: Tensor) -> Tensor:
+        """`values` and the sums are (copy, …). Only the copies in `which` take theirs."""
+        if not len(self._slots):
+            self._slots = values.new_zeros(len(values), self._size, *values.shape[1:])
+            self._next = torch.zeros_like(which, dtype=torch.long)
+        self._slots[which, self._next[which]] = values[which]
+        self._next = (self._next + which) % self._size
+        return self._slots.sum(1)
 
 
 class Encodes(Protocol):

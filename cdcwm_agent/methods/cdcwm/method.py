@@ -121,6 +121,7 @@ class CDCWM(ContextMethod):
             ),
         ),
     }
+    takes_window = True
     settings: CDCWMSettings
 
     def build(self) -> None:
@@ -152,12 +153,13 @@ class CDCWM(ContextMethod):
 
     @classmethod
     def checked_inference(cls, inference: Inference) -> Inference:
+        super().checked_inference(Inference(window=inference.window))
         return inference
 
     def belief(self, copies: int, inference: Inference) -> Belief:
         belief = super().belief(copies, inference)
         if inference.model_fit:
-            belief = ModelFit(self, self.world_model, self.keys.keys, copies)
+            belief = ModelFit(self, self.world_model, self.keys.keys, copies, inference.window)
         if inference.planner == "mppi":
             belief = Planner(belief, self.world_model, self.learner, self.problem.action_size, inference)
         return belief

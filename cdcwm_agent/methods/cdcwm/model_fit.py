@@ -16,8 +16,8 @@ class ModelFit(RunningMean):
 
     sharpness, code_sharpness = 8.0, 8.0
 
-    def __init__(self, method: ContextMethod, model: WorldModel, keys: Tensor, copies: int) -> None:
-        super().__init__(method, copies)
+    def __init__(self, method: ContextMethod, model: WorldModel, keys: Tensor, copies: int, window: int = 0) -> None:
+        super().__init__(method, copies, window=window)
         self.model, self.keys = model, keys
         self._errors = keys.new_zeros(2, copies, len(keys))  # running sums for rewards and for next codes
 
@@ -30,10 +30,15 @@ class ModelFit(RunningMean):
             for part in (model.encode(transitions.observations), transitions.actions)
         )
         inputs = torch.cat([latent, actions, keys.expand(copies, -1, -1)], -1)
-        self._errors[0] += which[:, None] * (model.reward(inputs).squeeze(-1) - transitions.rewards[:, None]).square()
+        errors = torch.zeros_like(self._errors)
+        errors[0] = (model.reward(inputs).squeeze(-1) - transitions.rewards[:, None]).square()
         if self.method.problem.dynamics_vary:
             target = model.encode_target(transitions.next_observations)[:, None]
-            self._errors[1] += which[:, None] * model.space.error(latent, model.dynamics(inputs), target)
+            errors[1] = model.space.error(latent, model.dynamics(inputs), target)
+        if self._latest is None:
+            self._errors += which[:, None] * errors
+        else:
+            self._errors = self._latest.add(errors.transpose(0, 1), which).transpose(0, 1)
 
         reward_fit, code_fit = -(self._errors.clamp(min=0) + 1e-8).log()
         weights = (self.sharpness * reward_fit + self.code_sharpness * code_fit).softmax(-1)
