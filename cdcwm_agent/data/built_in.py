@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
 import minari
+import numpy as np
 
 from cdcwm_agent.errors import UsageError, not_one_of
 from contextual_envs.plumbing.errors import ContextualError
@@ -156,6 +158,23 @@ def ensure(namespace: str, tiny_will_do: bool = False) -> str:
             goal_observable=tier.endswith(GOAL_SUFFIX),
             **tiny if prefix == TINY_PREFIX else {},
         )
+
+
+class Teacher:
+    """The one that `contextual_envs.teacher` gives, acting with the noise that it has in a dataset."""
+
+    def __init__(self, family: str) -> None:
+        self._teacher = _datasets("catalogue").load_teacher(_family(family))
+        self.levels: int = self._teacher.levels
+
+    def actions(self, env: gymnasium.Env, told: Any, level: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """As if the task were `told`, in a family's environment that has just been reset. Step it with each action."""
+        simulation = env.get_wrapper_attr("simulation")
+        policy = self._teacher.policy(level, [told], [simulation])
+        observations = np.empty((1, simulation.observation_size), np.float32)
+        while True:
+            simulation.observe(observations[0])
+            yield policy(observations, rng.standard_normal((1, simulation.action_size), np.float32))[0].clip(-1, 1)
 
 
 @dataclass(frozen=True)
