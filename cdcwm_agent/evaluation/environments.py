@@ -22,6 +22,10 @@ class NoEnvironmentError(UsageError):
     """A dataset cannot be scored, though it can be trained on."""
 
 
+class UnsuitedError(UsageError):
+    """One protocol cannot score these tasks, though others may."""
+
+
 class Outcome(NamedTuple):
     """One entry per task. Tasks that did not step have no reward and have not ended."""
 
@@ -66,7 +70,10 @@ def recovered(dataset: minari.MinariDataset, spaces: Spaces, **options: Any) -> 
 
 
 class TaskEnvironments:
-    """One environment per task. `observations` holds each one's latest, flat and in the method's units."""
+    """One environment per task. `observations` holds each one's latest, flat and in the method's units.
+
+    `training` holds the benchmark's training tasks, whose behaviour a protocol may borrow.
+    """
 
     def __init__(
         self,
@@ -74,14 +81,15 @@ class TaskEnvironments:
         spaces: Spaces,
         longest_episode: int,
         envs: Sequence[gymnasium.Env] = (),
+        training: Sequence[minari.MinariDataset] = (),
     ) -> None:
-        self.datasets, self.spaces = datasets, spaces
-        self._envs = list(envs) or [recovered(dataset, spaces) for dataset in datasets]
+        self.datasets, self.spaces, self.training = datasets, spaces, training
+        self.envs = list(envs) or [recovered(dataset, spaces) for dataset in datasets]
         # An environment without a time limit gets that of the data.
         self.horizons = np.array(
             [
                 (env.spec and env.spec.max_episode_steps) or max(longest_episode, *map(len, dataset))
-                for env, dataset in zip(self._envs, datasets, strict=True)
+                for env, dataset in zip(self.envs, datasets, strict=True)
             ]
         )
         self.observations = np.zeros((len(datasets), spaces.observation_size), np.float32)
@@ -89,7 +97,7 @@ class TaskEnvironments:
         self._seeds: list[int | None] = [None] * len(datasets)
 
     def __len__(self) -> int:
-        return len(self._envs)
+        return len(self.envs)
 
     def new_trial(self, rng: np.random.Generator, scaling: Scaling | None = None) -> None:
         """Seed the next reset. Later ones are unseeded, which keeps whatever a family holds through a trial."""
@@ -99,7 +107,7 @@ class TaskEnvironments:
 
     def reset(self, which: np.ndarray) -> None:
         for index in np.flatnonzero(which):
-            observation, _ = self._envs[index].reset(seed=self._seeds[index])
+            observation, _ = self.envs[index].reset(seed=self._seeds[index])
             self.observations[index] = self.spaces.flat_observations(observation, 1)
             self._seeds[index], self._elapsed[index] = None, 0
         self._refuse_nan("observation", self.observations)
@@ -113,7 +121,7 @@ class TaskEnvironments:
         outcome = Outcome(np.zeros(len(self)), np.zeros(len(self), bool), np.full(len(self), np.nan))
         self._elapsed += which
         for index in np.flatnonzero(which).tolist():
-            step = self._envs[index].step(self.spaces.native_action(unit_actions[index]))
+            step = self.envs[index].step(self.spaces.native_action(unit_actions[index]))
             observation, outcome.rewards[index], terminated, truncated, info = step
             self.observations[index] = self.spaces.flat_observations(observation, 1)
             outcome.ended[index] = terminated or truncated or self._elapsed[index] >= self.horizons[index]
@@ -130,7 +138,7 @@ class TaskEnvironments:
             )
 
     def close(self) -> None:
-        for env in self._envs:
+        for env in self.envs:
             env.close()
 
 

@@ -16,10 +16,11 @@ from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.reading import check_episodes
 from cdcwm_agent.data.tasks import environments_fingerprint, task_record
 from cdcwm_agent.evaluation.contexts import varying_parameters
-from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments
+from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments, UnsuitedError
 from cdcwm_agent.evaluation.fidelity import check_tasks
 from cdcwm_agent.evaluation.independence import acting
-from cdcwm_agent.evaluation.protocols import PROTOCOLS, Budget, NewTrial, Scores, Trial
+from cdcwm_agent.evaluation.protocols import PROTOCOLS, REQUIREMENTS
+from cdcwm_agent.evaluation.trial import Budget, NewTrial, Scores, Trial
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.settings import Count, CountOrZero, Range, Settings
 
@@ -27,7 +28,7 @@ from cdcwm_agent.settings import Count, CountOrZero, Range, Settings
 @dataclass(frozen=True)
 class Scoring(Settings):
     protocols: tuple[str, ...] = ("zero_shot", "few_shot")
-    """Any of zero_shot, few_shot, one_shot and given_context, or your own as MODULE:NAME."""
+    """Any of zero_shot, few_shot, one_shot, given_context, switching and shifted_context, or MODULE:NAME."""
     splits: tuple[Literal["train", "val", "id", "ood"], ...] = ()
     """If none are named: id and ood, where the benchmark has them."""
     episodes: Count = 3
@@ -53,7 +54,8 @@ class Scoring(Settings):
 
     def unused(self) -> dict[str, str]:
         unused = {} if self.disentanglement else {"disentanglement_steps": "without --scoring.disentanglement"}
-        if set(self.protocols) - {"zero_shot", "one_shot", "given_context"}:  # which are known to use neither
+        use_neither = {"zero_shot", "one_shot", "given_context", "switching", "shifted_context"}
+        if set(self.protocols) - use_neither:
             return unused
         if not (self.adaptation or self.disentanglement):
             unused["random_steps"] = "without few_shot"
@@ -71,8 +73,12 @@ class Scoring(Settings):
         return [task_record(dataset, benchmark.spaces) for dataset in self.datasets(benchmark, split)]
 
     def environments(self, method: Method, benchmark: Benchmark, split: str) -> TaskEnvironments:
-        check_tasks(datasets := self.datasets(benchmark, split), benchmark.spaces)
-        return TaskEnvironments(datasets, benchmark.spaces, method.problem.horizon)
+        return _environments(benchmark, self.datasets(benchmark, split), method.problem.horizon)
+
+
+def _environments(benchmark: Benchmark, datasets: list[minari.MinariDataset], longest_episode: int) -> TaskEnvironments:
+    check_tasks(datasets, benchmark.spaces)
+    return TaskEnvironments(datasets, benchmark.spaces, longest_episode, training=benchmark.tasks("train"))
 
 
 SCORING_PRESETS = {
@@ -84,17 +90,28 @@ SCORING_PRESETS = {
 }
 
 
-def unscorable(benchmark: Benchmark, scoring: Scoring) -> dict[str, str]:
-    """Why any of the splits could not be scored. Unsound data in them is refused."""
+def unscorable(benchmark: Benchmark, scoring: Scoring, longest_episode: int = 1) -> dict[str, str]:
+    """Why any of the splits could not be scored, with the keys of "not_scored". Unsound data in them is refused."""
     reasons = {}
     for split in scoring.splits_of(benchmark):
         checked = len(scoring.task_records(benchmark, split))
         check_episodes(benchmark.tasks(split)[checked:], benchmark.spaces)
         try:
-            check_tasks(scoring.datasets(benchmark, split), benchmark.spaces)
+            check_tasks(datasets := scoring.datasets(benchmark, split), benchmark.spaces)
+            for name in filter(REQUIREMENTS.__contains__, scoring.protocols):
+                try:
+                    with contextlib.closing(_environments(benchmark, datasets, longest_episode)) as tasks:
+                        REQUIREMENTS[name](tasks)
+                except UnsuitedError as error:
+                    reasons[under(split, name)] = str(error)
         except NoEnvironmentError as error:
             reasons[split] = str(error)
     return reasons
+
+
+def under(split: str, protocol: str) -> str:
+    """The key in "not_scored" for a split that only this protocol could not score."""
+    return f"{split} under {protocol}"
 
 
 def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inference, seed: int) -> dict[str, Any]:
@@ -118,6 +135,8 @@ def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inf
                 sections["unchecked"] = reason
         except NoEnvironmentError as error:
             sections = {"not_scored": str(error)}
+        for name, reason in sections.pop("unsuited", {}).items():
+            results.setdefault("not_scored", {})[under(split, name)] = reason
         for name, entry in sections.items():
             results.setdefault(name, {})[split] = entry
     z_histories = results.pop("z_histories", None)
@@ -130,11 +149,15 @@ def _score_split(fresh_trials: Callable[[], AbstractContextManager[NewTrial]], s
     for name in scoring.protocols:
         protocol, source = PROTOCOLS.find(name)
         with fresh_trials() as new_trial:
-            scores, trial = protocol(new_trial, budget)
+            try:
+                scores, trial = protocol(new_trial, budget)
+            except UnsuitedError as error:
+                sections.setdefault("unsuited", {})[name] = str(error)
+                continue
             source = source.format(**vars(budget), exploration=trial.exploration())
             context = {"source": source, "transitions": float(trial.context_steps.mean())}
             details = {"protocol": name, "context": context, "episodes": len(scores.returns)}
-            sections[name] = _means(scores) | details | _by_task(scores, trial)
+            sections[name] = _means(scores) | details | trial.findings | _by_task(scores, trial)
     for transitions in scoring.adaptation:
         with fresh_trials() as new_trial:
             trial = new_trial()
@@ -221,7 +244,7 @@ def _means(scores: Scores, task: int | slice = slice(None)) -> dict[str, float |
 
 def _by_task(scores: Scores, trial: Trial) -> dict[str, Any]:
     tasks: list[dict[str, Any]] = []
-    z = trial.belief.z
+    z = trial.z_by_task()
     for index, dataset in enumerate(trial.tasks.datasets):
         metadata = dataset.storage.metadata
         tasks.append(

@@ -20,7 +20,8 @@ from cdcwm_agent.training import run
 from contextual_envs.plumbing import checkpoints
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-SCORING = f"--scoring.curve-points 2 --scoring.protocols {' '.join(PROTOCOLS)}"
+PAPERS_PROTOCOLS = ("zero_shot", "few_shot", "one_shot", "given_context")
+SCORING = f"--scoring.curve-points 2 --scoring.protocols {' '.join(PAPERS_PROTOCOLS)}"
 SMOKE = f"--benchmark point-robot --preset smoke --steps 16 {SCORING}"
 
 # Each method, and what can be changed about it.
@@ -106,8 +107,8 @@ def test_options(method, monkeypatch):  # 19
         assert Path(whole, "agent.safetensors").read_bytes() == Path(cut, "agent.safetensors").read_bytes(), option
         assert log_without_times(whole) == log_without_times(cut), option
 
-        scores = tuple(results[protocol]["id"]["return"] for protocol in PROTOCOLS)
-        assert scores == tuple(resumed[protocol]["id"]["return"] for protocol in PROTOCOLS), option
+        scores = tuple(results[protocol]["id"]["return"] for protocol in PAPERS_PROTOCOLS)
+        assert scores == tuple(resumed[protocol]["id"]["return"] for protocol in PAPERS_PROTOCOLS), option
         assert np.isfinite(scores).all() and outcomes.setdefault(scores, option) == option
 
         evaluate.main([cut])  # from the exported weights
@@ -119,7 +120,8 @@ def test_options(method, monkeypatch):  # 19
 
 def test_every_method_gets_the_same_context_and_says_so():  # 24
     def contexts(method):
-        results = trained(f"--method {method} --steps 2", method)
+        results = trained(f"--method {method} --steps 2 --scoring.protocols {' '.join(PROTOCOLS)}", method)
+        assert np.isfinite([results[protocol]["id"]["return"] for protocol in PROTOCOLS]).all()
         return {protocol: results[protocol]["id"]["context"] for protocol in PROTOCOLS}
 
     first, *others = map(contexts, METHODS)
