@@ -48,3 +48,17 @@ def summary(rewards: np.ndarray, task_bars: np.ndarray) -> dict[str, Any]:
         "switches": len(found),
         "steps_after_switch": most,
     }
+
+
+def in_words(found: dict[str, Any]) -> str:
+    """A `summary`."""
+    if not found["switches"]:
+        return "every episode ended before its switch."
+    words = f"recovered from {found['recovered']:.0%} of {found['switches']} switches"
+    if found["recovered"]:
+        bound = "" if found["recovered"] == 1 else "at least "
+        words += f"; the mean over all is {bound}{found['steps_to_recover']:.1f} steps to recover"
+    words += f", with {found['steps_after_switch']} steps to do it in."
+    if found["never_good"]:
+        words += f" In {found['never_good']:.0%} it was never good at the new task, even without a switch."
+    return words

@@ -5,6 +5,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from cdcwm_agent.evaluation import recovery
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import scored_splits, why_unscored
 from cdcwm_agent.runs import presets
@@ -37,6 +38,10 @@ def show(results: dict[str, Any]) -> None:
             f"{name} {'undefined' if scores[name] is None else format(scores[name], '.2f')}" for name in DISENTANGLEMENT
         )
         console.print(f"On {splits}: {', '.join(listed)}")
+    for split, entry in results.get("switching", {}).items():
+        console.print(f"Under switching on {split}: {recovery.in_words(entry)}", soft_wrap=True)
+    for split, entry in results.get("shifted_context", {}).items():
+        console.print(f"Under shifted_context on {split}: the context came from {entry['behaviour']}.", soft_wrap=True)
     for split, reason in results.get("unchecked", {}).items():
         console.print(f"The environments of {split} are unchecked: {reason}", soft_wrap=True)
     for reason in why_unscored(results):

@@ -11,7 +11,7 @@ import jinja2
 import matplotlib
 
 from cdcwm_agent.data.benchmark import SPLITS
-from cdcwm_agent.reporting import formats, tables
+from cdcwm_agent.reporting import deployment, formats, tables
 from cdcwm_agent.reporting.figures import STYLE, Painter, Picture
 from cdcwm_agent.reporting.records import Findings, Record, find, grouped
 from cdcwm_agent.reporting.tables import Table
@@ -36,6 +36,7 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
     every_table = [part for parts in sections.values() for part in parts if isinstance(part, Table)]
     privileged = {each.name for each in findings.records if each.privileged}
     for table in every_table:
+        table.note += deployment.behaviour_note(table, findings.records)
         if findings.shared_settings:
             table.note += f" All runs have {', '.join(findings.shared_settings)}."
         if privileged & {line["method"] for line in table.numbers}:
@@ -71,6 +72,7 @@ def _sections(records: Sequence[Record], painter: Painter) -> dict[str, Section]
     return {
         "Scores": list(tables.score_tables(records)),
         "Aggregates": aggregates,
+        "Recovery": list(deployment.recovery_tables(records)),
         "Learning": [
             *pictures(*(painter.learning_curves(records, by_time) for by_time in (False, True))),
             *([cost] if cost.rows else []),

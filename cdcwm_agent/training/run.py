@@ -106,8 +106,8 @@ def _trained(
         refuse_other_data(folder, run, benchmark)
     budget.refuse_large_data(benchmark)
     data = Store.load(benchmark.tasks("train"), benchmark.spaces)
-    for split, reason in scoring.unscorable(benchmark, config.scoring).items():  # now, and not only after training
-        warnings.warn(f"This run will not be scored on {split}. {reason}", stacklevel=2)
+    for split, reason in scoring.unscorable(benchmark, config.scoring, data.longest).items():
+        warnings.warn(f"This run will not be scored on {split}. {reason}", stacklevel=2)  # now, and not after training
     if run is None:
         varies = benchmark.varies if config.varies == "auto" else config.varies
         problem, kind = preparing.measured(benchmark, data, varies != "reward"), METHODS.find(config.method)

@@ -1,5 +1,9 @@
 """The protocol `switching` measures what it claims, and says so where it cannot."""
 
+import csv
+import json
+from pathlib import Path
+
 import dials
 import gymnasium
 import lab
@@ -11,12 +15,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import contextual_envs
-from cdcwm_agent import UsageError, evaluate
+from cdcwm_agent import UsageError, evaluate, report
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import open_benchmark
-from cdcwm_agent.evaluation import recovery
+from cdcwm_agent.evaluation import recovery, table
 from cdcwm_agent.evaluation.scoring import Scoring, unscorable
 from cdcwm_agent.methods.context import RunningMean
+from cdcwm_agent.reporting import records
 from cdcwm_agent.training.loop import Loop
 
 pytestmark = pytest.mark.usefixtures("store", "no_pictures")
@@ -166,3 +171,25 @@ def test_every_family_has_both_protocols_except_that_meta_world_cannot_switch(na
         assert "has no `switch_task`" in results["not_scored"]["id under switching"]
     else:
         assert "not_scored" not in results and np.isfinite(results["switching"]["id"]["return"])
+
+
+def test_a_sweep_and_its_report_keep_a_window_apart_and_show_recovery(capsys):
+    dials.make()
+    options = 'scoring.protocols = ["switching", "shifted_context"]\n[grid]\ninference.window = [0, 4]\n'
+    with lab.counting_trainings() as trainings:
+        lab.swept(more=options)
+    found = {each.file: each.results for each in records.find(Path("out")).records}
+    assert trainings.call_count == 2 and len({each["switching"]["id"]["return"] for each in found.values()}) == 4
+
+    for file, results in found.items():  # an untrained agent never recovers, which would show little
+        steps = 10 - 2 * results["inference"]["window"] + results["seed"] / 2
+        results["switching"]["id"] |= {"steps_to_recover": steps, "recovered": 0.5, "never_good": 0.25}
+        file.write_text(json.dumps(results))
+    table.show(results)
+    assert f"50% of 2 switches; the mean over all is at least {steps:.1f} steps" in capsys.readouterr().out
+    report.main(["out"])
+    with Path("out/report/tables/smoke-switching-id-recovery.csv").open() as file:
+        lines = [(each["method"], each["mean"], each["significantly_best"]) for each in csv.DictReader(file)]
+    assert lines[:2] == [("focal", "10.25", "False"), ("focal,inference.window=4", "2.25", "True")]
+    assert [each[1:] for each in lines[2:]] == [("50.0", "False")] * 2 + [("25.0", "False")] * 2
+    assert "came from actions replayed" in Path("out/report/tables/smoke-shifted_context-id-return.md").read_text()
