@@ -86,6 +86,15 @@ def _is_tiny(namespace: str) -> bool:
     return recipe.get("source") == "teacher" and sizes == (TINY_TASKS, TINY_EPISODES)
 
 
+def training_size(namespace: str) -> tuple[int, int]:
+    """The training tasks, and the episodes of each, that `ensure` would build."""
+    prefix, name, tier = namespace.split("/")
+    tasks = len(_family(name).tasks("train"))
+    if prefix == TINY_PREFIX:
+        return min(tasks, TINY_TASKS), TINY_EPISODES
+    return tasks, _datasets("tiers").default_episodes(_family(name), tier.removesuffix(GOAL_SUFFIX), "train")
+
+
 def most_tasks() -> int:
     return _datasets("storage").MOST_TASKS
 
@@ -185,6 +194,11 @@ class Collection:
     recipe: "CollectorRecipe"
     namespace: str
     datasets: list[str]
+
+    @property
+    def training_size(self) -> tuple[int, int]:
+        """Its training tasks, and the episodes of each."""
+        return len(_family(self.family).tasks("train")), self.recipe.episodes * len(self.recipe.recordings())
 
     def collect(self, task: int, device: str, threads: int) -> None:
         from contextual_envs.teaching.collect import collect

@@ -29,9 +29,15 @@ def why_unscored(results: Results) -> list[str]:
 
 
 def doubts(results: Results) -> list[str]:
-    if results.get("copies_shown_independent", True):
-        return []
-    return ["Its method answers unrepeatably, so held-out tasks may have informed one another. Run `check` on it."]
+    leak = "Its method answers unrepeatably, so held-out tasks may have informed one another. Run `check` on it."
+    return ([] if results.get("copies_shown_independent", True) else [leak]) + unmet_training_tasks(results)
+
+
+def unmet_training_tasks(results: Results) -> list[str]:
+    """A sentence, if a score on `train` includes tasks that --data.train-tasks left out."""
+    scored = {task["dataset"] for task in results.get("scored_tasks", {}).get("train", ())}
+    unmet = scored - set(results.get("training_datasets", scored))
+    return [f"{len(unmet)} of the {len(scored)} scored train tasks were not trained on."] if unmet else []
 
 
 def unchecked(results: Results) -> dict[str, str]:

@@ -124,7 +124,8 @@ class Painter:
             return None
         figure, grid = _panels(len(panels))
         for axes, (same, parameter) in zip(grid, panels, strict=True):
-            trained = varying_parameters(same[0].results["training_contexts"]).get(parameter, np.empty(0))
+            most = max((each.results["training_contexts"] for each in same), key=len)  # subsets are nested
+            trained = varying_parameters(most).get(parameter, np.empty(0))
             for low, high in covered_ranges(trained):
                 axes.axvspan(low, high, color="#e6e6e6", zorder=0)
             for name, seeds in grouped(same, lambda each: each.name).items():
@@ -139,6 +140,8 @@ class Painter:
             axes.set(title=same[0].benchmark, xlabel=parameter, ylabel="return")
         self._legend(figure, (each for same, _ in panels for each in same))
         note = f"Under {protocol}. Tasks that share a value are averaged. Grey is the training range."
+        if any(each.settings.get("data.train_tasks") for each in records):
+            note += " It is that of the runs with the most training tasks."
         return _picture(figure, "Return against each task parameter", f"{note} {BAND.replace('bands', 'bars')}")
 
     def representations(self, records: Sequence[Record]) -> Picture | None:
