@@ -3,24 +3,34 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import minari
+import numpy as np
 
 from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.annotations import episode_metadata, info_columns
 from cdcwm_agent.data.benchmark import Benchmark, checksum
+from cdcwm_agent.data.reading import checked_episodes
 from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.spreading import spread_datasets
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.data.tasks import digest_of, once_per_dataset
 
 _checksum = once_per_dataset(checksum)  # a sweep asks for each of its runs
 
 
-def identity(benchmark: Benchmark, data: Store) -> dict[str, Any]:
-    """`data` is the training split, as loaded. The fingerprint follows its numbers, and not how files hold them."""
+def identity(benchmark: Benchmark, data: Store | None = None) -> dict[str, Any]:
+    """Of the whole training split, which is read unless `data` holds it.
+
+    The fingerprint follows its numbers, and not how files hold them.
+    """
     datasets = {
-        task.id: {"steps": task.total_steps, "files": checksum(task)[:16], "contents": _digest(data, index)}
+        task.id: {
+            "steps": task.total_steps,
+            "files": checksum(task)[:16],
+            "contents": survey(task, benchmark.spaces).contents if data is None else _digest(data, index),
+        }
         for index, task in enumerate(benchmark.tasks("train"))
     }
     contents = json.dumps([facts["contents"] for facts in datasets.values()])
@@ -29,6 +39,20 @@ def identity(benchmark: Benchmark, data: Store) -> dict[str, Any]:
         "fingerprint": hashlib.sha256(contents.encode()).hexdigest()[:16],
         "datasets": datasets,
     } | {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}
+
+
+def subset_identity(benchmark: Benchmark, subset: Benchmark) -> dict[str, Any]:
+    """What a run on a subset adds to `identity`. Its tasks follow their parameters, which no fingerprint covers."""
+    chosen = {task.id: task.total_steps for task in subset.tasks("train")}
+    places = [place for place, task in enumerate(benchmark.tasks("train")) if task.id in chosen]
+    return {"chosen_tasks": places, "chosen_steps": sum(chosen.values())}
+
+
+def trained_on(recorded: dict[str, Any]) -> tuple[list[str], int]:
+    """The datasets and the number of transitions that a run with this `identity` was trained on."""
+    names, steps = list(recorded["datasets"]), sum(facts["steps"] for facts in recorded["datasets"].values())
+    places = recorded.get("chosen_tasks", range(len(names)))
+    return [names[place] for place in places], recorded.get("chosen_steps", steps)
 
 
 def privileged_identity(benchmark: Benchmark, columns: Sequence[str]) -> dict[str, Any]:
@@ -54,13 +78,16 @@ def changes(earlier: dict[str, Any], benchmark: Benchmark) -> Iterator[str]:
         elif task.total_steps != before[name]["steps"]:
             yield f"{name} has {task.total_steps:,} steps, not {before[name]['steps']:,}"
         elif _checksum(task)[:16] != before[name]["files"] and (
-            _contents(task, benchmark.spaces) != before[name]["contents"]
+            survey(task, benchmark.spaces).contents != before[name]["contents"]
         ):
             yield f"{name} holds other numbers"
     if set(before) == set(now) and list(before) != list(now):
         yield "its tasks are in another order"
     if "parameters" in earlier and earlier["parameters"] != _parameters(benchmark):
         yield "its tasks' parameters differ"
+    chosen = earlier.get("chosen_tasks")
+    if chosen and list(before) == list(now) and chosen != spread_datasets(benchmark.tasks("train"), len(chosen)):
+        yield "its tasks' parameters differ, so --data.train-tasks would choose other ones"
     is_rewritten = any(_checksum(now[name])[:16] != before[name]["files"] for name in before.keys() & now.keys())
     if "labels" in earlier and is_rewritten:
         today = privileged_identity(benchmark, earlier["columns"])
@@ -68,9 +95,21 @@ def changes(earlier: dict[str, Any], benchmark: Benchmark) -> Iterator[str]:
             yield "its labels or its episodes' metadata differ"
 
 
+class Survey(NamedTuple):
+    contents: str  # as `_digest` gives for the loaded dataset
+    lengths: list[int]  # of the episodes that have steps
+
+
 @once_per_dataset
-def _contents(task: minari.MinariDataset, spaces: Spaces) -> str:
-    return _digest(Store.load([task], spaces), 0)
+def survey(task: minari.MinariDataset, spaces: Spaces) -> Survey:
+    """Reads one episode at a time, so a dataset need not fit in memory."""
+    digest, lengths, terminations = hashlib.sha256(), [], []
+    for rows, terminated in checked_episodes(task, spaces):
+        digest.update(rows.data)
+        lengths.append(len(rows) - 1)
+        terminations.append(terminated)
+    digest.update(np.array(lengths, np.int64).tobytes() + np.array(terminations, bool).tobytes())
+    return Survey(digest.hexdigest()[:16], lengths)
 
 
 def _digest(data: Store, task: int) -> str:

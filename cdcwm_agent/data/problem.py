@@ -8,8 +8,8 @@ from typing import Any
 class Problem:
     observation_size: int
     action_size: int
-    tasks: int  # in the training split
-    horizon: int  # the longest training episode
+    tasks: int  # that are trained on
+    horizon: int  # the longest episode of the whole training split
     dynamics_vary: bool
     observation_mean: list[float]
     observation_std: list[float]

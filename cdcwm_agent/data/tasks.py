@@ -40,7 +40,7 @@ def reset_options(dataset: minari.MinariDataset) -> list[dict[str, Any]]:
 
     An environment may keep options until it is given others, so only a first episode without them counts as a set.
     """
-    records = dataset.storage.get_episode_metadata(range(dataset.total_episodes))
+    records = dataset.storage.get_episode_metadata(range(dataset.storage.total_episodes))  # a subset has fewer
     first, *later = (_plain(record.get("options")) or {} for record in records)
     distinct = list({digest_of(options): options for options in (first, *filter(None, later))}.values())
     return distinct if any(distinct) else []

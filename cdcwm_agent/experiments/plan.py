@@ -21,7 +21,7 @@ from cdcwm_agent.runs.finding import NamedRuns
 from cdcwm_agent.runs.folder import RunFolder, ScoresKeptError
 from cdcwm_agent.runs.labels import label
 from cdcwm_agent.runs.standing import Benchmarks, Standing, standing
-from cdcwm_agent.training import run
+from cdcwm_agent.training import budget, run
 from contextual_envs.plumbing import room
 
 MANIFESTS = manifest.MANIFESTS
@@ -117,6 +117,10 @@ class Plan:
             else:
                 splits = split_names(namespace)
             refuse_absent_splits(namespace, (split for scoring in scorings for split in scoring.splits), splits)
+        for namespace, subset in dict.fromkeys((each.config.benchmark, each.config.data) for each in self.unfinished()):
+            if not subset.is_whole:
+                collection = self.sweep.collections.get(namespace)
+                budget.refuse_large_subset(subset, namespace, self._benchmarks.get(namespace), collection)
 
     def refuse_without_room(self) -> None:
         """Each job checks its own needs exactly. This is the rough sum, so that days of work do not end at a wall."""
@@ -152,7 +156,7 @@ class Plan:
                 for task, dataset in enumerate(collection.datasets)
             ]
         elif built_in.can_build(config.benchmark):
-            namespace = built_in.to_read(config.benchmark, tiny_will_do=config.preset == "smoke")
+            namespace = built_in.to_read(config.benchmark, config.tiny_will_do)
             step = functools.partial(built_in.ensure, namespace)
             jobs = [self._job(f"build/{namespace}", [step], functools.partial(built_in.is_whole, namespace))]
         else:

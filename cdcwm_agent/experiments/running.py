@@ -18,7 +18,7 @@ from cdcwm_agent.experiments.plan import Plan
 def carry_out(plan: Plan, launcher: Launcher, console: Console, data_only: bool = False) -> list[str]:
     """Do whatever is unfinished. Returns a line about each failure."""
     runs = plan.unfinished()
-    one_per_benchmark = {(run.config.benchmark, run.config.preset): run.config for run in runs}
+    one_per_benchmark = {(run.config.benchmark, run.config.tiny_will_do): run.config for run in runs}
     needs = {key: plan.data_jobs(config, launcher.device) for key, config in one_per_benchmark.items()}
     with contextlib.closing(launcher):
         failed = _finish(
@@ -27,7 +27,7 @@ def carry_out(plan: Plan, launcher: Launcher, console: Console, data_only: bool 
         if data_only:
             return list(map(_failure, failed))
         lacking = {key for key, jobs in needs.items() if not all(job.is_done() for job in jobs)}
-        ready = [run for run in runs if (run.config.benchmark, run.config.preset) not in lacking]
+        ready = [run for run in runs if (run.config.benchmark, run.config.tiny_will_do) not in lacking]
         failed += _finish("Runs", [plan.run_job(run, launcher.device) for run in ready], launcher, console)
     lines = list(map(_failure, failed))
     if waiting := len(runs) - len(ready):

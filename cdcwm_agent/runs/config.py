@@ -13,6 +13,7 @@ from cdcwm_agent.backends.cpu import accelerated
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import checked_namespace, well_formed
 from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import SCORING_PRESETS, Scoring
 from cdcwm_agent.methods import METHODS
@@ -23,7 +24,8 @@ from cdcwm_agent.runs import presets
 from cdcwm_agent.settings import Count, CountOrZero, Settings
 
 PRESETS = tuple(presets.NEWEST)
-GROUPS = ("model", "policy", "scoring")
+GROUPS = ("model", "policy", "scoring", "data")
+SAVED_AS = {"data": "subset"}  # in config.json, `data` identifies the benchmark
 LONGEST_SUFFIX = 80
 
 Varies = Literal["auto", "reward", "dynamics", "both"]
@@ -45,10 +47,16 @@ class Config(Settings):
     scoring: Scoring
     version: Count = 1  # of the preset
     is_pinned: bool = field(default=False, compare=False)  # whether that version was asked for by its number
+    data: Subset = field(default_factory=Subset)
 
     @property
     def preset_version(self) -> str:
         return f"{self.preset}-{self.version}"
+
+    @property
+    def tiny_will_do(self) -> bool:
+        """Whether a tiny benchmark may stand in for one that is not built. It has too little to take a part of."""
+        return self.preset == "smoke" and self.data.is_whole
 
     def make_method(self, problem: Problem) -> Method:
         learner = LEARNERS.find(self.learner) if self.learner else None
@@ -57,6 +65,7 @@ class Config(Settings):
     def to_json(self) -> dict[str, Any]:
         saved = json.loads(json.dumps(dataclasses.asdict(self)))
         del saved["version"], saved["is_pinned"]
+        saved["subset"] = saved.pop("data")
         return saved | {"preset_version": self.preset_version}
 
     @classmethod
@@ -78,6 +87,7 @@ class Config(Settings):
             scoring=presets.as_saved(Scoring, saved["scoring"]),
             version=version,
             is_pinned=True,
+            data=presets.as_saved(Subset, saved.get("subset", {})),
         )
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
@@ -131,8 +141,9 @@ def configure(
     model: Mapping[str, Any] | None = None,
     policy: Mapping[str, Any] | None = None,
     scoring: Mapping[str, Any] | None = None,
+    data: Mapping[str, Any] | None = None,
 ) -> Config:
-    """A preset with changes. `model`, `policy` and `scoring` map names of settings to new values."""
+    """A preset with changes. `model`, `policy`, `scoring` and `data` map names of settings to new values."""
     name, version = presets.parsed(preset)
     if learner is not None:
         LEARNERS.find(learner)
@@ -144,6 +155,12 @@ def configure(
 
     if kind.fixed_learner and learner not in (None, kind.default_learner):
         raise UsageError(f"{method} works only with the learner {kind.default_learner}. Leave out --learner.")
+
+    subset = Subset().overridden(data or {}, "data")
+    if kind.is_told_the_task and subset.train_tasks == 1:
+        raise UsageError(
+            f"{method} learns what task parameters mean from several tasks. Give --data.train-tasks 2 or more."
+        )
 
     learner_settings = None
     if kind.default_learner is not None:
@@ -165,6 +182,7 @@ def configure(
         scoring=preset_scoring(name, version).overridden(scoring or {}, "scoring"),
         version=version,
         is_pinned=preset != name,
+        data=subset,
     )
 
 
@@ -183,5 +201,8 @@ def path_text(text: str) -> str:
 
 def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A configuration's JSON, by dotted names."""
-    single = {name: value for name, value in settings.items() if name not in GROUPS}
-    return single | {f"{group}.{name}": value for group in GROUPS for name, value in (settings[group] or {}).items()}
+    groups = {SAVED_AS.get(group, group): group for group in GROUPS}
+    single = {name: value for name, value in settings.items() if name not in groups}
+    return single | {
+        f"{group}.{name}": value for key, group in groups.items() for name, value in (settings[key] or {}).items()
+    }

@@ -38,7 +38,7 @@ class NamedRuns:
             self._by_training[benchmark_folder] = _by_training(benchmark_folder)
         for folder in self._by_training[benchmark_folder].get((training_label(config), config.seed), ()):
             with contextlib.suppress(UsageError):  # another experiment, or damaged: either way, of no use
-                namespace = built_in.to_read(config.benchmark, tiny_will_do=config.preset == "smoke")
+                namespace = built_in.to_read(config.benchmark, config.tiny_will_do)
                 state = standing(folder, config, self._benchmarks, config.scoring, Inference())
                 if state is not Standing.UNTRAINED and folder.outline().data["namespace"] == namespace:
                     yield folder

@@ -16,6 +16,8 @@ import torch
 from cdcwm_agent.data.benchmark import well_formed
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.subsets import Subset
+from cdcwm_agent.data.tasks import digest_of
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.results import Results, scored_splits, scores_in, tasks_in
 from cdcwm_agent.evaluation.scoring import Scoring
@@ -176,14 +178,14 @@ class RunFolder:
                 config = Config.from_json(saved)  # which adds the settings that an old run lacks
                 saved = saved | config.to_json() | {"label": training_label(config)}
             preset, version = presets.recorded(saved)
-            trained = flat({key: saved[key] for key in ("learner", "steps", "model", "policy")} | {"scoring": None})
+            trained = {key: saved[key] for key in ("learner", "steps", "model", "policy")}
             return Outline(
                 benchmark=saved["benchmark"],
                 preset=preset,
                 version=version,
                 seed=saved["seed"],
                 label=saved.get("label", saved["method"]),
-                settings=trained,
+                settings=flat(trained | {"scoring": None, "subset": vars(_subset(saved))}),
                 from_data=_from_data(saved),
                 privileged=saved.get("privileged", False),
                 scoring=presets.as_saved(Scoring, saved["scoring"]),
@@ -225,6 +227,7 @@ class RunFolder:
         """Of the settings and data in config.json, which never change."""
         saved = self.read_json(self.config)
         facts = [saved[key] for key in ("method", "learner", "seed", "steps", "model", "policy", "problem")]
+        facts += [] if _subset(saved).is_whole else [saved["subset"]]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
     def save_weights(self, method: Method) -> None:
@@ -279,6 +282,10 @@ class RunFolder:
         return all(torch.equal(value, state["method"][name]) for name, value in weights.items())
 
 
+def _subset(saved: dict[str, Any]) -> Subset:
+    return presets.as_saved(Subset, saved.get("subset", {}))
+
+
 def _from_data(saved: dict[str, Any]) -> dict[str, str]:
     """Runs of the first format left entries in small units as they were, so one dataset can have two scalings."""
     problem = saved["problem"]
@@ -286,6 +293,7 @@ def _from_data(saved: dict[str, Any]) -> dict[str, str]:
     return {
         "varies": "both" if problem["dynamics_vary"] else "reward",
         "scaling": _checksum(" ".join(deviations).encode())[:6],
+        "chosen": digest_of(saved["data"].get("chosen_tasks"))[:6],
         "labels": saved["data"].get("labels", "")[:6],
         "parameters": saved["data"].get("parameters", "")[:6],
     }

@@ -2,6 +2,8 @@
 
 Other settings of training, or other training data, make another experiment. Other held-out tasks, or another way of
 scoring, need only new scores. Results are pooled only if none of these differs.
+
+A subset of the training split is a setting. Its run's data is the whole split, so all amounts share a row of a table.
 """
 
 import enum

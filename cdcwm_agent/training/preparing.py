@@ -9,6 +9,7 @@ import torch
 from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.annotations import episode_metadata, info_columns
 from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.identity import survey
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.scaling import FAR, Scaling
 from cdcwm_agent.data.store import Store
@@ -35,11 +36,19 @@ def measured(benchmark: Benchmark, raw: Store, dynamics_vary: bool) -> Problem:
     return dataclasses.replace(centred, observation_mean=(origin + centred.observation_mean).tolist())
 
 
-def with_task_parameters(problem: Problem, kind: type[Method], benchmark: Benchmark, scoring: Scoring) -> Problem:
+def with_whole_horizon(problem: Problem, benchmark: Benchmark) -> Problem:
+    """An environment without a time limit is scored for this long, so it must not depend on a subset."""
+    surveys = (survey(task, benchmark.spaces) for task in benchmark.tasks("train"))
+    return dataclasses.replace(problem, horizon=max(max(each.lengths) for each in surveys))
+
+
+def with_task_parameters(
+    problem: Problem, kind: type[Method], subset: Benchmark, benchmark: Benchmark, scoring: Scoring
+) -> Problem:
     """A task that will be scored and lacks its parameters is refused now, and not after the training."""
     if not kind.privileged:
         raise UsageError(f"{kind.__name__} is told the task. Set `privileged = True`.")
-    table = task_parameters.table_of(task_parameters.recorded(benchmark.tasks("train")))
+    table = task_parameters.table_of(task_parameters.recorded(subset.tasks("train")))
     for split in scoring.splits_of(benchmark):
         task_parameters.encoded(table, task_parameters.recorded(scoring.datasets(benchmark, split)))
     return dataclasses.replace(problem, task_parameters=table)

@@ -11,13 +11,13 @@ import torch
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import Benchmark, open_benchmark, refuse_absent_splits, split_names
-from cdcwm_agent.data.identity import identity, privileged_identity
+from cdcwm_agent.data.identity import identity, privileged_identity, subset_identity, trained_on
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import scoring
 from cdcwm_agent.evaluation.fidelity import check_tasks
 from cdcwm_agent.evaluation.independence import refuse_leaks
-from cdcwm_agent.evaluation.results import Results, scored_splits, why_unscored
+from cdcwm_agent.evaluation.results import Results, scored_splits, unmet_training_tasks, why_unscored
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.config import Config
@@ -56,6 +56,8 @@ def train_to_file(
         else:  # before any build
             folder.refuse_if_foreign()
             refuse_absent_splits(config.benchmark, config.scoring.splits, split_names(config.benchmark))
+            if not config.data.is_whole:
+                budget.refuse_large_subset(config.data, config.benchmark, Benchmarks().get(config.benchmark))
         if not _is_finished(folder, config):
             with folder.claimed():
                 if not (out or folder.config.exists()):
@@ -101,29 +103,26 @@ def _trained(
 ) -> tuple[Description, Method, Benchmark]:
     run = folder.description() if folder.config.exists() else None
     namespace = run.data["namespace"] if run else config.benchmark
-    benchmark = open_benchmark(built_in.ensure(namespace, tiny_will_do=config.preset == "smoke" and not run))
+    benchmark = open_benchmark(built_in.ensure(namespace, config.tiny_will_do and not run))
     if run is not None:
         refuse_other_data(folder, run, benchmark)
-    budget.refuse_large_data(benchmark)
-    data = Store.load(benchmark.tasks("train"), benchmark.spaces)
-    for split, reason in scoring.unscorable(benchmark, config.scoring, data.longest).items():
+    subset = config.data.of(benchmark)
+    budget.refuse_large_data(subset)
+    data = Store.load(subset.tasks("train"), benchmark.spaces)
+    if not config.data.is_whole:
+        amount = f"{len(data.lengths):,} episodes and {int(data.lengths.sum()):,} transitions"
+        print(f"Training on {data.tasks:,} of {len(benchmark.tasks('train')):,} tasks, with {amount}.", file=sys.stderr)
+    run = run or _described(config, benchmark, subset, data)
+    for split, reason in scoring.unscorable(benchmark, config.scoring, run.problem.horizon).items():
         warnings.warn(f"This run will not be scored on {split}. {reason}", stacklevel=2)  # now, and not after training
-    if run is None:
-        varies = benchmark.varies if config.varies == "auto" else config.varies
-        problem, kind = preparing.measured(benchmark, data, varies != "reward"), METHODS.find(config.method)
-        if kind.is_told_the_task:
-            problem = preparing.with_task_parameters(problem, kind, benchmark, config.scoring)
-        curve_tasks = scoring.curve_tasks(benchmark, config.scoring)
-        facts = identity(benchmark, data) | (privileged_identity(benchmark, kind.columns) if kind.privileged else {})
-        run = Description(config, problem, benchmark.spaces, facts, curve_tasks=curve_tasks)
 
     torch.manual_seed(config.seed)
     with room.capped():
         method = config.make_method(run.problem)
     budget.refuse_large_method(method, folder)
-    data = preparing.ready(method, benchmark, data, device)
+    data = preparing.ready(method, subset, data, device)
     if method.needs_oracles:  # which are the training tasks' environments
-        check_tasks(benchmark.tasks("train"), benchmark.spaces)
+        check_tasks(subset.tasks("train"), benchmark.spaces)
 
     if not folder.config.exists():
         folder.describe(dataclasses.replace(run, privileged=method.privileged))
@@ -133,6 +132,22 @@ def _trained(
     loop.log.draw(f"{config.method} on {benchmark.namespace}, seed {config.seed}")
     folder.save_weights(method)
     return folder.description(), method, benchmark
+
+
+def _described(config: Config, benchmark: Benchmark, subset: Benchmark, data: Store) -> Description:
+    """`data` is the subset, as loaded."""
+    varies = benchmark.varies if config.varies == "auto" else config.varies
+    problem, kind = preparing.measured(subset, data, varies != "reward"), METHODS.find(config.method)
+    if kind.is_told_the_task:
+        problem = preparing.with_task_parameters(problem, kind, subset, benchmark, config.scoring)
+    if config.data.is_whole:
+        facts = identity(benchmark, data)
+    else:
+        facts = identity(benchmark) | subset_identity(benchmark, subset)
+        problem = preparing.with_whole_horizon(problem, benchmark)
+    facts |= privileged_identity(benchmark, kind.columns) if kind.privileged else {}
+    curve_tasks = scoring.curve_tasks(benchmark, config.scoring)
+    return Description(config, problem, benchmark.spaces, facts, curve_tasks=curve_tasks)
 
 
 def rescore(
@@ -172,6 +187,7 @@ def _scored(
     inference: Inference,
 ) -> Results:
     is_independent, config = refuse_leaks(method, inference), run.config
+    (names, transitions), datasets = trained_on(run.data), {task.id: task for task in benchmark.tasks("train")}
     heading = {
         "benchmark": benchmark.namespace,
         "method": config.method + inference.suffix,
@@ -188,6 +204,12 @@ def _scored(
         "minutes": folder.training_minutes(),
         "scoring": vars(how),
         "inference": vars(inference),
-        "training_contexts": [task.storage.metadata.get("context") for task in benchmark.tasks("train")],
+        "training_contexts": [datasets[name].storage.metadata.get("context") for name in names],
+        "training_datasets": names,
+        "training_transitions": transitions,
+        "subset": vars(config.data),
     }
-    return heading | scoring.score(method, benchmark, how, inference, config.seed)
+    results = heading | scoring.score(method, benchmark, how, inference, config.seed)
+    for note in unmet_training_tasks(results):
+        warnings.warn(note, stacklevel=2)
+    return results
