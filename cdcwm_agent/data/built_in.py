@@ -132,6 +132,11 @@ def replay(dataset: minari.MinariDataset, episodes: int) -> tuple[str | None, st
     return outcome.contradiction, outcome.obstacle
 
 
+def floors() -> ModuleType:
+    """The shipped floors, and what tells whether a task is one of theirs."""
+    return _datasets("floors")
+
+
 def has_dataset(dataset_id: str) -> bool:
     return not _datasets("storage").missing([dataset_id])
 

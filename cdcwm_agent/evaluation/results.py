@@ -6,9 +6,23 @@ from cdcwm_agent.data.tasks import ScoredTasks, described
 from cdcwm_agent.evaluation.protocols import protocols_in
 
 Results = dict[str, Any]
+# Beside a protocol's return on a split: its adaptation score, and the floor and ceiling behind that.
+SCORE, SCALE = "adaptation_score", "adaptation_scale"
 
 
 def scores_in(results: Results) -> dict[str, dict[str, Any]]:
+    """`sections_in`, without what follows from the floors and was not measured in the run."""
+    measured = {
+        name: {
+            split: {key: value for key, value in entry.items() if key not in (SCORE, SCALE)}
+            for split, entry in results[name].items()
+        }
+        for name in protocols_in(results)
+    }
+    return sections_in(results) | measured
+
+
+def sections_in(results: Results) -> dict[str, dict[str, Any]]:
     """By protocol or other kind of score, and then by split."""
     return {
         name: results[name] for name in (*protocols_in(results), "adaptation", "disentanglement") if name in results
@@ -16,7 +30,7 @@ def scores_in(results: Results) -> dict[str, dict[str, Any]]:
 
 
 def scored_splits(results: Results) -> list[str]:
-    joined = (splits for section in scores_in(results).values() for splits in section)
+    joined = (splits for section in sections_in(results).values() for splits in section)
     return list(dict.fromkeys(split for splits in joined for split in splits.split("+")))
 
 

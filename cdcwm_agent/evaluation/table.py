@@ -5,18 +5,27 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from cdcwm_agent.evaluation import recovery
+from cdcwm_agent.evaluation import adaptation, recovery
 from cdcwm_agent.evaluation.protocols import protocols_in
-from cdcwm_agent.evaluation.results import scored_splits, why_unscored
+from cdcwm_agent.evaluation.results import SCALE, SCORE, scored_splits, why_unscored
 from cdcwm_agent.runs import presets
 
 DISENTANGLEMENT = ("disentanglement", "completeness", "informativeness", "modularity", "explicitness", "compactness")
 COLUMNS = {"return": "return", "success": "success", "random_return": "random", "expert_return": "teacher"}
+COLUMNS |= {"floor": "floor", SCORE: "adaptation"}
+FORMATS = {"success": ".0%", SCORE: "z.2f"}
+WIDEST_TABLE = 110
 
 
-def show(results: dict[str, Any]) -> None:
-    console = Console(markup=False, highlight=False)
-    rows = [(name, split, entry) for name in protocols_in(results) for split, entry in results[name].items()]
+def show(results: dict[str, Any], recipe: Any = None) -> None:
+    """`recipe` is that of the run's data, by which older results show their family."""
+    console, results = Console(markup=False, highlight=False), adaptation.scored(results, recipe)
+    console.width = max(console.width, WIDEST_TABLE)  # a narrower one would cut digits off
+    rows = [
+        (name, split, entry | {"floor": entry[SCALE]["floor"]})
+        for name in protocols_in(results)
+        for split, entry in results[name].items()
+    ]
     for split, curve in results.get("adaptation", {}).items():
         rows += [(f"after {point['transitions']} steps", split, point) for point in curve]
     if rows:
@@ -25,14 +34,13 @@ def show(results: dict[str, Any]) -> None:
         for key in columns:
             table.add_column(COLUMNS[key], justify="right")
         for name, split, entry in rows:
-            cells = (
-                "" if entry.get(key) is None else format(entry[key], ".0%" if key == "success" else ".1f")
-                for key in columns
-            )
+            cells = ("" if entry.get(key) is None else format(entry[key], FORMATS.get(key, ".1f")) for key in columns)
             table.add_row(name, split, *cells)
         method = f"{results['method']} (privileged)" if results.get("privileged") else results["method"]
         preset = presets.shown(*presets.recorded(results))
         console.print(f"{method} on {results['benchmark']}, preset {preset}, seed {results['seed']}", table)
+    for line in _about_scales(results):
+        console.print(line, soft_wrap=True)
     for splits, scores in results.get("disentanglement", {}).items():
         listed = (
             f"{name} {'undefined' if scores[name] is None else format(scores[name], '.2f')}" for name in DISENTANGLEMENT
@@ -48,3 +56,14 @@ def show(results: dict[str, Any]) -> None:
         console.print(reason, soft_wrap=True)
     if not scored_splits(results):
         console.print("The agent is trained, but nothing was scored.")
+
+
+def _about_scales(results: dict[str, Any]) -> list[str]:
+    """What gave each floor, and why any adaptation score is absent. Splits with the same story share a line."""
+    splits: dict[str, dict[str, None]] = {}
+    for name in protocols_in(results):
+        for split, entry in results[name].items():
+            source, note = entry[SCALE]["floor_source"], entry[SCALE]["note"]
+            sentences = [source and f"The floor's source is {source}.", note]
+            splits.setdefault(" ".join(filter(None, sentences)), {})[split] = None
+    return [f"Adaptation on {', '.join(names)}: {story}" for story, names in splits.items()]

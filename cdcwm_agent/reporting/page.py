@@ -11,7 +11,7 @@ import jinja2
 import matplotlib
 
 from cdcwm_agent.data.benchmark import SPLITS
-from cdcwm_agent.reporting import deployment, formats, tables
+from cdcwm_agent.reporting import adaptation, deployment, formats, tables
 from cdcwm_agent.reporting.figures import STYLE, Painter, Picture
 from cdcwm_agent.reporting.records import Findings, Record, find, grouped
 from cdcwm_agent.reporting.tables import Table
@@ -39,7 +39,7 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
         table.note += deployment.behaviour_note(table, findings.records)
         if findings.shared_settings:
             table.note += f" All runs have {', '.join(findings.shared_settings)}."
-        if privileged & {line["method"] for line in table.numbers}:
+        if privileged & {line.get(key) for line in table.numbers for key in ("method", "ceiling_source")}:
             table.note += f" {tables.PRIVILEGED_NOTE}"
     _write_tables(every_table, folder / "tables")
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
@@ -69,8 +69,10 @@ def _sections(records: Sequence[Record], painter: Painter) -> dict[str, Section]
         return [Picture(f"{each.title}, preset {records[0].preset}", each.note, each.svg) for each in drawn if each]
 
     by_benchmark, cost = grouped(records, lambda each: each.benchmark).values(), tables.cost_table(records)
+    floors = adaptation.floors_table(records)
     return {
         "Scores": list(tables.score_tables(records)),
+        "Adaptation scores": [*adaptation.score_tables(records), *([floors] if floors.rows else [])],
         "Aggregates": aggregates,
         "Recovery": list(deployment.recovery_tables(records)),
         "Learning": [

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.tasks import ScoredTasks
-from cdcwm_agent.evaluation.results import scores_in, tasks_in, unchecked
+from cdcwm_agent.evaluation.results import sections_in, tasks_in, unchecked
 from cdcwm_agent.runs.config import setting_text
 from cdcwm_agent.runs.standing import Standing, may_be_pooled
 
@@ -144,7 +144,7 @@ def _joined(records: list[Record], problems: list[str]) -> Record:
     first = scored[0]
     sections: dict[str, dict[str, Any]] = defaultdict(dict)
     for record in scored:
-        for section, entries in scores_in(record.results).items():
+        for section, entries in sections_in(record.results).items():
             for split, entry in entries.items():
                 kept = sections[section].setdefault(split, entry)
                 if kept is not entry and record.file.parent != first.file.parent:

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cdcwm_agent.errors import UsageError, not_one_of
+from cdcwm_agent.evaluation import adaptation
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.results import Results, doubts, scored_splits, why_unscored
 from cdcwm_agent.experiments.manifest import MANIFESTS
 from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.reporting.adaptation import with_references
 from cdcwm_agent.reporting.pooling import Key, Record, grouped, merged, outdated, told_apart
 from cdcwm_agent.reporting.walking import folders
 from cdcwm_agent.runs import presets
@@ -59,7 +61,7 @@ def find(root: Path, sweep: str | None = None) -> Findings:
     records = told_apart(records)
     first, *others = ([part for part in each.label.split(",") if "=" in part] for each in records)
     shared = [setting for setting in first if all(setting in other for other in others)]
-    records = _named(merged(records, problems), expected, shared)
+    records = with_references(_named(merged(records, problems), expected, shared))
     rows = grouped(records, lambda each: each.benchmark)
     changes = [*present.unreadable.values(), *(note for row in rows.items() for note in outdated(*row))]
     return Findings(records, [each.replace(f"{root}/", "") for each in dict.fromkeys(problems)], shared, changes)
@@ -145,6 +147,7 @@ def _read(
                     if not record:
                         record = replace(own, label=scored_label(run.label, usual, *way_of(results)), file=file)
                     if scored_splits(results):
+                        results = adaptation.scored(results, run.data.get("recipe"))
                         record = replace(record, results=results, metrics=metrics if record.label == label else [])
                         record = replace(record, standing=present.standing(run, results))
             records += [record] if record else []

@@ -10,7 +10,7 @@ from cdcwm_agent.data.benchmark import SPLITS
 from cdcwm_agent.evaluation.protocols import PROTOCOLS, protocols_in
 from cdcwm_agent.evaluation.table import DISENTANGLEMENT
 from cdcwm_agent.reporting import published, statistics
-from cdcwm_agent.reporting.records import Record, grouped
+from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.runs.config import path_text
 from cdcwm_agent.runs.standing import Standing
 
@@ -76,24 +76,34 @@ class Table:
     papers_rows: set[int] = field(default_factory=set)
 
     def add_comparison(
-        self, heading: str, groups: Sequence[Sequence[Record]], section: str, split: str, metric: str
+        self,
+        heading: str,
+        groups: Sequence[Sequence[Record]],
+        section: str,
+        split: str,
+        metric: str,
+        reasons: Sequence[str] = (),
     ) -> None:
-        """A row with one cell per group of seeds, and under it any figures from the papers."""
+        """A row with one cell per group of seeds, and under it any figures from the papers.
+
+        `reasons` has, for each group, any words that stand in place of its scores.
+        """
         factor, digits = {"success": (100, 1), "return": (1, 1)}.get(metric, (1, 2))
         scores = [
             [factor * value for each in group if (value := _value(each, section, split, metric)) is not None]
             for group in groups
         ]
-        if not any(scores) and not any(_is_due(each, split) for group in groups for each in group):
+        if not any([*scores, *reasons]) and not any(is_due(each, split) for group in groups for each in group):
             return
         best = statistics.clear_best({str(index): each for index, each in enumerate(scores) if each})
         theirs = [published.figure(group[0], section, split, metric) if group else None for group in groups]
         ours = [Cell(heading)]
         for index, (group, values, figure) in enumerate(zip(groups, scores, theirs, strict=True)):
-            absent = len(group) - len(values) if values else sum(_is_due(each, split) for each in group)
+            absent = len(group) - len(values) if values else sum(is_due(each, split) for each in group)
             summary = Summary(values, absent, is_best=best == str(index))
-            ours.append(summary.cell(digits))
-            if values or summary.absent:
+            reason = reasons[index] if reasons else ""
+            ours.append(Cell(aside=reason) if reason else summary.cell(digits))
+            if values or summary.absent or reason:
                 subject = {"benchmark": group[0].benchmark, "method": group[0].name, "preset": group[0].preset}
                 way = {"protocol": section, "split": split, "metric": metric}
                 self.numbers.append(subject | way | summary.numbers(figure))
@@ -123,7 +133,7 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
         for metric, words in (("return", "Return"), ("success", "Success rate (%)")):
             measured = {each.benchmark for each in records if _value(each, protocol, split, metric) is not None}
             unstarted = {each.benchmark for each in records} - {
-                each.benchmark for each in records if not _is_due(each, split)
+                each.benchmark for each in records if not is_due(each, split)
             }
             if not measured:
                 continue
@@ -133,13 +143,13 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
                 if each.benchmark in measured or (metric == "return" and each.benchmark in unstarted)
             ]
             names = list(
-                dict.fromkeys(each.name for each in shown if _is_due(each, split) or each.entry(protocol, split))
+                dict.fromkeys(each.name for each in shown if is_due(each, split) or each.entry(protocol, split))
             )
             title = f"{words} under {protocol} on {split}, preset {preset}"
             table = Table(f"{preset}-{path_text(protocol)}-{split}-{metric}", title, SEEDS_NOTE, ["Benchmark", *names])
             for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
                 table.add_comparison(benchmark, _by_name(same, names), protocol, split, metric)
-            table.note += _unchecked_note(shown, split)
+            table.note += unchecked_note(shown, split)
             yield table
 
 
@@ -187,7 +197,7 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
             note += f" Left out for want of those references: {'; '.join(unscaled)}."
         if repeats:
             note += f" Left out so that no benchmark counts twice: {'; '.join(repeats)}."
-        note += _unchecked_note([each for each in records if each.benchmark in benchmarks], split)
+        note += unchecked_note([each for each in records if each.benchmark in benchmarks], split)
         table = Table(
             f"{preset}-{path_text(protocol)}-{split}-aggregate-{count}",
             title,
@@ -238,12 +248,12 @@ def cost_table(records: Sequence[Record]) -> Table:
     return table
 
 
-def _unchecked_note(records: Sequence[Record], split: str) -> str:
+def unchecked_note(records: Sequence[Record], split: str) -> str:
     names = dict.fromkeys(each.benchmark for each in records if each.entry("unchecked", split))
     return f" Unchecked, since their data was not replayed: {'; '.join(names)}." if names else ""
 
 
-def _is_due(record: Record, split: str) -> bool:
+def is_due(record: Record, split: str) -> bool:
     """Whether scores on that split were expected, and are not there."""
     return not record.results or split in record.results.get("not_scored", ())
 

@@ -1,0 +1,123 @@
+"""The adaptation score: 0 at the best return that ignores the task, and 1 at that of a teacher who is told it."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import minari
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.tasks import reset_options
+from cdcwm_agent.evaluation.protocols import protocols_in
+from cdcwm_agent.evaluation.results import SCALE, SCORE, Results, tasks_in
+
+HIGHEST_FLOOR = 0.8  # of the way from random actions to the ceiling
+RANDOM, TEACHER = "random actions", "ref_max_score"
+NOT_MEASURED = "does not measure adaptation"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Mean returns over the scored tasks. Any of them may be unknown."""
+
+    floor: float | None = None
+    floor_source: str | None = None
+    ceiling: float | None = None
+    ceiling_source: str | None = None
+    random: float | None = None
+
+    @classmethod
+    def of(cls, entry: Mapping[str, Any]) -> "Scale":
+        """From a protocol's scores on one split."""
+        return cls(**{field.name: entry[SCALE][field.name] for field in dataclasses.fields(cls)})
+
+    def floored(self, returns: Mapping[str, float]) -> "Scale":
+        """With the best of these for its floor."""
+        best = max(returns, key=returns.__getitem__)
+        return dataclasses.replace(self, floor=returns[best], floor_source=best)
+
+    @property
+    def floor_share(self) -> float | None:
+        """Of the way from random actions to the ceiling."""
+        if self.floor is None or self.ceiling is None or self.random is None or self.ceiling <= self.random:
+            return None
+        return (self.floor - self.random) / (self.ceiling - self.random)
+
+    @property
+    def is_too_narrow(self) -> bool:
+        if self.floor is None or self.ceiling is None:
+            return False
+        return self.ceiling <= self.floor or (self.floor_share or 0) > HIGHEST_FLOOR
+
+    def score(self, mean_return: float) -> float | None:
+        if self.floor is None or self.ceiling is None or self.is_too_narrow:
+            return None
+        return (mean_return - self.floor) / (self.ceiling - self.floor)
+
+    @property
+    def note(self) -> str | None:
+        """Why there is no score, or what is in doubt about it."""
+        if self.floor is None:
+            return "No floor is shipped for these tasks. A report takes one from runs of `blind` beside this one."
+        if self.ceiling is None:
+            return "The datasets record no ref_max_score. A report takes the ceiling from runs of `oracle`."
+        if self.ceiling <= self.floor:
+            return f"The floor is not below the ceiling, so this {NOT_MEASURED}."
+        if (share := self.floor_share) is None:
+            return (
+                f"The datasets record no ref_min_score, so the check that the floor is at most {HIGHEST_FLOOR:.0%} of "
+                "the way from random actions to the ceiling could not be made."
+            )
+        if self.is_too_narrow:
+            return f"The floor is {share:.1%} of the way from random actions to the ceiling, so this {NOT_MEASURED}."
+        return None
+
+    def applied(self, entry: Mapping[str, Any]) -> dict[str, Any]:
+        return {**entry, SCORE: self.score(entry["return"]), SCALE: vars(self) | {"note": self.note}}
+
+
+def identified(results: Results, benchmark: Benchmark) -> Results:
+    """New results, with which tasks of a built-in family their environments were, and the scores that follow."""
+    keys = {}
+    for split, records in results["scored_tasks"].items():
+        datasets = {dataset.id: dataset for dataset in benchmark.tasks(split)}
+        found = [_task_key(datasets[record["dataset"]]) for record in records]
+        keys[split] = None if None in found else found
+    return scored(results | {"family_tasks": keys})
+
+
+def _task_key(dataset: minari.MinariDataset) -> str | None:
+    metadata = dataset.storage.metadata
+    spec = json.loads(metadata.get("eval_env_spec") or metadata["env_spec"])
+    return None if reset_options(dataset) else built_in.floors().key_of_spec(spec)
+
+
+def task_keys(results: Results, split: str, recipe: Any = None) -> list[str] | None:
+    """Which tasks of a built-in family were scored. Older results show it by the `recipe` in their run's config."""
+    if "family_tasks" in results:
+        return results["family_tasks"][split]
+    if not (isinstance(recipe, dict) and (recipe_hash := tasks_in(results)[split].recipe_hash)):
+        return None
+    entry = next(results[name][split] for name in protocols_in(results) if split in results[name])
+    return built_in.floors().keys_of_recipe(recipe, recipe_hash, [task["context"] for task in entry["tasks"]])
+
+
+def scored(results: Results, recipe: Any = None) -> Results:
+    """With each protocol's adaptation scores, from the floors that are shipped today."""
+    sections = {
+        name: {split: _scale(results, name, split, recipe).applied(entry) for split, entry in results[name].items()}
+        for name in protocols_in(results)
+    }
+    return results | sections
+
+
+def _scale(results: Results, protocol: str, split: str, recipe: Any) -> Scale:
+    entry = results[protocol][split]
+    ceiling = entry["expert_return"]
+    scale = Scale(ceiling=ceiling, ceiling_source=None if ceiling is None else TEACHER, random=entry["random_return"])
+    if (keys := task_keys(results, split, recipe)) and (shipped := built_in.floors().mean_returns(keys, split)):
+        return dataclasses.replace(scale, random=shipped[RANDOM]).floored(shipped)
+    return scale

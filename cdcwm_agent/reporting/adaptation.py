@@ -1,0 +1,145 @@
+"""Adaptation scores in a report, where runs of `blind` and `oracle` can supply what one run lacks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cdcwm_agent.evaluation.adaptation import HIGHEST_FLOOR, NOT_MEASURED, RANDOM, Scale
+from cdcwm_agent.evaluation.protocols import protocols_in
+from cdcwm_agent.evaluation.results import SCORE
+from cdcwm_agent.reporting.pooling import Record, grouped
+from cdcwm_agent.reporting.tables import SEEDS_NOTE, Cell, Table, is_due, number, scored_ways, unchecked_note
+from cdcwm_agent.runs.config import path_text
+
+# Their scored tasks exchange places within an episode, so returns on some of them say nothing of fewer.
+SPANNING = ("switching",)
+SCORE_NOTE = (
+    "The score is (return − floor) ÷ (ceiling − floor). The table of floors gives both ends, which the intervals take "
+    "as exact."
+)
+FLOORS_NOTE = (
+    "The floor is the best return that ignores the task. A built-in family's is shipped, and any other is the better "
+    "of blind and random actions. The ceiling is the datasets' ref_max_score, or else the return of oracle. The share "
+    f"is how far the floor lies from random actions to the ceiling. Above {HIGHEST_FLOOR:.0%} there is no score."
+)
+
+
+def with_references(records: Sequence[Record]) -> list[Record]:
+    """The records of one row may be pooled, so its references are taken from that row, at the same preset."""
+    rows = grouped(records, lambda each: (each.benchmark, each.preset))
+
+    def rescaled(record: Record) -> Record:
+        row = rows[record.benchmark, record.preset]
+        sections = {
+            protocol: {
+                split: _scale(row, protocol, split, len(entry["tasks"])).applied(entry)
+                for split, entry in record.results[protocol].items()
+            }
+            for protocol in _protocols(record)
+        }
+        return replace(record, results=record.results | sections)
+
+    return list(map(rescaled, records))
+
+
+def _protocols(record: Record) -> list[str]:
+    return protocols_in(record.results) if record.results else []
+
+
+def _scale(row: Sequence[Record], protocol: str, split: str, count: int) -> Scale:
+    """One for all that were scored on the split's first `count` tasks."""
+    scales = [Scale.of(each.entry(protocol, split)) for each in row if _count(each, protocol, split) == count]
+    scale = scales[0] if len(set(scales)) == 1 else replace(scales[0], floor=None, floor_source=None)
+    if scale.floor is None and (blind := _returns(row, "blind", protocol, split, count)):
+        scale = scale.floored(blind if scale.random is None else blind | {RANDOM: scale.random})
+    if scale.ceiling is None and (oracle := _returns(row, "oracle", protocol, split, count)):
+        best = max(oracle, key=oracle.__getitem__)
+        scale = replace(scale, ceiling=oracle[best], ceiling_source=best)
+    return scale
+
+
+def _count(record: Record, protocol: str, split: str) -> int:
+    return len(entry["tasks"]) if (entry := record.entry(protocol, split)) else 0
+
+
+def _returns(row: Sequence[Record], method: str, protocol: str, split: str, count: int) -> dict[str, float]:
+    """For each of the method's columns, the mean over its seeds and the split's first `count` tasks."""
+
+    def has_them(record: Record) -> bool:
+        scored = _count(record, protocol, split)
+        return scored == count if protocol in SPANNING else scored >= count
+
+    runs = (each for each in row if has_them(each) and each.results["method"] == method)
+    return {
+        name: float(
+            np.mean([task["return"] for each in seeds for task in each.entry(protocol, split)["tasks"][:count]])
+        )
+        for name, seeds in grouped(runs, lambda each: each.name).items()
+    }
+
+
+def score_tables(records: Sequence[Record]) -> Iterator[Table]:
+    """Of the benchmarks that have both ends of a scale. The table of floors says why any other is absent."""
+    preset = records[0].preset
+    for protocol, split in scored_ways(records):
+        scales = {each.file: Scale.of(entry) for each in records if (entry := each.entry(protocol, split))}
+        known = {file for file, scale in scales.items() if scale.floor is not None and scale.ceiling is not None}
+        benchmarks = {each.benchmark for each in records if each.file in known}
+        shown = [each for each in records if each.benchmark in benchmarks]
+        names = list(dict.fromkeys(each.name for each in shown if is_due(each, split) or each.file in scales))
+        title = f"Adaptation score under {protocol} on {split}, preset {preset}"
+        note = f"{SCORE_NOTE} {SEEDS_NOTE}{unchecked_note(shown, split)}"
+        table = Table(f"{preset}-{path_text(protocol)}-{split}-adaptation", title, note, ["Benchmark", *names])
+        for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
+            groups = [[each for each in same if each.name == name] for name in names]
+            reasons = [_reason([scales[each.file] for each in group if each.file in scales]) for group in groups]
+            table.add_comparison(benchmark, groups, protocol, split, SCORE, reasons)
+            table.note += _doubts(benchmark, same, protocol, split)
+        if table.rows:
+            yield table
+
+
+def _reason(scales: Sequence[Scale]) -> str:
+    """What stands in a cell in place of scores."""
+    return NOT_MEASURED if scales and all(each.is_too_narrow for each in scales) else ""
+
+
+def _doubts(benchmark: str, row: Sequence[Record], protocol: str, split: str) -> str:
+    doubts = []
+    for each in row:
+        if (entry := each.entry(protocol, split)) and entry[SCORE] is not None:
+            scale = Scale.of(entry)
+            doubts += [scale.note] if scale.note else []
+            blind = _returns(row, "blind", protocol, split, len(entry["tasks"]))
+            if any(scale.floor is not None and value > scale.floor for value in blind.values()):
+                doubts.append("blind beats the shipped floor, so a score up to its own shows no adaptation.")
+    return "".join(f" On {benchmark}: {doubt}" for doubt in dict.fromkeys(doubts))
+
+
+def floors_table(records: Sequence[Record]) -> Table:
+    preset = records[0].preset
+    header = ["Benchmark", "Split", "Protocols", "Tasks", "Random", "Floor", "Ceiling", "Share"]
+    table = Table(f"{preset}-floors", f"Floors and ceilings, preset {preset}", FLOORS_NOTE, header)
+    notes: dict[str, dict[str, None]] = {}
+    for benchmark, same in grouped(records, lambda each: each.benchmark).items():
+        ways: dict[tuple[str, int, Scale], dict[str, None]] = {}
+        for protocol, split in scored_ways(same):
+            for entry in filter(None, (each.entry(protocol, split) for each in same)):
+                ways.setdefault((split, len(entry["tasks"]), Scale.of(entry)), {})[protocol] = None
+        for (split, count, scale), protocols in ways.items():
+            ends = (scale.random, None), (scale.floor, scale.floor_source), (scale.ceiling, scale.ceiling_source)
+            returns = [Cell("–" if value is None else number(value, 1), source or "") for value, source in ends]
+            share = "–" if scale.floor_share is None else f"{number(100 * scale.floor_share)}%"
+            way = map(Cell, (benchmark, split, ", ".join(protocols), str(count)))
+            table.rows.append([*way, *returns, Cell(share, NOT_MEASURED if scale.is_too_narrow else "")])
+            table.numbers += [
+                {"benchmark": benchmark, "preset": preset, "protocol": protocol, "split": split, "tasks": count}
+                | vars(scale)
+                | {"floor_share": scale.floor_share, "note": scale.note}
+                for protocol in protocols
+            ]
+            if scale.note and not scale.is_too_narrow:
+                notes.setdefault(scale.note, {})[f"{benchmark}, {split}"] = None
+    table.note += "".join(f" On {'; '.join(places)}: {note}" for note, places in notes.items())
+    return table

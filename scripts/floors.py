@@ -1,0 +1,175 @@
+"""Measure the floors that the package ships, in contextual_envs/datasets/floors.json.
+
+Each family is saved as soon as it is done. One whose tasks and teacher have not changed since is skipped.
+"""
+
+import json
+import math
+import re
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tyro
+from threadpoolctl import threadpool_limits
+
+import contextual_envs
+from contextual_envs import Context, Family, UsageError
+from contextual_envs.datasets import catalogue, floors, storage
+from contextual_envs.datasets.episodes import Level, Plan, Roller
+from contextual_envs.datasets.orders import Order
+from contextual_envs.plumbing import files
+
+EPISODES = 5
+FINALISTS = 3
+# Apart from the seeds that measure, so that a lucky winner does not raise the floor of `val`.
+FIRST_CHOOSING_SEED = 10_000
+# Under these an episode stays in one task, so a method without context earns the same under each.
+STEADY_PROTOCOLS = ("few_shot", "zero_shot", "one_shot", "given_context")
+
+
+def measurable() -> list[str]:
+    """Meta-World's scripted experts read the simulation, so they cannot be told another task."""
+    families = map(contextual_envs.family, contextual_envs.family_names())
+    return [each.name for each in families if each.built_in and not catalogue.has_scripted_expert(each)]
+
+
+def mixed_hash(name: str) -> str:
+    """It changes with the family's tasks and with its teacher."""
+    return storage.recipe_hash(Order(name).recipe())
+
+
+def returns(
+    roller: Roller, tasks: Sequence[Context], seeds: Sequence[int], level: Level, told: Context | None = None
+) -> list[float]:
+    """Each task's mean over the seeds."""
+    plans = (Plan(task, seed, level, told, sampled=False) for task in tasks for seed in seeds)
+    totals = [episode.total_reward for episode in roller.run(plans)]
+    return np.reshape(totals, (len(tasks), -1)).mean(1).round(3).tolist()
+
+
+def fixed_task(family: Family, roller: Roller, split: str, episodes: int) -> int:
+    """Every training task is tried for `episodes` in each task of the split, and the best few twice more."""
+    tasks, candidates = family.tasks(split), family.tasks("train")
+
+    def totals(among: Sequence[int], first: int, count: int) -> np.ndarray:
+        plans = (
+            Plan(task, FIRST_CHOOSING_SEED + trial * len(tasks) + place, expert, candidates[each], sampled=False)
+            for each in among
+            for place, task in enumerate(tasks)
+            for trial in range(first, first + count)
+        )
+        return np.reshape([episode.total_reward for episode in roller.run(plans)], (len(among), -1)).sum(1)
+
+    expert = roller.teacher.levels - 1
+    heats = totals(range(len(candidates)), 0, episodes)
+    finalists = np.argsort(-heats, kind="stable")[:FINALISTS].tolist()
+    return finalists[(heats[finalists] + totals(finalists, episodes, 2 * episodes)).argmax()]
+
+
+def measured(name: str, episodes: int = EPISODES) -> dict[str, Any]:
+    family, order = contextual_envs.family(name), Order(name)
+    roller = Roller(family, catalogue.load_teacher(family))
+    expert, chosen_on = roller.teacher.levels - 1, "val" if "val" in family.splits else "train"
+    with threadpool_limits(1):  # as in a build
+        fixed = fixed_task(family, roller, chosen_on, max(episodes // EPISODES, 1))
+        splits = {}
+        for split in family.splits:
+            tasks, seeds = family.tasks(split), range(episodes)
+            builds_seeds = range(min(roller.teacher.reference_episodes, math.ceil(order.episodes_in(split) / 4)))
+            splits[split] = {
+                "tasks": [floors.task_key(family, task) for task in tasks],
+                "fixed teacher": returns(roller, tasks, seeds, expert, family.tasks("train")[fixed]),
+                "zero actions": returns(roller, tasks, seeds, "still"),
+                "random actions": returns(roller, tasks, seeds, "random"),
+                # A batch for each task, as in a build, since rounding can depend on an episode's row.
+                "ceiling": [returns(roller, [task], builds_seeds, expert)[0] for task in tasks],
+            }
+    heading = {"recipe_hash": mixed_hash(name), "mujoco": storage.installed_mujoco(), "episodes": episodes}
+    return heading | {"fixed_task": fixed, "chosen_on": chosen_on, "splits": splits}
+
+
+def with_blind(name: str, record: dict[str, Any], run: Path) -> dict[str, Any]:
+    """Each split takes its returns from the run's results file that has the most episodes in all of its tasks."""
+    from cdcwm_agent.evaluation.adaptation import task_keys
+    from cdcwm_agent.runs.folder import RunFolder
+    from cdcwm_agent.runs.standing import is_of_weights
+
+    outline = (folder := RunFolder(run)).outline()
+    if outline.label.split(",")[0] != "blind":
+        raise UsageError(f"{run} is a run of {outline.label}. Give one of --method blind.")
+    if outline.data["recipe_hash"] != record["recipe_hash"]:
+        raise UsageError(f"{run} was not trained on today's mixed tier of {name}. Give a run of --benchmark {name}.")
+    splits = {split: {key: each[key] for key in each if key != "blind"} for split, each in record["splits"].items()}
+    episodes: dict[str, int] = {}
+    for results in map(folder.read_results, sorted(run.glob("results*.json"))):
+        for protocol in STEADY_PROTOCOLS if is_of_weights(results, outline.weights) else ():
+            for split, entry in results.get(protocol, {}).items():
+                is_whole = task_keys(results, split, outline.data["recipe"]) == splits[split]["tasks"]
+                if is_whole and entry["episodes"] > episodes.get(split, 0):
+                    splits[split]["blind"] = [round(task["return"], 3) for task in entry["tasks"]]
+                    episodes[split] = entry["episodes"]
+    if not episodes:
+        raise UsageError(f"{run} has no scores on all of a split's tasks. Evaluate it with --scoring.max-tasks 0.")
+    if lacking := [split for split in splits if split not in episodes]:
+        print(f"{run} has no scores on all of {', '.join(lacking)}, so the floor there lacks blind.", file=sys.stderr)
+    facts = {"label": outline.label, "preset": f"{outline.preset}-{outline.version}", "seed": outline.seed}
+    return record | {"splits": splits, "blind": facts | {"episodes": episodes}}
+
+
+def keeping_blind(name: str, record: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    if "blind" not in earlier:
+        return record
+    if earlier["recipe_hash"] != record["recipe_hash"]:
+        print(f"{name} has other data now, so its blind is dropped. Train it again, and give --blind.", file=sys.stderr)
+        return record
+    splits = {split: earlier["splits"][split] | each for split, each in record["splits"].items()}
+    return record | {"splits": splits, "blind": earlier["blind"]}
+
+
+def save(name: str, record: dict[str, Any]) -> None:
+    """With each list on one line. Another process may have saved another family since this one began."""
+    text = json.dumps(dict(sorted((json.loads(floors.FILE.read_bytes()) | {name: record}).items())), indent=1)
+    text = re.sub(r"\[[^\]]*\]", lambda found: json.dumps(json.loads(found[0])), text)
+    files.write_whole(floors.FILE, f"{text}\n".encode())
+    floors.shipped.cache_clear()
+
+
+def main(
+    families: tuple[str, ...] = (), /, episodes: int = EPISODES, again: bool = False, blind: Path | None = None
+) -> None:
+    """Args:
+    families: All outside Meta-World, if none are named.
+    episodes: Per task and reference. The choice of the fixed teacher's task grows in step.
+    again: Measure even a family whose floors are current.
+    blind: A finished run of --method blind on the one family named, whose returns join its floors.
+    """
+    if unknown := [name for name in families if name not in measurable()]:
+        raise UsageError(f"{unknown[0]} can have no shipped floor. Choose from: {', '.join(measurable())}.")
+    if blind and len(families) != 1:
+        raise UsageError("--blind is a run on one family. Name that family, and no other.")
+    if episodes < 1:
+        raise UsageError(f"--episodes is {episodes}. Give 1 or more.")
+    for name in families or measurable():
+        earlier, started = floors.shipped().get(name, {}), time.process_time()
+        if again or earlier.get("recipe_hash") != mixed_hash(name) or earlier["episodes"] < episodes:
+            save(name, keeping_blind(name, measured(name, episodes), earlier))
+            print(f"{name} took {time.process_time() - started:.0f} CPU seconds.")
+        else:
+            print(f"{name} is current, with {earlier['episodes']} episodes. To measure it anyway, give --again.")
+        if blind:
+            save(name, with_blind(name, floors.shipped()[name], blind))
+        for split, each in floors.shipped()[name]["splits"].items():
+            means = (f"{key} {np.mean(values):.1f}" for key, values in each.items() if key != "tasks")
+            print(f"  {split}: {', '.join(means)}", flush=True)
+    print("To bring the docs up to date, run scripts/record_results.py and then scripts/results_pages.py.")
+
+
+if __name__ == "__main__":
+    try:
+        tyro.cli(main, description=__doc__)
+    except UsageError as error:
+        sys.exit(f"error: {error}")

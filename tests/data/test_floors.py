@@ -1,0 +1,131 @@
+"""The shipped floors are those of today's families, and the script that measures them is right."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import minari
+import numpy as np
+import pytest
+
+import contextual_envs
+from contextual_envs import UsageError
+from contextual_envs.datasets import build, floors
+
+EVERY_FAMILY_NEEDS_A_FLOOR = False
+
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/floors.py"))
+POINT = contextual_envs.family("point-robot")
+
+
+@pytest.fixture
+def own_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(floors, "FILE", Path(shutil.copy(floors.FILE, tmp_path)))
+    yield floors.FILE
+    floors.shipped.cache_clear()
+
+
+def played(family, task, seeds, policy):
+    """A mean return through Gymnasium's interface, without the batches that measure the floors."""
+    total = 0.0
+    with family.make(context=task) as env:
+        for seed in seeds:
+            (observation, _), ended = env.reset(seed=seed), False
+            while not ended:
+                observation, reward, terminated, truncated, _ = env.step(policy(observation, env.action_space.shape))
+                total, ended = total + reward, terminated or truncated
+    return total / len(seeds)
+
+
+def test_the_families_have_floors():
+    needed = {*contextual_envs.suite("c-dcwm"), *contextual_envs.suite("gentle")}
+    needed |= set(SCRIPT["measurable"]()) if EVERY_FAMILY_NEEDS_A_FLOOR else set()
+    assert needed <= set(floors.shipped()) <= set(SCRIPT["measurable"]()), "Run scripts/floors.py."
+
+
+@pytest.mark.parametrize("name", floors.shipped())
+def test_a_floor_is_of_todays_tasks_and_teacher(name):
+    family, record = contextual_envs.family(name), floors.shipped()[name]
+    assert record["recipe_hash"] == SCRIPT["mixed_hash"](name), f"Run scripts/floors.py {name}."
+    assert list(record["splits"]) == list(family.splits)
+    for split, returns in record["splits"].items():
+        assert returns["tasks"] == [floors.task_key(family, task) for task in family.tasks(split)]
+        assert set(returns) - {"blind"} == {"tasks", "ceiling", *floors.REFERENCES} - {"blind"}
+        assert np.isfinite([values for key, values in returns.items() if key != "tasks"]).all()
+
+
+@pytest.mark.parametrize("name", floors.shipped())
+def test_zero_actions_still_earn_what_was_measured(name):
+    """A change of physics or reward would leave the tasks and the teacher as they were."""
+    family, record = contextual_envs.family(name), floors.shipped()[name]
+    still = played(family, family.tasks("id")[-1], range(record["episodes"]), lambda _, shape: np.zeros(shape))
+    assert still == pytest.approx(record["splits"]["id"]["zero actions"][-1], rel=0.02, abs=0.01)
+
+
+def test_the_point_robots_references_follow_from_its_geometry():
+    record = floors.shipped()["point-robot"]
+    returns, seeds = record["splits"]["id"], range(record["episodes"])
+    goals = {split: np.array([list(task.values()) for task in POINT.tasks(split)]) for split in POINT.splits}
+    starts = np.array([np.random.default_rng(seed).uniform(-1, 1, 2) for seed in seeds])
+    distances = np.linalg.norm(goals["id"][:, None] - starts, axis=-1)
+    assert returns["zero actions"] == pytest.approx(-20 * distances.mean(1), abs=1e-3)
+
+    # The best place to wait is the one nearest to the val goals.
+    spreads = np.linalg.norm(goals["train"][:, None] - goals["val"], axis=-1).mean(1)
+    assert spreads[record["fixed_task"]] < 1.05 * spreads.min() < np.median(spreads)
+    teacher, told = contextual_envs.teacher("point-robot"), POINT.tasks("train")[record["fixed_task"]]
+    fixed = [played(POINT, task, seeds, lambda seen, _: teacher.act(seen, told)) for task in POINT.tasks("id")]
+    assert returns["fixed teacher"] == pytest.approx(fixed, abs=2e-3)
+
+
+def test_the_ceiling_is_what_a_build_records(store):
+    returns = floors.shipped()["point-robot"]["splits"]["id"]
+    build("point-robot", episodes=20, max_tasks=2, namespace="lab/points", workers=1)
+    for task in range(2):
+        metadata = minari.load_dataset(f"lab/points/id/task{task:02}-v0").storage.metadata
+        assert returns["ceiling"][task] == pytest.approx(metadata["ref_max_score"], abs=1e-3)
+        assert returns["random actions"][task] == pytest.approx(metadata["ref_min_score"], abs=1e-3)
+
+
+def test_the_script_measures_only_what_is_missing_or_stale(own_file, capsys):
+    before = json.loads(own_file.read_bytes())
+    SCRIPT["main"](("point-robot",))
+    assert "is current" in capsys.readouterr().out
+    stale = before["point-robot"] | {"recipe_hash": "another teacher's", "fixed_task": None, "blind": {}}
+    SCRIPT["save"]("point-robot", stale)
+    SCRIPT["main"](("point-robot",))
+    assert "its blind is dropped" in capsys.readouterr().err
+    after = json.loads(own_file.read_bytes())
+    again, was = after.pop("point-robot"), before.pop("point-robot")
+    assert after == before and again["fixed_task"] == was["fixed_task"] and "blind" not in again
+    assert again["splits"]["val"]["fixed teacher"] == pytest.approx(was["splits"]["val"]["fixed teacher"], abs=2e-3)
+    with pytest.raises(UsageError, match="ml10 can have no shipped floor"):
+        SCRIPT["main"](("ml10",))
+
+
+@pytest.mark.slow
+def test_the_script_takes_blind_from_a_run_on_the_mixed_tier(own_file, store, no_pictures, monkeypatch, capsys):
+    from cdcwm_agent import evaluate, train
+
+    monkeypatch.setattr("contextual_envs.datasets.tiers.default_episodes", lambda *_: 2)  # for a quick mixed tier
+    SCRIPT["main"](("point-robot",))
+    quick = "--benchmark point-robot --preset smoke --steps 2 --seed 7 --scoring.splits val"
+    train.main(f"{quick} --method blind --out tiny".split())
+    build("point-robot", workers=1)
+    for method in ("blind", "bc"):
+        train.main(f"{quick} --method {method} --out {method}".split())
+    for run, refusal in {"tiny": "today's mixed tier", "bc": "--method blind", "blind": "all of a split's"}.items():
+        with pytest.raises(UsageError, match=refusal):
+            SCRIPT["main"](("point-robot",), blind=Path(run))
+
+    evaluate.main("blind --scoring.max-tasks 0".split())
+    SCRIPT["main"](("point-robot",), blind=Path("blind"))
+    assert "no scores on all of train, id" in capsys.readouterr().err
+    SCRIPT["main"](("point-robot",), again=True)
+    (file,) = Path("blind").glob("results-*.json")
+    record, scored = floors.shipped()["point-robot"], json.loads(file.read_bytes())["few_shot"]["val"]
+    assert record["splits"]["val"]["blind"] == pytest.approx([task["return"] for task in scored["tasks"]], abs=1e-3)
+    assert record["blind"] == {"label": "blind,steps=2", "preset": "smoke-1", "seed": 7, "episodes": {"val": 1}}
+    means = floors.mean_returns(record["splits"]["val"]["tasks"], "val")
+    assert means["blind"] == pytest.approx(scored["return"], abs=1e-3) and "blind" not in record["splits"]["id"]
