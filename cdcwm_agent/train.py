@@ -72,7 +72,7 @@ def main(arguments: Sequence[str]) -> None:
     given, config = parse(arguments)
     file = run.train_to_file(config, given.out, given.device, given.threads, given.graphs)
     folder = RunFolder(file.parent)
-    table.show(folder.read_results(file))
+    table.show(folder.read_results(file), folder.outline().data.get("recipe"))
     if file != folder.results:
         print(f"These scores are in {file}")
     print(f"The run is in {folder.path}")

@@ -14,7 +14,7 @@ from cdcwm_agent.data.benchmark import Benchmark, open_benchmark, refuse_absent_
 from cdcwm_agent.data.identity import identity, privileged_identity, subset_identity, trained_on
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.evaluation import scoring
+from cdcwm_agent.evaluation import adaptation, scoring
 from cdcwm_agent.evaluation.fidelity import check_tasks
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.evaluation.results import Results, scored_splits, unmet_training_tasks, why_unscored
@@ -209,7 +209,7 @@ def _scored(
         "training_transitions": transitions,
         "subset": vars(config.data),
     }
-    results = heading | scoring.score(method, benchmark, how, inference, config.seed)
+    results = adaptation.identified(heading | scoring.score(method, benchmark, how, inference, config.seed), benchmark)
     for note in unmet_training_tasks(results):
         warnings.warn(note, stacklevel=2)
     return results
