@@ -10,7 +10,10 @@ from typing import Any
 import tyro
 
 from cdcwm_agent.data import built_in
+from cdcwm_agent.evaluation import adaptation
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
+from cdcwm_agent.evaluation.results import SCORE
+from cdcwm_agent.runs import presets
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results"
 RUNS, SCORES = RESULTS / "runs", RESULTS / "scores.csv"
@@ -35,14 +38,22 @@ def copy(file: Path, folder: Path, commit: str) -> None:
     (folder / file.name).write_text(json.dumps(json.loads(file.read_bytes()) | {"commit": commit}) + "\n")
 
 
+def scored(file: Path) -> dict[str, Any]:
+    """A results file, with its adaptation scores from today's floors."""
+    recipe = json.loads(file.with_name("config.json").read_bytes())["data"]["recipe"]
+    return adaptation.scored(json.loads(file.read_bytes()), recipe)
+
+
 def rows(runs: Path) -> Iterator[dict[str, Any]]:
     for file in sorted(runs.rglob("results*.json")):
-        results = json.loads(file.read_bytes())
+        results = scored(file)
         for protocol in PROTOCOLS:
             for split, entry in results.get(protocol, {}).items():
                 yield {
                     "benchmark": built_in.short_name(results["benchmark"]),
-                    **{key: results[key] for key in ("method", "preset", "seed")},
+                    "method": results["method"] + (" (privileged)" if results.get("privileged") else ""),
+                    "preset": "{}-{}".format(*presets.recorded(results)),
+                    "seed": results["seed"],
                     "protocol": protocol,
                     "split": split,
                     "return": f"{entry['return']:.3f}",
@@ -50,6 +61,7 @@ def rows(runs: Path) -> Iterator[dict[str, Any]]:
                     "steps": results["steps"],
                     "minutes": f"{results['minutes']:.1f}",
                     "commit": results["commit"],
+                    "adaptation": "" if entry[SCORE] is None else f"{entry[SCORE]:z.4f}",
                 }
 
 

@@ -1,4 +1,4 @@
-"""Rewrite the docs' tables and figure from docs/results/scores.csv.
+"""Rewrite the docs' tables and figure from docs/results/scores.csv and the shipped floors.
 
 A table goes between the lines <!-- table: NAME --> and <!-- end -->, in any of PAGES. Words after NAME are its
 arguments.
@@ -8,17 +8,21 @@ import csv
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from cdcwm_agent.evaluation.adaptation import NOT_MEASURED, RANDOM, Scale, scored
 from cdcwm_agent.reporting import figures, published, statistics
 from cdcwm_agent.reporting.tables import number
+from cdcwm_agent.runs.folder import RunFolder
+from contextual_envs.datasets import floors
 
 ROOT = Path(__file__).parents[1]
 SCORES, FIGURE = ROOT / "docs/results/scores.csv", ROOT / "docs/results/scores.png"
-PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
+PAGES = (ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/adaptation.md")
 
 FAMILIES = (
     *("ant-dir", "cheetah-ls", "cheetah-speed", "finger-ls", "finger-speed"),
@@ -38,7 +42,7 @@ class Scores:
         self._values: dict[tuple[str, ...], dict[int, float]] = defaultdict(dict)
         with file.open(encoding="utf-8", newline="") as lines:
             for row in csv.DictReader(lines):
-                for metric, factor in (("return", 1), ("success", 100)):
+                for metric, factor in (("return", 1), ("success", 100), ("adaptation", 1)):
                     if row[metric]:
                         key = row["benchmark"], row["method"], row["protocol"], row["split"], metric
                         self._values[key][int(row["seed"])] = factor * float(row[metric])
@@ -69,6 +73,82 @@ def cell(by_seed: dict[int, float], theirs: float | None = None, digits: int = 0
     if values and len(values) != seeds:
         text += f", {len(values)} of {seeds} seeds"
     return text if theirs is None else f"{text} (*{number(theirs, digits)}*)"
+
+
+def shipped_means(family: str, split: str) -> dict[str, float]:
+    returns = floors.shipped()[family]["splits"][split]
+    return {name: float(np.mean(values)) for name, values in returns.items() if name != "tasks"}
+
+
+def shipped_scale(family: str, split: str) -> Scale:
+    means = shipped_means(family, split)
+    return Scale(ceiling=means.pop("ceiling"), random=means[RANDOM]).floored(means)
+
+
+def recorded_scale(family: str, split: str) -> Scale:
+    """That of C-DCWM's runs. Their ceiling is their own data's, which another processor may have made."""
+    run = RunFolder(min((SCORES.parent / "runs" / family / "cdcwm").iterdir()))
+    return Scale.of(scored(run.read_results(run.results), run.outline().data["recipe"])["few_shot"][split])
+
+
+def adaptation_cell(scores: Scores, family: str, *way: str) -> str:
+    return cell(scores.by_seed(family, *way, "adaptation"), digits=2)
+
+
+def headline(scores: Scores) -> Rows:
+    def row(family: str) -> list[str]:
+        scale, ours = recorded_scale(family, "id"), cell(scores.by_seed(family, "cdcwm"))
+        adapted = NOT_MEASURED if scale.is_too_narrow else adaptation_cell(scores, family, "cdcwm", "few_shot", "id")
+        return [
+            f"`{family}`",
+            number(scale.floor),
+            number(scale.ceiling),
+            ours,
+            adapted,
+            number(paper(family, "cdcwm")),
+        ]
+
+    return [["Family", "Floor", "Ceiling", "C-DCWM", "Its adaptation score", "The paper's C-DCWM"], *map(row, FAMILIES)]
+
+
+def adaptation(scores: Scores) -> Rows:
+    columns = [(method, protocol) for method in OURS for protocol in ("few_shot", "zero_shot")]
+    return [
+        ["Family", *(f"`{method}`, `{protocol}`" for method, protocol in columns)],
+        *(
+            [f"`{family}`, `{split}`", *(adaptation_cell(scores, family, *each, split) for each in columns)]
+            for family in FAMILIES
+            for split in ("id", "ood")
+            if not recorded_scale(family, split).is_too_narrow
+        ),
+    ]
+
+
+def every_floor(scores: Scores, *splits: str) -> Rows:
+    def row(family: str, split: str) -> list[str]:
+        means, scale = shipped_means(family, split), shipped_scale(family, split)
+        digits = 1 if max(map(abs, means.values())) < 100 else 0
+        returns = {name: number(mean, digits) for name, mean in means.items()}
+        returns[scale.floor_source] = f"**{returns[scale.floor_source]}**"
+        share = "" if scale.floor_share is None else f"{number(100 * scale.floor_share)}%"
+        verdict = f"{share}: {NOT_MEASURED}".lstrip(": ") if scale.is_too_narrow else share
+        return [f"`{family}`, `{split}`", *(returns.get(name, "–") for name in names), verdict]
+
+    names = (*reversed(floors.REFERENCES), "ceiling")
+    present = (
+        (family, split) for family, each in floors.shipped().items() for split in splits if split in each["splits"]
+    )
+    header = ["Family", *("`blind`" if name == "blind" else name.capitalize() for name in names), "The floor's share"]
+    return [header, *(row(*each) for each in present)]
+
+
+def floor_methods(scores: Scores) -> Rows:
+    def row(family: str, record: dict[str, Any]) -> list[str]:
+        run = "{label}, {preset}, seed {seed}".format(**record["blind"]) if "blind" in record else "–"
+        return [f"`{family}`", str(record["fixed_task"]), str(record["episodes"]), record["mujoco"], run]
+
+    header = ["Family", "The fixed teacher's training task", "Episodes per task", "MuJoCo", "The run of `blind`"]
+    return [header, *(row(*each) for each in floors.shipped().items())]
 
 
 def families(scores: Scores) -> Rows:
@@ -165,6 +245,7 @@ def point_robot(scores: Scores) -> Rows:
 
 
 TABLES = {table.__name__: table for table in (families, protocols, baselines, crossed, meta_world, point_robot)}
+TABLES |= {table.__name__: table for table in (headline, adaptation, every_floor, floor_methods)}
 
 
 def refreshed(page: str, scores: Scores) -> str:

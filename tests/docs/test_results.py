@@ -3,6 +3,8 @@
 import csv
 import json
 import runpy
+import shutil
+import statistics
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.plan import Plan
 from cdcwm_agent.reporting import records
 from cdcwm_agent.runs.folder import RunFolder
+from contextual_envs.datasets import floors
 
 ROOT = Path(__file__).parents[2]
 RECORDING, PAGES = (runpy.run_path(str(ROOT / "scripts" / name)) for name in ("record_results.py", "results_pages.py"))
@@ -67,3 +70,15 @@ def test_recording_keeps_the_scores_and_the_curve_but_no_weights(no_pictures):
 def test_a_cell_gives_students_interval_and_owns_up_to_missing_seeds():
     assert PAGES["cell"]({11: 10.0, 12: 20.0, 13: 30.0}, 7.0) == "20 ± 25 (*7*)"  # 4.303 × 10 / √3
     assert PAGES["cell"]({11: -3.0}) == "−3, 1 of 3 seeds" and PAGES["cell"]({}) == "not run"
+
+
+def test_a_row_names_the_presets_version_the_score_and_any_privilege():
+    kept = Path(shutil.copytree(RUNS / "ant-dir/cdcwm/seed11", "kept"))
+    results = json.loads((kept / "results.json").read_bytes())
+    (kept / "results.json").write_text(json.dumps(results | {"method": "oracle", "privileged": True}))
+    rows = {(row["method"], row["protocol"], row["split"]): row for row in RECORDING["rows"](kept)}
+    row, entry = rows["oracle (privileged)", "few_shot", "ood"], results["few_shot"]["ood"]
+    returns = floors.shipped()["ant-dir"]["splits"]["ood"]
+    floor = max(statistics.mean(returns[name]) for name in floors.REFERENCES if name in returns)
+    score = (entry["return"] - floor) / (entry["expert_return"] - floor)
+    assert (row["preset"], float(row["adaptation"])) == ("cpu-1", pytest.approx(score, abs=1e-4))
