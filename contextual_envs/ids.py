@@ -17,6 +17,8 @@ BUILT_IN = {
     "ContextualML1-v0": ("ml1-assembly", 200),
     "ContextualML10-v0": ("ml10", 200),
     "ContextualML45-v0": ("ml45", 200),
+    "ContextualML10Goals-v0": ("ml10-goals", 200),
+    "ContextualML45Goals-v0": ("ml45-goals", 200),
     "ContextualPointRobot-v0": ("point-robot", 20),
     "ContextualWalkerLS-v0": ("walker-ls", 500),
     "ContextualWalkerSpeed-v0": ("walker-speed", 500),

@@ -214,6 +214,8 @@ def meta_world(scores: Scores) -> Rows:
     def row(benchmark: str, split: str) -> list[str]:
         way = "few_shot", split, "success"
         ours = [cell(scores.by_seed(benchmark, method, *way), seeds=1) for method in OURS]
+        if paper(benchmark, "cdcwm", *way) is None:
+            return [f"`{benchmark}`, `{split}`", *ours, "none", "none"]
         best = max(paper(benchmark, rival, *way) for rival in BASELINES)
         return [f"`{benchmark}`, `{split}`", *ours, number(paper(benchmark, "cdcwm", *way)), number(best)]
 

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from contextual_envs.datasets.scripted import ScriptedTeacher
+from contextual_envs.datasets.settling import SettlingTeacher
 from contextual_envs.datasets.teacher import NetworkTeacher, Teacher
+from contextual_envs.families.meta_world import FIXED_GOALS
 from contextual_envs.registry import Family
 
 SHIPPED = Path(__file__).parent / "teachers"
@@ -25,5 +27,5 @@ def teacher_file(family: Family) -> Path:
 def load_teacher(family: Family, path: Path | None = None) -> Teacher:
     """The teacher in `path`, or else the family's own."""
     if path is None and has_scripted_expert(family):
-        return ScriptedTeacher(family.env_name or "")
+        return SettlingTeacher() if family.name in FIXED_GOALS else ScriptedTeacher(family.env_name or "")
     return NetworkTeacher.load(family, path or teacher_file(family))

@@ -80,7 +80,8 @@ class ScriptedTeacher(Teacher):
         return action
 
     def _goal_of(self, env_name: str, layout: Sequence[float]) -> np.ndarray:
-        if (key := tuple(layout)) not in self._goals:
-            self._scratch = self._scratch or Scene(env_name)
+        if (key := (env_name, *layout)) not in self._goals:
+            if self._scratch is None or self._scratch.env_name != env_name:
+                self._scratch = Scene(env_name)
             self._goals[key] = self._scratch.start(layout, goal_observable=True)[-3:].copy()
         return self._goals[key]

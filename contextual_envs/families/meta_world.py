@@ -18,6 +18,12 @@ LAYOUTS: dict[str, dict[str, list[list[float]]]] = json.loads(
     Path(__file__).with_name("meta_world_goals.json").read_bytes()
 )
 POOLS = {"first40": slice(40), "last10": slice(40, None), "all50": slice(None)}
+LAYOUT_SIZE = 6  # an environment's own layouts have three or six numbers
+# Goals per environment: in `train` as the C-DCWM paper's Table 2 suggests, and everywhere enough for 40 tasks.
+FIXED_GOALS = {
+    "ml10-goals": {"train": 4, "val": 4, "id": 4, "ood": 8},
+    "ml45-goals": {"train": 2, "val": 1, "id": 2, "ood": 8},
+}
 
 
 class OneGoal(Sawyer):
@@ -50,6 +56,17 @@ class GoalPool(Sawyer):
             pool = _benchmark_layouts(self._benchmark)[self.env_name][POOLS[self.context["goals"]]]
         self.goal_index = int(rng.integers(len(pool)))
         self.layout = pool[self.goal_index]
+
+
+class EnvironmentAndGoal(Sawyer):
+    def set_context(self, context: Context) -> None:
+        super().set_context(context)
+        self.env_name, self.layout = context["env_name"], own_layout(context["env_name"], context["layout"])
+
+
+def own_layout(env_name: str, layout: list[float]) -> list[float]:
+    """Without the padding that gives all environments' tasks one shape."""
+    return layout[: len(LAYOUTS["ml1"][env_name][0])]
 
 
 def _benchmark_layouts(benchmark: str) -> dict[str, list[list[float]]]:
@@ -112,7 +129,50 @@ def _many_environments(benchmark: str) -> Family:
     )
 
 
+def _fixed_goals(name: str) -> Family:
+    benchmark = name.removesuffix("-goals")
+    seen, unseen = LAYOUTS[f"{benchmark}-train"], LAYOUTS[f"{benchmark}-test"]
+    pools = {
+        "train": seen,
+        "val": {env_name: LAYOUTS["fresh"][env_name] for env_name in seen},
+        "id": {env_name: layouts[POOLS["last10"]] for env_name, layouts in seen.items()},
+        "ood": unseen,
+    }
+
+    def task(env_name: str, layout: list[float]) -> Context:
+        return {"env_name": env_name, "layout": layout + [0.0] * (LAYOUT_SIZE - len(layout))}
+
+    def split(pool: dict[str, list[list[float]]], goals: int) -> Split:
+        def sample(rng: np.random.Generator) -> Context:
+            env_name = list(pool)[rng.integers(len(pool))]
+            return task(env_name, _scene(env_name).fresh_layout(rng))
+
+        # Environments vary fastest, so that a split's first tasks cover as many as they can.
+        return Split([task(env_name, pool[env_name][goal]) for goal in range(goals) for env_name in pool], sample)
+
+    return _family(
+        name=name,
+        env_id=f"Contextual{benchmark.upper()}Goals-v0",
+        summary=f"Meta-World's {benchmark.upper()}: a task is one environment with one hidden goal.",
+        simulation=EnvironmentAndGoal,
+        parameters=(
+            Parameter("env_name", "", "the environment", choices=(*seen, *unseen)),
+            Parameter(
+                "layout",
+                "m",
+                "where the object and the goal are; an environment that places one thing reads the first three",
+                size=LAYOUT_SIZE,
+            ),
+        ),
+        splits={part: split(pools[part], goals) for part, goals in FIXED_GOALS[name].items()},
+        mixed_episodes=64,
+        plain_episodes=10,
+    )
+
+
 for _env_name in LAYOUTS["ml1"]:
     register(_ml1(_env_name))
 register(_many_environments("ml10"))
 register(_many_environments("ml45"))
+for _name in FIXED_GOALS:
+    register(_fixed_goals(_name))
