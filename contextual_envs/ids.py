@@ -24,6 +24,11 @@ BUILT_IN = {
     "ContextualWalkerSpeed-v0": ("walker-speed", 500),
     "ContextualWalkerFriction-v0": ("walker-friction", 200),
     "ContextualWalkerParams-v0": ("walker-params", 200),
+    "ContextualPointWind-v0": ("point-wind", 50),
+    "ContextualSemiCircle-v0": ("semi-circle", 60),
+    "ContextualCheetahHold-v0": ("cheetah-hold", 250),
+    "ContextualFingerHold-v0": ("finger-hold", 250),
+    "ContextualCheetahMiswired-v0": ("cheetah-miswired", 250),
 }
 
 

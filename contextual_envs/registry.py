@@ -40,6 +40,8 @@ class Family:
     requirements: tuple[str, ...] = ()
     # What a teacher is told about a task.
     teacher_features: Callable[[Context], Sequence[float]] = flattened
+    # An (action, action) matrix that turns the output of a teacher's network into its action in that task.
+    teacher_wiring: Callable[[Context], np.ndarray] | None = None
     # Where `teach` writes and `build` reads a teacher of your own family; `teachers/NAME.npz` if None.
     teacher_file: Path | None = None
     # Episodes per training task: in the `mixed` and `crossed` tiers, and in the other three.

@@ -3,6 +3,7 @@
 from contextual_envs.plumbing.errors import not_one_of
 
 SUITES = {
+    "adapt": ("ant-dir", "cheetah-hold", "cheetah-miswired", "finger-hold", "point-wind", "semi-circle"),
     "c-dcwm": (
         "ant-dir",
         "cheetah-ls",

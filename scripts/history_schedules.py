@@ -21,7 +21,7 @@ EPISODES = 20  # for each ε, or one for each training task if that is more
 
 def schedule(family: contextual_envs.Family) -> list[float]:
     """The ε that earns 0%, 10%, … 100% of the way from the return of random actions to the expert's."""
-    roller, tasks = Roller(family, catalogue.load_teacher(family)), family.tasks("train")
+    roller, tasks = Roller(family, catalogue.load_teacher(family).for_split("train")), family.tasks("train")
     tasks = list(itertools.islice(itertools.cycle(tasks), max(EPISODES, len(tasks))))
     expert = roller.teacher.levels - 1
     returns = [

@@ -133,6 +133,6 @@ def _build_task(order: Order, recipe_json: str, root: Path, dataset: str, split:
     with threadpool_limits(1), family.make(split=split, **choice, **order.options) as env:
         metadata |= reference_returns(roller, context, min(roller.teacher.reference_episodes, -(-count // 4)))
         plans = tiers.plans(family, roller.teacher, order.tier, split, task, count, drawn)
-        episodes = roller.run(plans, order.labels)
+        episodes = roller.for_split(split).run(plans, order.labels)
         spaces = env.observation_space, env.action_space
         storage.write_dataset(root, dataset, episodes, spaces, env.spec, json.loads(recipe_json), metadata)

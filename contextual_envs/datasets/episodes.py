@@ -1,5 +1,6 @@
 """Rolling out planned episodes. An episode depends on its plan alone, not on its neighbours."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -53,6 +54,12 @@ class Roller:
         self._envs = [
             ContextualEnv(family.address, env_name=family.env_name, **options) for _ in range(teacher.batch_size)
         ]
+
+    def for_split(self, split: str) -> "Roller":
+        """The same environments, with the teacher that makes this split's data."""
+        roller = copy.copy(self)
+        roller.teacher = self.teacher.for_split(split)
+        return roller
 
     def run(self, plans: Iterable[Plan], labels: bool = False) -> Iterator[Episode]:
         """The plans' episodes, in order. Neighbours of one level share a batch. `labels` adds the privileged ones."""

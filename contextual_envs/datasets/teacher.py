@@ -1,5 +1,6 @@
 """Teachers: behaviours from poor to expert that are told the task. They run without torch."""
 
+import copy
 import hashlib
 import io
 import json
@@ -34,6 +35,14 @@ def teacher(name: str, path: Path | str | None = None) -> "Expert":
     return Expert(registry.family(name), Path(path) if path else None)
 
 
+def wiring(family: Family, tasks: Sequence[Context]) -> Callable[[np.ndarray], np.ndarray]:
+    """From a network's outputs to actions, (task, action) each."""
+    if family.teacher_wiring is None:
+        return lambda outputs: outputs
+    matrices = np.array([family.teacher_wiring(task) for task in tasks], np.float32)
+    return lambda outputs: np.einsum("tij,tj->ti", matrices, outputs.clip(-1, 1))
+
+
 class Teacher(ABC):
     """Levels count from 0, the poorest, to `levels - 1`, the expert."""
 
@@ -50,6 +59,10 @@ class Teacher(ABC):
         Row i acts in `simulations[i]`, as if its task were `told[i]`.
         """
 
+    def for_split(self, split: str) -> "Teacher":
+        """The teacher that makes this split's data."""
+        return self
+
     def mean_actions(self, level: int, observations: np.ndarray, told: Sequence[Context]) -> np.ndarray:
         """Unclipped, for observations (batch, observation) alone. A teacher that reads simulations overrides this."""
         return self.policy(level, told, ())(observations, np.zeros(1, np.float32))
@@ -59,13 +72,17 @@ class NetworkTeacher(Teacher):
     """Snapshots of one Gaussian policy: a SiLU network on the observation and the task's features.
 
     `arrays` holds input_mean, input_std, log_sigma, weight0, bias0, weight1, …; axis 0 of each is the level.
+
+    If the recipe has `further_steps`, the levels met training tasks alone, and one more snapshot follows them: a copy of
+    the expert that trained on with every split's tasks. It stands in for the expert except in the training data.
     """
 
     batch_size = 20
 
     def __init__(self, family: Family, arrays: dict[str, np.ndarray], record: dict[str, Any]) -> None:
         self.family, self.arrays, self.record = family, arrays, record
-        self.levels = len(arrays["log_sigma"])
+        snapshots = len(arrays["log_sigma"])
+        self.levels, self._expert = snapshots - bool(record["recipe"].get("further_steps")), snapshots - 1
         digest = hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays)))
         self.description = {"kind": "ppo", "recipe": record["recipe"], "weights_sha256": digest.hexdigest()}
 
@@ -75,8 +92,14 @@ class NetworkTeacher(Teacher):
         returns = np.array(self.record["returns"])
         return int(np.abs(returns - (self.record["random_return"] + returns[-1]) / 2).argmin())
 
+    def for_split(self, split: str) -> "NetworkTeacher":
+        teacher = copy.copy(self)
+        teacher._expert = (self.levels if split == "train" else len(self.arrays["log_sigma"])) - 1
+        return teacher
+
     def policy(self, level: int, told: Sequence[Context], simulations: Sequence[Simulation]) -> Policy:
-        snapshot = {name: array[level] for name, array in self.arrays.items()}
+        row = self._expert if level == self.levels - 1 else level
+        snapshot, wired = {name: array[row] for name, array in self.arrays.items()}, wiring(self.family, told)
         depth = sum(name.startswith("weight") for name in snapshot)
         *hidden, (last_weight, last_bias) = [(snapshot[f"weight{i}"], snapshot[f"bias{i}"]) for i in range(depth)]
         sigma = np.exp(snapshot["log_sigma"])
@@ -88,7 +111,7 @@ class NetworkTeacher(Teacher):
             for weight, bias in hidden:
                 half = 0.5 * (x @ weight + bias)
                 x = half + half * np.tanh(half)  # SiLU, in a form that cannot overflow
-            return x @ last_weight + last_bias + sigma * noise
+            return wired(x @ last_weight + last_bias + sigma * noise)
 
         return act
 

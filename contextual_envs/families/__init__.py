@@ -13,6 +13,9 @@ from contextual_envs.families import (
     walker2d,
 )
 
+# These come after the papers' families in every list.
+from contextual_envs.families import harder_points, holding, miswired  # noqa: F401  # isort: skip
+
 # Last, because it imports the robots, whose order here is the order of the families.
 from contextual_envs.families import batches  # noqa: F401  # isort: skip
 

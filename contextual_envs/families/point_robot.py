@@ -18,6 +18,10 @@ class PointRobot(Simulation):
     observation_size = action_size = 2
     step_seconds = 0.1
     x = y = 0.0
+    goal_pixels = 18.0
+
+    def goal(self) -> tuple[float, float]:
+        return self.context["goal_x"], self.context["goal_y"]
 
     def reset(self, rng: np.random.Generator) -> None:
         self.restore(rng.uniform(-1, 1, 2))
@@ -25,7 +29,8 @@ class PointRobot(Simulation):
     def step(self, action: np.ndarray) -> tuple[float, bool]:
         self.x += STRIDE * action.item(0)
         self.y += STRIDE * action.item(1)
-        return -math.hypot(self.x - self.context["goal_x"], self.y - self.context["goal_y"]), False
+        goal_x, goal_y = self.goal()
+        return -math.hypot(self.x - goal_x, self.y - goal_y), False
 
     def observe(self, out: np.ndarray) -> None:
         out[0], out[1] = self.x, self.y
@@ -50,7 +55,7 @@ class PointRobot(Simulation):
         image = Image.new("RGB", (width, height), "whitesmoke")
         draw = ImageDraw.Draw(image)
         draw.rectangle((pixel(-1, 1), pixel(1, -1)), fill="white", outline="silver", width=math.ceil(2 * zoom))
-        draw.circle(pixel(self.context["goal_x"], self.context["goal_y"]), 18 * zoom, fill="seagreen")
+        draw.circle(pixel(*self.goal()), self.goal_pixels * zoom, fill="seagreen")
         draw.circle(pixel(self.x, self.y), 11 * zoom, fill="darkorange")
         return np.array(image)
 

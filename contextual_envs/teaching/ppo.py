@@ -3,6 +3,7 @@
 import math
 import sys
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor, nn
 
-from contextual_envs.datasets.teacher import INPUT_LIMIT
+from contextual_envs.datasets.teacher import INPUT_LIMIT, wiring
 from contextual_envs.registry import Family
 from contextual_envs.teaching.progress import refuse_divergence
 from contextual_envs.teaching.recipe import Recipe
@@ -76,10 +77,10 @@ class ActorCritic(nn.Module):
 
 
 class Copies:
-    """Equally many copies of every task of every split, with their episodes out of step."""
+    """Equally many copies of every task of `splits`, or else of every split, with their episodes out of step."""
 
-    def __init__(self, family: Family, recipe: Recipe, seed: int) -> None:
-        tasks = [task for split in family.splits for task in family.tasks(split)]
+    def __init__(self, family: Family, recipe: Recipe, seed: int, splits: Sequence[str] = ()) -> None:
+        tasks = [task for split in splits or family.splits for task in family.tasks(split)]
         contexts = tasks * math.ceil(recipe.copies / len(tasks))
         self.count, self._episode_steps = len(contexts), recipe.episode_steps or family.horizon
         self._horizon = family.horizon  # kept here, so that `restore` need not reach into the environment's count
@@ -87,7 +88,7 @@ class Copies:
             family.address, self.count, sys.maxsize, autoreset_mode=AutoresetMode.DISABLED, context=contexts
         )
         self._features = np.array([family.teacher_features(context) for context in contexts], np.float32)
-        rng = np.random.default_rng(seed)
+        self._wired, rng = wiring(family, contexts), np.random.default_rng(seed)
         self.inputs = self._with_features(self._envs.reset(seed=rng.integers(2**31, size=self.count).tolist())[0])
         simulation = self._envs.envs[0].simulation
         self.sizes = simulation.observation_size, self._features.shape[1], simulation.action_size
@@ -130,7 +131,7 @@ class Copies:
         for _ in range(steps):
             means = model.actor(model.standardised(self.inputs))
             actions = means + model.log_sigma.exp() * torch.randn_like(means)
-            self._recent_actions.append(actions.clamp(-1, 1).numpy())
+            self._recent_actions.append(self._wired(actions.numpy()).clip(-1, 1))
             observations, rewards, terminated, _, _ = self._envs.step(self._recent_actions[-1])
             self._steps_left -= 1
             self._ages += 1

@@ -20,9 +20,11 @@ Scale = Annotated[float, Range("a number above 0", 0, 10**12, open_low=True)]
 
 @dataclass(frozen=True)
 class Recipe:
-    """PPO on all of a family's tasks at once, with the task's features as extra input."""
+    """PPO on many of a family's tasks at once, with the task's features as extra input."""
 
     steps: Annotated[int, Range("a whole number from 1", 1, 10**12)] = 4_000_000  # environment steps
+    # Above 0, those steps meet training tasks alone, and a copy then takes this many more on the tasks of every split.
+    further_steps: Annotated[int, Range("a whole number from 0", 0, 10**12)] = 0
     seed: Annotated[int, Range("a whole number from 0", 0, 10**12)] = 0
     # Rounded up to a multiple of the number of tasks.
     copies: Annotated[int, Range("a whole number from 1", 1, LARGEST["copies"])] = 160

@@ -11,7 +11,7 @@ import contextual_envs
 from cdcwm_agent import train
 from contextual_envs import UsageError
 from contextual_envs.__main__ import main
-from contextual_envs.datasets import catalogue
+from contextual_envs.datasets import build, catalogue
 from contextual_envs.datasets.episodes import Plan, Roller
 from contextual_envs.datasets.teacher import NetworkTeacher
 from contextual_envs.datasets.verifying import verify
@@ -35,12 +35,12 @@ def test_a_shipped_teacher_has_its_recipe_and_still_does_what_it_did(name):  # 5
     expert = list(Roller(family, teacher).run(plans))
     random, rated = teacher.record["random_return"], teacher.record["returns"][-1]
     assert max(episode.total_reward for episode in expert) > random + 0.6 * (rated - random)
-    assert max(episode.metadata["distance"] for episode in expert) > 0.5
+    assert name == "point-wind" or max(episode.metadata["distance"] for episode in expert) > 0.5  # that one hovers
 
 
 def test_the_teachers_fit_in_20_megabytes():
     files = list(catalogue.SHIPPED.iterdir())
-    assert len(files) == 15 and sum(file.stat().st_size for file in files) < 20e6
+    assert len(files) == len(TAUGHT) and sum(file.stat().st_size for file in files) < 20e6
 
 
 def test_numpy_runs_the_network_that_torch_trained():
@@ -82,6 +82,40 @@ def test_teach_learns_and_resumes(tmp_path):
     record = NetworkTeacher.load(POINT, tmp_path / "point.npz").record
     assert "Resuming" in lines[0] and "49,500" in lines[1] and len(record["returns"]) == 9
     assert record["returns"][0] < -15 and record["returns"][-1] > -8
+
+
+TWO_STAGES = Recipe(steps=2000, further_steps=2000, copies=20, width=8, snapshots=2)
+
+
+def test_only_the_copy_meets_held_out_tasks_and_it_makes_no_training_data(tmp_path, monkeypatch):
+    """Other held-out tasks must leave every training episode as it was."""
+    moved = contextual_envs.Split([{"goal_x": 5.0, "goal_y": 5.0}] * 10, POINT.splits["id"].sample)
+
+    def data(label):
+        teach(POINT, TWO_STAGES, file := tmp_path / f"{label}.npz", lambda line: None)
+        build("point-robot", "expert", episodes=2, max_tasks=1, teacher=file, namespace=label, workers=1)
+        return [minari.load_dataset(f"{label}/{split}/task00-v0") for split in ("train", "val")]
+
+    train_data, val_data = data("usual")
+    monkeypatch.setitem(POINT.splits, "id", moved)
+    other_train_data, other_val_data = data("moved")
+    np.testing.assert_array_equal(train_data[0].actions, other_train_data[0].actions)
+    assert not np.array_equal(val_data[0].actions, other_val_data[0].actions)
+    assert train_data.storage.metadata["ref_max_score"] != other_train_data.storage.metadata["ref_max_score"]
+    usual, other = (contextual_envs.teacher("point-robot", tmp_path / f"{each}.npz") for each in ("usual", "moved"))
+    assert usual.levels == 2 and (usual.act([0, 0], moved.tasks[0]) != other.act([0, 0], moved.tasks[0])).all()
+
+
+@pytest.mark.parametrize("stop", ["1,000 of", "2,000 of", "2,750 of"])
+def test_a_teacher_resumes_exactly_in_either_stage(stop, tmp_path):
+    def interrupt(line):
+        if stop in line:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        teach(POINT, TWO_STAGES, tmp_path / "cut.npz", interrupt)
+    cut, whole = (teach(POINT, TWO_STAGES, tmp_path / name, lambda line: None) for name in ("cut.npz", "whole.npz"))
+    assert cut.description == whole.description
 
 
 @pytest.mark.parametrize("contents", [b"steps = 5_000\n", b"\xef\xbb\xbf# mine\r\nsteps = 5000\r\n"])

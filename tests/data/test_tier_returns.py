@@ -14,7 +14,7 @@ NETWORK_FAMILIES = sorted(file.stem for file in catalogue.SHIPPED.glob("*.npz"))
 def measure(name, tasks, **counts):
     """For each tier, returns (task, episode) on training tasks."""
     family = contextual_envs.family(name)
-    roller = Roller(family, catalogue.load_teacher(family))
+    roller = Roller(family, catalogue.load_teacher(family).for_split("train"))
 
     def returns(tier, task):
         plans = tiers.plans(family, roller.teacher, tier, "train", task, counts[tier])

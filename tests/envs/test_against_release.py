@@ -54,5 +54,6 @@ def test_every_family_gives_the_bits_of_the_release(python, tmp_path):
         assert Path(source).is_relative_to(checkout)
         return lines
 
-    ours = digests(ROOT, '{"threads": 2}')
-    assert len(ours) > 80 and ours == digests(released, "{}")
+    ours, theirs = digests(ROOT, '{"threads": 2}'), digests(released, "{}")
+    released_families = {line.split()[0] for line in theirs}
+    assert len(theirs) > 80 and [line for line in ours if line.split()[0] in released_families] == theirs
