@@ -1,24 +1,19 @@
-"""Measure what the rules of docs/suite.md ask of a family's teacher and of its build, for its card.
-
-    python scripts/admission.py NAME [--build]
-
-`--build` times a `mixed` build on two cores, into a store that is then thrown away. Nothing else may be running.
-"""
+"""Gather the evidence that the rules of docs/suite.md ask for, in datasets/NAME/admission.json."""
 
 import itertools
 import json
-import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tyro
 
 import contextual_envs
-from contextual_envs.datasets import build, catalogue
+from contextual_envs.datasets import build, catalogue, storage
 from contextual_envs.datasets.episodes import Level, Plan, Roller
+from contextual_envs.datasets.orders import Order
 
 CARDS = Path(__file__).parents[1] / "datasets"
 FRESH_TASKS, FRESH_SEED, OOD_EPISODES = 100, 2028, 5
@@ -47,19 +42,40 @@ def teacher_evidence(family: contextual_envs.Family) -> dict[str, Any]:
     }
 
 
-def build_seconds(name: str) -> float:
-    with tempfile.TemporaryDirectory() as store:
-        os.environ["MINARI_DATASETS_PATH"], started = store, time.perf_counter()
-        build(name, workers=2)
-        return time.perf_counter() - started
+def build_seconds(name: str) -> int:
+    if (storage.root() / Order(name).default_namespace).exists():
+        sys.exit(f"{name} is built already. Point MINARI_DATASETS_PATH at an empty folder.")
+    started = time.perf_counter()
+    build(name, workers=2)
+    return round(time.perf_counter() - started)
+
+
+def run_evidence(name: str, run: Path) -> dict[str, Any]:
+    results = json.loads((run / "results.json").read_bytes())
+    if results["recipe_hash"] != storage.recipe_hash(Order(name).recipe()) or results["scoring"]["max_tasks"]:
+        sys.exit(f"{run} is not a run on all of today's mixed tier of {name}. Give one of --benchmark {name}.")
+    facts = {key: results[key] for key in ("preset_version", "steps", "seed", "privileged", "recipe_hash")}
+    facts |= {key: results["few_shot"]["val"][key] for key in ("episodes", "random_return", "expert_return")}
+    return {results["method"]: facts | {each: results[each]["val"]["return"] for each in ("few_shot", "zero_shot")}}
+
+
+def main(name: str, /, time_build: bool = False, runs: tuple[Path, ...] = ()) -> None:
+    """Args:
+    name: The family. With no other option, its teacher is measured.
+    time_build: Time a `mixed` build on two cores, while nothing else runs.
+    runs: Record these runs' scores on `val`.
+    """
+    file = CARDS / name / "admission.json"
+    known = json.loads(file.read_bytes()) if file.exists() else {}
+    if time_build:
+        known["build_seconds"] = build_seconds(name)
+    for run in runs:
+        known["runs"] = known.get("runs", {}) | run_evidence(name, run)
+    if not (time_build or runs):
+        known |= teacher_evidence(contextual_envs.family(name))
+    file.write_text(json.dumps(known, indent=1) + "\n")
+    print(f"Wrote {file}. To bring the card up to date, run scripts/card_evidence.py.")
 
 
 if __name__ == "__main__":
-    name, file = sys.argv[1], CARDS / sys.argv[1] / "admission.json"
-    known = json.loads(file.read_bytes()) if file.exists() else {}
-    if "--build" in sys.argv:
-        known["build_seconds"] = round(build_seconds(name))
-    else:
-        known |= teacher_evidence(contextual_envs.family(name))
-    file.write_text(json.dumps(known, indent=1) + "\n")
-    print(known)
+    tyro.cli(main, description=__doc__)

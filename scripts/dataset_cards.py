@@ -11,7 +11,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import card_evidence
 import numpy as np
+from card_evidence import CARDS, table
 from matplotlib.figure import Figure
 
 import contextual_envs
@@ -19,7 +21,6 @@ from contextual_envs import Family
 from contextual_envs.datasets import catalogue, scripted, tiers
 from contextual_envs.datasets.episodes import Episode, Plan, Roller
 
-CARDS = Path(__file__).parents[1] / "datasets"
 CARD_TIERS = ("random", "medium", "expert", "mixed", "crossed")  # docs/datasets.md has the returns of the others
 SAMPLE = 40  # episodes per row of a card
 ML1_EXPERT_SAMPLE = 10  # per environment
@@ -49,7 +50,7 @@ def sampled(roller: Roller, tier: str, split: str, count: int, offset: float = 0
     tasks = np.resize(np.random.default_rng(0).permutation(len(family.tasks(split))), count).tolist()
     places = ((np.arange(count) + offset) * size / count).astype(int).tolist()
     return list(
-        roller.run(
+        roller.for_split(split).run(
             next(itertools.islice(tiers.plans(family, roller.teacher, tier, split, task, size), place, None))
             for task, place in zip(tasks, places, strict=True)
         )
@@ -62,11 +63,6 @@ def returns(episodes: Iterable[Episode]) -> np.ndarray:
 
 def successes(episodes: Iterable[Episode]) -> np.ndarray:
     return np.array([episode.reports["success"][-1] for episode in episodes])
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def behaviour_table(rows: dict[str, list[Episode]], unit: str) -> str:
@@ -168,14 +164,20 @@ def taught_card(name: str) -> None:
         )
         notes.append(f"From the teacher's starts on `id`, the optimal return is {optimum:.1f}.")
     record = teacher.record
+    further, copy = record["recipe"].get("further_steps"), ""
+    if further:
+        copy = (
+            f"A copy of the last level then took {further:,} more steps on the tasks of all splits. It takes that "
+            "level's place in the held-out data and in the ceilings. "
+        )
     recipe = [
-        f"PPO for {record['recipe']['steps']:,} steps on the tasks of all splits at once, with the settings in "
-        f"[recipe.toml](recipe.toml): `python -m contextual_envs teach {name}`. "
+        f"PPO for {record['recipe']['steps']:,} steps on the tasks of {'`train`' if further else 'all splits at once'}, "
+        f"with the settings in [recipe.toml](recipe.toml): `python -m contextual_envs teach {name}`. {copy}"
         f"It took {record['minutes']:.0f} CPU minutes. The `medium` tier is level {teacher.medium_level}.",
         table(
             ["Level", *map(str, range(teacher.levels))],
             [
-                ["Training steps, thousands", *(round(steps / 1000) for steps in record["steps"])],
+                ["Training steps, thousands", *(round(steps / 1000) for steps in record["steps"][: teacher.levels])],
                 ["Return on `train`", *(f"{value:.0f}" for value in record["returns"])],
             ],
         ),
@@ -185,16 +187,11 @@ def taught_card(name: str) -> None:
         f"{DROQ if name in TABLE_1 else SAC} {ONE_POLICY} Scores on this data cannot be compared with the paper's "
         f"digit for digit. `python -m contextual_envs collect {name}` runs the paper's own recipe."
     ]
-    write(
-        name,
-        family,
-        by_tier,
-        {
-            "Returns": [behaviour_table(rows, unit), *notes],
-            "Recipe": recipe,
-            "How this differs from the paper's data": differences,
-        },
-    )
+    sections = {"Returns": [behaviour_table(rows, unit), *notes], "Recipe": recipe}
+    if name in contextual_envs.suite("c-dcwm") + contextual_envs.suite("gentle"):
+        sections["How this differs from the paper's data"] = differences
+    write(name, family, by_tier, sections)
+    card_evidence.refresh(name)
 
 
 def scripted_card(name: str) -> None:

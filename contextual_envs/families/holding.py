@@ -44,7 +44,9 @@ class HoldingFinger(Holding, finger.Finger):
         spec.body("spinner").joints[0].armature = FLYWHEEL
 
 
-def _scattered(count: int, stride: int, speed: control_suite.Interval, strength: control_suite.Interval) -> list[Context]:
+def _scattered(
+    count: int, stride: int, speed: control_suite.Interval, strength: control_suite.Interval
+) -> list[Context]:
     """Evenly spaced speeds, each with another of as many evenly spaced strengths. A grid would have few speeds."""
     speeds, strengths = linspace(*speed, count), linspace(*strength, count)
     return [{"speed": speeds[k], "strength": strengths[k * stride % count]} for k in range(count)]

@@ -82,7 +82,9 @@ def _iterations(family: Family, recipe: Recipe, seed: int) -> list[Iteration]:
         count = math.ceil(stage.steps / each)
         snapshot_at = np.ceil(stage.snapshot_shares * count).astype(int).tolist()
         iterations += [
-            Iteration(stage.copies, stage.start * (1 - done / count), snapshot_at.count(done + 1), before + (done + 1) * each)
+            Iteration(
+                stage.copies, stage.start * (1 - done / count), snapshot_at.count(done + 1), before + (done + 1) * each
+            )
             for done in range(count)
         ]
     return iterations
