@@ -1,5 +1,9 @@
-"""Draw each family at both ends of its range, for docs/families.md. Without a display, set MUJOCO_GL=egl."""
+"""Draw families at both ends of their ranges, for the docs. Without a display, set MUJOCO_GL=egl.
 
+python scripts/family_pictures.py [NAME ...]
+"""
+
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +54,7 @@ def picture(family: contextual_envs.Family, context: contextual_envs.Context) ->
 
 if __name__ == "__main__":
     PICTURES.mkdir(exist_ok=True)
-    for name in contextual_envs.family_names():
+    for name in sys.argv[1:] or contextual_envs.family_names():
         if name in META_WORLD or not name.startswith("ml"):
             family, pair = contextual_envs.family(name), Image.new("RGB", (2 * SIDE + 4, SIDE), "white")
             for index, context in enumerate(ends(family)):

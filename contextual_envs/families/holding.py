@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import mujoco
+import numpy as np
 
 from contextual_envs.families import cheetah, control_suite, finger
 from contextual_envs.parameters import Context, Parameter
@@ -11,6 +12,7 @@ from contextual_envs.splits import Split, boxes, grid, linspace, standard_splits
 
 HORIZON = 250
 FLYWHEEL = 0.15  # kg m², added to the spinner's own 0.015
+FIRST_SPIN = 3.0  # rad/s, in every task
 IN_RANGE_TASKS, OOD_TASKS_EACH_SIDE = 30, 5
 
 
@@ -42,6 +44,11 @@ class HoldingFinger(Holding, finger.Finger):
         # dm_control's spinner loses most of its speed between two strokes, so no speed could be held.
         super().prepare_spec(spec)
         spec.body("spinner").joints[0].armature = FLYWHEEL
+
+    def draw_start(self, rng: np.random.Generator) -> None:
+        # At rest, some angles are so hard to start from that luck would decide an episode.
+        super().draw_start(rng)
+        self.qvel[2] = FIRST_SPIN
 
 
 def _scattered(
