@@ -13,8 +13,6 @@ import contextual_envs
 from contextual_envs import UsageError
 from contextual_envs.datasets import build, floors
 
-EVERY_FAMILY_NEEDS_A_FLOOR = False
-
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/floors.py"))
 POINT = contextual_envs.family("point-robot")
 
@@ -39,9 +37,7 @@ def played(family, task, seeds, policy):
 
 
 def test_the_families_have_floors():
-    needed = {*contextual_envs.suite("c-dcwm"), *contextual_envs.suite("gentle")}
-    needed |= set(SCRIPT["measurable"]()) if EVERY_FAMILY_NEEDS_A_FLOOR else set()
-    assert needed <= set(floors.shipped()) <= set(SCRIPT["measurable"]()), "Run scripts/floors.py."
+    assert set(floors.shipped()) == set(SCRIPT["measurable"]()), "Run scripts/floors.py."
 
 
 @pytest.mark.parametrize("name", floors.shipped())

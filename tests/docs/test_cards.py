@@ -1,0 +1,31 @@
+"""The cards and the suite's page follow from the shipped evidence, and that evidence is of today's teachers."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+import contextual_envs
+from contextual_envs.datasets import catalogue, floors, storage
+from contextual_envs.datasets.orders import Order
+
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/card_evidence.py"))
+
+
+def test_the_pages_are_current():
+    for name in floors.shipped():
+        assert (SCRIPT["CARDS"] / name / "README.md").read_text(encoding="utf-8") == SCRIPT["card"](name)
+    assert SCRIPT["SUITE_PAGE"].read_text(encoding="utf-8") == SCRIPT["suite_page"]()
+
+
+@pytest.mark.parametrize("name", contextual_envs.suite("adapt"))
+def test_the_suite_is_frozen_and_meets_its_rules(name):
+    evidence = SCRIPT["evidence"](name)
+    assert {run["recipe_hash"] for run in evidence["runs"].values()} == {storage.recipe_hash(Order(name).recipe())}
+    assert all("blind" in split for split in floors.shipped()[name]["splits"].values())
+    if name != SCRIPT["EXEMPT"]:
+        teacher = catalogue.load_teacher(contextual_envs.family(name))
+        assert (
+            evidence["teacher"] == teacher.description["weights_sha256"] and teacher.record["recipe"]["further_steps"]
+        )
+        assert [rule for rule in SCRIPT["rules"](name) if not rule.holds] == []
