@@ -8,7 +8,7 @@ even spread of those that `build` would write.
 
 import itertools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import card_evidence
@@ -165,13 +165,14 @@ def taught_card(name: str) -> None:
         notes.append(f"From the teacher's starts on `id`, the optimal return is {optimum:.1f}.")
     record = teacher.record
     further, copy = record["recipe"].get("further_steps"), ""
+    met = "`train`" if further else "all splits at once"
     if further:
         copy = (
             f"A copy of the last level then took {further:,} more steps on the tasks of all splits. It takes that "
             "level's place in the held-out data and in the ceilings. "
         )
     recipe = [
-        f"PPO for {record['recipe']['steps']:,} steps on the tasks of {'`train`' if further else 'all splits at once'}, "
+        f"PPO for {record['recipe']['steps']:,} steps on the tasks of {met}, "
         f"with the settings in [recipe.toml](recipe.toml): `python -m contextual_envs teach {name}`. {copy}"
         f"It took {record['minutes']:.0f} CPU minutes. The `medium` tier is level {teacher.medium_level}.",
         table(

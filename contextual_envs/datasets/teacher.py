@@ -73,8 +73,8 @@ class NetworkTeacher(Teacher):
 
     `arrays` holds input_mean, input_std, log_sigma, weight0, bias0, weight1, …; axis 0 of each is the level.
 
-    If the recipe has `further_steps`, the levels met training tasks alone, and one more snapshot follows them: a copy of
-    the expert that trained on with every split's tasks. It stands in for the expert except in the training data.
+    If the recipe has `further_steps`, the levels met training tasks alone, and one more snapshot follows them: a copy
+    of the expert that trained on with every split's tasks. It stands in for the expert except in the training data.
     """
 
     batch_size = 20

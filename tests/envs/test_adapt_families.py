@@ -48,7 +48,7 @@ def test_the_holding_finger_is_paid_less_for_too_fast_as_for_too_slow():
         theirs = twin(env, "finger", "spin")
         theirs.physics.named.model.dof_armature["hinge"] = 0.15
         theirs.physics.forward()
-        found = speeds(theirs, np.zeros(2), lambda physics: physics.hinge_velocity()[0])
+        found = speeds(theirs, np.zeros(2), lambda physics: physics.hinge_velocity())
         assert (found > 4).all() and (found < 12).all()
         assert env.step(np.zeros(2))[1] == pytest.approx((1 / (1 + (found - speed) ** 2)).sum(), abs=1e-6)
 
