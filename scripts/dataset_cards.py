@@ -199,7 +199,7 @@ def scripted_card(name: str) -> None:
     families = [
         contextual_envs.family(each)
         for each in contextual_envs.family_names()
-        if each == name or each.startswith(f"{name}-")
+        if each == name or (name == "ml1" and each.startswith("ml1-"))
     ]
     by_tier: dict[str, list[Episode]] = {tier: [] for tier in CARD_TIERS}
     failing = []
@@ -245,7 +245,13 @@ def scripted_card(name: str) -> None:
 
 
 if __name__ == "__main__":
-    every_card = [name for name in contextual_envs.family_names() if not name.startswith("ml1-")] + ["ml1"]
+    every_card = [name for name in contextual_envs.family_names() if not name.startswith("ml")] + [
+        "ml1",
+        "ml10",
+        "ml45",
+    ]
     for card in sys.argv[1:] or every_card:
+        if card.endswith("-goals"):
+            sys.exit(f"The card of {card} has a script of its own. Run scripts/fixed_goal_cards.py.")
         (scripted_card if card.startswith("ml") else taught_card)(card)
         print(f"Wrote {CARDS / card}", flush=True)
