@@ -84,7 +84,7 @@ CHECKS = [
     # BRAC's usual weights would clone this data, most of which is poor.
     ("focal", "brac", 500, WIDE, {"entropy_weight": 0.05, "divergence_weight": 1.0, "max_divergence_weight": 1.0}),
 ]
-QUICK = {("focal", "iql"), ("gentle", "td3bc"), ("unicorn-ss", "iql")}
+QUICK = {("focal", "iql"), ("gentle", "td3bc")}
 
 
 @pytest.mark.parametrize(

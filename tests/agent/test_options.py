@@ -95,11 +95,15 @@ def interrupted_at_every_checkpoint(flags, out, monkeypatch):
                 continue
 
 
-@pytest.mark.parametrize("method", OPTIONS)
-def test_options(method, monkeypatch):  # 19
+@pytest.mark.parametrize(
+    ("method", "most"),
+    [(method, 1) for method in OPTIONS]
+    + [pytest.param(method, None, marks=pytest.mark.slow) for method in OPTIONS if len(OPTIONS[method]) > 1],
+)
+def test_options(method, most, monkeypatch):  # 19
     monkeypatch.setattr(checkpoints, "PARTS", 5)  # each costs a restart here
     outcomes = {}
-    for index, option in enumerate(["", *OPTIONS[method]]):
+    for index, option in enumerate(["", *OPTIONS[method][:most]]):
         flags, whole, cut = f"--method {method} {option}", f"whole{index}", f"cut{index}"
         results = trained(flags, whole)
         resumed, attempts = interrupted_at_every_checkpoint(flags, cut, monkeypatch)

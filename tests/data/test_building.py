@@ -73,6 +73,7 @@ def test_arrays_do_not_depend_on_the_number_of_workers(store):  # 18
     np.testing.assert_equal(arrays("my/by1"), arrays("my/by2"))
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_episodes(store):
     def peak(episodes):
         tracemalloc.start()

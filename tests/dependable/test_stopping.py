@@ -67,6 +67,7 @@ def interrupt(_line):
 
 
 @posix
+@pytest.mark.slow
 def test_a_few_real_kills(python):
     printed = python(KILL_TRIALS, *"--blows 6 --seed 1 --only build gentle sweep".split()).stdout
     assert "6 blows landed" in printed and all(f"{name}: identical" in printed for name in ("build", "gentle", "sweep"))

@@ -93,7 +93,8 @@ def test_datasets_from_one_environment_are_each_scored_on_their_own_task():
     for task, context in enumerate(contextual_envs.family("point-robot").tasks("id")[:2]):
         log(f"id/t{task}-v0", fixed := robot(context=context), [episode(fixed, seed) for seed in range(2)])
     by_keyword = trained(flags, "keyword")
-    assert all(by_options[name] == by_keyword[name] for name in ("few_shot", "given_context"))
+    for name in ("few_shot", "given_context"):  # only the keywords show that a shipped floor applies
+        assert by_options[name]["id"]["tasks"] == by_keyword[name]["id"]["tasks"]
 
 
 def one_of_each(env, *options):
