@@ -3,8 +3,8 @@
     python examples/heating_plant.py logs
 
 writes one CSV file per building. An episode is a day of 24 hourly steps. The controller sees the hour and the indoor
-and outdoor temperatures in °C, and sets the heater to between 0 and 60 kW. The reward is minus the hour's cost in euros:
-the energy, and a charge for being away from 21 °C. No column says how large or how leaky a building is.
+and outdoor temperatures in °C, and sets the heater to between 0 and 60 kW. The reward is minus the hour's cost in
+euros: the energy, and a charge for being away from 21 °C. No column says how large or how leaky a building is.
 """
 
 import argparse
