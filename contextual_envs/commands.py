@@ -12,7 +12,17 @@ from rich.console import Console
 from rich.table import Table
 
 from contextual_envs import registry
-from contextual_envs.datasets import building, catalogue, importing, opening, publishing, storage, tiers, verifying
+from contextual_envs.datasets import (
+    building,
+    catalogue,
+    importing,
+    opening,
+    publishing,
+    storage,
+    tabular,
+    tiers,
+    verifying,
+)
 from contextual_envs.datasets.remedies import remedy
 from contextual_envs.errors import ContextualError, UsageError, require
 from contextual_envs.splits import SPLITS
@@ -139,8 +149,14 @@ def import_files(
     family: str | None = None,
     horizon: int | None = None,
     overwrite: bool = False,
+    observations: tuple[str, ...] = (),
+    actions: tuple[str, ...] = (),
+    reward: str | None = None,
+    task: str | None = None,
+    episode: str | None = None,
+    held_out: int = 0,
 ) -> None:
-    """Make a benchmark from the C-DCWM authors' files, or from .npz or HDF5 files with D4RL's keys.
+    """Make a benchmark from CSV logs, the C-DCWM authors' files, or from .npz or HDF5 files with D4RL's keys.
 
     Args:
         folder: Holds goal_idx*/dataset.pth, or one file per task in train/, val/, id/ and ood/.
@@ -148,7 +164,16 @@ def import_files(
         family: The family that the tasks are from, so that the datasets can recover their environments.
         horizon: Episodes end after this many steps at the latest; the family's horizon by default.
         overwrite: Replace a benchmark of that name that was made from other files. Its datasets are moved aside.
+        observations: The CSV columns that the agent observes.
+        actions: The CSV columns that it sets, each as NAME:LOW:HIGH.
+        reward: The CSV column of rewards.
+        task: The CSV column that names each row's unit, if a file holds several.
+        episode: The CSV column whose value changes with each episode.
+        held_out: Keep this many units out of training.
     """
+    if observations:
+        columns = observations, actions, reward, task, episode
+        return _announce(tabular.import_tables(folder, namespace, *columns, horizon, held_out, overwrite))
     _announce(importing.import_benchmark(folder, namespace, family, horizon, overwrite))
 
 
