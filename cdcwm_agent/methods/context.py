@@ -176,12 +176,19 @@ class RunningMean(Belief):
     def z(self) -> Tensor:
         return self._mean
 
+    def weighed(self, transitions: Transitions) -> tuple[Tensor, Tensor]:
+        """Each transition's embedding, (copy, z), and its weight in the mean, (copy, 1)."""
+        # As in training, the encoder sees (task, transition): each transition is a context of its own.
+        embeddings = self.method.context_encoder.embed(transitions.map(lambda part: part[:, None]))[:, 0]
+        if self._log_weights is None:
+            return embeddings, torch.ones_like(embeddings[:, :1])
+        return embeddings, self._log_weights(embeddings).exp()
+
     def observe(self, transitions: Transitions, which: Tensor) -> None:
         if self.frozen:
             return
-        # As in training, the encoder sees (task, transition): each copy is a context of its own.
-        embeddings = self.method.context_encoder.embed(transitions.map(lambda part: part[:, None]))[:, 0]
-        weights = which[:, None] * (1.0 if self._log_weights is None else self._log_weights(embeddings).exp())
+        embeddings, weights = self.weighed(transitions)
+        weights = which[:, None] * weights
         if self._latest is not None:
             sums = self._latest.add(torch.cat([weights * embeddings, weights], -1), which)
             self._mean = sums[:, :-1] / sums[:, -1:].clamp(min=1e-30)
