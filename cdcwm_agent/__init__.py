@@ -2,6 +2,7 @@
 
 from cdcwm_agent import _before_imports, _moved  # noqa: F401
 from cdcwm_agent.agent import Agent, load
+from cdcwm_agent.data.columns import FarObservationWarning
 from cdcwm_agent.errors import UsageError
 
-__all__ = ["Agent", "UsageError", "load"]
+__all__ = ["Agent", "FarObservationWarning", "UsageError", "load"]

@@ -1,6 +1,10 @@
 """A trained run as something that acts in one environment."""
 
 import contextlib
+import dataclasses
+import functools
+import hashlib
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +13,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cdcwm_agent.acting import logs
+from cdcwm_agent.acting.belief_state import Beliefs
+from cdcwm_agent.acting.z_policy import ZPolicy, z_of, z_policy
+from cdcwm_agent.data.columns import Columns, FarObservationWarning, listed
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Inference, Method
-from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs.folder import RunFolder, lasting_weights
 from cdcwm_agent.training.hardware import checked_device, ordinary_torch
+from contextual_envs.plumbing import checkpoints, files
 
+BELIEF_FORMAT = 1
 LARGEST = 1e15  # networks sum squares of their inputs, in float32
 
 
@@ -31,9 +41,9 @@ class Agent:
     Inputs may be arrays, lists or tensors.
     """
 
-    def __init__(self, method: Method, spaces: Spaces, inference: Inference) -> None:
+    def __init__(self, method: Method, spaces: Spaces, inference: Inference, columns: Columns | None = None) -> None:
         self.method, self.spaces, self._inference = method.eval(), spaces, inference
-        self._units = spaces.scaled(method.scaling)
+        self.columns = columns or Columns.guessed(method.problem)
         self.reset()
 
     @_acting()
@@ -46,6 +56,8 @@ class Agent:
             self.method.tell(belief, {"the task given to reset()": task_parameters})
         self._itself = torch.ones(1, dtype=torch.bool, device=self.method.device)
         self._belief, self._awaits_its_task = belief, self.method.is_told_the_task and task_parameters is None
+        self._is_frozen = False
+        self._warned_of: set[int] = set()
 
     @_acting()
     def start_episode(self) -> None:
@@ -54,34 +66,104 @@ class Agent:
 
     @_acting()
     def act(self, obs: Any, sample: bool = False) -> np.ndarray:
-        """The policy's mean action, or with `sample` an exploring one."""
+        """The policy's mean action, or with `sample` an exploring one.
+
+        Observations with a leading batch axis get an action each, as if it were the only one, and change no belief.
+        """
         if self._awaits_its_task:
             raise UsageError('This method must be told its task. First call reset(task_parameters=info["context"]).')
-        action = self._belief.act(self._observation(obs), sample)[0].cpu().numpy()
-        if not np.isfinite(action).all():
+        exact, is_batch = self._flat(obs)
+        (observations,) = self._standardised(exact)
+        actions = (self._act_on_each if is_batch else self._belief.act)(observations, sample).cpu().numpy()
+        if not np.isfinite(actions).all():
             raise UsageError(
                 "The policy has no finite action, because this observation or an earlier step is far outside its "
                 "training data. Check their units, and call reset()."
             )
-        return self.spaces.native_action(action)
+        return self.spaces.native_action(actions if is_batch else actions[0])
 
     @_acting()
     def observe(self, obs: Any, action: Any, reward: float, next_obs: Any) -> None:
         """Learn about the task from one step, in a time that does not grow with the steps before it."""
         try:
-            actions = self.spaces.unit_actions(np.asarray(_on_host(action), float), 1)
-            rewards = np.asarray(_on_host(reward), float).reshape(1)
+            actions = self.spaces.unit_actions(np.asarray(logs.on_host(action), float), 1)
+            rewards = np.asarray(logs.on_host(reward), float).reshape(1)
         except (ValueError, TypeError) as error:
             raise UsageError(
                 f"observe() takes one step: an action of shape {self.spaces.action.shape} and one reward."
             ) from error
         outcome = self._tensor("action", actions), self._tensor("reward", rewards)
-        self._belief.observe(Transitions(self._observation(obs), *outcome, self._observation(next_obs)), self._itself)
+        before, after = self._standardised(self._flat(obs, 1)[0], self._flat(next_obs, 1)[0])
+        self._belief.observe(Transitions(before, *outcome, after), self._itself)
+
+    @_acting()
+    def adapt(self, observations: Any, actions: Any = None, rewards: Any = None, next_observations: Any = None) -> None:
+        """`observe` every step of a log of this task, oldest first. A log that is refused changes nothing.
+
+        Give four arrays with a row per step, or only a log: a dict or object with those four, a Minari episode, a list
+        of these, or a Minari dataset. A step that does not continue the one before it starts an episode.
+        """
+        given = observations, actions, rewards, next_observations
+        is_one_log = all(part is None for part in given[1:])
+        log = logs.read(observations if is_one_log else dict(zip(logs.FIELDS, given, strict=True)), self.spaces)
+        unit_actions = self.spaces.unit_actions(log.actions, len(log.actions))
+        outcomes = self._tensor("action", unit_actions), self._tensor("reward", log.rewards)
+        before, after = self._standardised(log.observations, log.next_observations)
+        if len(beyond := np.argwhere(np.abs(unit_actions) > 1.001)):
+            step, entry = beyond[0]
+            raise UsageError(
+                f"In row {step} of the log, {self.columns.action_labels(self.spaces)[entry]} is "
+                f"{log.actions[step, entry]:.6g}, outside {self.spaces.action}. Check its units, or clip it."
+            )
+        if self._is_frozen:
+            warnings.warn("This agent is frozen, so it may ignore the log. Call reset() first.", stacklevel=3)
+        steps = Transitions(before, *outcomes, after)
+        for step, starts_episode in enumerate(log.starts_episode):
+            if starts_episode:
+                self._belief.start_episode(self._itself)
+            # Copies, since a belief that kept a view would keep the whole log.
+            self._belief.observe(Transitions(*(part[step, None].clone() for part in steps)), self._itself)
 
     @_acting()
     def freeze(self) -> None:
         """Hold z from here on. A recurrent belief keeps filtering."""
         self._belief.freeze()
+        self._is_frozen = True
+
+    @_acting()
+    def save_belief(self, path: Path | str) -> None:
+        """Write all that the agent has learned of its task, as a safetensors file. It replaces an older belief."""
+        if (path := Path(path)).exists() and "belief_format" not in _contents(path):
+            raise UsageError(f"{path} exists, and is not a saved belief. Give another name, or move it aside.")
+        heading = {"belief_format": BELIEF_FORMAT, "weights": self._weights_digest, "inference": vars(self._inference)}
+        flags = {"awaits_its_task": self._awaits_its_task, "is_frozen": self._is_frozen}
+        files.write_whole(path, checkpoints.encoded(heading | flags | self._beliefs.to_data(self._belief)))
+
+    @_acting()
+    def load_belief(self, path: Path | str) -> None:
+        """Carry on from `save_belief`, in place of the present belief. The file must be of this run."""
+        if not (path := Path(path)).is_file():
+            raise UsageError(f"There is no file {path}. Give one that save_belief() wrote.")
+        if "belief_format" not in (saved := _contents(path)):
+            raise UsageError(f"{path} is damaged, or is not a saved belief. Give a file that save_belief() wrote.")
+        if saved["belief_format"] > BELIEF_FORMAT:
+            raise UsageError(
+                f"{path} has belief format {saved['belief_format']}, newer than {BELIEF_FORMAT}. "
+                "Upgrade contextual-envs."
+            )
+        if saved["weights"] != self._weights_digest:
+            raise UsageError(f"{path} is the belief of another run. Load that run, or adapt() this one to the logs.")
+        if others := {name: was for name, was in saved["inference"].items() if vars(self._inference).get(name) != was}:
+            settings = ", ".join(f"{name}={was!r}" for name, was in others.items())
+            raise UsageError(f"{path} was saved under other settings. Give load() {settings}.")
+        try:
+            self._belief = self._beliefs.from_data(saved)
+        except (ValueError, KeyError, IndexError, TypeError, RuntimeError) as error:
+            raise UsageError(
+                f"{path} does not fit the code of {type(self.method).__name__}. Install the version that saved it, "
+                "or adapt() to the logs again."
+            ) from error
+        self._awaits_its_task, self._is_frozen = saved["awaits_its_task"], saved["is_frozen"]
 
     @property
     @_acting()
@@ -90,12 +172,47 @@ class Agent:
         z = self._belief.z
         return None if z is None else z[0].cpu().numpy().copy()
 
-    def _observation(self, obs: Any) -> Tensor:
+    @functools.cached_property
+    def _beliefs(self) -> Beliefs:
+        return Beliefs(self.method, self._inference)
+
+    @functools.cached_property
+    def _z_policy(self) -> ZPolicy | None:
+        return z_policy(self.method, self._inference)
+
+    @functools.cached_property
+    def _weights_digest(self) -> str:
+        return hashlib.sha256(checkpoints.encoded(lasting_weights(self.method))).hexdigest()[:16]
+
+    def _act_on_each(self, observations: Tensor, sample: bool) -> Tensor:
+        if not len(observations):
+            return observations.new_zeros(0, self.spaces.action_size)
+        if self._z_policy and not sample:
+            return self._z_policy(observations, z_of(self._belief, self.method.device).expand(len(observations), -1))
+        # Acting may change a belief, as it does a planner's.
+        return torch.cat([self._beliefs.copy(self._belief).act(row, sample) for row in observations.split(1)])
+
+    def _flat(self, obs: Any, count: int | None = None) -> tuple[np.ndarray, bool]:
+        """(count, observation) in the user's units, and whether they came as a batch."""
         try:
-            flat = self._units.flat_observations(_on_host(obs), 1)
+            values = logs.on_host(obs)
+            count = count or logs.batch_size(self.spaces.observation, values)
+            return self.spaces.exact_observations(values, 1 if count is None else count), count is not None
         except (ValueError, KeyError, IndexError, TypeError) as error:
             raise UsageError(f"The observation does not fit. Give one from {self.spaces.observation}.") from error
-        return self._tensor("observation", flat)
+
+    def _standardised(self, *observations: np.ndarray) -> list[Tensor]:
+        tensors = [self._tensor("observation", self.method.scaling.standardised(each)) for each in observations]
+        far = self.columns.far_entries(np.concatenate(observations), self.spaces)
+        if news := [words for entry, words in far.items() if entry not in self._warned_of]:
+            warnings.warn(
+                f"An observation is far outside the training data: {listed(news)}. Check the units and the order of "
+                "its entries.",
+                FarObservationWarning,
+                stacklevel=4,
+            )
+            self._warned_of |= far.keys()
+        return tensors
 
     def _tensor(self, name: str, values: np.ndarray) -> Tensor:
         if not (np.abs(values) < LARGEST).all():
@@ -105,16 +222,20 @@ class Agent:
         return torch.tensor(values, dtype=torch.float32, device=self.method.device)
 
 
-def _on_host(values: Any) -> Any:
-    if isinstance(values, Mapping):
-        return {key: _on_host(part) for key, part in values.items()}
-    return values.detach().cpu().double().numpy() if isinstance(values, Tensor) else values
+def _contents(path: Path) -> dict[str, Any]:
+    try:
+        return checkpoints.read(path)
+    except checkpoints.DamagedError:
+        return {}
 
 
 def load(run: Path | str, device: str | torch.device = "cpu", **inference: Any) -> Agent:
     """The agent of a finished run folder. Keywords such as `model_fit=True` are `evaluate`'s --inference settings."""
     folder = RunFolder(run)
-    description = folder.description()
+    description, settings = folder.description(), Inference().overridden(inference, "inference")
+    if settings.planner == "policy":  # fast arithmetic would round a large batch otherwise than one observation
+        config = description.config
+        description = dataclasses.replace(description, config=config.but(model=config.model.but(arithmetic="plain")))
     with ordinary_torch():
         method = folder.trained_method(description, checked_device(device))
-    return Agent(method, description.spaces, method.checked_inference(Inference().overridden(inference, "inference")))
+    return Agent(method, description.spaces, method.checked_inference(settings), description.columns)

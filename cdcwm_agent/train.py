@@ -45,6 +45,8 @@ class Arguments:
     """One by default; the paper preset takes all."""
     out: Path | None = None
     """The run folder; runs/BENCHMARK/METHOD/seedN by default."""
+    init: Path | None = None
+    """A finished run of the same method, whose weights to start from. It may have been trained on other tasks."""
     graphs: FlagCreatePairsOff[bool] = False
     """Run updates as CUDA graphs, for speed. Untested on a real GPU."""
 
@@ -70,7 +72,7 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
 
 def main(arguments: Sequence[str]) -> None:
     given, config = parse(arguments)
-    file = run.train_to_file(config, given.out, given.device, given.threads, given.graphs)
+    file = run.train_to_file(config, given.out, given.device, given.threads, given.graphs, given.init)
     folder = RunFolder(file.parent)
     table.show(folder.read_results(file), folder.outline().data.get("recipe"))
     if file != folder.results:

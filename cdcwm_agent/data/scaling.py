@@ -15,11 +15,11 @@ class Scaling:
 
     def __init__(self, mean: np.ndarray, std: np.ndarray, limits: list[list[float]] | None = None) -> None:
         self._far = np.abs(mean) > FAR * std
-        self._origin = np.where(self._far, mean, 0.0)  # subtracted in float64
-        self._mean, self._std = (mean - self._origin).astype(np.float32), std.astype(np.float32)
-        self._low, self._high = np.full((2, len(mean)), [[-np.inf], [np.inf]], np.float32)
+        self.origin = np.where(self._far, mean, 0.0)  # subtracted in float64
+        self.mean, self.std = (mean - self.origin).astype(np.float32), std.astype(np.float32)
+        self.low, self.high = np.full((2, len(mean)), [[-np.inf], [np.inf]], np.float32)
         for entry, low, high in limits or ():
-            self._low[int(entry)], self._high[int(entry)] = low, high
+            self.low[int(entry)], self.high[int(entry)] = low, high
 
     @classmethod
     def of(cls, problem: Problem, standardise: bool) -> Self:
@@ -34,10 +34,10 @@ class Scaling:
     def standardised(self, observations: np.ndarray) -> np.ndarray:
         """(…, observation). What is not finite stays so, for the caller to refuse."""
         with np.errstate(over="ignore", invalid="ignore"):
-            scaled = ((observations - self._origin).astype(np.float32) - self._mean) / self._std
+            scaled = ((observations - self.origin).astype(np.float32) - self.mean) / self.std
             # Networks square their inputs, so a number whose square overflows is as bad as an infinite one.
-            return np.where(np.isfinite(scaled * scaled), scaled.clip(self._low, self._high), np.float32(np.nan))
+            return np.where(np.isfinite(scaled * scaled), scaled.clip(self.low, self.high), np.float32(np.nan))
 
     def native(self, standardised: np.ndarray) -> np.ndarray:
-        centred = standardised * self._std + self._mean
-        return centred + self._origin if self.needs_float64 else centred
+        centred = standardised * self.std + self.mean
+        return centred + self.origin if self.needs_float64 else centred

@@ -52,7 +52,7 @@ class Spaces:
         return spaces.flatdim(self.action)
 
     @cached_property
-    def _action_centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+    def action_centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = self.action.low.ravel().astype(np.float64), self.action.high.ravel().astype(np.float64)
         return (high + low) / 2, (high - low) / 2
 
@@ -71,13 +71,15 @@ class Spaces:
 
     def unit_actions(self, actions: Any, count: int) -> np.ndarray:
         """`count` stacked actions, or one on its own, to (count, action)."""
-        centre, radius = self._action_centre_and_radius
+        centre, radius = self.action_centre_and_radius
         with np.errstate(over="ignore"):  # the caller refuses what is not finite
             return ((np.reshape(actions, (count, self.action_size)) - centre) / radius).astype(np.float32)
 
     def native_action(self, unit_action: np.ndarray) -> np.ndarray:
-        centre, radius = self._action_centre_and_radius
-        action = (centre + radius * unit_action).astype(self.action.dtype).reshape(self.action.shape)
+        """(…, action) to members of the action space."""
+        centre, radius = self.action_centre_and_radius
+        action = (centre + radius * unit_action).astype(self.action.dtype)
+        action = action.reshape(action.shape[:-1] + self.action.shape)
         return np.minimum(np.maximum(action, self.action.low), self.action.high)
 
 
@@ -90,4 +92,4 @@ def _leaves(space: Space) -> list[Space]:
 def _flat(space: Space, values: Any, count: int) -> np.ndarray:
     if isinstance(space, spaces.Dict):
         return np.concatenate([_flat(space[key], values[key], count) for key in sorted(space.keys())], axis=1)
-    return np.asarray(values, np.float64).reshape(count, -1)
+    return np.asarray(values, np.float64).reshape(count, spaces.flatdim(space))

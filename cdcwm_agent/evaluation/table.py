@@ -39,6 +39,8 @@ def show(results: dict[str, Any], recipe: Any = None) -> None:
         method = f"{results['method']} (privileged)" if results.get("privileged") else results["method"]
         preset = presets.shown(*presets.recorded(results))
         console.print(f"{method} on {results['benchmark']}, preset {preset}, seed {results['seed']}", table)
+    if source := results.get("started_from"):
+        console.print(f"Training started from {source['run']}, trained on {source['benchmark']}.", soft_wrap=True)
     for line in _about_scales(results):
         console.print(line, soft_wrap=True)
     for splits, scores in results.get("disentanglement", {}).items():

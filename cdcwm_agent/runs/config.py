@@ -48,6 +48,7 @@ class Config(Settings):
     version: Count = 1  # of the preset
     is_pinned: bool = field(default=False, compare=False)  # whether that version was asked for by its number
     data: Subset = field(default_factory=Subset)
+    init: str | None = None  # the checksum of the weights that training starts from; `train` fills it in
 
     @property
     def preset_version(self) -> str:
@@ -66,6 +67,8 @@ class Config(Settings):
         saved = json.loads(json.dumps(dataclasses.asdict(self)))
         del saved["version"], saved["is_pinned"]
         saved["subset"] = saved.pop("data")
+        if self.init is None:
+            del saved["init"]
         return saved | {"preset_version": self.preset_version}
 
     @classmethod
@@ -88,11 +91,13 @@ class Config(Settings):
             version=version,
             is_pinned=True,
             data=presets.as_saved(Subset, saved.get("subset", {})),
+            init=saved.get("init"),
         )
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """Dotted names of settings, each with its value here and there."""
         ours, theirs = flat(self.to_json()), flat(other.to_json())
+        ours.setdefault("init", None)
         return {name: (value, theirs.get(name)) for name, value in ours.items() if value != theirs.get(name)}
 
     def other_learner(self) -> list[str]:
@@ -110,10 +115,11 @@ class Config(Settings):
         if self.is_pinned or self.version == earlier.version or not is_same_command:
             return self
         ours, changes = flat(self.to_json()), dict[str, Any]()
-        for name in self.departures() | earlier.departures():
+        for name in (self.departures() | earlier.departures()).keys() - {"init"}:
             group, _, setting = name.partition(".")
             changes[group] = changes.get(group, {}) | {setting: ours[name]} if setting else ours[name]
-        return configure(self.benchmark, self.method, earlier.preset_version, self.learner, self.seed, **changes)
+        resumed = configure(self.benchmark, self.method, earlier.preset_version, self.learner, self.seed, **changes)
+        return resumed.but(init=self.init)
 
     def default_folder(self) -> Path:
         """runs/BENCHMARK/METHOD/seedN, where METHOD has a suffix for whatever is not the default."""

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from cdcwm_agent.data.benchmark import well_formed
+from cdcwm_agent.data.columns import Columns
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.subsets import Subset
@@ -32,6 +33,7 @@ from contextual_envs.plumbing import checkpoints, files, locks
 
 FORMAT_VERSION = 2
 SINCE_FORMAT_2 = ("privileged", "weights", "curve_tasks")
+OPTIONAL = ("met_tasks", "started_from")
 SUPERSEDED = "superseded"  # within a run's folder
 
 
@@ -50,6 +52,9 @@ class Description:
     privileged: bool = False
     weights: str | None = None  # their checksum, once they are saved; the first format has none
     curve_tasks: str | None = None  # the fingerprint of the learning curve's tasks
+    columns: Columns | None = None  # older runs lack these two
+    met_tasks: list[dict[str, str]] | None = None  # the `marks` of every task that its weights were trained on
+    started_from: dict[str, Any] | None = None  # the run that --init named
 
 
 @dataclass(frozen=True)
@@ -160,6 +165,10 @@ class RunFolder:
             "data": run.data,
         }
         extras |= {"label": training_label(run.config)} | {key: getattr(run, key) for key in SINCE_FORMAT_2}
+        optional = {key: getattr(run, key) for key in OPTIONAL} | {
+            "columns": run.columns and dataclasses.asdict(run.columns)
+        }
+        extras |= {key: value for key, value in optional.items() if value}
         self.write_json(self.config, run.config.to_json() | extras)
 
     def description(self) -> Description:
@@ -168,7 +177,8 @@ class RunFolder:
         with self._reading(self.config):
             data = saved["data"] | {"namespace": well_formed(saved["data"]["namespace"])}
             problem, spaces = Problem(**saved["problem"]), Spaces.from_json(saved["spaces"])
-            newer = {key: saved[key] for key in SINCE_FORMAT_2 if key in saved}
+            newer = {key: saved[key] for key in (*SINCE_FORMAT_2, *OPTIONAL) if key in saved}
+            newer |= {"columns": Columns(**saved["columns"])} if "columns" in saved else {}
             return Description(Config.from_json(saved), problem, spaces, data, **newer)
 
     def outline(self) -> Outline:
@@ -179,6 +189,7 @@ class RunFolder:
                 saved = saved | config.to_json() | {"label": training_label(config)}
             preset, version = presets.recorded(saved)
             trained = {key: saved[key] for key in ("learner", "steps", "model", "policy")}
+            trained |= {"init": saved["init"]} if "init" in saved else {}
             return Outline(
                 benchmark=saved["benchmark"],
                 preset=preset,
@@ -228,11 +239,11 @@ class RunFolder:
         saved = self.read_json(self.config)
         facts = [saved[key] for key in ("method", "learner", "seed", "steps", "model", "policy", "problem")]
         facts += [] if _subset(saved).is_whole else [saved["subset"]]
+        facts += [saved["init"]] if "init" in saved else []
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
     def save_weights(self, method: Method) -> None:
-        weights = {name: value for name, value in method.state_dict().items() if not _is_scratch(name)}
-        contents = checkpoints.encoded(weights)
+        contents = checkpoints.encoded(lasting_weights(method))
         # In this order, so that no weights are ever there without their checksum.
         described = self.read_json(self.config) | {"weights": _checksum(contents)}
         self.weights.unlink(missing_ok=True)
@@ -280,6 +291,11 @@ class RunFolder:
         if state["run"] != self._identity() or not is_last:
             return True
         return all(torch.equal(value, state["method"][name]) for name, value in weights.items())
+
+
+def lasting_weights(method: Method) -> dict[str, torch.Tensor]:
+    """What a finished run keeps."""
+    return {name: value for name, value in method.state_dict().items() if not _is_scratch(name)}
 
 
 def _subset(saved: dict[str, Any]) -> Subset:

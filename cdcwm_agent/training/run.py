@@ -11,6 +11,7 @@ import torch
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import Benchmark, open_benchmark, refuse_absent_splits, split_names
+from cdcwm_agent.data.columns import Columns
 from cdcwm_agent.data.identity import identity, privileged_identity, subset_identity, trained_on
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
@@ -23,9 +24,11 @@ from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.finding import NamedRuns
 from cdcwm_agent.runs.folder import Description, RunFolder
+from cdcwm_agent.runs.met_tasks import refuse_met_tasks, training_marks
 from cdcwm_agent.runs.standing import Benchmarks, Standing, refuse_other_data, refuse_other_settings, standing
 from cdcwm_agent.training import budget, hardware, preparing
 from cdcwm_agent.training.loop import Loop
+from cdcwm_agent.training.starting import Source
 from contextual_envs.plumbing import room
 
 __all__ = ["refuse_other_data", "refuse_other_settings", "reopen", "rescore", "train", "train_to_file"]
@@ -37,17 +40,27 @@ def train(
     device: str | None = None,
     threads: int | None = None,
     graphs: bool = False,
+    init: Path | str | None = None,
 ) -> dict[str, Any]:
-    """Train and score, or do what remains of that in the folder. Returns the contents of the results file."""
-    file = train_to_file(config, out, device, threads, graphs)
+    """Train and score, or do what remains of that in the folder. Returns the contents of the results file.
+
+    `init` is a finished run, whose weights to start from.
+    """
+    file = train_to_file(config, out, device, threads, graphs, init)
     return RunFolder(file.parent).read_results(file)
 
 
 def train_to_file(
-    config: Config, out: Path | str | None, device: str | None, threads: int | None, graphs: bool
+    config: Config,
+    out: Path | str | None,
+    device: str | None,
+    threads: int | None,
+    graphs: bool,
+    init: Path | str | None = None,
 ) -> Path:
     """As `train`. The file is results.json, unless the folder's run was begun with other settings of scoring."""
-    named = NamedRuns(Path("runs"))
+    source = None if init is None else Source(RunFolder(init), config)
+    config, named = config.but(init=source.checksum) if source else config, NamedRuns(Path("runs"))
     folder = RunFolder(out) if out else named.folder_of(config)
     with hardware.using(config.preset, device, threads) as torch_device:
         hardware.refuse_graphs_off_cuda(graphs, torch_device)
@@ -63,7 +76,7 @@ def train_to_file(
                 if not (out or folder.config.exists()):
                     _copy_if_trained(named, config, folder)
                 if not _is_finished(folder, config):  # another process may have been here since
-                    _finish(config, folder, torch_device, graphs)
+                    _finish(config, folder, torch_device, graphs, source)
     return folder.results_of(folder.description().config.scoring, config.scoring, Inference())
 
 
@@ -88,19 +101,21 @@ def _copy_if_trained(named: NamedRuns, config: Config, folder: RunFolder) -> Non
         folder.copy_training(source, config)
 
 
-def _finish(config: Config, folder: RunFolder, device: torch.device, graphs: bool) -> None:
+def _finish(config: Config, folder: RunFolder, device: torch.device, graphs: bool, source: Source | None) -> None:
     # The checkpoints of a run that was never scored say best how far it got.
     if folder.weights.exists() and (folder.results.exists() or not folder.has_checkpoint()):
         run, method, benchmark = _reopened(folder, device)
     else:
-        run, method, benchmark = _trained(config, folder, device, graphs)
+        run, method, benchmark = _trained(config, folder, device, graphs, source)
     file = folder.results_of(run.config.scoring, config.scoring, Inference())
     folder.save_results(file, _scored(folder, run, method, benchmark, config.scoring, Inference()))
 
 
 def _trained(
-    config: Config, folder: RunFolder, device: torch.device, graphs: bool
+    config: Config, folder: RunFolder, device: torch.device, graphs: bool, source: Source | None
 ) -> tuple[Description, Method, Benchmark]:
+    if config.init and not source:
+        raise UsageError(f"This run starts from the weights {config.init}. Give their run folder as --init.")
     run = folder.description() if folder.config.exists() else None
     namespace = run.data["namespace"] if run else config.benchmark
     benchmark = open_benchmark(built_in.ensure(namespace, config.tiny_will_do and not run))
@@ -112,7 +127,10 @@ def _trained(
     if not config.data.is_whole:
         amount = f"{len(data.lengths):,} episodes and {int(data.lengths.sum()):,} transitions"
         print(f"Training on {data.tasks:,} of {len(benchmark.tasks('train')):,} tasks, with {amount}.", file=sys.stderr)
-    run = run or _described(config, benchmark, subset, data)
+    if run is None:
+        run = _described(config, benchmark, subset, data)
+        run = source.continued(run) if source else run
+    refuse_met_tasks(run, benchmark)
     for split, reason in scoring.unscorable(benchmark, config.scoring, run.problem.horizon).items():
         warnings.warn(f"This run will not be scored on {split}. {reason}", stacklevel=2)  # now, and not after training
 
@@ -121,6 +139,8 @@ def _trained(
         method = config.make_method(run.problem)
     budget.refuse_large_method(method, folder)
     data = preparing.ready(method, subset, data, device)
+    if source:  # also when resuming, in case no checkpoint is sound
+        source.lend_weights(config, method, data)
     if method.needs_oracles:  # which are the training tasks' environments
         check_tasks(subset.tasks("train"), benchmark.spaces)
 
@@ -146,8 +166,15 @@ def _described(config: Config, benchmark: Benchmark, subset: Benchmark, data: St
         facts = identity(benchmark) | subset_identity(benchmark, subset)
         problem = preparing.with_whole_horizon(problem, benchmark)
     facts |= privileged_identity(benchmark, kind.columns) if kind.privileged else {}
-    curve_tasks = scoring.curve_tasks(benchmark, config.scoring)
-    return Description(config, problem, benchmark.spaces, facts, curve_tasks=curve_tasks)
+    return Description(
+        config,
+        problem,
+        benchmark.spaces,
+        facts,
+        curve_tasks=scoring.curve_tasks(benchmark, config.scoring),
+        columns=Columns.measured(subset, data, problem),
+        met_tasks=training_marks(facts, benchmark),
+    )
 
 
 def rescore(
@@ -175,6 +202,7 @@ def _reopened(folder: RunFolder, device: torch.device) -> tuple[Description, Met
     method = folder.trained_method(run, device)
     benchmark = open_benchmark(built_in.ensure(run.data["namespace"]))
     refuse_other_data(folder, run, benchmark)
+    refuse_met_tasks(run, benchmark)
     return run, method, benchmark
 
 
@@ -208,7 +236,7 @@ def _scored(
         "training_datasets": names,
         "training_transitions": transitions,
         "subset": vars(config.data),
-    }
+    } | ({"started_from": run.started_from} if run.started_from else {})
     results = adaptation.identified(heading | scoring.score(method, benchmark, how, inference, config.seed), benchmark)
     for note in unmet_training_tasks(results):
         warnings.warn(note, stacklevel=2)

@@ -1,0 +1,85 @@
+"""The entries of a flat observation and action as a user knows them: their names, and the range that training saw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.store import Store
+
+GUESSED_REACH = 5  # standard deviations to either side, for a run that recorded no range
+
+
+class FarObservationWarning(UserWarning):
+    """An observation lies far outside the training data."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Names are None where the data has none. The range is in the user's units."""
+
+    observation_names: list[str] | None
+    action_names: list[str] | None
+    low: list[float]
+    high: list[float]
+    margin: list[float]  # beyond which an entry is far from that range
+
+    @classmethod
+    def measured(cls, benchmark: Benchmark, raw: Store, problem: Problem) -> Self:
+        """`raw` is the training split in the user's units, and `problem` has its statistics."""
+        metadata = benchmark.tasks("train")[0].storage.metadata
+        names = (
+            list(map(str, given)) if isinstance(given := metadata.get(key), list) and len(given) == size else None
+            for key, size in (("observation_names", problem.observation_size), ("action_names", problem.action_size))
+        )
+        low, high = (each.numpy() for each in raw.observations.aminmax(dim=0))
+        # A constant entry counts as having a deviation of 1. `raw` is rounded to float32, and observations need not be.
+        margin = np.maximum(high - low, problem.observation_std) + np.spacing(np.maximum(abs(low), abs(high)))
+        return cls(next(names), next(names), low.tolist(), high.tolist(), margin.tolist())
+
+    @classmethod
+    def guessed(cls, problem: Problem) -> Self:
+        mean, reach = np.array(problem.observation_mean), GUESSED_REACH * np.array(problem.observation_std)
+        return cls(None, None, (mean - reach).tolist(), (mean + reach).tolist(), (2 * reach).tolist())
+
+    @cached_property
+    def near(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest value of each entry that is not far."""
+        return np.subtract(self.low, self.margin), np.add(self.high, self.margin)
+
+    def observation_labels(self, layout: Spaces) -> list[str]:
+        return self.observation_names or list(_places(layout.observation, "observation"))
+
+    def action_labels(self, layout: Spaces) -> list[str]:
+        return self.action_names or list(_places(layout.action, "action"))
+
+    def far_entries(self, observations: np.ndarray, layout: Spaces) -> dict[int, str]:
+        """For (count, observation) in the user's units: each entry that is ever far, with its worst value in words."""
+        excess = np.maximum(self.near[0] - observations, observations - self.near[1])
+        if not (is_far := (excess > 0).any(0)).any():
+            return {}
+        labels, worst = self.observation_labels(layout), excess.argmax(0)
+        return {
+            entry: f"{labels[entry]} is {observations[worst[entry], entry]:.6g}, "
+            f"against about {self.low[entry]:.6g} to {self.high[entry]:.6g}"
+            for entry in np.flatnonzero(is_far).tolist()
+        }
+
+
+def listed(findings: list[str], most: int = 3) -> str:
+    return "; ".join(findings[:most]) + (f"; and {len(findings) - most} more" if len(findings) > most else "")
+
+
+def _places(space: Space, name: str) -> Iterator[str]:
+    """How Python would index each entry, in the order of flattening."""
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.keys()):
+            yield from _places(space[key], f"{name}[{key!r}]")
+    else:
+        yield from (name + (str(list(index)) if index else "") for index in np.ndindex(*space.shape or ()))

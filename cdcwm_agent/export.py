@@ -1,0 +1,45 @@
+"""python -m cdcwm_agent.export"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from cdcwm_agent import command_line
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.runs.folder import RunFolder
+from contextual_envs.extras import missing_extra
+
+PROG = "python -m cdcwm_agent.export"
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Write a finished run's policy as ONNX, and beside it its context encoder. Both work in the data's own units."""
+
+    run: Positional[Path]
+    """The run folder."""
+    out: Path | None = None
+    """The policy's file; RUN/agent.onnx by default. The encoder's name adds -encoder."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    given = command_line.parse(Arguments, arguments, PROG)
+    for module in ("onnx", "onnxruntime"):
+        if find_spec(module) is None:
+            raise UsageError(missing_extra("export", module, "onnx"))
+    from cdcwm_agent.exporting.writing import encoder_beside, export
+
+    out = given.out or given.run / "agent.onnx"
+    exported = export(RunFolder(given.run), out)
+    print(f"The policy is in {out}. {exported.policy.in_words('action', 'observations')}")
+    if exported.encoder:
+        print(f"The context encoder is in {encoder_beside(out)}. {exported.encoder.in_words('z', 'contexts')}")
+    else:
+        print(f"There is no context encoder: {exported.why_no_encoder}")
+
+
+if __name__ == "__main__":
+    command_line.run(main)

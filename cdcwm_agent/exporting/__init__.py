@@ -1,0 +1,1 @@
+"""A trained run as ONNX files, which need neither Python nor torch."""

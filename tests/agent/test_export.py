@@ -1,0 +1,145 @@
+"""Exported graphs do what the Python agent does, or are refused."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from rooms import CELSIUS, FLAT, NESTED, SURVEYED, loaded, nested, random_log, untrained
+
+from cdcwm_agent import UsageError, export
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.context import RunningMean
+from cdcwm_agent.methods.focal import FOCAL
+from cdcwm_agent.policies import LEARNERS
+
+pytestmark = pytest.mark.filterwarnings("ignore::cdcwm_agent.FarObservationWarning")
+
+REFUSED = {"borel", "dreamer", "prompt-dt", "ad", "dpt", "ic-iql", "macaw"}
+WITHOUT_ENCODER = {"blind", "bc", "oracle", "pearl"}
+QUICK = {"cdcwm", "corro", "blind", "oracle"} | REFUSED
+
+
+def answer(file, **feed):
+    session = onnxruntime.InferenceSession(file)
+    kinds = {each.name: np.float64 if "double" in each.type else np.float32 for each in session.get_inputs()}
+    assert list(kinds) == list(feed)
+    return session.run(None, {name: np.asarray(values, kinds[name]) for name, values in feed.items()})
+
+
+def encoded(log):
+    return answer(
+        "agent-encoder.onnx", **dict(zip(("observation", "action", "reward", "next_observation"), log, strict=True))
+    )
+
+
+def assert_exports(run, has_encoder, layout=FLAT, problem=CELSIUS):
+    export.main([str(run), "--out", "agent.onnx"])
+    agent, log, form = loaded(run), random_log(70, 0, layout, problem), nested if layout is NESTED else np.asarray
+    agent.adapt(form(log[0]), *log[1:3], form(log[3]))
+    z = {} if agent.z is None else {"z": np.tile(agent.z, (70, 1))}
+    (actions,) = answer("agent.onnx", observation=log[0], **z)
+    np.testing.assert_allclose(actions, [agent.act(form(row)) for row in log[0]], rtol=0, atol=1e-4)
+    assert actions.std(0).min() > 1e-3 and Path("agent-encoder.onnx").exists() == has_encoder
+    if has_encoder:
+        np.testing.assert_allclose(encoded(log)[0], [agent.z], atol=1e-5)
+        (first, share), (second, rest) = (encoded([part[rows] for part in log]) for rows in (slice(9), slice(9, 70)))
+        np.testing.assert_allclose((share * first + rest * second) / (share + rest), [agent.z], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "method", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in METHODS]
+)
+def test_every_method_is_exported_or_refused_by_name(method):
+    if method in REFUSED:
+        with pytest.raises(UsageError, match=f"^{method} cannot be exported, since its action"):
+            export.main([str(untrained("run", method)), "--out", "agent.onnx"])
+        assert not list(Path().glob("*.onnx"))
+    else:
+        assert_exports(untrained("run", method), method not in WITHOUT_ENCODER)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [{"learner": learner} for learner in LEARNERS]
+    + [{"preset": preset} for preset in ("cpu", "paper")]
+    + [{"latent": "simnorm-mse", "z_bound": "fsq"}, {"layers": "relu", "z_bound": "l2"}],
+    ids=str,
+)
+def test_learners_presets_and_options_are_exported(options):
+    assert_exports(untrained("run", "cdcwm", **options), True)
+
+
+def test_dicts_far_origins_limits_and_bounds_are_inside_the_graphs():
+    run = untrained("run", "focal", NESTED, SURVEYED)
+    assert_exports(run, True, NESTED, SURVEYED)
+    metadata = onnxruntime.InferenceSession("agent.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["observation_names"])[:2] == ["observation['dial']", "observation['place'][0]"]
+    rng, z = np.random.default_rng(0), np.zeros((200, 5))
+    (actions,) = answer("agent.onnx", observation=rng.normal(size=(200, 3)) * 10.0 ** rng.uniform(0, 12, (200, 3)), z=z)
+    assert all(map(NESTED.action.contains, actions))
+    rows = np.add([7, 5e5, 5.4e6], [[0, 0, 0], [np.nan, 0, 0], [np.inf, 0, 0], [0, 1e20, 0]])
+    assert np.isnan(answer("agent.onnx", observation=rows, z=z[:4])[0]).all(1).tolist() == [False, True, True, True]
+    assert np.isnan(encoded([rows[:2], actions[:2], [0, 0], rows[:2]])[0]).all()
+
+
+class Forgetting(RunningMean):
+    def observe(self, transitions, which):
+        self._mean = 0.5 * self._mean + 0.5 * self.weighed(transitions)[0]
+
+
+class Forgetful(FOCAL):
+    def belief(self, copies, inference):
+        return Forgetting(self, copies)
+
+
+class Restless(FOCAL):
+    """It inherits an `act_with` that its belief goes beyond."""
+
+    def belief(self, copies, inference):
+        class Counting(RunningMean):
+            def act(self, observations, sample):
+                return super().act(observations, sample) / (1 + self._total_weight)
+
+        return Counting(self, copies)
+
+
+class Branching(FOCAL):
+    def features(self, observations):
+        return observations if float(observations.sum()) < 0 else -observations
+
+
+class Exotic(FOCAL):
+    def features(self, observations):
+        return torch.special.bessel_j0(observations)
+
+
+def test_an_outsider_gets_what_it_offers(capsys):
+    Path("agent-encoder.onnx").touch()
+    run = untrained("run", f"{__name__}:Forgetful")
+    with pytest.raises(UsageError, match="would not fit this policy"):
+        assert_exports(run, False)
+    Path("agent-encoder.onnx").unlink()
+    assert_exports(run, False)
+    assert "Forgetful is not a mean" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "name, cause",
+    [("Restless", "just an observation and z"), ("Branching", "otherwise than Python does"), ("Exotic", "bessel_j0")],
+)
+def test_a_policy_that_would_be_wrong_leaves_no_file(name, cause):
+    with pytest.raises(UsageError, match=f"{name} cannot be exported.*{cause}"):
+        export.main([str(untrained("run", f"{__name__}:{name}"))])
+    assert not list(Path().rglob("*.onnx"))
+
+
+def test_a_wrong_name_and_a_missing_extra_are_explained(monkeypatch):
+    with pytest.raises(UsageError, match=r"ends in \.onnx"):
+        export.main([str(untrained("run", "focal")), "--out", "run/agent.safetensors"])
+    monkeypatch.setattr(export, "find_spec", lambda name: None)
+    with pytest.raises(UsageError, match=r"export needs onnx.*\[onnx\]"):
+        export.main(["run"])
