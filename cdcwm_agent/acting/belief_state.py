@@ -152,7 +152,8 @@ class _Reader:
             case ["again", number]:
                 return self._made[number]
             case ["new", number, "object", name, fields]:
-                made = self._made[number] = object.__new__(self._known.classes[name])  # its parts may refer to it
+                made: Any = object.__new__(self._known.classes[name])
+                self._made[number] = made  # first, since its parts may refer to it
                 vars(made).update({field: self.read(part) for field, part in fields.items()})
                 return made
             case ["new", number, *parts]:

@@ -1,6 +1,7 @@
 """Finding out whether a method's action follows from the observation and z alone."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -17,17 +18,14 @@ STEPS = 6
 
 def z_policy(method: Method, inference: Inference) -> ZPolicy | None:
     """The method's `act_with`, or else its learner on the two joined, if that does what its belief does."""
-    if hasattr(method, "act_with"):
-        offered = method.act_with
-    elif isinstance(learner := getattr(method, "learner", None), Learner):
-
-        def offered(observations: Tensor, z: Tensor, sample: bool) -> Tensor:
-            return learner.act(torch.cat([observations, z], -1), sample)
-    else:
+    act_with, learner = getattr(method, "act_with", None), getattr(method, "learner", None)
+    if not (act_with or isinstance(learner, Learner)):
         return None
 
     def policy(observations: Tensor, z: Tensor) -> Tensor:
-        return offered(observations, z, False)
+        if act_with:
+            return act_with(observations, z, False)
+        return cast(Learner, learner).act(torch.cat([observations, z], -1), False)
 
     with acting(method, 0):
         return policy if _acts_alike(method, method.belief(1, inference), policy) else None

@@ -77,12 +77,18 @@ class Encoder(InUsersUnits):
     ) -> tuple[Tensor, Tensor]:
         actions = ((action.reshape(-1, self.spaces.action_size).double() - self.centre) / self.radius).float()
         before, after = self.standardised(observation), self.standardised(next_observation)
-        embeddings, weights = self.belief.weighed(Transitions(before, actions, reward, after))
+        # One row is added and dropped again, since ONNX cannot reshape the tensors of an empty context.
+        padded = Transitions(before, actions, reward, after).map(_with_a_row_of_zeros)
+        embeddings, weights = (part[1:] for part in self.belief.weighed(padded))
         # In float64, since a long log's sum would lose digits.
         weights = torch.where(_are_sound(before, actions, reward[:, None], after)[:, None], weights, math.nan).double()
         total = weights.sum(0, keepdim=True)
         z = (weights * embeddings.double()).sum(0, keepdim=True) / torch.where(total == 0, 1.0, total)
         return z.float(), total.float().reshape(1)
+
+
+def _with_a_row_of_zeros(rows: Tensor) -> Tensor:
+    return torch.cat([torch.zeros(1, *map(int, rows.shape[1:])), rows])
 
 
 def _are_sound(*parts: Tensor) -> Tensor:

@@ -181,7 +181,7 @@ class RunningMean(Belief):
         # As in training, the encoder sees (task, transition): each transition is a context of its own.
         embeddings = self.method.context_encoder.embed(transitions.map(lambda part: part[:, None]))[:, 0]
         if self._log_weights is None:
-            return embeddings, torch.ones_like(embeddings[:, :1])
+            return embeddings, torch.ones_like(transitions.rewards[:, None])
         return embeddings, self._log_weights(embeddings).exp()
 
     def observe(self, transitions: Transitions, which: Tensor) -> None:

@@ -123,8 +123,9 @@ class Source:
             [entry, min(least, low[int(entry)]), max(most, high[int(entry)])]
             for entry, least, most in old.observation_limits
         ]
-        sizes = {"tasks": new.tasks, "horizon": new.horizon, "dynamics_vary": new.dynamics_vary}
-        return dataclasses.replace(old, observation_limits=limits, **sizes)
+        return dataclasses.replace(
+            old, tasks=new.tasks, horizon=new.horizon, dynamics_vary=new.dynamics_vary, observation_limits=limits
+        )
 
     def _misfit(self, config: Config, cause: str, problem: Problem) -> UsageError:
         own, before = self.run.config, self.run.problem
