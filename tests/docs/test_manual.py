@@ -10,6 +10,7 @@ from cdcwm_agent.policies import LEARNERS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ("from-logs", "deploying")  # test_from_logs.py runs these
 FOLLOW = Path(__file__).with_name("follow_pages.py")
 
 
@@ -18,7 +19,7 @@ def prose(page):
 
 
 def test_the_code_of_every_page_runs(python):
-    python(FOLLOW, *PAGES)
+    python(FOLLOW, *(page for page in PAGES if page.stem not in TUTORIAL))
     assert Path("README/runs/cheetah-ls/cdcwm/seed0/results.json").exists()
     assert Path("sweeps/runs/mine/report/index.html").exists()
 
