@@ -1,6 +1,7 @@
 """Run the code of Markdown pages, each in a new folder with an empty store. One process serves all, to save time.
 
-Commands are shrunk to `smoke` size, and are otherwise run as written. One that this file does not know is an error.
+Commands are shrunk to `smoke` size, unless they give their own --steps, and are otherwise run as written. One that
+this file does not know is an error.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -68,7 +70,7 @@ def run_command(words):
     match words:
         case ["make", "train"]:
             run_command(["python", "-m", "cdcwm_agent.train"])
-        case ["python", "-m", "cdcwm_agent.train", *flags]:
+        case ["python", "-m", "cdcwm_agent.train", *flags] if "--steps" not in flags:
             given, config = train.parse(flags)
             train.main([*flags, "--preset", "smoke", "--out", str(given.out or config.default_folder())])
         case ["python", "-m", "contextual_envs", command, *flags]:
@@ -79,8 +81,9 @@ def run_command(words):
             importlib.import_module(module).main([*flags, *SMALLER.get(module, "").split()])
         case ["python", "-c", program]:
             subprocess.run([sys.executable, "-c", program], cwd="examples", check=True)
-        case ["python", script]:
-            runpy.run_path(script, run_name="__main__")
+        case ["python", script, *arguments]:
+            with mock.patch.object(sys, "argv", [script, *arguments]):
+                runpy.run_path(script, run_name="__main__")
         case _:
             raise ValueError(f"No rule says how to run {words}.")
 
@@ -102,6 +105,7 @@ def follow(page):
                     run_command(shlex.split(line, comments=True))
         else:
             assert language == "text", f"{page.name} has a block in {language!r}."
+    return names
 
 
 if __name__ == "__main__":
