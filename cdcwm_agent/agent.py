@@ -172,7 +172,7 @@ class Agent:
         z = self._belief.z
         return None if z is None else z[0].cpu().numpy().copy()
 
-    @functools.cached_property
+    @property
     def _beliefs(self) -> Beliefs:
         return Beliefs(self.method, self._inference)
 
@@ -189,8 +189,8 @@ class Agent:
             return observations.new_zeros(0, self.spaces.action_size)
         if self._z_policy and not sample:
             return self._z_policy(observations, z_of(self._belief, self.method.device).expand(len(observations), -1))
-        # Acting may change a belief, as it does a planner's.
-        return torch.cat([self._beliefs.copy(self._belief).act(row, sample) for row in observations.split(1)])
+        beliefs = self._beliefs  # acting may change a belief, as it does a planner's
+        return torch.cat([beliefs.copy(self._belief).act(row, sample) for row in observations.split(1)])
 
     def _flat(self, obs: Any, count: int | None = None) -> tuple[np.ndarray, bool]:
         """(count, observation) in the user's units, and whether they came as a batch."""

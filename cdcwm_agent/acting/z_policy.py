@@ -1,7 +1,8 @@
 """Finding out whether a method's action follows from the observation and z alone."""
 
+import functools
 from collections.abc import Callable
-from typing import cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,15 +19,12 @@ STEPS = 6
 
 def z_policy(method: Method, inference: Inference) -> ZPolicy | None:
     """The method's `act_with`, or else its learner on the two joined, if that does what its belief does."""
-    act_with, learner = getattr(method, "act_with", None), getattr(method, "learner", None)
-    if not (act_with or isinstance(learner, Learner)):
+    if hasattr(method, "act_with"):
+        policy = functools.partial(_by_act_with, method)
+    elif isinstance(learner := getattr(method, "learner", None), Learner):
+        policy = functools.partial(_by_learner, learner)
+    else:
         return None
-
-    def policy(observations: Tensor, z: Tensor) -> Tensor:
-        if act_with:
-            return act_with(observations, z, False)
-        return cast(Learner, learner).act(torch.cat([observations, z], -1), False)
-
     with acting(method, 0):
         return policy if _acts_alike(method, method.belief(1, inference), policy) else None
 
@@ -34,6 +32,14 @@ def z_policy(method: Method, inference: Inference) -> ZPolicy | None:
 def z_of(belief: Belief, device: torch.device) -> Tensor:
     """Of a belief with one copy."""
     return torch.zeros(1, 0, device=device) if (z := belief.z) is None else z
+
+
+def _by_act_with(method: Any, observations: Tensor, z: Tensor) -> Tensor:
+    return method.act_with(observations, z, False)
+
+
+def _by_learner(learner: Learner, observations: Tensor, z: Tensor) -> Tensor:
+    return learner.act(torch.cat([observations, z], -1), False)
 
 
 def _acts_alike(method: Method, belief: Belief, policy: ZPolicy) -> bool:

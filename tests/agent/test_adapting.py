@@ -1,6 +1,7 @@
 """An agent reads whole logs, acts on batches, saves its belief, and notices other units."""
 
 import collections
+import copy
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -176,6 +177,9 @@ def test_only_a_belief_of_this_run_is_loaded():
         with pytest.raises(UsageError, match=message):
             agent.load_belief(file)
     np.testing.assert_array_equal(agent.z, z)
+    copy.deepcopy(agent).save_belief("own")
+    agent.load_belief("own")
+    assert agent._belief.method is agent.method
     with pytest.raises(UsageError, match="not a saved belief"):
         agent.save_belief("run/agent.safetensors")
 
