@@ -27,6 +27,7 @@ class Simulation(ABC):
     step_seconds: float
     # Names of float attributes that `reset` and `step` keep current and that join `info`.
     reports: tuple[str, ...] = ()
+    can_terminate = True  # if not, `import` reads a log's terminal flags as timeouts
     context: Context
     framing = Framing()
 

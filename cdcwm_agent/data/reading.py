@@ -11,6 +11,21 @@ from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
 
 
+def unit_of(dataset: minari.MinariDataset) -> dict[str, str]:
+    """The name that its task had in the user's logs, to join a record of results. Empty if it had none."""
+    unit = dataset.storage.metadata.get("unit")
+    return {"unit": unit} if isinstance(unit, str) else {}
+
+
+def _named(dataset: minari.MinariDataset, kind: str, is_bad: np.ndarray) -> str:
+    """The unit and the first bad column of (step, column), in brackets, as far as the dataset names them."""
+    names = dataset.storage.metadata.get(f"{kind.removesuffix('s')}_names")
+    found = [f"unit {unit!r}" for unit in unit_of(dataset).values()]
+    if isinstance(names, list) and (len(names),) == is_bad.shape[1:]:
+        found.append(f"column {names[is_bad.any(axis=0).argmax()]!r}")
+    return f" ({', '.join(found)})" if found else ""
+
+
 def table_shape(datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> tuple[int, int]:
     """One row per observation: [observation, action, reward]."""
     rows = sum(dataset.total_steps + dataset.total_episodes for dataset in datasets)
@@ -46,8 +61,10 @@ def checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator[
                 ("rewards", block[:, -1]),
             ):
                 if not np.isfinite(columns).all():
+                    where += _named(dataset, name, ~np.isfinite(columns))
                     raise UsageError(f"{where} has NaN or infinite {name}. Repair or drop that episode.")
             if np.abs(block[:, size:-1]).max() > 1.001:
+                where += _named(dataset, "actions", np.abs(block[:, size:-1]) > 1.001)
                 raise UsageError(f"{where} has actions outside {spaces.action}. Clip them, or declare wider bounds.")
             if np.any(episode.terminations[:-1]):
                 raise UsageError(f"{where} goes on after terminating. Split it into episodes at each termination.")

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import minari
 import numpy as np
 
-from cdcwm_agent.data.reading import checked_episodes
+from cdcwm_agent.data.reading import checked_episodes, unit_of
 from cdcwm_agent.data.spaces import Spaces
 
 Answer = TypeVar("Answer")
@@ -72,7 +72,7 @@ def task_record(dataset: minari.MinariDataset, spaces: Spaces) -> dict[str, Any]
         "expert_return": metadata.get("ref_max_score"),
         "recipe_hash": metadata.get("recipe_hash") if is_made else None,
         "fingerprint": digest_of([_environment(dataset), spaces.action.low, spaces.action.high, contents.hexdigest()]),
-    }
+    } | unit_of(dataset)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import minari
 import numpy as np
 
 from cdcwm_agent.data.benchmark import Benchmark
-from cdcwm_agent.data.reading import check_episodes
+from cdcwm_agent.data.reading import check_episodes, unit_of
 from cdcwm_agent.data.tasks import environments_fingerprint, task_record
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments, UnsuitedError
@@ -249,6 +249,7 @@ def _by_task(scores: Scores, trial: Trial) -> dict[str, Any]:
         metadata = dataset.storage.metadata
         tasks.append(
             {"dataset": dataset.id}
+            | unit_of(dataset)
             | _means(scores, index)
             | {"returns": scores.returns[:, index].tolist(), "z": None if z is None else z[index].tolist()}
             | {"context": metadata.get("context")}

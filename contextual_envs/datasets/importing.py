@@ -1,10 +1,10 @@
-"""Making a benchmark from the C-DCWM authors' released files, or from per-task files with D4RL's keys."""
+"""Making a benchmark from logs: tables, arrays in the field's layouts, or the C-DCWM authors' released files."""
 
+import contextlib
 import hashlib
-import re
 from collections import Counter
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,24 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from contextual_envs import registry
-from contextual_envs.datasets import claiming, foreign_files, storage
+from contextual_envs.datasets import claiming, storage
 from contextual_envs.datasets.describing import task_identity
-from contextual_envs.plumbing.errors import UsageError, not_one_of
-from contextual_envs.splits import SPLITS
+from contextual_envs.datasets.episodes import Episode
+from contextual_envs.datasets.logs import array_files, authors, finding, matching
+from contextual_envs.datasets.logs.authors import LEADING_OOD_TASKS
+from contextual_envs.datasets.logs.notes import Notes
+from contextual_envs.datasets.logs.options import Options, flag
+from contextual_envs.datasets.logs.rows import End, Rows
+from contextual_envs.datasets.logs.spaces import Survey
+from contextual_envs.datasets.logs.spool import Spool
+from contextual_envs.datasets.logs.units import Unit, gathered, hold_out, named_ids, places
+from contextual_envs.errors import UsageError, require
+from contextual_envs.simulation import Simulation
 
-# The authors number a family's tasks in one list. This is how many ood tasks precede the in-range ones.
-LEADING_OOD_TASKS = {f"{robot}-{kind}": 0 for robot in ("cheetah", "finger", "walker") for kind in ("ls", "speed")} | {
-    "ant-dir": 5,
-    "hopper-mass": 5,
-    "walker-friction": 5,
-}
+__all__ = ["LEADING_OOD_TASKS", "Task", "import_benchmark"]
 
 Task = tuple[str, int]
+ONLY_FOR_TABLES = ("task", "time", "next_observations", "decimal", "encoding", "time_format")
 
 
 def import_benchmark(
@@ -34,156 +39,159 @@ def import_benchmark(
     horizon: int | None = None,
     overwrite: bool = False,
     report: Callable[[str], None] = print,
+    **flags: Any,
 ) -> str:
-    """Check every file, then write the benchmark and return its namespace."""
-    folder, definition = Path(folder), registry.family(family) if family else None
-    if not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder. Give the folder that holds one file per task.")
-    if horizon is not None and horizon < 1:
-        raise UsageError(f"--horizon is {horizon}. Give 1 or more.")
-    from_authors = any(folder.glob("goal_idx*/dataset.pth"))
-    files = _authors_files(folder, definition) if from_authors else _d4rl_files(folder, definition)
-    own_namespace = f"{storage.BUILT_IN_PREFIX}/{definition.name}/authors" if from_authors and definition else None
-    namespace = namespace or own_namespace
-    if namespace is None or (storage.is_built_in(namespace) and namespace != own_namespace):
-        raise UsageError(
-            f"Give the benchmark a name outside {storage.BUILT_IN_PREFIX}/, such as --namespace my-lab/my-robot."
-        )
-    storage.checked_namespace(namespace)
-    if len(files) > storage.MOST_TASKS:
-        raise UsageError(f"{folder} has {len(files):,} tasks, above {storage.MOST_TASKS:,}. Import fewer.")
+    """Check every file, then write the benchmark and return its namespace. `flags` are the command's other ones."""
+    logs, definition, notes = Path(folder), registry.family(family) if family else None, Notes()
+    if not logs.exists():
+        raise UsageError(f"{logs} does not exist. Give a log file, or the folder that holds the logs.")
+    options = Options(horizon=definition.horizon if definition and horizon is None else horizon, **flags)
+    from_authors = authors.are_in(logs)
+    files = authors.log_files(logs, definition) if from_authors else finding.log_files(logs, options, notes)
+    namespace = _checked_namespace(namespace, definition if from_authors else None)
+    from_tables = finding.is_table(files[0].path)
+    if not from_tables and (misplaced := [name for name in ONLY_FOR_TABLES if name in options.given()]):
+        raise UsageError(f"{flag(misplaced[0])} is for CSV and Parquet, and {logs} holds arrays. Leave it out.")
+    if len(files) > storage.MOST_TASKS and not (options.task or options.task_folders):
+        raise UsageError(f"{logs} has {len(files):,} tasks, above {storage.MOST_TASKS:,}. Import fewer.")
 
-    sizes = None
-    if definition is not None:
-        horizon = horizon or definition.horizon
-        simulation = definition.simulation()
-        sizes = simulation.observation_size, simulation.action_size
+    with contextlib.ExitStack() as stack:
+        simulation = stack.enter_context(contextlib.closing(definition.simulation())) if definition else None
+        # In the store, since the folder for temporary files may be in memory.
+        spool = stack.enter_context(contextlib.closing(Spool(storage.root())))
+        survey = Survey(options, (simulation.observation_size, simulation.action_size) if simulation else None, notes)
+        units = gathered(files, lambda path: _read(path, simulation, options, notes), options, survey, spool, notes)
+        if options.held_out:
+            hold_out(units, options.held_out, logs, notes)
+        if definition and simulation and not from_authors:
+            _match_tasks(units, definition, simulation, spool, notes)
+        spaces, tasks = survey.spaces(logs), places(units)
+        is_named = from_tables and definition is None
+        ids = named_ids(namespace, units) if is_named else [storage.dataset_id(namespace, *task) for task in tasks]
+        recipe = _recipe(units, ids if is_named else None, definition, from_authors, options, notes)
+        absent, numbers = set(storage.missing(ids)), sum(space.low.nbytes // 4 for space in spaces)
+        to_write = [unit for name, unit in zip(ids, units, strict=True) if name in absent]
+        sizes = [storage.estimated_bytes(unit.episodes, unit.steps, numbers) for unit in to_write]
+        storage.refuse_without_room(namespace, sizes, "Import fewer episodes")
+        with claiming.claim(namespace, ids, recipe, definition.varies if definition else "both", overwrite):
+            for name, unit, (split, task) in zip(ids, units, tasks, strict=True):
+                if storage.missing([name]):
+                    metadata, spec = _metadata(unit, logs, options), None
+                    if definition is not None:
+                        metadata |= task_identity(definition, split, task)
+                        with definition.make(split=split, task=task) as env:
+                            spec = env.spec
+                    episodes = _episodes(unit, spool, spaces, survey.types["rewards"])
+                    storage.write_dataset(storage.root(), name, episodes, spaces, spec, recipe, metadata)
 
-    def read(path: Path) -> foreign_files.Table:
-        return foreign_files.read_authors(path, *sizes) if from_authors and sizes else foreign_files.read_d4rl(path)
-
-    spaces, inferred, dataset_bytes = _survey(list(files.values()), read, sizes, horizon)
-    recipe: dict[str, Any] = {
-        "source": "import",
-        "tier": "authors" if from_authors else "imported",
-        "family": definition and definition.address,
-        "horizon": horizon,
-        "files_hash": storage.recipe_hash({f"{split}/{task}": _digest(path) for (split, task), path in files.items()}),
-    }
-    tasks = {storage.dataset_id(namespace, *task): task for task in files}
-    absent = set(storage.missing(tasks))
-    to_write = [size for name, size in zip(tasks, dataset_bytes, strict=True) if name in absent]
-    storage.refuse_without_room(namespace, to_write, "Import fewer episodes")
-    with claiming.claim(namespace, list(tasks), recipe, definition.varies if definition else "both", overwrite):
-        for name in storage.missing(tasks):
-            split, task = tasks[name]
-            path = files[split, task]
-            metadata: dict[str, Any] = {"split": split, "source_file": path.relative_to(folder).as_posix()}
-            spec = None
-            if definition is not None:
-                metadata |= task_identity(definition, split, task)
-                with definition.make(split=split, task=task) as env:
-                    spec = env.spec
-            episodes = foreign_files.episodes(read(path), horizon, Counter())
-            storage.write_dataset(storage.root(), name, episodes, spaces, spec, recipe, metadata)
-
-    for name, path in zip(tasks, files.values(), strict=True):
-        report(f"{path.relative_to(folder)} is {name}")
-    for finding, count in inferred.items():
-        report(f"{count:,} episodes {finding}.")
+    for name, unit in zip(ids, units, strict=True):
+        source = unit.name if options.task or len(unit.files) > 1 else _relative(unit.files[0], logs)
+        report(f"{source} is {name} (steps: {unit.steps:,}, episodes: {unit.episodes:,})")
+    for line in notes.lines():
+        report(line)
     if definition is None:
-        report(
-            f"Actions are taken to lie within ±{spaces[1].high.max():g}. No environment is recorded without --family."
-        )
+        report("No environment is recorded without --family.")
     return namespace
 
 
-def _survey(
-    paths: list[Path], read: Callable[[Path], foreign_files.Table], sizes: tuple[int, int] | None, horizon: int | None
-) -> tuple[tuple[Box, Box], Counter[str], list[int]]:
-    """The spaces that hold all of the data, what finding its episodes takes, and each dataset's bytes."""
-    inferred: Counter[str] = Counter()
-    dataset_bytes = []
-    is_family, limit = sizes is not None, 1.0
-    for path in paths:
-        table = read(path)
-        found = table.observations.shape[1], table.actions.shape[1]
-        sizes = sizes or found
-        if found != sizes:
-            raise UsageError(
-                f"{path} has observations and actions of sizes {found}, "
-                f"but {'the family' if is_family else paths[0].name} has {sizes}. Give all tasks the same spaces."
-            )
-        limit = max(limit, float(np.abs(table.actions).max()))
-        if is_family and limit > 1:
-            raise UsageError(
-                f"{path} has actions of size {limit:g}, outside the family's [-1, 1]. Clip or rescale them."
-            )
-        if table.timeouts is None and table.next_observations is None and horizon is None:
-            raise UsageError(
-                f"{path} has neither timeouts nor next_observations to show where episodes end. Give --horizon."
-            )
-        episodes = sum(1 for _ in islice(foreign_files.episodes(table, horizon, inferred), storage.MOST_EPISODES + 1))
-        if not episodes:
-            raise UsageError(f"{path} has no transition with a known next observation. Add next_observations.")
-        if episodes > storage.MOST_EPISODES:
-            raise UsageError(f"{path} has over {storage.MOST_EPISODES:,} episodes. Check its flags, or import fewer.")
-        dataset_bytes.append(storage.estimated_bytes(episodes, len(table.rewards), sum(sizes)))
-    assert sizes is not None
-    spaces = Box(-np.inf, np.inf, sizes[:1], np.float32), Box(-limit, limit, sizes[1:], np.float32)
-    return spaces, inferred, dataset_bytes
-
-
-def _authors_files(folder: Path, family: registry.Family | None) -> dict[Task, Path]:
-    if family is None or not (family.name in LEADING_OOD_TASKS or family.env_name):
+def _checked_namespace(namespace: str | None, authors_family: registry.Family | None) -> str:
+    own = f"{storage.BUILT_IN_PREFIX}/{authors_family.name}/authors" if authors_family else None
+    namespace = namespace or own
+    if namespace is None or (storage.is_built_in(namespace) and namespace != own):
         raise UsageError(
-            f"These are the C-DCWM authors' files. Give --family: ml1-NAME or one of {', '.join(LEADING_OOD_TASKS)}."
+            f"Give the benchmark a name outside {storage.BUILT_IN_PREFIX}/, such as --namespace my-lab/my-robot."
         )
-    train, held_out, ood = (
-        [(split, task) for task in range(len(family.tasks(split)))] if split in family.splits else []
-        for split in ("train", "id", "ood")
-    )
-    order = train + held_out
-    if family.name in LEADING_OOD_TASKS:
-        in_range = [task for triple in zip(train[::2], held_out, train[1::2], strict=True) for task in triple]
-        order = ood[: LEADING_OOD_TASKS[family.name]] + in_range + ood[LEADING_OOD_TASKS[family.name] :]
-    files = {task: folder / f"goal_idx{k}" / "dataset.pth" for k, task in enumerate(order)}
-    if absent := [path.parent.name for path in files.values() if not path.is_file()]:
-        raise UsageError(
-            f"{folder} has no dataset.pth in {', '.join(absent)}. {family.name} needs all {len(files)} tasks."
-        )
-    return {task: files[task] for task in train + held_out + ood}
+    return storage.checked_namespace(namespace)
 
 
-def _d4rl_files(folder: Path, family: registry.Family | None) -> dict[Task, Path]:
-    """FOLDER/SPLIT/FILE, or FOLDER/FILE for training tasks alone. Tasks follow the order of the files' names."""
+def _read(
+    path: Path, simulation: Simulation | None, options: Options, notes: Notes
+) -> Iterator[tuple[str | None, Rows]]:
+    found: Iterator[tuple[str | None, Rows]]
+    if finding.is_table(path):
+        require("pyarrow", "arrow", "Reading CSV and Parquet")
+        from contextual_envs.datasets.logs import table_files
 
-    def listed(place: Path) -> list[Path]:
-        paths = (path for path in place.glob("[!.]*") if path.suffix.lower() in foreign_files.D4RL_SUFFIXES)
-        return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
-
-    by_split = {place.name: paths for place in sorted(folder.glob("[!._]*/")) if (paths := listed(place))}
-    if loose := listed(folder):
-        if by_split:
-            raise UsageError(
-                f"{folder} has task files both in itself and in {next(iter(by_split))}/. Put all in split folders."
+        found = table_files.read(path, options, notes)
+    elif path.suffix == ".pth" and simulation:
+        found = iter([(None, array_files.read_authors(path, simulation.observation_size, simulation.action_size))])
+    else:
+        found = iter([(None, array_files.read(path, options, notes))])
+    for unit, rows in found:
+        if simulation and matching.never_terminates(simulation) and (ends := rows.has(End.TERMINAL | End.DONE)).any():
+            notes.say(
+                path, "Terminal flags are read as timeouts, since the family never terminates ({} in all).", ends.sum()
             )
-        by_split = {"train": loose}
-    for split, paths in by_split.items():
-        if split not in SPLITS:
-            raise not_one_of("split folder", split, SPLITS)
-        if family is not None and len(paths) != len(family.tasks(split)):
+            notes.is_reread = True
+            rows = rows.cleared(End.TERMINAL | End.DONE).marked(ends, End.TIMEOUT)
+        yield unit, rows
+
+
+def _match_tasks(
+    units: list[Unit], family: registry.Family, simulation: Simulation, spool: Spool, notes: Notes
+) -> None:
+    for split, count in Counter(unit.split for unit in units).items():
+        if count != len(family.tasks(split)):
             raise UsageError(
-                f"{split} has {len(paths)} files, but {family.name} has {len(family.tasks(split))} tasks there. "
-                "Give one file per task."
+                f"{split} has {count} files or units, but {family.name} has {len(family.tasks(split))} tasks there. "
+                "Give one for each task."
             )
-    if "train" not in by_split:
-        raise UsageError(
-            f"{folder} has no training tasks. It needs train/*.npz, train/*.hdf5 or goal_idx*/dataset.pth."
-        )
-    return {(split, task): path for split in SPLITS for task, path in enumerate(by_split.get(split, []))}
+    for unit, task in zip(units, places(units), strict=True):
+        source = f"{unit.files[0]}" + (f", unit {unit.name!r}," if unit.name not in str(unit.files[0]) else "")
+        matching.check(family, simulation, task, spool.get(unit.tickets[0]), source, notes)
+
+
+def _recipe(
+    units: Sequence[Unit],
+    ids: Sequence[str] | None,
+    family: registry.Family | None,
+    from_authors: bool,
+    options: Options,
+    notes: Notes,
+) -> dict[str, Any]:
+    """That of version 0.1.0 wherever the data is the same, so that an import which it began can be finished."""
+    digests = {path: _digest(path) for path in dict.fromkeys(path for unit in units for path in unit.files)}
+    first: dict[str, Path] = {}
+    for path, digest in digests.items():
+        if first.setdefault(digest, path) != path:
+            notes.say(path, "It is an exact copy of another log, so the same steps are stored twice.")
+    keys = ids or [f"{split}/{task}" for split, task in places(units)]
+    contents = {key: " ".join(digests[path] for path in unit.files) for key, unit in zip(keys, units, strict=True)}
+    recipe = {
+        "source": "import",
+        "tier": "authors" if from_authors else "imported",
+        "family": family and family.address,
+        "horizon": options.horizon,
+        "files_hash": storage.recipe_hash(contents),
+    }
+    flags = replace(options, horizon=None).given()
+    return recipe | ({"reading": 2, "flags": flags} if flags or notes.is_reread else {})
 
 
 def _digest(path: Path) -> str:
+    if path.is_dir():
+        return storage.recipe_hash({file.name: _digest(file) for file in path.glob("[!.]*.npy")})
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _relative(path: Path, logs: Path) -> str:
+    return path.name if path == logs else path.relative_to(logs).as_posix()
+
+
+def _metadata(unit: Unit, logs: Path, options: Options) -> dict[str, Any]:
+    names = {"observation_names": list(options.observations), "action_names": options.action_names}
+    metadata = {"split": unit.split, "unit": unit.name, "source_file": _relative(unit.files[0], logs)}
+    others = {"source_files": [_relative(path, logs) for path in unit.files]} if len(unit.files) > 1 else {}
+    return metadata | others | {key: given for key, given in names.items() if given}
+
+
+def _episodes(unit: Unit, spool: Spool, spaces: tuple[Box, Box], reward_type: type) -> Iterator[Episode]:
+    seen, done = spaces
+    for steps in map(spool.get, unit.tickets):
+        yield from steps._replace(
+            observations=steps.observations.astype(seen.dtype),
+            finals=steps.finals.astype(seen.dtype),
+            actions=np.clip(steps.actions.astype(done.dtype), done.low, done.high),
+            rewards=steps.rewards.astype(reward_type),
+        ).episodes()

@@ -25,6 +25,7 @@ class ControlSuiteSimulation(MujocoSimulation):
 
     physics_steps: ClassVar[int]  # per control step
     speed_sensor: ClassVar[str]
+    can_terminate = False
 
     def __init__(self) -> None:
         super().__init__()

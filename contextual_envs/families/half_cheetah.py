@@ -15,6 +15,7 @@ class HalfCheetah(locomotion.LocomotionSimulation):
     model_file = locomotion.MODELS / "half_cheetah.xml"
     observation_size = 20
     frame_skip = 5
+    can_terminate = False
 
     @abstractmethod
     def running_reward(self, velocity: float) -> float: ...

@@ -17,6 +17,7 @@ VIEW_RADIUS = 1.5
 class PointRobot(Simulation):
     observation_size = action_size = 2
     step_seconds = 0.1
+    can_terminate = False
     x = y = 0.0
     goal_pixels = 18.0
 

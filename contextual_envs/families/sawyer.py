@@ -73,6 +73,7 @@ class Sawyer(Simulation):
     """One step holds the action for two upstream steps and sums their rewards."""
 
     observation_size, action_size = 39, 4
+    can_terminate = False
     step_seconds = ACTION_REPEAT * 0.0125
     reports: tuple[str, ...] = ("success",)
 

@@ -24,7 +24,10 @@ RELEASED = Path(__file__).parents[1] / "formats" / "v1" / "store"
 
 def import_logs(reward=0.0, **keywords):
     Path("logs").mkdir(exist_ok=True)
-    for task in range(10 if "family" in keywords else 1):
+    for task, goal in enumerate(
+        contextual_envs.family("point-robot").tasks("train")[: 10 if "family" in keywords else 1]
+    ):
+        reward = -np.hypot(*goal.values()) if "family" in keywords else reward
         rows = {"observations": np.zeros((2, 2)), "actions": np.zeros((2, 2)), "rewards": np.full(2, reward)}
         np.savez(f"logs/{task}.npz", **rows, terminals=[0, 0], timeouts=[0, 1])
     return import_benchmark("logs", "my/small", report=lambda line: None, **keywords)

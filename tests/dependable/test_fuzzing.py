@@ -204,7 +204,7 @@ def test_sound_logs_in_any_types_are_imported_exactly(store, suffix, episodes, f
 def test_imports_of_any_arrays(store):
     outcomes = Counter()
 
-    @settings(fuzz, max_examples=120)
+    @settings(fuzz, max_examples=170)
     @given(
         st.sampled_from(["npz", "h5"]),
         st.dictionaries(

@@ -7,6 +7,7 @@ this file does not know is an error.
 import contextlib
 import importlib
 import os
+import pickle
 import re
 import runpy
 import shlex
@@ -64,6 +65,16 @@ def furnish():
     Path("my-logs/train").mkdir(parents=True)
     flags = {"terminals": [0, 0, 0], "timeouts": [0, 0, 1]}
     np.savez("my-logs/train/first.npz", observations=np.eye(3), actions=np.eye(3), rewards=np.ones(3), **flags)
+    hours = [f"{unit},{t // 4},{t},{-t},{t + 0.5},{-t - 1}" for unit in ("north", "south") for t in range(8)]
+    Path("heating.csv").write_text("\n".join(["building,day,t_in,t_out,kw,r", *hours]))
+    steps = [(np.full(2, t), np.full(1, t / 4), np.ones(1), np.full(2, t + 1)) for t in range(3)]
+    Path("focal/goal_idx0").mkdir(parents=True)
+    np.save("focal/goal_idx0/trj_evalsample0_step1.npy", np.array(steps, object))
+    Path("prompt-dt").mkdir()
+    keys = "observations", "actions", "rewards", "next_observations"
+    episode = dict(zip(keys, map(np.array, zip(*steps, strict=True)), strict=True)) | {"terminals": np.zeros(3)}
+    Path("prompt-dt/robot-0-expert.pkl").write_bytes(pickle.dumps([episode, episode]))
+    Path("prompt-dt/dataset_task_0.pkl").write_bytes(pickle.dumps(episode))
 
 
 def run_command(words):

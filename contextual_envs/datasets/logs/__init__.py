@@ -1,0 +1,1 @@
+"""The stages of `import`: finding files, reading rows, ordering them, cutting episodes, and choosing spaces."""

@@ -1,0 +1,116 @@
+"""One unit's rows from one file, whatever its format."""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from contextual_envs.plumbing.errors import UsageError
+
+
+class End(IntEnum):
+    """Bits that mark a row as an episode's last. The lowest that is set counts as the reason."""
+
+    TERMINAL = 1
+    TIMEOUT = 2
+    DONE = 4  # a flag that does not say which of those two it is
+    LABEL = 8
+    RESTART = 16
+    JUMP = 32
+    FILE = 64  # or one copy's rows
+    HORIZON = 128
+    GAP = 256
+    START = 512  # no end: the row is flagged as an episode's first, which ends the one before once rows are in order
+
+
+FLAGGED = End.TERMINAL | End.TIMEOUT | End.DONE  # these belong to their row, and move with it
+MARKED = FLAGGED | End.LABEL | End.RESTART  # the log itself says so
+
+
+@dataclass(frozen=True)
+class Rows:
+    """NaN stands for an empty cell."""
+
+    source: str
+    observations: np.ndarray  # (row, observation)
+    actions: np.ndarray  # (row, action)
+    rewards: np.ndarray  # (row,)
+    ends: np.ndarray  # (row,), of End's bits
+    numbers: np.ndarray  # (row,), each row's place in its file
+    next_observations: np.ndarray | None = None
+    labels: np.ndarray | None = None  # (row,), a code for each value of the episode column
+    copies: np.ndarray | None = None  # (row,), which copy of a vector environment made it
+    times: np.ndarray | None = None  # (row,)
+    shows_ends: bool = True  # whether the file marks time limits, and not only terminations
+    columns: dict[str, list[str]] = field(default_factory=dict)  # a table's names for the fields above
+    late: tuple[str, ...] = ()  # the fields whose values were moved up from the row after
+    grid: tuple[int, ...] = ()  # the two leading axes that were flattened, if there were two
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def take(self, places: np.ndarray | slice) -> "Rows":
+        parts: dict[str, Any] = {key: each[places] for key, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **parts)
+
+    def has(self, bits: int) -> np.ndarray:
+        return self.ends & int(bits) > 0
+
+    def marked(self, where: np.ndarray, end: End) -> "Rows":
+        return replace(self, ends=np.where(where, self.ends | int(end), self.ends))
+
+    def cleared(self, bits: int) -> "Rows":
+        return replace(self, ends=self.ends & ~np.uint16(bits))
+
+    def row(self, place: int | np.integer, key: str = "") -> str:
+        """Where the file has that row, or its value of the field `key`."""
+        number = int(self.numbers[place + (key in self.late)])
+        return f"row {list(divmod(number, self.grid[1])) if self.grid else number}"
+
+    def column(self, key: str, entry: int | np.integer = 0) -> str:
+        if key in self.columns:
+            return f"column {self.columns[key][entry]!r}"
+        return f"column {entry} of {key}" if getattr(self, key)[0].size > 1 else key
+
+    def error(self, message: str) -> UsageError:
+        return UsageError(f"{self.source}: {message}")
+
+
+def flag_bits(count: int, flags: dict[str, np.ndarray]) -> np.ndarray:
+    """`Rows.ends` from Boolean arrays under their roles."""
+    none = np.zeros(count, bool)
+    terminals, timeouts, dones, starts = (
+        flags.get(role, none) for role in ("terminals", "timeouts", "dones", "episode_starts")
+    )
+    if "terminals" in flags:
+        timeouts, dones = timeouts | (dones & ~terminals), none
+    elif "timeouts" in flags:
+        terminals, dones = dones & ~timeouts, none
+    bits = terminals * End.TERMINAL + timeouts * End.TIMEOUT + dones * End.DONE + starts * End.START
+    return bits.astype(np.uint16)
+
+
+def changes(values: np.ndarray) -> np.ndarray:
+    """Whether each row is the last before another value."""
+    return np.append(values[1:] != values[:-1], False)
+
+
+def after(mask: np.ndarray) -> np.ndarray:
+    """The rows that come next after those."""
+    return np.append(False, mask[:-1])
+
+
+def before(mask: np.ndarray) -> np.ndarray:
+    return np.append(mask[1:], False)
+
+
+def rows_since(last_rows: np.ndarray) -> np.ndarray:
+    """Each row's count from 1, starting afresh after each of `last_rows`."""
+    places = np.arange(len(last_rows))
+    return places - np.maximum.accumulate(np.where(after(last_rows), places, 0)) + 1
+
+
+def every(steps: int, last_rows: np.ndarray) -> np.ndarray:
+    """The rows that complete so many steps."""
+    return rows_since(last_rows) % min(steps, len(last_rows) + 1) == 0
