@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from tyro.conf import Positional
 
 from cdcwm_agent import command_line
+from cdcwm_agent.data.annotations import EXPERT_ACTIONS
+from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training.checking import verdicts
 
@@ -21,13 +23,15 @@ class Arguments:
     """One of ours by name, or your own as MODULE:NAME."""
     learner: str | None = None
     """If not the method's own choice."""
-    benchmark: str = "point-robot"
-    """A family's name, or any Minari namespace."""
+    benchmark: str | None = None
+    """A family's name, or any Minari namespace. By default point-robot, with labels if the method reads them."""
 
 
 def main(arguments: Sequence[str]) -> None:
     given, failed = command_line.parse(Arguments, arguments, PROG), 0
-    for verdict in verdicts(configure(given.benchmark, given.method, "smoke", given.learner)):
+    labelled = EXPERT_ACTIONS in METHODS.find(given.method).columns
+    benchmark = given.benchmark or ("contextual/point-robot/mixed-labelled" if labelled else "point-robot")
+    for verdict in verdicts(configure(benchmark, given.method, "smoke", given.learner)):
         print(f"{verdict.outcome:<9}{verdict.claim}. {verdict.remark}".rstrip(), flush=True)
         failed += verdict.outcome == "FAILED"
     if failed:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cdcwm_agent.errors import UsageError
 
+EXPERT_ACTIONS = "privileged_expert_action"  # the column that `build --labels` adds
 # Loggers record a task's parameters under these.
 PRIVILEGED_METADATA = ("options", "context", "task")
 

@@ -124,7 +124,8 @@ class Labelled:
     """(task, count) transitions, and by name each of the method's `columns` at their first observations."""
 
     count: int
+    favour: float = 0.0
 
     def __call__(self, data: Store, batch: Batch) -> tuple[Transitions, dict[str, Tensor]]:
-        rows = data.draw_rows(batch.tasks, self.count)
+        rows = data.draw_rows(batch.tasks, self.count, self.favour)
         return data.at(rows), {name: column[rows] for name, column in data.columns.items()}

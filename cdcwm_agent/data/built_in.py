@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 STANDARD_PREFIX, TINY_PREFIX = "contextual", "smoke"
 TINY_TASKS, TINY_EPISODES = 2, 3
-GOAL_SUFFIX = "-goal-observable"
+GOAL_SUFFIX, LABELS_SUFFIX = "-goal-observable", "-labelled"
 
 
 def _datasets(module: str) -> ModuleType:
@@ -77,7 +77,20 @@ def can_build(namespace: str) -> bool:
     if prefix not in (STANDARD_PREFIX, TINY_PREFIX) or name not in names():
         return False
     is_taken = prefix == TINY_PREFIX and bool(present(namespace)) and not _is_tiny(namespace)
-    return tier.removesuffix(GOAL_SUFFIX) in _datasets("tiers").TIERS and not is_taken
+    return _bare(tier) in _datasets("tiers").TIERS and not is_taken
+
+
+def _bare(tier: str) -> str:
+    return tier.removesuffix(LABELS_SUFFIX).removesuffix(GOAL_SUFFIX)
+
+
+def refuse_unlabelled(namespace: str, method: str) -> None:
+    """For a method that needs the expert's actions, before minutes go into a build that lacks them."""
+    if can_build(namespace) and not namespace.endswith(LABELS_SUFFIX):
+        raise UsageError(
+            f"{method} learns from the expert's actions, which only data built with --labels has. "
+            f"Use the benchmark {namespace}{LABELS_SUFFIX}, which has them beside the same episodes."
+        )
 
 
 def _is_tiny(namespace: str) -> bool:
@@ -92,7 +105,7 @@ def training_size(namespace: str) -> tuple[int, int]:
     tasks = len(_family(name).tasks("train"))
     if prefix == TINY_PREFIX:
         return min(tasks, TINY_TASKS), TINY_EPISODES
-    return tasks, _datasets("tiers").default_episodes(_family(name), tier.removesuffix(GOAL_SUFFIX), "train")
+    return tasks, _datasets("tiers").default_episodes(_family(name), _bare(tier), "train")
 
 
 def most_tasks() -> int:
@@ -167,9 +180,10 @@ def ensure(namespace: str, tiny_will_do: bool = False) -> str:
     with _as_usage_errors():
         return _datasets("building").build(
             name,
-            tier.removesuffix(GOAL_SUFFIX),
+            _bare(tier),
             namespace=namespace,
-            goal_observable=tier.endswith(GOAL_SUFFIX),
+            goal_observable=GOAL_SUFFIX in tier,
+            labels=tier.endswith(LABELS_SUFFIX),
             **tiny if prefix == TINY_PREFIX else {},
         )
 

@@ -76,9 +76,13 @@ class Store:
         self.longest = int(lengths.max())
         self.metadata: list[dict[str, Any]] = [{} for _ in range(len(lengths))]
         self.columns: dict[str, Tensor] = {}
+        self.is_history = False  # whether each task's episodes are those of an improving learner, in order
         self.fixed_shapes = not table.is_cpu  # otherwise a batch's padding is trimmed
         self._starts_before: dict[int, Tensor] = {}
         self._weights_before: dict[float, Tensor] = {}
+        self._to_go: dict[float, Tensor] = {}
+        self._quantiles: dict[float, Tensor] = {}
+        self._shares_above: Tensor | None = None
 
     @classmethod
     def load(cls, datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> Self:
@@ -103,6 +107,10 @@ class Store:
                 setattr(moved, name, {key: part.to(device) for key, part in value.items()})
         moved.fixed_shapes = not moved.table.is_cpu
         return moved
+
+    @property
+    def device(self) -> torch.device:
+        return self.table.device
 
     @property
     def observations(self) -> Tensor:
@@ -146,17 +154,17 @@ class Store:
         """(task, count) transitions, from all of each task's data or from `from_episodes` of its episodes."""
         if not from_episodes:
             return self.at(self.draw_rows(tasks, count, favour))
-        return self.within(self._draw_steps(tasks, from_episodes, favour)[0], count)
+        return self.within(self.draw_steps(tasks, from_episodes, favour)[0], count)
 
     def draw_rows(self, tasks: Tensor, count: int, favour: float = 0.0) -> Tensor:
         """(task, count) rows at which transitions start."""
-        episodes, offsets = self._draw_steps(tasks, count, favour)
+        episodes, offsets = self.draw_steps(tasks, count, favour)
         return self.first_rows[episodes] + offsets
 
     def within(self, episodes: Tensor, count: int) -> Transitions:
         """(task, count) transitions, shared evenly among the (task, n) episodes."""
         episodes = episodes[:, torch.arange(count, device=episodes.device) % episodes.shape[1]]
-        return self.at(self.first_rows[episodes] + _below(self.lengths[episodes], episodes.shape))
+        return self.at(self.first_rows[episodes] + below(self.lengths[episodes], episodes.shape))
 
     def windows(self, tasks: Tensor, count: int, horizon: int) -> Windows:
         """`count` windows per task, uniform over the places where `horizon` steps fit inside an episode."""
@@ -164,30 +172,57 @@ class Store:
 
     def onward(self, tasks: Tensor, count: int, horizon: int, favour: float = 0.0) -> Windows:
         """Windows that start at any transition, so some are cut short by an episode's end."""
-        return self.windows_at(*self._draw_steps(tasks, count, favour), horizon)
+        return self.windows_at(*self.draw_steps(tasks, count, favour), horizon)
 
     def returns(self) -> Tensor:
         """(episode,)"""
         return torch.stack([rewards.sum() for rewards in self.table[:, -1].split((self.lengths + 1).tolist())])
 
+    def shares_above(self) -> Tensor:
+        """(episode,): the share of its task's episodes that earned more."""
+        if self._shares_above is None:
+            by_task = self._by_task(self.returns())
+            at_most = [torch.searchsorted(each.sort().values, each, right=True) / len(each) for each in by_task]
+            self._shares_above = 1 - torch.cat(at_most)
+        return self._shares_above
+
+    def return_quantiles(self, share: float) -> Tensor:
+        """(task,)"""
+        if share not in self._quantiles:
+            self._quantiles[share] = torch.stack([each.quantile(share) for each in self._by_task(self.returns())])
+        return self._quantiles[share]
+
+    def _by_task(self, of_episodes: Tensor) -> tuple[Tensor, ...]:
+        return of_episodes.split(self.first_episodes.diff().tolist())
+
+    def rewards_to_go(self, discount: float) -> Tensor:
+        """(row,): the discounted sum of the rewards from there to the episode's end."""
+        if discount not in self._to_go:
+            sums = torch.zeros(len(self.table), device=self.device)
+            for from_end in range(1, self.longest + 1):
+                rows = (self.first_rows + self.lengths - from_end)[self.lengths >= from_end]
+                sums[rows] = self.table[rows, -1] + discount * sums[rows + 1]
+            self._to_go[discount] = sums
+        return self._to_go[discount]
+
     def draw_episodes(self, tasks: Tensor, count: int, favour: float = 0.0) -> Tensor:
         """(task, count) indices of episodes. Without `favour`, each of a task's episodes is equally likely."""
         if favour:
-            return self._draw_steps(tasks, count, favour)[0]
+            return self.draw_steps(tasks, count, favour)[0]
         first, last = self.first_episodes[tasks, None], self.first_episodes[tasks + 1, None]
-        return first + _below(last - first, (len(tasks), count))
+        return first + below(last - first, (len(tasks), count))
 
     def draw_two_episodes(self, tasks: Tensor) -> tuple[Tensor, Tensor]:
         """(task, 1) each. They differ unless the task has only one."""
         first, count = self.first_episodes[tasks, None], self.first_episodes.diff()[tasks, None]
-        one = _below(count, count.shape)
-        return first + one, first + (one + 1 + _below((count - 1).clamp(min=1), count.shape)) % count
+        one = below(count, count.shape)
+        return first + one, first + (one + 1 + below((count - 1).clamp(min=1), count.shape)) % count
 
     def history(self, tasks: Tensor, length: int) -> tuple[Windows, Tensor]:
         """(step, task): consecutive steps across a task's episodes, and the place of each in its episode."""
         before = _running_totals(self.lengths)
         first, end = before[self.first_episodes[tasks]], before[self.first_episodes[tasks + 1]]
-        start = first + _below((end - first - length + 1).clamp(min=1), tasks.shape)
+        start = first + below((end - first - length + 1).clamp(min=1), tasks.shape)
         wanted = start + torch.arange(length, device=tasks.device)[:, None]
         steps = torch.minimum(wanted, end - 1)
         episodes = torch.searchsorted(before, steps, right=True) - 1
@@ -211,13 +246,13 @@ class Store:
         rows = torch.arange(int(self.first_rows[episodes][0]), int(last_rows[-1]), device=self.table.device)
         return rows[~torch.isin(rows, last_rows)]
 
-    def _draw_steps(self, tasks: Tensor, count: int, favour: float) -> tuple[Tensor, Tensor]:
-        """A step's chance goes as exp(−favour × the share of its task's episodes that earned more than its own)."""
+    def draw_steps(self, tasks: Tensor, count: int, favour: float) -> tuple[Tensor, Tensor]:
+        """Episodes and offsets into them, (task, count) each. A step's chance goes as exp(−favour × `shares_above`)."""
         if not favour:
             return self._draw_starts(tasks, count, 1)
         if favour not in self._weights_before:
-            by_task = self.returns().split(self.first_episodes.diff().tolist())
-            weights = torch.cat([_rank_weights(returns, favour) for returns in by_task])
+            by_task = self._by_task(-favour * self.shares_above())
+            weights = torch.cat([(exponents - exponents.max()).exp() for exponents in by_task])
             self._weights_before[favour] = _running_totals(self.lengths * (weights * 2**20).long())
         episodes, tickets = self._draw(self._weights_before[favour], tasks, count)
         return episodes, tickets % self.lengths[episodes]
@@ -231,7 +266,7 @@ class Store:
     def _draw(self, before: Tensor, tasks: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Episodes in proportion to their tickets, and the tickets' places in them. `before` is the running total."""
         first, last = before[self.first_episodes[tasks, None]], before[self.first_episodes[tasks + 1, None]]
-        drawn = first + _below(last - first, (len(tasks), count))
+        drawn = first + below(last - first, (len(tasks), count))
         episodes = torch.searchsorted(before, drawn, right=True) - 1
         return episodes, drawn - before[episodes]
 
@@ -249,17 +284,10 @@ class Store:
         return Transitions(now[..., :size], now[..., size:-1], now[..., -1], then[..., :size])
 
 
-def _rank_weights(returns: Tensor, favour: float) -> Tensor:
-    """The largest is 1, and equal returns weigh the same."""
-    shares_above = 1 - torch.searchsorted(returns.sort().values, returns, right=True) / len(returns)
-    exponents = -favour * shares_above
-    return (exponents - exponents.max()).exp()
-
-
 def _running_totals(counts: Tensor) -> Tensor:
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
 
-def _below(limits: Tensor, shape: Sequence[int]) -> Tensor:
+def below(limits: Tensor, shape: Sequence[int]) -> Tensor:
     """Uniform integers in [0, limits)."""
     return torch.randint(2**62, tuple(shape), device=limits.device) % limits

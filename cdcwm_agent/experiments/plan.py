@@ -110,6 +110,7 @@ class Plan:
     def _check_benchmarks(self) -> None:
         wanted: dict[str, set[Scoring]] = defaultdict(set)
         for each in self.unfinished():
+            each.config.refuse_missing_labels()
             wanted[each.config.benchmark] |= {each.config.scoring, *(entry.scoring for entry in each.entries.values())}
         for namespace, scorings in wanted.items():
             if namespace in self.sweep.collections:

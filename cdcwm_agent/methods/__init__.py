@@ -1,7 +1,9 @@
 """Methods by name. Adding one takes a file beside this and a line here."""
 
-from cdcwm_agent.methods import borel, cdcwm, corro, csro, dora, dreamer, focal, gentle, references, unicorn
+from cdcwm_agent.methods import borel, cdcwm, corro, csro, dora, dreamer, focal, gentle, pearl, references, unicorn
 from cdcwm_agent.methods.base import Method
+from cdcwm_agent.methods.in_context import ad, dpt, ic_iql, prompt_dt
+from cdcwm_agent.methods.macaw.method import MACAW
 from cdcwm_agent.registry import Registry, complete_subclass
 
 _OURS: dict[str, type[Method]] = {
@@ -15,6 +17,12 @@ _OURS: dict[str, type[Method]] = {
     "corro": corro.CORRO,
     "borel": borel.BOReL,
     "dreamer": dreamer.Dreamer,
+    "prompt-dt": prompt_dt.PromptDT,
+    "ad": ad.AlgorithmDistillation,
+    "dpt": dpt.DPT,
+    "ic-iql": ic_iql.InContextIQL,
+    "macaw": MACAW,
+    "pearl": pearl.PEARL,
     "blind": references.Blind,
     "bc": references.BC,
     "oracle": references.Oracle,

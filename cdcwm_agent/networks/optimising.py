@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import torch
@@ -31,13 +31,20 @@ class Optimiser(nn.Module):
         self.rate: float | Tensor = rate
         self._weight_decay, self._epsilon = weight_decay, epsilon
         self.memory: dict[str, list[Tensor]] = {}  # made at the first step, on the parameters' device
+        self._penalties: list[Tensor] = []
 
     def include(self, parameters: Iterable[Tensor]) -> None:
         """Train these too. Only before the first step."""
         self._trained += parameters
 
+    def penalise(self, penalty: Tensor) -> None:
+        """Add this to the next loss, in the same step of training. So a method can add a term to its learner's."""
+        self._penalties.append(penalty)
+
     def minimise(self, loss: Tensor) -> None:
         """One step. Gradients reach this optimiser's parameters and no others."""
+        while self._penalties:
+            loss = loss + self._penalties.pop()
         self._step([each.contiguous() for each in torch.autograd.grad(loss, self._trained, materialize_grads=True)])
 
     @torch.no_grad()
@@ -81,6 +88,14 @@ class Optimiser(nn.Module):
     def decay_rate(self, phase_progress: float) -> None:
         rate = self._full_rate * (1 + math.cos(math.pi * min(phase_progress / self._span, 1))) / 2
         self.rate = self.rate.fill_(rate) if isinstance(self.rate, Tensor) else rate
+
+
+def minimise_together(optimisers: Sequence[Optimiser], loss: Tensor) -> None:
+    """One step of each, from one backward pass. They may have their own rates, but share no parameter."""
+    trained = [each for optimiser in optimisers for each in optimiser._trained]
+    gradients = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
+    for optimiser in optimisers:
+        optimiser._step([next(gradients).contiguous() for _ in optimiser._trained])
 
 
 def frozen_copy(network: Network) -> Network:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from cdcwm_agent.backends.cpu import accelerated
 from cdcwm_agent.data import built_in
+from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.benchmark import checked_namespace, well_formed
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.subsets import Subset
@@ -58,6 +59,10 @@ class Config(Settings):
     def tiny_will_do(self) -> bool:
         """Whether a tiny benchmark may stand in for one that is not built. It has too little to take a part of."""
         return self.preset == "smoke" and self.data.is_whole
+
+    def refuse_missing_labels(self) -> None:
+        if EXPERT_ACTIONS in METHODS.find(self.method).columns:
+            built_in.refuse_unlabelled(self.benchmark, self.method)
 
     def make_method(self, problem: Problem) -> Method:
         learner = LEARNERS.find(self.learner) if self.learner else None

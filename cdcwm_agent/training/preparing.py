@@ -69,6 +69,7 @@ def ready(method: Method, benchmark: Benchmark, raw: Store, device: torch.device
         data = raw
         for block in data.observations.split(65536):
             block.copy_(torch.from_numpy(method.scaling.standardised(block.numpy())))
+    data.is_history = str(benchmark.metadata.get("tier")).startswith("history")
     if method.privileged:
         data.metadata, data.columns = (
             episode_metadata(datasets, privileged=True),

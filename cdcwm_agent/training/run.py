@@ -68,6 +68,7 @@ def train_to_file(
             config = _as_begun(folder, config)
         else:  # before any build
             folder.refuse_if_foreign()
+            config.refuse_missing_labels()
             refuse_absent_splits(config.benchmark, config.scoring.splits, split_names(config.benchmark))
             if not config.data.is_whole:
                 budget.refuse_large_subset(config.data, config.benchmark, Benchmarks().get(config.benchmark))

@@ -6,7 +6,7 @@ import minari
 import numpy as np
 import pytest
 import torch
-from toys import random_store
+from toys import point_robot, random_store, told
 
 import cdcwm_agent
 import contextual_envs
@@ -36,7 +36,7 @@ def gpu():
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_trains_is_scored_and_acts_alike_on_a_cpu(name):
     protocols = ("zero_shot", "few_shot", "given_context")
-    config = configure("point-robot", name, "smoke", scoring={"protocols": protocols})
+    config = configure(point_robot(name), name, "smoke", scoring={"protocols": protocols})
     results = run.train(config, "run", DEVICE)
     assert all(np.isfinite(entry["return"]) for each in protocols for entry in results[each].values())
     if name != "dreamer":  # which samples its latent states, from each device's own stream
@@ -82,7 +82,7 @@ def test_graphs_train_as_eager_updates_do(name, learner):
     for executor in (EagerOnCuda, Graphs):
         data = random_store()
         config = configure(method=name, learner=learner, preset="smoke", model={"arithmetic": "plain"})
-        method = config.make_method(data.problem(True)).to(DEVICE)
+        method = config.make_method(told(data.problem(True))).to(DEVICE)
         running = executor(method, data.to(torch.device(DEVICE)))
         metrics = [running.step(phase, step) for phase in method.phases(20) for step in range(phase.steps)]
         outcomes.append((metrics, method.state_dict()))

@@ -5,7 +5,9 @@ import dataclasses
 import numpy as np
 import torch
 
+from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.store import Store
+from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import configure
 
 OBSERVATION, ACTION = 3, 2
@@ -15,7 +17,14 @@ def random_store(lengths=(7, 1, 4, 9, 2, 6), tasks=(0, 0, 1, 1, 2, 2)):
     """Every second episode terminates."""
     torch.manual_seed(0)
     table = torch.randn(sum(lengths) + len(lengths), OBSERVATION + ACTION + 1).tanh()
-    return Store(table, OBSERVATION, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks))
+    data = Store(table, OBSERVATION, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks))
+    data.columns = {EXPERT_ACTIONS: -table[:, :ACTION]}
+    return data
+
+
+def point_robot(method):
+    """The benchmark, with labels if the method needs them."""
+    return "contextual/point-robot/mixed-labelled" if METHODS[method].columns else "point-robot"
 
 
 def labelled_store(lengths, tasks):

@@ -1,0 +1,1 @@
+"""Transformers that adapt in context: experience goes in as tokens, and no weight changes."""

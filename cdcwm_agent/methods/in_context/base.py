@@ -1,0 +1,146 @@
+"""What the in-context methods share: a transition is one token, and the observation to act on is a query."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Method, MethodSettings
+from cdcwm_agent.networks.optimising import Optimiser
+from cdcwm_agent.networks.transformer import Memory, Transformer
+from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths
+
+
+@dataclass(frozen=True)
+class TransformerSettings(MethodSettings):
+    width: Count = 512
+    heads: Count = 4
+    depth: Count = 4
+    feed_forward: Count = 2048
+    """The hidden width of each block."""
+    dropout: Share = 0.1
+    embedding_hidden: Widths = ()
+    """Hidden widths of the network that makes a token from a transition."""
+    window: Count = 100
+    """Earlier tokens that a token or a query attends to."""
+    tokens_per_episode: CountOrZero = 0
+    """Keep evenly spaced steps, so that the longest episode has at most this many tokens; 0 keeps every step."""
+    poor_contexts: Share = 0.0
+    """Share of contexts that come from a task's worst episodes, where behaviour says little about the task."""
+    reward_gain: Positive = 1.0
+    """Tokens hold standardised rewards times this."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width % self.heads:
+            raise UsageError(f"The heads share the width equally. Give a width that is a multiple of {self.heads}.")
+
+
+@dataclass(frozen=True)
+class ImitationSettings(TransformerSettings):
+    queries: Count = 100
+    """Actions to imitate per task, in an update."""
+    head_hidden: Widths = ()
+    """Hidden widths of the network that gives the action. If there are any, it also sees the observation."""
+    learning_rate: Positive = 3e-4
+    weight_decay: Weight = 0.0
+    clip: Positive = 1.0
+    """The largest norm of a gradient."""
+    favour_returns: Weight = 0.0
+    """Learn from an episode in proportion to exp(−this × the share of its task's episodes that earned more)."""
+
+
+CPU_TRANSFORMER: dict[str, Any] = CPU_BUDGET | {
+    "width": 64,
+    "depth": 2,
+    "feed_forward": 128,
+    "dropout": 0.0,
+    "embedding_hidden": (128,),
+    "window": 48,
+    "tokens_per_episode": 16,
+    "poor_contexts": 0.25,
+    "reward_gain": 4.0,
+}
+SMOKE_TRANSFORMER: dict[str, Any] = SMOKE_BUDGET | {
+    "width": 16,
+    "heads": 2,
+    "depth": 2,
+    "feed_forward": 32,
+    "window": 12,
+    "tokens_per_episode": 7,
+}
+CPU_IMITATION = CPU_TRANSFORMER | {
+    "queries": 32,
+    "head_hidden": (256, 256),
+    "learning_rate": 2e-3,
+    "favour_returns": 8.0,
+}
+SMOKE_IMITATION = SMOKE_TRANSFORMER | {"queries": 8}
+
+
+class InContextMethod(Method):
+    settings: TransformerSettings
+
+    def build_transformer(self, token_extras: int, query_extras: int, pinned: int = 0) -> None:
+        """The extras are the numbers that a method adds to each transition, and to each observation."""
+        settings, problem, architecture = self.settings, self.problem, self.architecture
+        self.stride = math.ceil(problem.horizon / (settings.tokens_per_episode or problem.horizon))
+        sizes = settings.width, settings.heads, settings.depth, settings.feed_forward
+        self.transformer = Transformer(architecture, *sizes, settings.window, pinned, settings.dropout)
+        transition = problem.observation_size * (1 + problem.dynamics_vary) + problem.action_size + 1
+        width = self.transformer.width
+        self.token_embedding = architecture.mlp(transition + token_extras, settings.embedding_hidden, width)
+        self.query_embedding = architecture.mlp(problem.observation_size + query_extras, (), width)
+
+    def tokens(self, transitions: Transitions, *extras: Tensor) -> Tensor:
+        """(…) transitions and extras to (…, width). s′ is left out unless dynamics vary."""
+        observations, actions, rewards, following = transitions
+        rewards = (rewards - self.problem.reward_mean) * (self.settings.reward_gain / self.problem.reward_std)
+        parts = [observations, actions, *[following] * self.problem.dynamics_vary, torch.stack([rewards, *extras], -1)]
+        return self.token_embedding(torch.cat(parts, -1))
+
+    def outputs(self, observations: Tensor, places: Tensor, memory: Memory, *extras: Tensor) -> Tensor:
+        """(task, query) observations, places and extras to (task, query, width)."""
+        queries = self.query_embedding(torch.cat([observations, *(each[..., None] for each in extras)], -1))
+        return self.transformer.answer(queries, places, memory)
+
+    def progress(self, times: Tensor) -> Tensor:
+        """Steps within an episode, as a share of the longest."""
+        return (times / self.problem.horizon).clamp(max=1)
+
+
+class Imitator(InContextMethod):
+    """Its actions are deterministic, and are fitted by their squared error."""
+
+    settings: ImitationSettings
+    default_learner = None
+
+    def build_head(self) -> None:
+        """Last, since the optimiser takes every parameter."""
+        settings = self.settings
+        inputs = self.transformer.width + self.problem.observation_size * bool(settings.head_hidden)
+        self.head = self.architecture.mlp(inputs, settings.head_hidden, self.problem.action_size)
+        self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.weight_decay, settings.clip)
+
+    def actions(self, observations: Tensor, places: Tensor, memory: Memory, *extras: Tensor) -> Tensor:
+        """As `outputs`, to (task, query, action)."""
+        outputs = self.outputs(observations, places, memory, *extras)
+        return self.head(torch.cat([outputs, observations], -1) if self.settings.head_hidden else outputs).tanh()
+
+
+class CachedBelief(Belief):
+    """A transformer's cache, so a step costs the same however many came before. `places` counts each copy's tokens."""
+
+    def __init__(self, method: InContextMethod, copies: int) -> None:
+        self.method, self.cache = method, method.transformer.cache(copies)
+        self.times = torch.zeros(copies, dtype=torch.long, device=method.device)
+        self.places = self.times + method.transformer.pinned
+
+    def keep(self, transitions: Transitions, which: Tensor, *extras: Tensor) -> None:
+        if which.any():
+            self.method.transformer.append(self.cache, self.method.tokens(transitions, *extras), self.places, which)
+            self.places = self.places + which

@@ -1,0 +1,57 @@
+"""In-context Q-learning (Tarasov et al., 2025): an offline learner on a transformer's outputs, which Q trains."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from cdcwm_agent.data.batches import Batch, Tasks
+from cdcwm_agent.data.sequences import ThinnedHistory
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
+from cdcwm_agent.methods.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORMER
+from cdcwm_agent.methods.in_context.histories import HistorySettings, ReadsHistories
+from cdcwm_agent.networks.transformer import Memory
+from cdcwm_agent.policies.base import Experience, Learner
+from cdcwm_agent.updates import Update, overrides
+
+
+class InContextIQL(ReadsHistories):
+    presets: ClassVar = {
+        "paper": Preset(100_000, HistorySettings(tasks_per_batch=512, layers="norm-silu"), {"batch": 100}),
+        "cpu": Preset(30_000, HistorySettings(**CPU_TRANSFORMER)),
+        "smoke": Preset(SMOKE_STEPS, HistorySettings(**SMOKE_TRANSFORMER)),
+    }
+
+    def build(self) -> None:
+        self.build_transformer(token_extras=1, query_extras=1)
+        state_size = self.problem.observation_size + self.transformer.width
+        self.learner = self.make_learner(state_size, trained_by_critic=list(self.parameters()))
+        if overrides(self.learner, Learner, "draw"):
+            raise UsageError(
+                f"{type(self.learner).__name__} draws its own batches, but {type(self).__name__} learns from steps "
+                "of the histories that it reads. Choose another --learner."
+            )
+
+    def schedule(self, step: int, steps: int) -> list[Update]:
+        wanted = self.learner.wanted_windows()
+        histories = self.histories(wanted.count, wanted.horizon, wanted.favour)
+        read = Update(self.read, tasks=Tasks(self.settings.tasks_per_batch), history=histories)
+        return [read, *self.learner.updates(step)]
+
+    def states(self, observations: Tensor, places: Tensor, memory: Memory, progress: Tensor) -> Tensor:
+        """As `outputs`, to the learner's states."""
+        return torch.cat([observations, self.outputs(observations, places, memory, progress)], -1)
+
+    def experience(self, history: ThinnedHistory) -> Experience:
+        memory, steps, now, after = self.memory(history), history.windows.steps, history.queries, history.after
+        states = self.states(steps.observations[0], now.places, memory, self.progress(now.times))
+        with torch.no_grad():
+            next_states = self.states(steps.next_observations[-1], after.places, memory, self.progress(after.times))
+        return self.learner.between(states, next_states, history.windows)
+
+    def read(self, batch: Batch) -> None:
+        batch.experience = self.experience(batch.history)
+
+    def act_at(self, observations: Tensor, places: Tensor, memory: Memory, progress: Tensor, sample: bool) -> Tensor:
+        return self.learner.act(self.states(observations, places, memory, progress), sample)
