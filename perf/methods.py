@@ -4,6 +4,7 @@
 
 The data is random, with Cheetah-LS's shapes. Each method runs a hundredth of its preset, every phase included, in
 rounds that it shares with the others. A test step is one `act` and one `observe`, without an environment.
+Some methods do more work at some steps, so a slow step, the 98th percentile, stands beside the mean.
 """
 
 import dataclasses
@@ -23,7 +24,7 @@ from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.config import configure
 
 SHORTENING, ROUNDS = 100, 30
-EARLY, LATE, TIMED_STEPS = 10, 10_000, 300
+EARLY, LATE, TIMED_STEPS = 1_000, 10_000, 320
 
 
 def shortened_run(method: Method, data: Store, steps: int) -> list[Callable[[], object]]:
@@ -33,24 +34,20 @@ def shortened_run(method: Method, data: Store, steps: int) -> list[Callable[[], 
     return [lambda part=part: [phase.update(data, step, phase.steps) for phase, step in part] for part in parts]
 
 
-def test_step_seconds(method: Method) -> tuple[float, float]:
-    """Of two agents, one near its 10th step and one past its 10,000th, stepped in turn."""
+def test_step_seconds(method: Method) -> np.ndarray:
+    """(step, agent): of two agents, one past its 1,000th step and one past its 10,000th, stepped in turn."""
     spaces = Spaces.checked(*(gymnasium.spaces.Box(-1, 1, (size,)) for size in (OBSERVATION, ACTION)), "perf")
-    young, old = agents = [Agent(method, spaces, Inference()) for _ in range(2)]
+    agents = [Agent(method, spaces, Inference()) for _ in range(2)]
     observation, task = spaces.observation.sample(), {"goal": 0} if method.is_told_the_task else None
-    old.reset(task)
 
     def step(agent: Agent) -> None:
         agent.observe(observation, agent.act(observation), 0.5, observation)
 
-    for _ in range(LATE):
-        step(old)
-    times = []
-    for count in range(TIMED_STEPS):
-        if count % (2 * EARLY) == 0:
-            young.reset(task)
-        times.append([seconds(lambda agent=agent: step(agent)) for agent in agents])
-    return tuple(np.median(times, axis=0))
+    for agent, age in zip(agents, (EARLY, LATE), strict=True):
+        agent.reset(task)
+        for _ in range(age):
+            step(agent)
+    return np.array([[seconds(lambda agent=agent: step(agent)) for agent in agents] for _ in range(TIMED_STEPS)])
 
 
 def main(names: list[str]) -> None:
@@ -61,14 +58,16 @@ def main(names: list[str]) -> None:
     methods = [config.make_method(problem) for config in configs]
     runs = [shortened_run(method, data, config.steps) for method, config in zip(methods, configs, strict=True)]
     updater(data, "cpu", "fast", 2)()  # compiles the kernels
+    data.rewards_to_go(1.0), data.rewards_to_go(configure(method="macaw").model.discount)  # made once in a whole run
     whole_runs = SHORTENING * np.sum([list(map(seconds, turns)) for turns in zip(*runs, strict=True)], axis=0)
-    print("| Method | Updates | Per second | Minutes | Test steps per second | Step 10,000 ÷ step 10 |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| Method | Updates | Per second | Minutes | Test step, ms | Slow step, ms | Step 10,000 ÷ step 1,000 |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for config, method, whole_run in zip(configs, methods, whole_runs, strict=True):
-        updates, (early, late) = sum(phase.steps for phase in method.phases(config.steps)), test_step_seconds(method)
+        updates, times = sum(phase.steps for phase in method.phases(config.steps)), 1000 * test_step_seconds(method)
+        (early, late), slow = times.mean(0), np.quantile(times[:, 1], 0.98)
         print(
             f"| `{config.method}` | {updates:,} | {updates / whole_run:.0f} | {whole_run / 60:.1f} "
-            f"| {1 / late:,.0f} | {late / early:.2f} |",
+            f"| {late:.2f} | {slow:.2f} | {late / early:.2f} |",
             flush=True,
         )
 

@@ -15,6 +15,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from cdcwm_agent.backends.cpu import has_bfloat16
+from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.runs.config import configure
 
@@ -26,7 +27,9 @@ MATRIX = 2048
 def random_data() -> Store:
     tasks = torch.arange(TASKS).repeat_interleave(EPISODES)
     table = 2 * torch.rand(len(tasks) * (STEPS + 1), OBSERVATION + ACTION + 1) - 1
-    return Store(table, OBSERVATION, torch.full_like(tasks, STEPS), torch.zeros_like(tasks).bool(), tasks)
+    data = Store(table, OBSERVATION, torch.full_like(tasks, STEPS), torch.zeros_like(tasks).bool(), tasks)
+    data.columns = {EXPERT_ACTIONS: table[:, :ACTION].clone()}
+    return data
 
 
 def updater(data: Store, preset: str, arithmetic: str, updates: int) -> Callable[[], object]:

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import contextual_envs
 from cdcwm_agent.evaluation.adaptation import RANDOM, Scale
 from cdcwm_agent.reporting.tables import number
@@ -39,14 +37,9 @@ def evidence(name: str) -> dict[str, Any]:
     return json.loads((CARDS / name / "admission.json").read_bytes())
 
 
-def means(name: str, split: str) -> dict[str, float]:
-    returns = floors.shipped()[name]["splits"][split]
-    return {key: float(np.mean(values)) for key, values in returns.items() if key != "tasks"}
-
-
 def score(name: str, run: dict[str, Any], protocol: str) -> float:
     """On `val`, with the ceiling that the run's own data records."""
-    references = {key: value for key, value in means(name, "val").items() if key != "ceiling"}
+    references = {key: value for key, value in floors.split_means(name, "val").items() if key != "ceiling"}
     scale = Scale(ceiling=run["expert_return"], random=references[RANDOM]).floored(references)
     return (run[protocol] - scale.floor) / (scale.ceiling - scale.floor)
 
@@ -75,7 +68,7 @@ def section(name: str) -> str:
     family, record = contextual_envs.family(name), floors.shipped()[name]
     told = family.tasks("train")[record["fixed_task"]]
     listed = ", ".join(f"`{key}` {value:.3g}" for key, value in told.items() if isinstance(value, float))
-    by_split = {split: means(name, split) for split in record["splits"]}
+    by_split = {split: floors.split_means(name, split) for split in record["splits"]}
     columns = [key for key in (*floors.REFERENCES, "ceiling") if key in by_split["train"]]
     parts = [
         HEADING,

@@ -38,7 +38,7 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True)
     os.chdir(folder)
     os.environ["MINARI_DATASETS_PATH"] = "store"
-    namespace = build("point-robot", episodes=2, max_tasks=2, namespace="fixture/points", workers=1)
+    namespace = build("point-robot", episodes=2, max_tasks=2, namespace="fixture/points", workers=1, labels=True)
 
     actions = {}
     for method in METHODS:

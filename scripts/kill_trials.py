@@ -37,6 +37,7 @@ COMMANDS = {
     "--steps 500 --random-steps 300 --record-every 100 --episodes 1 --width 16 --batch 16",
     "sweep": "cdcwm_agent.sweep ../sweep.toml",
 } | {method: f"{TRAIN} --method {method} --steps 200" for method in METHODS}
+COMMANDS["dpt"] += " --benchmark contextual/point-robot/mixed-labelled"
 SWEEP = """
 benchmarks = ["point-robot"]
 methods = ["cdcwm"]

@@ -75,13 +75,8 @@ def cell(by_seed: dict[int, float], theirs: float | None = None, digits: int = 0
     return text if theirs is None else f"{text} (*{number(theirs, digits)}*)"
 
 
-def shipped_means(family: str, split: str) -> dict[str, float]:
-    returns = floors.shipped()[family]["splits"][split]
-    return {name: float(np.mean(values)) for name, values in returns.items() if name != "tasks"}
-
-
 def shipped_scale(family: str, split: str) -> Scale:
-    means = shipped_means(family, split)
+    means = floors.split_means(family, split)
     return Scale(ceiling=means.pop("ceiling"), random=means[RANDOM]).floored(means)
 
 
@@ -126,7 +121,7 @@ def adaptation(scores: Scores) -> Rows:
 
 def every_floor(scores: Scores, *splits: str) -> Rows:
     def row(family: str, split: str) -> list[str]:
-        means, scale = shipped_means(family, split), shipped_scale(family, split)
+        means, scale = floors.split_means(family, split), shipped_scale(family, split)
         digits = 1 if max(map(abs, means.values())) < 100 else 0
         returns = {name: number(mean, digits) for name, mean in means.items()}
         returns[scale.floor_source] = f"**{returns[scale.floor_source]}**"

@@ -47,6 +47,7 @@ class MethodSettings(Settings):
 # What the `cpu` and `smoke` presets change for every method alike.
 # A method's number of `cpu` updates is chosen to take as long as C-DCWM's, according to perf/methods.py.
 SMOKE_STEPS = 40
+BASELINE_STEPS = {"paper": 500_000, "cpu": 44_000}  # shared by the C-DCWM paper's baselines and the references
 CPU_BUDGET: dict[str, Any] = {
     "layers": "norm-silu",
     "initialisation": "fan-in",

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import BASELINE_STEPS, SMOKE_STEPS, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.optimising import Optimiser
@@ -18,8 +18,8 @@ from cdcwm_agent.updates import Metrics, Update, overrides
 def baseline_presets(settings: type[ContextSettings], **small: Any) -> dict[str, Preset]:
     """The defaults are `paper`. `small` holds this method's own changes for `cpu` and `smoke`."""
     return {
-        "paper": Preset(500_000, settings()),
-        "cpu": Preset(44_000, settings(**CPU_CONTEXT | small)),
+        "paper": Preset(BASELINE_STEPS["paper"], settings()),
+        "cpu": Preset(BASELINE_STEPS["cpu"], settings(**CPU_CONTEXT | small)),
         "smoke": Preset(SMOKE_STEPS, settings(**SMOKE_CONTEXT | small)),
     }
 

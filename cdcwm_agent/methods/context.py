@@ -125,7 +125,7 @@ class ContextMethod(Method):
         return [Update(self.infer_frozen, **wants), *self.policy_updates(step)]
 
     def policy_updates(self, step: int) -> list[Update]:
-        if overrides(self.learner, Learner, "draw"):
+        if self.learner.draws_its_own:
             return [Chore(self._let_learner_draw), *self.learner.updates(step)]
         return [Update(self.join_z, learner_windows=self.learner.wanted_windows()), *self.learner.updates(step)]
 

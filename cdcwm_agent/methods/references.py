@@ -7,8 +7,9 @@ from torch import Tensor
 
 from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.batches import Batch, Tasks
-from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import (
+    BASELINE_STEPS,
     CPU_BUDGET,
     SMOKE_BUDGET,
     SMOKE_STEPS,
@@ -18,14 +19,13 @@ from cdcwm_agent.methods.base import (
     MethodSettings,
     Preset,
 )
-from cdcwm_agent.updates import Update
+from cdcwm_agent.updates import Chore, Update
 
 
 def _presets(**learner_changes: Any) -> dict[str, Preset]:
-    """The learner gets as many updates as under the C-DCWM paper's baselines."""
     return {
-        "paper": Preset(500_000, MethodSettings(), learner_changes),
-        "cpu": Preset(44_000, MethodSettings(**CPU_BUDGET), learner_changes),
+        "paper": Preset(BASELINE_STEPS["paper"], MethodSettings(), learner_changes),
+        "cpu": Preset(BASELINE_STEPS["cpu"], MethodSettings(**CPU_BUDGET), learner_changes),
         "smoke": Preset(SMOKE_STEPS, MethodSettings(**SMOKE_BUDGET), learner_changes),
     }
 
@@ -47,10 +47,15 @@ class Reference(Method):
 
     def schedule(self, step: int, steps: int) -> list[Update]:
         tasks = Tasks(self.settings.tasks_per_batch)
+        if self.learner.draws_its_own:
+            return [Chore(self._let_learner_draw, tasks=tasks), *self.learner.updates(step)]
         return [Update(self.join_z, tasks=tasks, windows=self.learner.wanted_windows()), *self.learner.updates(step)]
 
     def join_z(self, batch: Batch) -> None:
         batch.experience = self.learner.experience(batch.windows, self.training_z[batch.tasks], lambda states: states)
+
+    def _let_learner_draw(self, data: Store, batch: Batch) -> None:
+        batch.experience = self.learner.draw(data, batch.tasks, self.training_z[batch.tasks])
 
     def belief(self, copies: int, inference: Inference) -> Belief:
         return GivenBelief(self, copies)

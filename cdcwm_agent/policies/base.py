@@ -144,6 +144,11 @@ class Learner(nn.Module, ABC):
             return [Chore(lambda data, batch: self.update(batch.experience, step))]
         return [OnExperience(update) for update in self.schedule(step)]
 
+    @property
+    def draws_its_own(self) -> bool:
+        """Whether it has replaced `draw`, which a method must then call."""
+        return overrides(self, Learner, "draw")
+
     def wanted_windows(self) -> OnwardWindows:
         return OnwardWindows(self.settings.batch, self.settings.td_steps, self.settings.favour_returns)
 

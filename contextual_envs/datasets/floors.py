@@ -77,6 +77,12 @@ def mean_returns(keys: Sequence[str], split: str) -> dict[str, float]:
     return {}
 
 
+def split_means(family: str, split: str) -> dict[str, float]:
+    """Each reference's mean over a whole split, and the ceiling's."""
+    returns = shipped()[family]["splits"][split]
+    return {name: float(np.mean(values)) for name, values in returns.items() if name != "tasks"}
+
+
 def _built_in(name: Any) -> registry.Family | None:
     """A name from a user's file imports nothing."""
     return family if name in registry.family_names() and (family := registry.family(name)).built_in else None

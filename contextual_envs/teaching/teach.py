@@ -22,6 +22,7 @@ from contextual_envs.teaching import ppo, progress
 from contextual_envs.teaching.recipe import Recipe
 
 RATING_EPISODES = 20
+ITERATION_BYTES = 200  # of the plan
 FURTHER_START = 0.4  # enough to learn new tasks, and little enough to keep the gait
 
 
@@ -71,11 +72,18 @@ class Iteration(NamedTuple):
     steps: int  # in all, by its end
 
 
-def _iterations(family: Family, recipe: Recipe, seed: int) -> list[Iteration]:
+def _stages(family: Family, recipe: Recipe, seed: int) -> list[Stage]:
     first = ppo.Copies(family, recipe, seed, ["train"] if recipe.further_steps else [])
     stages = [Stage(first, recipe.steps, 1.0, np.geomspace(1, recipe.first_snapshot, recipe.snapshots))]
     if recipe.further_steps:
         stages.append(Stage(ppo.Copies(family, recipe, seed + 1), recipe.further_steps, FURTHER_START, np.ones(1)))
+    return stages
+
+
+def _iterations(stages: list[Stage], recipe: Recipe) -> list[Iteration]:
+    count = sum(stage.steps // (stage.copies.count * recipe.rollout_steps) for stage in stages)
+    if lacking := room.shortfall(memory=ITERATION_BYTES * count):
+        raise UsageError(f"Planning {count:,} rollouts needs {lacking}. Lower the recipe's steps.")
     iterations: list[Iteration] = []
     for stage in stages:
         before, each = iterations[-1].steps if iterations else 0, stage.copies.count * recipe.rollout_steps
@@ -95,7 +103,7 @@ def _train(family: Family, recipe: Recipe, checkpoints: Checkpoints, report: Cal
         _refuse_other_settings(checkpoints.latest, saved, family, recipe)
     seed = int(np.random.SeedSequence([recipe.seed, 0]).generate_state(1)[0])
     torch.manual_seed(seed)
-    iterations = _iterations(family, recipe, seed)
+    iterations = _iterations(_stages(family, recipe, seed), recipe)
     copies = iterations[0].copies
     if lacking := room.shortfall(memory=copies.count * recipe.rollout_steps * 32 * (sum(copies.sizes) + recipe.width)):
         raise UsageError(f"A rollout needs {lacking}. Lower the recipe's copies or rollout_steps.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import random_store, told
+from toys import point_robot, random_store, told
 
 import cdcwm_agent
 from cdcwm_agent import UsageError, evaluate, train
@@ -61,6 +61,12 @@ OPTIONS = {method: [] for method in METHODS} | {
         "--policy.td-steps 3",
         "--policy.favour-returns 8",
     ],
+    "prompt-dt": ["--model.promptless 0.5", "--model.head-hidden 8", "--varies both", "--model.target-quantile 0.5"],
+    "ad": ["--model.order dataset", "--model.tokens-per-episode 0", "--model.favour-returns 8", "--model.depth 1"],
+    "dpt": ["--model.context-episodes 0", "--model.poor-contexts 0.5", "--model.width-scale 2"],
+    "ic-iql": ["--learner td3bc", "--policy.td-steps 3", "--model.history-episodes 1"],
+    "macaw": ["--model.layers relu", "--model.adapt-every 3", "--model.support-episodes 0"],
+    "pearl": ["--learner brac", "--model.kl-in-reward-units"],
     "dreamer": ["--model.width-scale 0.5", "--model.layers relu"],
 }
 
@@ -104,7 +110,11 @@ def test_options(method, most, monkeypatch):  # 19
     monkeypatch.setattr(checkpoints, "PARTS", 5)  # each costs a restart here
     outcomes = {}
     for index, option in enumerate(["", *OPTIONS[method][:most]]):
-        flags, whole, cut = f"--method {method} {option}", f"whole{index}", f"cut{index}"
+        flags, whole, cut = (
+            f"--method {method} --benchmark {point_robot(method)} {option}",
+            f"whole{index}",
+            f"cut{index}",
+        )
         results = trained(flags, whole)
         resumed, attempts = interrupted_at_every_checkpoint(flags, cut, monkeypatch)
         assert attempts >= 4, option
@@ -124,7 +134,8 @@ def test_options(method, most, monkeypatch):  # 19
 
 def test_every_method_gets_the_same_context_and_says_so():  # 24
     def contexts(method):
-        results = trained(f"--method {method} --steps 2 --scoring.protocols {' '.join(PROTOCOLS)}", method)
+        flags = f"--benchmark {point_robot(method)} --steps 2 --scoring.protocols {' '.join(PROTOCOLS)}"
+        results = trained(f"--method {method} {flags}", method)
         assert np.isfinite([results[protocol]["id"]["return"] for protocol in PROTOCOLS]).all()
         return {protocol: results[protocol]["id"]["context"] for protocol in PROTOCOLS}
 
@@ -201,6 +212,9 @@ def test_the_c_dcwm_papers_methods_share_their_learner_settings(preset):
         ("--learner sac --policy.expectile 0.9", "Unknown flag '--policy.expectile'"),
         ("--method dreamer --learner iql", "learns its own policy"),
         ("--method dreamer --varies both", "no effect on dreamer"),
+        ("--method ad --model.width 15", "multiple of 2"),
+        ("--method macaw --model.discount 1", "Give a lower discount"),
+        ("--method pearl --model.encoder-until 0.5", "trains with the critic"),
         ("--method gentle --model.relabelling none --model.models oracle", "no effect without relabelling"),
         ("--method gentle --model.models oracle --benchmark finger-ls", "no `oracle`"),
         ("--method corro --model.negatives reward-noise --varies both", "cannot stand for other dynamics"),

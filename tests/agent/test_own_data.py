@@ -83,7 +83,7 @@ def odd():
     return "lab/odd"
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "oracle"])  # the data has no task parameters
+@pytest.mark.parametrize("method", [name for name in METHODS if not METHODS[name].privileged])  # it has no labels
 def test_every_method_takes_dicts_float64_other_bounds_and_ragged_episodes(method, odd):
     protocols = {"protocols": ["zero_shot", "few_shot", "one_shot", "given_context"], "adaptation": [0, 3]}
     results = run.train(configure(odd, method, "smoke", steps=8, scoring=protocols), "run")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from toys import small_method
 
-from cdcwm_agent import train
+from cdcwm_agent import UsageError, train
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Phase
 from cdcwm_agent.policies import LEARNERS
@@ -90,3 +90,15 @@ def test_a_script_may_give_a_method_a_short_name(monkeypatch, no_pictures):
     monkeypatch.setitem(METHODS, "reward-guess", example["RewardGuess"])
     train.main("--benchmark point-robot --method reward-guess --learner td3bc --preset smoke".split())
     assert Path("runs/point-robot/reward-guess,td3bc,smoke/seed0/results.json").exists()
+
+
+def test_a_learners_own_draw_is_honoured_or_refused(monkeypatch):
+    class Draws(Sac):
+        def draw(self, *arguments):
+            return (drawn := super().draw(*arguments))._replace(rewards=torch.nan * drawn.rewards)
+
+    monkeypatch.setitem(LEARNERS, "mine", Draws)
+    blind, data = small_method("blind", "mine")
+    assert blind.update(data, 0, 1)["critic_loss"].isnan()
+    with pytest.raises(UsageError, match="draws its own batches"):
+        small_method("ic-iql", "mine")

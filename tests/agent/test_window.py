@@ -13,7 +13,7 @@ from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.whole_context import WholeContext
 from cdcwm_agent.methods.window import SlidingSum
 
-AVERAGING = ("cdcwm", "focal", "csro", "dora", "unicorn-ss", "unicorn-sup", "gentle", "corro")
+AVERAGING = ("cdcwm", "focal", "csro", "dora", "unicorn-ss", "unicorn-sup", "gentle", "corro", "pearl")
 STEPS, COPIES, WINDOW = 12, 3, 4
 
 

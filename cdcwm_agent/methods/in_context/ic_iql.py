@@ -12,8 +12,8 @@ from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
 from cdcwm_agent.methods.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORMER
 from cdcwm_agent.methods.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory
-from cdcwm_agent.policies.base import Experience, Learner
-from cdcwm_agent.updates import Update, overrides
+from cdcwm_agent.policies.base import Experience
+from cdcwm_agent.updates import Update
 
 
 class InContextIQL(ReadsHistories):
@@ -27,7 +27,7 @@ class InContextIQL(ReadsHistories):
         self.build_transformer(token_extras=1, query_extras=1)
         state_size = self.problem.observation_size + self.transformer.width
         self.learner = self.make_learner(state_size, trained_by_critic=list(self.parameters()))
-        if overrides(self.learner, Learner, "draw"):
+        if self.learner.draws_its_own:
             raise UsageError(
                 f"{type(self.learner).__name__} draws its own batches, but {type(self).__name__} learns from steps "
                 "of the histories that it reads. Choose another --learner."
