@@ -50,6 +50,7 @@ class ThinnedHistories:
     favour: float = 0.0
     poor_share: float = 0.0
     order: Order = "auto"
+    even_queries: int = 0  # further ones, which follow the others and ignore `favour`
 
     def __call__(self, data: Store, batch: Batch) -> ThinnedHistory:
         episodes, places = self._ordered_episodes(data, batch.tasks), torch.arange(self.tokens, device=data.device)
@@ -69,9 +70,9 @@ class ThinnedHistories:
 
         # A query falls on a token's own step, or on one of those skipped after it.
         spans = (data.lengths[episodes] - times).clamp(max=self.stride)
-        weights = ((spans * (wanted < end)).log() - self.favour * data.shares_above()[episodes]).softmax(1)
-        tickets = (weights * 2**30).long().cumsum(1)
-        chosen = torch.searchsorted(tickets, below(tickets[:, -1:], (len(tickets), self.queries)), right=True)
+        evenly = (spans * (wanted < end)).log()
+        favoured = evenly - self.favour * data.shares_above()[episodes]
+        chosen = torch.cat([_drawn(favoured, self.queries), _drawn(evenly, self.even_queries)], 1)
         episodes, times = episodes.gather(1, chosen), times.gather(1, chosen)
         skipped = below(spans.gather(1, chosen), chosen.shape)
         windows = data.windows_at(episodes, times + skipped, self.horizon)
@@ -94,6 +95,12 @@ class ThinnedHistories:
         episodes = torch.cat([torch.cat(context), data.draw_episodes(tasks, 1, self.favour)], 1)
         keeps_order = self.order == "dataset" or (self.order == "auto" and data.is_history)
         return episodes.gather(1, (episodes if keeps_order else -data.shares_above()[episodes]).argsort(1))
+
+
+def _drawn(logits: Tensor, count: int) -> Tensor:
+    """(task, choice) to (task, count) choices."""
+    tickets = (logits.softmax(1) * 2**30).long().cumsum(1)
+    return torch.searchsorted(tickets, below(tickets[:, -1:], (len(tickets), count)), right=True)
 
 
 class Returns(NamedTuple):

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cdcwm_agent.data.batches import Batch
+from cdcwm_agent.data.batches import Batch, OnwardWindows
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.window import SlidingSum
 from cdcwm_agent.networks.context import ContextEncoder
-from cdcwm_agent.settings import Weight
+from cdcwm_agent.settings import CountOrZero, Weight
 from cdcwm_agent.updates import Metrics, Update
 
 LEAST_VARIANCE = 1e-7
@@ -25,6 +25,8 @@ class PEARLSettings(ContextSettings):
     """Of the posteriors' divergence from N(0, I), summed over an update's tasks, in the critic's loss."""
     kl_in_reward_units: bool = False
     """Multiply that weight by the variance of the rewards, since the critic's loss grows with it."""
+    critic_batch: CountOrZero = 0
+    """Further samples per task for the critic alone, from good and poor episodes alike."""
 
     def unused(self) -> dict[str, str]:
         return dict.fromkeys(("learning_rate", "encoder_until"), "on pearl, whose encoder trains with the critic")
@@ -40,7 +42,7 @@ def posterior(sums: Tensor) -> tuple[Tensor, Tensor]:
 class PEARL(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(500_000, PEARLSettings(context_hidden=(200, 200, 200), context_size=100)),
-        "cpu": Preset(40_000, PEARLSettings(**CPU_CONTEXT, kl_weight=0.01, kl_in_reward_units=True)),
+        "cpu": Preset(40_000, PEARLSettings(**CPU_CONTEXT, kl_weight=0.01, kl_in_reward_units=True, critic_batch=16)),
         "smoke": Preset(SMOKE_STEPS, PEARLSettings(**SMOKE_CONTEXT)),
     }
     settings: PEARLSettings
@@ -65,7 +67,13 @@ class PEARL(ContextMethod):
         return posterior(self.factors(context).sum(1))[0]
 
     def schedule(self, step: int, steps: int) -> list[Update]:
-        return [Update(self.sample_z, **self.tasks_and_contexts(trains_encoder=True)), *self.policy_updates(step)]
+        updates = [Update(self.sample_z, **self.tasks_and_contexts(trains_encoder=True))]
+        if count := self.settings.critic_batch:
+            updates.append(Update(self.show_critic, further=OnwardWindows(count, self.learner.settings.td_steps)))
+        return [*updates, *self.policy_updates(step)]
+
+    def show_critic(self, batch: Batch) -> None:
+        self.learner.show_critic(self.learner.experience(batch.further, batch.z, self.features))
 
     def sample_z(self, batch: Batch) -> Metrics:
         mean, sigma = posterior(self.factors(batch.context).sum(1))

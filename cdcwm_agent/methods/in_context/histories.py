@@ -24,10 +24,10 @@ class HistorySettings(TransformerSettings):
 class ReadsHistories(InContextMethod):
     settings: HistorySettings
 
-    def histories(self, queries: int, horizon: int = 1, favour: float = 0.0) -> ThinnedHistories:
+    def histories(self, queries: int, horizon: int = 1, favour: float = 0.0, even_queries: int = 0) -> ThinnedHistories:
         settings = self.settings
         sizes = settings.history_episodes, self.stride, settings.window, queries, horizon
-        return ThinnedHistories(*sizes, favour, settings.poor_contexts, settings.order)
+        return ThinnedHistories(*sizes, favour, settings.poor_contexts, settings.order, even_queries)
 
     def memory(self, history: ThinnedHistory) -> Memory:
         return self.transformer.remember(self.tokens(history.tokens, self.progress(history.kept.times)))

@@ -1,5 +1,6 @@
 """In-context Q-learning (Tarasov et al., 2025): an offline learner on a transformer's outputs, which Q trains."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -13,15 +14,23 @@ from cdcwm_agent.methods.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORM
 from cdcwm_agent.methods.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory
 from cdcwm_agent.policies.base import Experience
+from cdcwm_agent.settings import CountOrZero
 from cdcwm_agent.updates import Update
+
+
+@dataclass(frozen=True)
+class InContextIQLSettings(HistorySettings):
+    critic_batch: CountOrZero = 0
+    """Further samples per task for the critic alone, from good and poor episodes alike."""
 
 
 class InContextIQL(ReadsHistories):
     presets: ClassVar = {
-        "paper": Preset(100_000, HistorySettings(tasks_per_batch=512, layers="norm-silu"), {"batch": 100}),
-        "cpu": Preset(30_000, HistorySettings(**CPU_TRANSFORMER)),
-        "smoke": Preset(SMOKE_STEPS, HistorySettings(**SMOKE_TRANSFORMER)),
+        "paper": Preset(100_000, InContextIQLSettings(tasks_per_batch=512, layers="norm-silu"), {"batch": 100}),
+        "cpu": Preset(30_000, InContextIQLSettings(**CPU_TRANSFORMER, critic_batch=16), {"learning_rate": 2e-3}),
+        "smoke": Preset(SMOKE_STEPS, InContextIQLSettings(**SMOKE_TRANSFORMER)),
     }
+    settings: InContextIQLSettings
 
     def build(self) -> None:
         self.build_transformer(token_extras=1, query_extras=1)
@@ -35,7 +44,7 @@ class InContextIQL(ReadsHistories):
 
     def schedule(self, step: int, steps: int) -> list[Update]:
         wanted = self.learner.wanted_windows()
-        histories = self.histories(wanted.count, wanted.horizon, wanted.favour)
+        histories = self.histories(wanted.count, wanted.horizon, wanted.favour, self.settings.critic_batch)
         read = Update(self.read, tasks=Tasks(self.settings.tasks_per_batch), history=histories)
         return [read, *self.learner.updates(step)]
 
@@ -51,7 +60,13 @@ class InContextIQL(ReadsHistories):
         return self.learner.between(states, next_states, history.windows)
 
     def read(self, batch: Batch) -> None:
-        batch.experience = self.experience(batch.history)
+        sizes = [self.learner.settings.batch, self.settings.critic_batch]
+        parts = [each.unflatten(0, (-1, sum(sizes))).split(sizes, 1) for each in self.experience(batch.history)]
+        batch.experience, further = (
+            Experience(*(each.flatten(0, 1) for each in part)) for part in zip(*parts, strict=True)
+        )
+        if self.settings.critic_batch:
+            self.learner.show_critic(further)
 
     def act_at(self, observations: Tensor, places: Tensor, memory: Memory, progress: Tensor, sample: bool) -> Tensor:
         return self.learner.act(self.states(observations, places, memory, progress), sample)
