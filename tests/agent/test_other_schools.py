@@ -157,6 +157,10 @@ def test_dpt_needs_labels_and_is_marked():
     assert run.train(configure("contextual/point-robot/mixed-labelled", "dpt", "smoke", steps=2), "run")["privileged"]
 
 
+def whole(support):
+    return torch.ones_like(support.to_go, dtype=torch.bool)
+
+
 def macaw_in_double(preset, **model):
     data = random_store()
     method = configure(method="macaw", preset=preset, model=model).make_method(data.problem(False)).double()
@@ -217,7 +221,7 @@ def macaw_by_the_paper(method, support, queries, task):
 def test_macaws_losses():
     method, support, queries = macaw_in_double("smoke", layers="relu", discount=0.5, inner_rate=0.05)
     expected = np.mean([macaw_by_the_paper(method, support, queries, task) for task in range(4)], 0)
-    losses = method.losses(support, queries)
+    losses = method.losses(support, whole(support), queries)
     np.testing.assert_allclose([losses["value_loss"].item(), losses["policy_loss"].item()], expected, rtol=1e-5)
     assert reached(losses["value_loss"], method) == {"value"} and "value" not in reached(losses["policy_loss"], method)
 
@@ -227,7 +231,7 @@ def test_macaws_gradient_matches_finite_differences_at_cpu_size_and_a_first_orde
 
     def slopes(parameter, name, direction):
         for order in (True, False):
-            loss = method.train(order).losses(support, queries)[name]
+            loss = method.train(order).losses(support, whole(support), queries)[name]
             yield (torch.autograd.grad(loss, parameter, materialize_grads=True)[0] * direction).sum().item()
 
     first_order_misses = []
@@ -239,7 +243,7 @@ def test_macaws_gradient_matches_finite_differences_at_cpu_size_and_a_first_orde
         )
         for step in (1e-6, -2e-6, 1e-6):
             parameter.data += step * direction
-            ends.append(method.losses(support, queries)[name].item())
+            ends.append(method.losses(support, whole(support), queries)[name].item())
         second_order, first_order = slopes(parameter, name, direction)
         assert second_order == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-4, abs=1e-7), path
         first_order_misses.append(first_order != pytest.approx(second_order, rel=1e-2))
@@ -255,7 +259,7 @@ def test_macaws_belief_has_the_returns_that_training_has():
     many = WithReturns(200, 0.5, sees_terminations=False)(data, Batch(tasks=torch.tensor([0])))
     same = [(many.steps.rewards[0] == reward).nonzero()[0, 0] for reward in belief.support.steps.rewards[0, :8]]
     support = Returns(many.steps.map(lambda part: part[:, same]), *(part[:, same] for part in many[1:]))
-    observation, policy = torch.randn(1, OBSERVATION), method.adapted(support, torch.full((1, 8), 1 / 8))[1]
+    observation, policy = torch.randn(1, OBSERVATION), method.adapted(support, whole(support))[1]
     belief.freeze()
     torch.testing.assert_close(belief.act(observation, False), method.means(observation[None], policy)[0][0])
 

@@ -45,6 +45,8 @@ class MACAWSettings(MethodSettings):
     """In training, they come from this many episodes; 0 draws from all of the task's data."""
     poor_contexts: Share = 0.0
     """Share of support sets that come from one of a task's worst episodes."""
+    short_supports: Share = 0.0
+    """Share of support sets that are cut to a random size from 0, as at the start of a first episode."""
     queries: Count = 256
     """Transitions per task on which the adapted networks are judged."""
     favour_returns: Weight = 0.0
@@ -169,15 +171,16 @@ class MACAW(Method):
     def advantages(self, batch: Returns, value: Weights) -> Tensor:
         return self.returns(batch, value) - self.values(batch.steps.observations, value)
 
-    def adapted(self, support: Returns, shares: Tensor) -> tuple[Weights, Weights]:
-        """The inner loop: one step on the value function, and then one on the policy."""
+    def adapted(self, support: Returns, present: Tensor) -> tuple[Weights, Weights]:
+        """The inner loop, on the samples that are `present`: a step on the value function, and then one on the policy."""
+        shares = (present := present.to(support.to_go.dtype)) / present.sum(1, keepdim=True).clamp(min=1)
         returns = self.returns(support, self.value.weights(len(shares)))
         value = self.adapted_value(support.steps.observations, returns, shares)
         return value, self.adapted_policy(support.steps, self.advantages(support, value), shares)
 
-    def losses(self, support: Returns, queries: Returns) -> Metrics:
+    def losses(self, support: Returns, present: Tensor, queries: Returns) -> Metrics:
         """The outer loop. Neither loss reaches the other's network."""
-        value, policy = self.adapted(support, torch.full_like(support.to_go, 1 / self.settings.support))
+        value, policy = self.adapted(support, present)
         steps, shares = queries.steps, torch.full_like(queries.to_go, 1 / self.settings.queries)
         advantages = self.returns(queries, value) - self.values(steps.observations, value)
         means, beta = self.means(steps.observations, policy)[0], self.settings.inverse_temperature
@@ -192,7 +195,9 @@ class MACAW(Method):
         return [Update(self.meta_step, tasks=Tasks(settings.tasks_per_batch), support=support, queries=queries)]
 
     def meta_step(self, batch: Batch) -> Metrics:
-        losses = self.losses(batch.support, batch.queries)
+        size, (cuts, lots) = self.settings.support, torch.rand(2, len(batch.tasks), 1, device=self.device)
+        sizes = (cuts.square() * size).long().where(lots < self.settings.short_supports, size)
+        losses = self.losses(batch.support, torch.arange(size, device=self.device) < sizes, batch.queries)
         minimise_together(self.optimisers(), losses["value_loss"] + losses["policy_loss"])
         return losses
 
@@ -243,9 +248,8 @@ class AdaptedPolicy(Belief):
         return (means + self.method.settings.sigma * torch.randn_like(means)).clamp(-1, 1) if sample else means
 
     def _adapt(self) -> None:
-        filled = self._context.filled
         with torch.enable_grad():
-            policy = self.method.adapted(self.support, filled / filled.sum(1, keepdim=True).clamp(min=1))[1]
+            policy = self.method.adapted(self.support, self._context.filled)[1]
         stale = self._stale[:, None, None]
         self._policy = [new.detach().where(stale, old) for new, old in zip(policy, self._policy, strict=True)]
         self._stale = torch.zeros_like(self._stale)
