@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from cdcwm_agent.data.batches import Batch, OnwardWindows
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Belief, Inference, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.window import SlidingSum
 from cdcwm_agent.networks.context import ContextEncoder
@@ -32,6 +32,11 @@ class PEARLSettings(ContextSettings):
         return dict.fromkeys(("learning_rate", "encoder_until"), "on pearl, whose encoder trains with the critic")
 
 
+CPU = PEARLSettings(**CPU_CONTEXT).but(
+    z_size=10, context_episodes=2, kl_weight=0.001, kl_in_reward_units=True, critic_batch=16
+)
+
+
 def posterior(sums: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and σ of a product of Gaussians, from the sums of their `factors`. Of none, it is the prior."""
     weighted_means, precisions = sums.chunk(2, -1)
@@ -42,7 +47,7 @@ def posterior(sums: Tensor) -> tuple[Tensor, Tensor]:
 class PEARL(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(500_000, PEARLSettings(context_hidden=(200, 200, 200), context_size=100)),
-        "cpu": Preset(40_000, PEARLSettings(**CPU_CONTEXT, kl_weight=0.01, kl_in_reward_units=True, critic_batch=16)),
+        "cpu": Preset(38_000, CPU, CRITIC_INFERS),
         "smoke": Preset(SMOKE_STEPS, PEARLSettings(**SMOKE_CONTEXT)),
     }
     settings: PEARLSettings

@@ -23,7 +23,7 @@ class ADSettings(HistorySettings, ImitationSettings):
 class AlgorithmDistillation(ReadsHistories, Imitator):
     presets: ClassVar = {
         "paper": Preset(100_000, ADSettings(tasks_per_batch=512)),
-        "cpu": Preset(30_000, ADSettings(**CPU_IMITATION)),
+        "cpu": Preset(24_000, ADSettings(**CPU_IMITATION)),
         "smoke": Preset(SMOKE_STEPS, ADSettings(**SMOKE_IMITATION)),
     }
     settings: ADSettings

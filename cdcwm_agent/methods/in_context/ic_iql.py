@@ -9,7 +9,7 @@ from torch import Tensor
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Preset
 from cdcwm_agent.methods.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORMER
 from cdcwm_agent.methods.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory
@@ -27,7 +27,7 @@ class InContextIQLSettings(HistorySettings):
 class InContextIQL(ReadsHistories):
     presets: ClassVar = {
         "paper": Preset(100_000, InContextIQLSettings(tasks_per_batch=512, layers="norm-silu"), {"batch": 100}),
-        "cpu": Preset(30_000, InContextIQLSettings(**CPU_TRANSFORMER, critic_batch=16), {"learning_rate": 2e-3}),
+        "cpu": Preset(16_000, InContextIQLSettings(**CPU_TRANSFORMER, critic_batch=16), CRITIC_INFERS),
         "smoke": Preset(SMOKE_STEPS, InContextIQLSettings(**SMOKE_TRANSFORMER)),
     }
     settings: InContextIQLSettings

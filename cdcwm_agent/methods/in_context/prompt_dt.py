@@ -41,7 +41,7 @@ PAPER = PromptDTSettings(tasks_per_batch=640, width=128, heads=1, depth=3, feed_
 class PromptDT(Imitator):
     presets: ClassVar = {
         "paper": Preset(50_000, PAPER.but(standardise=True, learning_rate=1e-4, weight_decay=1e-4, clip=0.25)),
-        "cpu": Preset(30_000, PromptDTSettings(**CPU_IMITATION | {"window": 16}, prompt_size=32, promptless=0.25)),
+        "cpu": Preset(22_000, PromptDTSettings(**CPU_IMITATION | {"window": 16}, prompt_size=32, promptless=0.25)),
         "smoke": Preset(SMOKE_STEPS, PromptDTSettings(**SMOKE_IMITATION)),
     }
     settings: PromptDTSettings

@@ -77,21 +77,20 @@ class MACAWSettings(MethodSettings):
 
 
 CPU = MACAWSettings(
-    **CPU_BUDGET,
-    tasks_per_batch=16,
+    **CPU_BUDGET | {"layers": "relu"},  # LayerNorm's second derivative would double the time
     hidden=(128, 128),
-    value_hidden=(64,),
+    value_hidden=(),  # linear, so that what it cannot explain still tells the policy of the task
     embedding=8,
-    support=64,
-    support_episodes=1,
-    poor_contexts=0.25,
+    support=48,
+    poor_contexts=0.5,
+    short_supports=0.25,
     queries=32,
     favour_returns=8.0,
-    discount=0.5,
+    discount=0.7,
     standardise_returns=True,
     inverse_temperature=0.15,
-    inner_rate=0.01,
-    advantage_weight=10.0,
+    inner_rate=1e-3,
+    advantage_weight=50.0,
     learning_rate=1e-3,
     value_learning_rate=1e-3,
     rate_learning_rate=1e-2,
