@@ -51,7 +51,7 @@ def best_blind_return():
 def trained_on_point_robot(method, learner, steps, model=None, policy=None):
     """The return on the training tasks with given context, and the log."""
     config = configure(
-        build("point-robot", episodes=100, namespace="learning/point-robot", workers=1),
+        build("point-robot", episodes=100, namespace="learning/point-robot", workers=1, labels=True),
         method,
         learner=learner,
         steps=steps,
@@ -80,16 +80,22 @@ CHECKS = [
     ("gentle", "td3bc", 500, {}, {}),
     ("corro", "sac", 1000, {"generator_share": 1.0, "contrast_share": 3.0}, {}),
     ("borel", "sac", 1000, {"belief_share": 1.0}, {}),
+    *((method, None, 600, {}, {}) for method in ("prompt-dt", "ad", "dpt")),
+    ("macaw", None, 2000, {}, {}),
+    *((method, "iql", 1500, {}, {}) for method in ("ic-iql", "pearl")),
     *(("focal", learner, 500, WIDE, {}) for learner in ("cql", "td3bc", "sac")),
     # BRAC's usual weights would clone this data, most of which is poor.
     ("focal", "brac", 500, WIDE, {"entropy_weight": 0.05, "divergence_weight": 1.0, "max_divergence_weight": 1.0}),
 ]
-QUICK = {("focal", "iql"), ("gentle", "td3bc")}
+QUICK = {("gentle", "td3bc")}
 
 
 @pytest.mark.parametrize(
     "check",
-    [pytest.param(each, id="-".join(each[:2]), marks=[] if each[:2] in QUICK else pytest.mark.slow) for each in CHECKS],
+    [
+        pytest.param(each, id=f"{each[0]}-{each[1]}", marks=[] if each[:2] in QUICK else pytest.mark.slow)
+        for each in CHECKS
+    ],
 )
 def test_it_beats_every_policy_that_is_blind_to_the_task(check, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
@@ -107,4 +113,4 @@ def test_dreamers_model_learns():
 def test_no_method_or_learner_lacks_a_check():  # 20
     """Those of `blind` and `bc` are in test_references.py."""
     assert {check[0] for check in CHECKS} | {"dreamer", "blind", "bc"} >= set(METHODS)
-    assert {check[1] for check in CHECKS} == set(LEARNERS)
+    assert {check[1] for check in CHECKS} == {*LEARNERS, None}

@@ -103,8 +103,7 @@ def interrupted_at_every_checkpoint(flags, out, monkeypatch):
 
 @pytest.mark.parametrize(
     ("method", "most"),
-    [(method, 1) for method in OPTIONS]
-    + [pytest.param(method, None, marks=pytest.mark.slow) for method in OPTIONS if len(OPTIONS[method]) > 1],
+    [("cdcwm", 1), ("gentle", 0), ("ad", 0), *(pytest.param(each, None, marks=pytest.mark.slow) for each in OPTIONS)],
 )
 def test_options(method, most, monkeypatch):  # 19
     monkeypatch.setattr(checkpoints, "PARTS", 5)  # each costs a restart here

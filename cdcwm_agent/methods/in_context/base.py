@@ -73,13 +73,13 @@ SMOKE_TRANSFORMER: dict[str, Any] = SMOKE_BUDGET | {
     "window": 12,
     "tokens_per_episode": 7,
 }
-CPU_IMITATION = CPU_TRANSFORMER | {
+CPU_IMITATION: dict[str, Any] = CPU_TRANSFORMER | {
     "queries": 32,
     "head_hidden": (256, 256),
     "learning_rate": 2e-3,
     "favour_returns": 8.0,
 }
-SMOKE_IMITATION = SMOKE_TRANSFORMER | {"queries": 8}
+SMOKE_IMITATION: dict[str, Any] = SMOKE_TRANSFORMER | {"queries": 8}
 
 
 class InContextMethod(Method):

@@ -32,7 +32,7 @@ class DPT(Imitator):
     presets: ClassVar = {
         "paper": Preset(100_000, DPTSettings(tasks_per_batch=32, width=128, feed_forward=512, window=200, queries=200)),
         # The expert labels poor states too, so there is nothing to gain by avoiding them.
-        "cpu": Preset(26_000, DPTSettings(**CPU_IMITATION | {"favour_returns": 0.0})),
+        "cpu": Preset(26_000, DPTSettings(**CPU_IMITATION).but(favour_returns=0.0)),
         "smoke": Preset(SMOKE_STEPS, DPTSettings(**SMOKE_IMITATION)),
     }
     settings: DPTSettings

@@ -41,7 +41,7 @@ PAPER = PromptDTSettings(tasks_per_batch=640, width=128, heads=1, depth=3, feed_
 class PromptDT(Imitator):
     presets: ClassVar = {
         "paper": Preset(50_000, PAPER.but(standardise=True, learning_rate=1e-4, weight_decay=1e-4, clip=0.25)),
-        "cpu": Preset(22_000, PromptDTSettings(**CPU_IMITATION | {"window": 16}, prompt_size=32, promptless=0.25)),
+        "cpu": Preset(22_000, PromptDTSettings(**CPU_IMITATION).but(window=16, prompt_size=32, promptless=0.25)),
         "smoke": Preset(SMOKE_STEPS, PromptDTSettings(**SMOKE_IMITATION)),
     }
     settings: PromptDTSettings
@@ -58,8 +58,8 @@ class PromptDT(Imitator):
         settings = self.settings
         prompt = Contexts(settings.prompt_size, 1, settings.poor_contexts)
         episode = ThinnedHistories(1, self.stride, settings.window, settings.queries, favour=settings.favour_returns)
-        wants = {"tasks": Tasks(settings.tasks_per_batch), "prompt": prompt, "episode": episode}
-        return [Update(self.imitate, **wants, returns=_Returns(settings.target_quantile))]  # type: ignore[arg-type]
+        tasks, returns = Tasks(settings.tasks_per_batch), _Returns(settings.target_quantile)
+        return [Update(self.imitate, tasks=tasks, prompt=prompt, episode=episode, returns=returns)]
 
     def prompt_tokens(self, prompt: Transitions) -> Tensor:
         """A prompt's steps have no time and no return-to-go, and a time of −1 marks them."""

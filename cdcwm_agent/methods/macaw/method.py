@@ -76,8 +76,8 @@ class MACAWSettings(MethodSettings):
             raise UsageError("Standardised returns are all 0 at a discount of 1. Give a lower discount.")
 
 
-CPU = MACAWSettings(
-    **CPU_BUDGET | {"layers": "relu"},  # LayerNorm's second derivative would double the time
+CPU = MACAWSettings(**CPU_BUDGET).but(
+    layers="relu",  # LayerNorm's second derivative would double the time
     hidden=(128, 128),
     value_hidden=(),  # linear, so that what it cannot explain still tells the policy of the task
     embedding=8,
@@ -171,8 +171,8 @@ class MACAW(Method):
         return self.returns(batch, value) - self.values(batch.steps.observations, value)
 
     def adapted(self, support: Returns, present: Tensor) -> tuple[Weights, Weights]:
-        """The inner loop, on the samples that are `present`: a step on the value function, and then one on the policy."""
-        shares = (present := present.to(support.to_go.dtype)) / present.sum(1, keepdim=True).clamp(min=1)
+        """The inner loop, on the samples that are `present`: a step on the value function, then one on the policy."""
+        shares = present.to(support.to_go.dtype) / present.sum(1, keepdim=True).clamp(min=1)
         returns = self.returns(support, self.value.weights(len(shares)))
         value = self.adapted_value(support.steps.observations, returns, shares)
         return value, self.adapted_policy(support.steps, self.advantages(support, value), shares)
@@ -188,8 +188,13 @@ class MACAW(Method):
 
     def schedule(self, step: int, steps: int) -> list[Update]:
         settings = self.settings
-        drawing = {"episodes": settings.support_episodes, "poor_share": settings.poor_contexts}
-        support = WithReturns(settings.support, settings.discount, **drawing, sees_terminations=False)  # type: ignore[arg-type]
+        support = WithReturns(
+            settings.support,
+            settings.discount,
+            settings.support_episodes,
+            poor_share=settings.poor_contexts,
+            sees_terminations=False,
+        )
         queries = WithReturns(settings.queries, settings.discount, favour=settings.favour_returns)
         return [Update(self.meta_step, tasks=Tasks(settings.tasks_per_batch), support=support, queries=queries)]
 
