@@ -19,3 +19,9 @@ class Problem:
     observation_limits: list[list[float]] = field(default_factory=list)
     # Each parameter's value in each training task. Empty unless the method `is_told_the_task`.
     task_parameters: dict[str, list[Any]] = field(default_factory=dict)
+    first_horizon: int = 0  # in a run that starts from another's weights, the horizon that those were made for
+
+    @property
+    def time_scale(self) -> int:
+        """The horizon, for whatever gives weights their meaning."""
+        return self.first_horizon or self.horizon

@@ -104,15 +104,10 @@ def _drawn(logits: Tensor, count: int) -> Tensor:
 
 
 class Returns(NamedTuple):
-    """Transitions, and what follows each until its episode ends.
-
-    `to_go` sums the discounted rewards, and `weights` is 1 − γⁿ for their number n. The last observation has a
-    discount of γⁿ, or of 0 if the episode terminated.
-    """
+    """Transitions, the discounted rewards from each to its episode's end, and that end's observation and discount."""
 
     steps: Transitions
     to_go: Tensor
-    weights: Tensor
     last_observations: Tensor
     discounts: Tensor
 
@@ -138,7 +133,6 @@ class WithReturns:
         episodes = torch.cat([worst, usual[:, torch.arange(self.count, device=data.device) % usual.shape[1]]])
         firsts, lengths = data.first_rows[episodes], data.lengths[episodes]
         times = below(lengths, lengths.shape)
-        remaining = self.discount ** (lengths - times)
-        discounts = remaining * ~(data.terminated[episodes] & self.sees_terminations)
+        discounts = self.discount ** (lengths - times) * ~(data.terminated[episodes] & self.sees_terminations)
         to_go = data.rewards_to_go(self.discount)[firsts + times]
-        return Returns(data.at(firsts + times), to_go, 1 - remaining, data.observations[firsts + lengths], discounts)
+        return Returns(data.at(firsts + times), to_go, data.observations[firsts + lengths], discounts)

@@ -168,11 +168,15 @@ class Learner(nn.Module, ABC):
         targets = batch.rewards + batch.discounts * next_values.detach()
         return (self.critic(batch.states, batch.actions) - targets).square().mean()
 
+    def critic_loss(self, batch: Experience) -> Tensor:
+        """A learner with another target, or further terms, replaces this."""
+        with torch.no_grad():
+            next_values = self.target_critic.smaller(batch.next_states, self.steady_action(batch.next_states))
+        return self.td_loss(batch, next_values)
+
     def show_critic(self, batch: Experience) -> None:
         """The critic's next step also learns from this batch, which the policy never sees."""
-        with torch.no_grad():
-            next_values = self.settings.reward_scale * self.value(batch.next_states)
-        self.critic_optimiser.penalise(self.td_loss(batch, next_values))
+        self.critic_optimiser.penalise(self.critic_loss(batch))
 
     def update_target_critic(self) -> None:
         follow(self.target_critic, self.critic, self.settings.target_rate)

@@ -73,6 +73,9 @@ class BRAC(SquashedLearner):
         penalty = (self._discriminate(states, between).abs() - 1).relu().square()
         return (OUTPUT_PENALTY * penalty - self.divergence(states, actions, logged_actions)).mean()
 
+    def critic_loss(self, batch: Experience) -> Tensor:
+        return self.td_loss(batch, self.target_value(batch.next_states.detach()))
+
     def losses(self, batch: Experience) -> Metrics:
         settings, states = self.settings, batch.states.detach()
         mean, log_sigma = self.gaussian(states)
@@ -82,7 +85,7 @@ class BRAC(SquashedLearner):
         penalised_values = soft_values - self.divergence_weight * divergence
         value_targets = (penalised_values if settings.value_penalty else soft_values).detach()
         return {
-            "critic_loss": self.td_loss(batch, self.target_value(batch.next_states.detach())),
+            "critic_loss": self.critic_loss(batch),
             "value_loss": (self.state_value(states) - value_targets).square().mean(),
             "policy_loss": POLICY_OUTPUT_DECAY * (mean.square().mean() + log_sigma.square().mean())
             - penalised_values.mean(),

@@ -76,11 +76,15 @@ class IQL(Learner):
     def value(self, states: Tensor) -> Tensor:
         return self.state_value(states) / self.settings.reward_scale
 
+    def critic_loss(self, batch: Experience) -> Tensor:
+        with torch.no_grad():
+            next_values = self.state_value(batch.next_states)
+        return self.td_loss(batch, next_values)
+
     def losses(self, batch: Experience) -> Metrics:
         settings, states = self.settings, batch.states.detach()
         with torch.no_grad():
             target_q = self.target_critic.smaller(states, batch.actions)
-            next_values = self.state_value(batch.next_states)
 
         # V moves towards an upper expectile of Q over the data's actions.
         advantage = target_q - self.state_value(states)
@@ -92,7 +96,7 @@ class IQL(Learner):
         surprise = 0.5 * ((batch.actions - mean) / log_sigma.exp()).square() + log_sigma + 0.5 * math.log(2 * math.pi)
         policy_loss = (weights * surprise.sum(-1)).mean()
 
-        return {"value_loss": value_loss, "critic_loss": self.td_loss(batch, next_values), "policy_loss": policy_loss}
+        return {"value_loss": value_loss, "critic_loss": self.critic_loss(batch), "policy_loss": policy_loss}
 
     def schedule(self, step: int) -> list[LearnerUpdate]:
         return [self.fit_values_and_policy]

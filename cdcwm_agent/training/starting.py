@@ -124,7 +124,12 @@ class Source:
             for entry, least, most in old.observation_limits
         ]
         return dataclasses.replace(
-            old, tasks=new.tasks, horizon=new.horizon, dynamics_vary=new.dynamics_vary, observation_limits=limits
+            old,
+            tasks=new.tasks,
+            horizon=new.horizon,
+            first_horizon=old.time_scale,
+            dynamics_vary=new.dynamics_vary,
+            observation_limits=limits,
         )
 
     def _misfit(self, config: Config, cause: str, problem: Problem) -> UsageError:

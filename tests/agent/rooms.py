@@ -60,14 +60,16 @@ def nested(flat):
     return {"dial": flat[..., 0], "place": flat[..., 1:]}
 
 
-def write_unit(dataset, seed, shift=0.0, action_space=FLAT.action, **metadata):
+def write_unit(dataset, seed, shift=0.0, action_space=FLAT.action, steps=8, **metadata):
     """Two episodes without an environment. The first two columns lie in 18 to 22, plus `shift`, and the last is 7."""
     rng, buffers = np.random.default_rng(seed), []
     for _ in range(2):
-        states = (np.column_stack([rng.uniform(18, 22, (9, 2)), np.full(9, 7.0)]) + shift).astype(np.float32)
-        actions = rng.uniform(action_space.low, action_space.high, (8, 2)).astype(np.float32)
-        flags = {"terminations": [False] * 8, "truncations": [False] * 7 + [True]}
-        buffers.append(EpisodeBuffer(observations=states, actions=actions, rewards=rng.normal(seed, 1, 8), **flags))
+        states = (np.column_stack([rng.uniform(18, 22, (steps + 1, 2)), np.full(steps + 1, 7.0)]) + shift).astype(
+            np.float32
+        )
+        actions = rng.uniform(action_space.low, action_space.high, (steps, 2)).astype(np.float32)
+        flags = {"terminations": [False] * steps, "truncations": [False] * (steps - 1) + [True]}
+        buffers.append(EpisodeBuffer(observations=states, actions=actions, rewards=rng.normal(seed, 1, steps), **flags))
     spaces = {"observation_space": FLAT.observation, "action_space": action_space}
     made = minari.create_dataset_from_buffers(dataset, buffers, **spaces)
     made.storage.update_metadata({"observation_names": ["t_in", "t_wall", "dial"]} | metadata)

@@ -164,3 +164,14 @@ def test_every_method_starts_from_a_run_with_fewer_tasks(method):
         return max((each - origin[name]).abs().max() for name, each in weights if not name.startswith("scratch."))
 
     assert distance(started) < 0.1 < distance(fresh)
+
+
+@pytest.mark.parametrize("method", ["ad", "prompt-dt"])
+def test_a_transformer_keeps_its_sense_of_time_on_longer_episodes(method):
+    site("old", (0, 1))
+    site("new", (2, 3), steps=40)
+    command(f"--benchmark old --method {method} --out first")
+    before, after = (
+        loaded(each).method for each in ("first", command(f"--benchmark new --method {method} --init first").path)
+    )
+    assert after.problem.horizon == 40 > before.problem.horizon and after.stride == before.stride

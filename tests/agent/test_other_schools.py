@@ -194,11 +194,11 @@ def macaw_by_the_paper(method, support, queries, task):
         ]
 
     def advantages(batch, value):
-        to_go = (batch.to_go[task] - problem.reward_mean * batch.weights[task] / 0.5) / problem.reward_std * 0.5
         last, now = (
             forward(method.value, value, x[task])[0][:, 0] for x in (batch.last_observations, batch.steps.observations)
         )
-        return to_go + batch.discounts[task] * last.detach() - now
+        last, now = ((problem.reward_mean + problem.reward_std * x) / 0.5 for x in (last, now))  # as true values
+        return (batch.to_go[task] + batch.discounts[task] * last.detach() - now) * 0.5 / problem.reward_std
 
     def imitation(batch, policy, gains, beta):
         out, features = forward(method.policy, policy, batch.steps.observations[task])
@@ -220,6 +220,7 @@ def macaw_by_the_paper(method, support, queries, task):
 
 def test_macaws_losses():
     method, support, queries = macaw_in_double("smoke", layers="relu", discount=0.5, inner_rate=0.05)
+    assert (queries.discounts == 0).any() and abs(method.problem.reward_mean) > 0.01
     expected = np.mean([macaw_by_the_paper(method, support, queries, task) for task in range(4)], 0)
     losses = method.losses(support, whole(support), queries)
     np.testing.assert_allclose([losses["value_loss"].item(), losses["policy_loss"].item()], expected, rtol=1e-5)
@@ -291,6 +292,16 @@ def test_pearls_posterior_and_divergence():
     optimiser.minimise(other)
     place = [each is weight for each in optimiser._trained].index(True)
     torch.testing.assert_close(optimiser.memory["means"][place], 0.1 * expected)
+
+
+@pytest.mark.parametrize("name", ["pearl", "ic-iql"])
+@pytest.mark.parametrize("learner", ["iql", "td3bc"])
+def test_further_samples_reach_the_critic_alone(name, learner):
+    method, data = small_method(name, learner, critic_batch=3, policy={"batch": 5})
+    sizes, td_loss = [], method.learner.td_loss
+    method.learner.td_loss = lambda batch, values: sizes.append(len(values)) or td_loss(batch, values)
+    method.update(data, 0, 1)
+    assert sizes == [4 * 3, 4 * 5] and not method.learner.critic_optimiser._penalties
 
 
 def test_pearl_explores_with_one_sample_for_a_whole_episode():

@@ -123,7 +123,7 @@ def test_returns_to_go(sees_terminations):
         left, terminated = LENGTHS[episode] - time, sees_terminations and episode % 2
         assert task == index[0] % 3 and drawn.last_observations[index].tolist() == [task, episode, LENGTHS[episode]]
         assert drawn.to_go[index] == sum(0.5**n * (time + n) for n in range(left))
-        assert drawn.weights[index] == 1 - 0.5**left and drawn.discounts[index] == (0 if terminated else 0.5**left)
+        assert drawn.discounts[index] == (0 if terminated else 0.5**left)
 
 
 def test_a_reservoir_is_spread_over_all_that_was_seen():

@@ -88,7 +88,7 @@ class InContextMethod(Method):
     def build_transformer(self, token_extras: int, query_extras: int, pinned: int = 0) -> None:
         """The extras are the numbers that a method adds to each transition, and to each observation."""
         settings, problem, architecture = self.settings, self.problem, self.architecture
-        self.stride = math.ceil(problem.horizon / (settings.tokens_per_episode or problem.horizon))
+        self.stride = math.ceil(problem.time_scale / (settings.tokens_per_episode or problem.time_scale))
         sizes = settings.width, settings.heads, settings.depth, settings.feed_forward
         self.transformer = Transformer(architecture, *sizes, settings.window, pinned, settings.dropout)
         transition = problem.observation_size * (1 + problem.dynamics_vary) + problem.action_size + 1
@@ -110,7 +110,7 @@ class InContextMethod(Method):
 
     def progress(self, times: Tensor) -> Tensor:
         """Steps within an episode, as a share of the longest."""
-        return (times / self.problem.horizon).clamp(max=1)
+        return (times / self.problem.time_scale).clamp(max=1)
 
 
 class Imitator(InContextMethod):

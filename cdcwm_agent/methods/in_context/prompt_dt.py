@@ -48,7 +48,7 @@ class PromptDT(Imitator):
 
     def build(self) -> None:
         problem = self.problem
-        self.return_scale = problem.horizon * math.hypot(problem.reward_mean, problem.reward_std)
+        self.return_scale = problem.time_scale * math.hypot(problem.reward_mean, problem.reward_std)
         self.build_transformer(token_extras=2, query_extras=2, pinned=self.settings.prompt_size)
         self.target_query = torch.nn.Parameter(torch.zeros(self.transformer.width))
         self.target_head = self.architecture.mlp(self.transformer.width, (), 1)

@@ -53,7 +53,7 @@ class MACAWSettings(MethodSettings):
     """Draw those from an episode in proportion to exp(−this × the share of its task's episodes that earned more)."""
     discount: Share = 0.99
     standardise_returns: bool = False
-    """Learn from standardised rewards, times 1 − discount, so that values lie near ±1 in any benchmark."""
+    """Standardise values, times 1 − discount, as if they were rewards, so that they lie near ±1 in any benchmark."""
     sigma: Positive = 0.2
     inverse_temperature: Weight = 1.0
     """The outer loss imitates an action with weight exp(this × standardised advantage). The inner one uses 1."""
@@ -142,7 +142,9 @@ class MACAW(Method):
         """(task, sample) returns-to-go, which bootstrap from their episodes' last observations."""
         to_go, problem = batch.to_go, self.problem
         if self.settings.standardise_returns:
-            to_go = ((1 - self.settings.discount) * to_go - problem.reward_mean * batch.weights) / problem.reward_std
+            # The last observation's value brings its own share of the mean. After a termination, nothing does.
+            mean = problem.reward_mean * (1 - batch.discounts)
+            to_go = ((1 - self.settings.discount) * to_go - mean) / problem.reward_std
         return to_go + batch.discounts * self.values(batch.last_observations, weights)
 
     def imitation_errors(
@@ -224,7 +226,7 @@ class AdaptedPolicy(Belief):
 
     @property
     def support(self) -> Returns:
-        return Returns(self._context.kept, self._to_go, 1 - self._discounts, self._last, self._discounts)
+        return Returns(self._context.kept, self._to_go, self._last, self._discounts)
 
     def observe(self, transitions: Transitions, which: Tensor) -> None:
         if self.frozen:
