@@ -1,7 +1,7 @@
 """python -m cdcwm_agent.evaluate"""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,12 +10,15 @@ from tyro.conf import FlagCreatePairsOff, Positional
 from cdcwm_agent import command_line
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import table
+from cdcwm_agent.evaluation.offline import table as offline_table
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.evaluation.video import film
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.settings import flag
 from cdcwm_agent.training import hardware
+from cdcwm_agent.training.judging import judge_run
 from cdcwm_agent.training.run import reopen, rescore
 
 PROG = "python -m cdcwm_agent.evaluate"
@@ -32,6 +35,10 @@ class Arguments:
     video: FlagCreatePairsOff[bool] = False
     """In place of scoring, film the agent adapting to a task of the first split."""
     video_task: int = 0
+    offline: FlagCreatePairsOff[bool] = False
+    """In place of scoring, estimate the agent's return from the held-out logs alone, with no environment."""
+    model_updates: int | None = None
+    """Of the model behind --offline. By default 1,000 to 6,000, by the size of the logs, and 20 for a smoke run."""
     device: str = "cpu"
     threads: int = 1
 
@@ -46,6 +53,14 @@ def main(arguments: Sequence[str]) -> None:
         raise UsageError("--scoring.curve-points has no effect after training. Leave it out.")
     inference = Inference().overridden(dataclasses.asdict(given.inference), "inference")
     METHODS.find(run.config.method).checked_inference(inference)
+    if given.offline:
+        _refuse_unused_offline(given, scoring.changes_from(own))
+        file = judge_run(folder, scoring, inference, given.model_updates, given.device, given.threads)
+        offline_table.show(folder.read_json(file))
+        print(f"The estimates are in {file}")
+        return
+    if given.model_updates is not None:
+        raise UsageError("--model-updates has no effect without --offline. Add that, or leave it out.")
     if given.video:
         _, method, benchmark = reopen(folder, given.device, given.threads)
         with hardware.using(run.config.preset, given.device, given.threads):
@@ -57,6 +72,14 @@ def main(arguments: Sequence[str]) -> None:
     file = rescore(folder, scoring, inference, given.device, given.threads)
     table.show(folder.read_results(file))
     print(f"The scores are in {file}")
+
+
+def _refuse_unused_offline(given: Arguments, scoring_changes: Iterable[str]) -> None:
+    unused = [flag("scoring", name) for name in scoring_changes if name not in ("splits", "max_tasks")]
+    if unused := unused + [flag(name) for name in ("video", "video_task") if getattr(given, name)]:
+        raise UsageError(f"{unused[0]} has no effect with --offline. Leave one of them out.")
+    if given.model_updates is not None and given.model_updates < 1:
+        raise UsageError(f"--model-updates is {given.model_updates}. Give a whole number from 1.")
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ FORMAT_VERSION = 2
 SINCE_FORMAT_2 = ("privileged", "weights", "curve_tasks")
 OPTIONAL = ("met_tasks", "started_from")
 SUPERSEDED = "superseded"  # within a run's folder
+OFFLINE = "results-offline"  # how the names of offline estimates' files begin
 
 
 class ScoresKeptError(UsageError):
@@ -91,6 +92,10 @@ class RunFolder:
         digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()[:8]
         return self.path / f"results{inference.suffix}-{digest}.json" if changes else self.results
 
+    def offline_results(self, inference: Inference) -> Path:
+        """Estimates from logs are not scores, so they have files of their own."""
+        return self.path / self.results_of(Scoring(), Scoring(), inference).name.replace("results", OFFLINE)
+
     def refuse_if_foreign(self) -> None:
         if self.path.is_file() or (not self.config.exists() and any(self.path.glob("[!.]*"))):
             what = "is a file" if self.path.is_file() else "holds other files"
@@ -132,11 +137,19 @@ class RunFolder:
     def save_results(self, file: Path, results: Results) -> None:
         """No score is lost: a file with more splits is not replaced, and one with other scores is kept."""
         if file.exists() and self._has_other_scores(file, results):
-            contents = file.read_bytes()
-            kept = self.path / SUPERSEDED / f"{file.stem}-{_checksum(contents)[:8]}.json"
-            files.write_whole(kept, contents)
-            print(f"The scores that {file.name} held are kept as {kept}", file=sys.stderr)
+            self._keep(file)
         self.write_json(file, results)
+
+    def save_offline_results(self, file: Path, results: Results) -> None:
+        if file.exists() and self.read_json(file).get("offline") != results["offline"]:
+            self._keep(file)
+        self.write_json(file, results)
+
+    def _keep(self, file: Path) -> None:
+        contents = file.read_bytes()
+        kept = self.path / SUPERSEDED / f"{file.stem}-{_checksum(contents)[:8]}.json"
+        files.write_whole(kept, contents)
+        print(f"The scores that {file.name} held are kept as {kept}", file=sys.stderr)
 
     def _has_other_scores(self, file: Path, results: Results) -> bool:
         earlier = self.read_results(file)

@@ -1,0 +1,79 @@
+"""Offline estimates for the terminal, and the wording that a report shares."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from cdcwm_agent.evaluation.offline.evidence import BETTER, CONTEXTS, UNCLEAR, UNTRUSTED, WORSE
+from cdcwm_agent.evaluation.table import WIDEST_TABLE
+
+OVERALL = "all units"
+RETURNS = ("logged", "estimate", "interval", "verdict")
+CHECKS = (
+    "estimate with own / another's / no context",
+    "prediction error with own / another's / no context",
+    "distance from logged actions",
+    "unfamiliar steps",
+)
+VERDICTS = {
+    BETTER: "The agent is likely to do better than the logs.",
+    WORSE: "The agent is likely to do worse than the logs.",
+    UNCLEAR: "The logs cannot tell whether the agent does better or worse than they did.",
+    UNTRUSTED: "Do not trust the estimate.",
+}
+
+
+def show(results: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = max(console.width, WIDEST_TABLE)  # a narrower one would cut digits off
+    for split, entry in results["offline"].items():
+        console.print(f"Returns per episode on {split}, estimated in a model that was learned from the logs")
+        rows = list(cells(entry, results["action_names"]))
+        for names in (RETURNS, CHECKS):
+            table = Table()
+            for name in ("unit", *names):
+                table.add_column(name, justify="left" if name == "unit" else "right", overflow="fold")
+            for row in rows:
+                table.add_row(*(row[name] for name in ("unit", *names)), end_section=row is rows[-2])
+            console.print(table)
+        console.print(in_words(entry), soft_wrap=True)
+    if results["left_out"]:
+        console.print(f"Left out for having only one episode: {', '.join(results['left_out'])}", soft_wrap=True)
+
+
+def cells(entry: dict[str, Any], action_names: list[str]) -> Iterator[dict[str, str]]:
+    """A row for each unit, and then one for all."""
+    size = max(abs(entry["logged"]), abs(entry["estimate"])) or 1
+    number = f"{{:z.{max(2 - math.floor(math.log10(size)), 0)}f}}".format  # three digits of the larger
+    for each in (*entry["units"], entry):
+        estimates, errors = each["estimate_by_context"], each["prediction_error_by_context"]
+        texts = [
+            *(number(each[key]) for key in ("logged", "estimate")),
+            " to ".join(map(number, each["interval"])),
+            each["verdict"],
+            " / ".join("–" if estimates[key] is None else number(estimates[key]) for key in CONTEXTS),
+            " / ".join("–" if errors[key] is None else f"{errors[key]:.3f}" for key in CONTEXTS),
+            _distances(each["action_distance"], action_names),
+            f"{each['unfamiliar_steps']:.0%}",
+        ]
+        yield {"unit": each.get("unit", OVERALL)} | dict(zip((*RETURNS, *CHECKS), texts, strict=True))
+
+
+def in_words(entry: dict[str, Any]) -> str:
+    """The overall verdict, and each doubt with the units that it concerns."""
+    sentences = [VERDICTS[entry["verdict"]], *entry["doubts"]]
+    for doubt in dict.fromkeys(doubt for unit in entry["units"] for doubt in unit["doubts"]):
+        if doubt not in entry["doubts"]:
+            sentences.append(
+                f"In {', '.join(each['unit'] for each in entry['units'] if doubt in each['doubts'])}: {doubt}"
+            )
+    return " ".join(sentences)
+
+
+def _distances(distances: list[float], names: list[str]) -> str:
+    if len(names) > 3:
+        return f"{min(distances):.3g} to {max(distances):.3g}"
+    return ", ".join(f"{name} {distance:.3g}" for name, distance in zip(names, distances, strict=True))
