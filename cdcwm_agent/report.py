@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
     file, findings = page.write(given.folder, given.sweep)
     for problem in findings.problems + findings.outdated:
         print(f"warning: {problem}", file=sys.stderr)
-    if missing := sum(not record.results for record in findings.records):
+    if missing := len(findings.missing):
         print(f"{missing} of {len(findings.records)} sets of scores are missing; the page lists them.")
     print(f"The report is {file}, and its tables are in {file.parent / 'tables'}")
 

@@ -95,7 +95,7 @@ def measured(name: str, episodes: int = EPISODES) -> dict[str, Any]:
 def with_blind(name: str, record: dict[str, Any], run: Path) -> dict[str, Any]:
     """Each split takes its returns from the run's results file that has the most episodes in all of its tasks."""
     from cdcwm_agent.evaluation.adaptation import task_keys
-    from cdcwm_agent.runs.folder import RunFolder
+    from cdcwm_agent.runs.folder import OFFLINE, RunFolder
     from cdcwm_agent.runs.standing import is_of_weights
 
     outline = (folder := RunFolder(run)).outline()
@@ -105,7 +105,7 @@ def with_blind(name: str, record: dict[str, Any], run: Path) -> dict[str, Any]:
         raise UsageError(f"{run} was not trained on today's mixed tier of {name}. Give a run of --benchmark {name}.")
     splits = {split: {key: each[key] for key in each if key != "blind"} for split, each in record["splits"].items()}
     episodes: dict[str, int] = {}
-    for results in map(folder.read_results, sorted(run.glob("results*.json"))):
+    for results in map(folder.read_results, sorted({*run.glob("results*.json")} - {*run.glob(f"{OFFLINE}*")})):
         for protocol in STEADY_PROTOCOLS if is_of_weights(results, outline.weights) else ():
             for split, entry in results.get(protocol, {}).items():
                 is_whole = task_keys(results, split, outline.data["recipe"]) == splits[split]["tasks"]

@@ -14,6 +14,7 @@ from cdcwm_agent.evaluation import adaptation
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.results import SCORE
 from cdcwm_agent.runs import presets
+from cdcwm_agent.runs.folder import OFFLINE
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results"
 RUNS, SCORES = RESULTS / "runs", RESULTS / "scores.csv"
@@ -71,7 +72,7 @@ def main(out: Path = Path("runs/results"), /, commit: str | None = None) -> None
     commit: Of the code that made the runs, if not HEAD.
     """
     commit = commit or subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=RESULTS, text=True).strip()
-    for file in sorted(out.rglob("results*.json")):
+    for file in sorted({*out.rglob("results*.json")} - {*out.rglob(f"{OFFLINE}*")}):
         name = file.relative_to(out)
         if file.with_name("config.json").exists() and not (RUNS / name).exists():  # a sweep's own list has no config
             copy(file, RUNS / name.parent, commit)

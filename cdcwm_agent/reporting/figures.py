@@ -68,7 +68,7 @@ class Painter:
             axes.set_yticks(range(len(names)), names)
             axes.use_sticky_edges = False
             axes.locator_params("x", nbins=4)
-        return _picture(figure, aggregate.table.title, "")
+        return as_picture(figure, aggregate.table.title, "")
 
     def learning_curves(self, records: Sequence[Record], by_time: bool) -> Picture | None:
         def points(record: Record) -> Points:
@@ -111,7 +111,7 @@ class Painter:
             if axes.get_xlim()[1] >= 10_000:
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         self._legend(figure, (each for same in panels.values() for each in same))
-        return _picture(figure, title, note)
+        return as_picture(figure, title, note)
 
     def by_parameter(self, records: Sequence[Record]) -> Picture | None:
         protocol = next((protocol for protocol, _ in scored_ways(records)), "")
@@ -142,7 +142,7 @@ class Painter:
         note = f"Under {protocol}. Tasks that share a value are averaged. Grey is the training range."
         if any(each.settings.get("data.train_tasks") for each in records):
             note += " It is that of the runs with the most training tasks."
-        return _picture(figure, "Return against each task parameter", f"{note} {BAND.replace('bands', 'bars')}")
+        return as_picture(figure, "Return against each task parameter", f"{note} {BAND.replace('bands', 'bars')}")
 
     def representations(self, records: Sequence[Record]) -> Picture | None:
         """For the runs of one benchmark."""
@@ -166,7 +166,7 @@ class Painter:
         note = (
             "One point per scored task, on the first two principal components. Seeds' spaces differ, so one is shown."
         )
-        return _picture(figure, f"z on {records[0].benchmark}, coloured by the true parameters", note)
+        return as_picture(figure, f"z on {records[0].benchmark}, coloured by the true parameters", note)
 
     def _line(self, axes: Axes, name: str, scores: Mapping[float, Sequence[Any]], bars: bool = False) -> None:
         places, means = list(scores), np.array([np.mean(each) for each in scores.values()])
@@ -230,6 +230,6 @@ def _panels(count: int, columns: int = COLUMNS, shape: float = 0.78) -> tuple[Fi
     return figure, [figure.add_subplot(rows, across, index + 1) for index in range(count)]
 
 
-def _picture(figure: Figure, title: str, note: str) -> Picture:
+def as_picture(figure: Figure, title: str, note: str) -> Picture:
     figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return Picture(title, note, svg.getvalue())

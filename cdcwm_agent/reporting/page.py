@@ -11,7 +11,7 @@ import jinja2
 import matplotlib
 
 from cdcwm_agent.data.benchmark import SPLITS
-from cdcwm_agent.reporting import adaptation, deployment, formats, tables
+from cdcwm_agent.reporting import adaptation, deployment, formats, offline, tables
 from cdcwm_agent.reporting.figures import STYLE, Painter, Picture
 from cdcwm_agent.reporting.records import Findings, Record, find, grouped
 from cdcwm_agent.reporting.tables import Table
@@ -31,6 +31,7 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
         for records in grouped(findings.records, lambda each: each.preset).values():
             for heading, parts in _sections(records, painter).items():
                 sections.setdefault(heading, []).extend(parts)
+        estimated = list(offline.parts(findings.estimates))
 
     folder = root / (f"report-{sweep}" if sweep else "report")
     every_table = [part for parts in sections.values() for part in parts if isinstance(part, Table)]
@@ -41,6 +42,8 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
             table.note += f" All runs have {', '.join(findings.shared_settings)}."
         if privileged & {line.get(key) for line in table.numbers for key in ("method", "ceiling_source")}:
             table.note += f" {tables.PRIVILEGED_NOTE}"
+    sections["Offline estimates"] = estimated
+    every_table += [part for part in estimated if isinstance(part, Table)]
     _write_tables(every_table, folder / "tables")
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
@@ -50,7 +53,7 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
         title=sweep or root.resolve().name,
         sections={heading: parts for heading, parts in sections.items() if parts},
         scored=[each for each in findings.records if each.results],
-        missing=[each for each in findings.records if not each.results],
+        missing=findings.missing,
         problems=findings.problems + findings.outdated,
     )
     (folder / "index.html").write_text(page, encoding="utf-8")

@@ -14,12 +14,14 @@ from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.results import Results, doubts, scored_splits, why_unscored
 from cdcwm_agent.experiments.manifest import MANIFESTS
 from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.reporting import estimates
 from cdcwm_agent.reporting.adaptation import with_references
+from cdcwm_agent.reporting.estimates import Estimate
 from cdcwm_agent.reporting.pooling import Key, Record, grouped, merged, outdated, told_apart
 from cdcwm_agent.reporting.walking import folders
 from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.config import preset_scoring
-from cdcwm_agent.runs.folder import SUPERSEDED, Outline, RunFolder
+from cdcwm_agent.runs.folder import OFFLINE, SUPERSEDED, Outline, RunFolder
 from cdcwm_agent.runs.labels import scored_label
 from cdcwm_agent.runs.standing import Benchmarks, Standing, is_of_weights, standing_as_recorded, way_of
 
@@ -34,6 +36,13 @@ class Findings:
     problems: list[str]  # whatever was left out, or is in doubt
     shared_settings: list[str]  # departures from the preset that all runs have, and that their names leave out
     outdated: list[str] = field(default_factory=list)  # rows whose data is on this machine, and has changed
+    estimates: list[Estimate] = field(default_factory=list)
+
+    @property
+    def missing(self) -> list[Record]:
+        """A run that has offline estimates in place of scores is not missing."""
+        estimated = {each.file.parent for each in self.estimates}
+        return [each for each in self.records if not each.results and each.file.parent not in estimated]
 
 
 def find(root: Path, sweep: str | None = None) -> Findings:
@@ -45,12 +54,15 @@ def find(root: Path, sweep: str | None = None) -> Findings:
     expected, records = list(_expected(places, sweep)), []
     order = {record.file.resolve(): index for index, record in enumerate(expected)}
     wanted_folders = {file.parent for file in order}
-    present = _PresentData()
+    present, offline = _PresentData(), []
     if sweep:
         problems += _strays(places, wanted_folders)
     for folder in map(RunFolder, places):
         if not sweep or folder.path.resolve() in wanted_folders:
             records += _read(folder, present, problems, lambda file: not sweep or file.resolve() in order)
+            for file in sorted(folder.path.glob(f"{OFFLINE}*.json")) if folder.config.exists() else ():
+                with _left_out_if_damaged(file, problems):
+                    offline += estimates.read(folder, file, present.benchmarks)
     found = {record.file.resolve() for record in records}
     records += [record for record in expected if record.file.resolve() not in found]
     if not records:
@@ -64,7 +76,8 @@ def find(root: Path, sweep: str | None = None) -> Findings:
     records = with_references(_named(merged(records, problems), expected, shared))
     rows = grouped(records, lambda each: each.benchmark)
     changes = [*present.unreadable.values(), *(note for row in rows.items() for note in outdated(*row))]
-    return Findings(records, [each.replace(f"{root}/", "") for each in dict.fromkeys(problems)], shared, changes)
+    problems = [each.replace(f"{root}/", "") for each in dict.fromkeys(problems)]
+    return Findings(records, problems, shared, changes, offline)
 
 
 def _strays(places: list[Path], wanted: set[Path]) -> list[str]:
@@ -81,14 +94,14 @@ class _PresentData:
     """Compares scores with whatever benchmarks this machine has. A fault in those does not stop a report."""
 
     def __init__(self) -> None:
-        self._benchmarks = Benchmarks()
+        self.benchmarks = Benchmarks()
         self.unreadable: dict[str, str] = {}
 
     def standing(self, run: Outline, results: Results) -> Standing:
         if (namespace := run.data["namespace"]) not in self.unreadable:
             try:
                 with warnings.catch_warnings(action="ignore"):  # those are for whoever trains on it
-                    return standing_as_recorded(run, results, self._benchmarks)
+                    return standing_as_recorded(run, results, self.benchmarks)
             except (ValueError, OSError) as error:
                 self.unreadable[namespace] = f"The scores were not compared with today's {namespace}. {error}"
         return Standing.CURRENT
@@ -119,7 +132,7 @@ def _read(
     folder: RunFolder, present: _PresentData, problems: list[str], is_wanted: Callable[[Path], bool]
 ) -> list[Record]:
     """A file that cannot be used costs only what it holds."""
-    others = sorted(folder.path.glob("results-*.json"))
+    others = sorted(file for file in folder.path.glob("results-*.json") if not file.name.startswith(OFFLINE))
     if not folder.config.exists():
         if (folder.results.exists() or others) and folder.path.name not in (MANIFESTS, SUPERSEDED):
             problems.append(f"{folder.path} is left out. It has results, but no config.json.")

@@ -40,8 +40,12 @@ def show(results: dict[str, Any]) -> None:
                 table.add_row(*(row[name] for name in ("unit", *names)), end_section=row is rows[-2])
             console.print(table)
         console.print(in_words(entry), soft_wrap=True)
-    if results["left_out"]:
-        console.print(f"Left out for having only one episode: {', '.join(results['left_out'])}", soft_wrap=True)
+    for sentence in left_out(results):
+        console.print(sentence, soft_wrap=True)
+
+
+def left_out(results: dict[str, Any]) -> list[str]:
+    return [f"Left out for having only one episode: {', '.join(results['left_out'])}."] if results["left_out"] else []
 
 
 def cells(entry: dict[str, Any], action_names: list[str]) -> Iterator[dict[str, str]]:

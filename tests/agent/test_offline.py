@@ -1,0 +1,257 @@
+"""Offline estimates, against closed forms in worlds that are small enough to solve by hand."""
+
+import base64
+import csv
+import json
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import gymnasium
+import minari
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+from minari.data_collector import EpisodeBuffer
+from toys import small_method
+
+from cdcwm_agent import UsageError, evaluate, report, train
+from cdcwm_agent.data.benchmark import open_benchmark
+from cdcwm_agent.evaluation.offline import judge as judging
+from cdcwm_agent.evaluation.offline import logs
+from cdcwm_agent.evaluation.offline.evidence import Evidence, summary
+from cdcwm_agent.evaluation.offline.judge import Judge
+from cdcwm_agent.evaluation.offline.rollouts import Candidate
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Belief, Inference
+
+ROOT = Path(__file__).parents[2]
+STEPS, NOISE, NAME = 8, 0.1, "[red]<b>=$a$"
+CHECK = runpy.run_path(str(ROOT / "scripts/offline_check.py"))
+
+
+def write(dataset, drift, episodes=32, spread=1.0, fall=np.inf, lengths=None, **metadata):
+    """x′ = x + u + drift + noise, where u is the action in [10, 30] scaled to [−1, 1]. The reward is 1 − x′².
+
+    The logged u is −x/2 plus noise of that spread. An episode terminates where x′ passes `fall`.
+    """
+    rng, buffers = np.random.default_rng(list(dataset.encode())), []
+    for length in lengths or [STEPS] * episodes:
+        x, u = [rng.uniform(-0.5, 0.5)], []
+        while len(u) < length and x[-1] < fall:
+            u.append(np.clip(-x[-1] / 2 + spread * rng.uniform(-0.8, 0.8), -1, 1))
+            x.append(x[-1] + u[-1] + drift + rng.normal(0, NOISE))
+        x, last = np.float32(x), np.arange(len(u)) == len(u) - 1
+        flags = {"terminations": last & (x[-1] >= fall), "truncations": last & (x[-1] < fall)}
+        actions = 20 + 10 * np.float32(u)[:, None]
+        buffers.append(EpisodeBuffer(observations=x[:, None], actions=actions, rewards=1 - x[1:] ** 2, **flags))
+    spaces = {"observation_space": Box(-np.inf, np.inf, (1,)), "action_space": Box(10, 30, (1,))}
+    minari.create_dataset_from_buffers(dataset, buffers, **spaces).storage.update_metadata(metadata)
+
+
+class Steering(torch.nn.Module):
+    """Stands in for a method: u = −gain × (x + the mean drift in its context) + push."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, gain=1.0, push=0.0):
+        super().__init__()
+        self.gain, self.push = gain, push
+
+    def belief(self, copies, inference):
+        return MeanDrift(self, copies)
+
+
+class MeanDrift(Belief):
+    def __init__(self, method, copies):
+        self.method, self.total, self.count = method, torch.zeros(copies, 1), torch.zeros(copies, 1)
+
+    def observe(self, step, which):
+        if not self.frozen:
+            self.total += which[:, None] * (step.next_observations - step.observations - step.actions)
+            self.count += which[:, None]
+
+    def act(self, observations, sample):
+        return -self.method.gain * (observations + self.total / self.count.clamp(min=1)) + self.method.push
+
+
+def judge_of(namespace, updates):
+    benchmark = open_benchmark(namespace)
+    return Judge({"id": benchmark.tasks("id")}, benchmark.tasks("train"), benchmark.spaces, updates)
+
+
+def found(judge, method):
+    return judge.findings(Candidate(method, Inference()))["id"]
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """These worlds are learned in fewer updates than real logs need."""
+    monkeypatch.setattr(judging, "FEWEST_UPDATES", 300)
+
+
+def test_estimates_match_the_closed_form(store, briefly):
+    for name, drift in (("train/a", 0.0), ("id/left", -0.3), ("id/right", 0.3)):
+        write(f"lab/line/{name}-v0", drift)
+    judge = judge_of("lab/line", 400)
+    good, bad = found(judge, Steering()), found(judge, Steering(push=0.8))
+
+    # With gain 1, x′ is the drift that the agent misses, plus its push and the noise.
+    def closed_form(offset):
+        return STEPS * (1 - offset**2 - NOISE**2)
+
+    for context, offset in (("own", 0), ("none", 0.3), ("other", 0.6)):
+        assert good["estimate_by_context"][context] == pytest.approx(closed_form(offset), abs=0.25)
+    assert bad["estimate"] == pytest.approx(closed_form(0.8), abs=0.4)
+    assert good["interval"][0] < closed_form(0) < good["interval"][1] < good["interval"][0] + 1
+    assert good["verdict"] == "better" and bad["verdict"] != "better"
+
+    for unit, dataset in zip(good["units"], open_benchmark("lab/line").tasks("id"), strict=True):
+        assert unit["logged"] == pytest.approx(np.mean([episode.rewards.sum() for episode in dataset]), abs=1e-5)
+        errors = unit["prediction_error_by_context"]
+        assert errors["own"] < errors["none"] < errors["other"]
+    # The log's u is −x/2 plus noise that is uniform within 0.8, and a unit of u is ten of the action.
+    assert found(judge, Steering(gain=0, push=1))["action_distance"][0] == pytest.approx(10, abs=0.7)
+
+
+def test_a_log_without_variety_is_not_trusted_with_other_actions(store, briefly):
+    for name in ("train/a", "id/b"):
+        write(f"lab/strict/{name}-v0", 0.0, spread=0.0, episodes=12)
+    judge = judge_of("lab/strict", 1)
+    alike, unlike = (found(judge, Steering(0.5, push)) for push in (0.0, 0.4))
+    assert alike["action_distance"][0] < 0.3 and unlike["action_distance"][0] == pytest.approx(4, abs=0.3)
+    assert unlike["unfamiliar_steps"] > 0.9 and "unlike any in the log" in " ".join(unlike["doubts"])
+    assert alike["estimate_by_context"]["other"] is None
+
+
+@pytest.mark.slow
+def test_terminations_and_uneven_lengths_count(store):
+    write("lab/cliff/train/a-v0", 0.0, fall=0.7, episodes=150)
+    write("lab/cliff/id/b-v0", 0.0, fall=0.7, episodes=150)
+    judge = judge_of("lab/cliff", 1000)
+    # Pushed to 0.7, each step is the last with a chance of a half.
+    falling = (1 - 0.7**2 - NOISE**2) * sum(0.5**step for step in range(STEPS))
+    assert found(judge, Steering(push=0.7))["estimate"] == pytest.approx(falling, abs=0.3)
+    assert found(judge, Steering())["estimate"] == pytest.approx(STEPS * (1 - NOISE**2), abs=0.3)
+
+    write("lab/uneven/train/a-v0", 0.0)
+    write("lab/uneven/id/b-v0", 0.0, lengths=[2, 2, 10, 10] * 20)
+    judge = judge_of("lab/uneven", 1000)
+    steps = np.mean([len(episode) for episode in judge.units[0].rest])
+    assert found(judge, Steering())["estimate"] == pytest.approx(steps * (1 - NOISE**2), abs=0.2)
+
+
+def test_a_log_is_divided_without_overlap_or_loss(store):
+    rng = np.random.default_rng(0)
+    for trial in range(6):
+        lengths = rng.integers(1, rng.choice([4, 300]), rng.integers(2, 14)).tolist()
+        write(f"lab/any/train/{trial}-v0", 0.0, lengths=lengths)
+        benchmark = open_benchmark("lab/any")
+        unit = logs.held_out_unit(dataset := benchmark.tasks("train")[-1], benchmark.spaces)
+        starts = [float(episode.steps.observations[0]) for episode in unit.context + unit.rest]
+        assert sorted(starts) == sorted(float(episode.observations[0, 0]) for episode in dataset)
+        assert 1 <= len(unit.context) <= len(unit.rest)
+    thinned = logs.held_out_unit(dataset, benchmark.spaces, most_steps=1)
+    assert len(thinned.context + thinned.rest) == 4 < len(lengths) == len(thinned.returns)
+
+
+def test_the_interval_holds_chance_as_often_as_it_says():
+    rng, unit = np.random.default_rng(0), logs.Unit("a", "a", [], [None] * 60, np.arange(2.0))
+
+    def holds(members_differ):
+        returns = rng.normal(size=(3, 5, 12)) + members_differ * (rng.normal(size=(5, 1)) + rng.normal())
+        low, high = summary([Evidence(unit, {"own": each}, 0, {}, np.zeros(1), 0) for each in returns])["interval"]
+        return low < 0 < high
+
+    assert all(0.88 < np.mean([holds(differ) for _ in range(300)]) < 0.995 for differ in (0, 3))
+
+
+@pytest.fixture(scope="module")
+def small_judge():
+    from rooms import FLAT, write_unit
+
+    datasets = [write_unit(f"offline/rooms/id/{seed}-v0", seed, shift=-20) for seed in (0, 1)]
+    return Judge({"id": datasets}, [], FLAT, 1)
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if not METHODS.find(name).is_told_the_task])
+def test_every_method_can_be_judged(small_judge, name):
+    method, _ = small_method(name)
+    before = torch.get_rng_state()
+    entry = found(small_judge, method)
+    assert entry["interval"][0] <= entry["estimate"] <= entry["interval"][1] and entry["verdict"] == "do not trust"
+    assert torch.equal(before, torch.get_rng_state())
+    if name in ("blind", "cdcwm"):
+        assert len(set(entry["estimate_by_context"].values())) == (1 if name == "blind" else 3)
+
+
+def test_train_evaluate_and_report(store, no_pictures, capsys, monkeypatch):
+    write("lab/line/train/a-v0", 0.0, 4)
+    write("lab/line/id/b-v0", 0.3, 8, unit=NAME)
+    write("lab/line/id/lone-v0", 0.3, 1)
+    write("lab/line/val/lone-v0", 0.3, 1)
+    command = "--benchmark lab/line --method focal --preset smoke --steps 2 --scoring.curve-points 0 --out runs/a"
+    train.main(command.split())
+    printed, file = capsys.readouterr().out, Path("runs/a/results-offline.json")
+    assert NAME in printed and "only 20 updates" in printed and "only one episode: lab/line/id/lone-v0" in printed
+    first = json.loads(file.read_bytes())["offline"]
+    train.main(command.split())
+    again = capsys.readouterr()
+    assert NAME in again.out and "Learning a model" not in again.err
+
+    monkeypatch.setattr(gymnasium, "make", None)
+    monkeypatch.setattr(minari.MinariDataset, "recover_environment", None)
+    evaluate.main("runs/a --offline".split())
+    assert json.loads(file.read_bytes())["offline"] == first
+    evaluate.main("runs/a --offline --inference.window 1".split())
+    assert json.loads(file.read_bytes())["offline"] == first
+    next(file.parent.glob("results-offline-*.json")).unlink()
+    for flags, complaint in {
+        "--offline --scoring.episodes 9": "--scoring.episodes has no effect",
+        "--offline --video": "--video has no effect",
+        "--offline --model-updates 0": "from 1",
+        "--model-updates 9": "without --offline",
+        "--offline --scoring.splits val": "--episode or --horizon",
+    }.items():
+        with pytest.raises(UsageError, match=complaint):
+            evaluate.main(["runs/a", *flags.split()])
+
+    capsys.readouterr()
+    report.main(["runs"])
+    page, said = Path("runs/report/index.html").read_text(encoding="utf-8"), capsys.readouterr()
+    assert "missing" not in said.out and "left out" not in said.err and "<b>=" not in page
+    assert "[red]&lt;b&gt;=$a$" in base64.b64decode(re.search(r"base64,([^\"]+)", page)[1]).decode()
+    *_, overall = csv.DictReader(Path("runs/report/tables/offline-1.csv").read_text(encoding="utf-8").splitlines())
+    assert float(overall["estimate"]) == first["id"]["estimate"]
+
+    shutil.rmtree(store / "lab/line/id/lone-v0")
+    report.main(["runs"])
+    assert "have changed since" in capsys.readouterr().err and not Path("runs/report/tables/offline-1.csv").exists()
+
+
+def test_a_method_that_needs_task_parameters_is_refused():
+    from rooms import untrained
+
+    with pytest.raises(UsageError, match="oracle must be told task parameters"):
+        evaluate.main([str(untrained("run", "oracle")), "--offline"])
+
+
+@pytest.mark.slow
+def test_it_learns_the_plant_well_enough_to_tell_a_trained_agent_from_the_logs(store):
+    agent = CHECK["trained"](namespace := CHECK["made"]("plant", "develop", Path()), "unicorn-sup,600", 2, Path("run"))
+    evaluate.main("run --offline --scoring.splits val".split())
+    entry, benchmark = (
+        json.loads(Path("run/results-offline.json").read_bytes())["offline"]["val"],
+        open_benchmark(namespace),
+    )
+    units = [logs.held_out_unit(each, benchmark.spaces.scaled(agent.method.scaling)) for each in benchmark.tasks("val")]
+    gain = np.mean(CHECK["true_returns"]("plant", agent, benchmark, "val", units)) - entry["logged"]
+    assert gain > 0 and entry["estimate"] - entry["logged"] == pytest.approx(gain, rel=0.2)
+    assert entry["verdict"] == "better"
+
+
+def test_the_pages_tables_are_those_of_the_recorded_rows():
+    page = CHECK["PAGE"].read_text(encoding="utf-8")
+    assert page.count("<!-- table:") == 4 and page == CHECK["refreshed"](page, CHECK["recorded"]())
