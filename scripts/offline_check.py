@@ -59,7 +59,7 @@ ROUNDS: dict[str, dict[str, Any]] = {
         "split": "id",
         "seed": 1,
         "buildings": "bakery clinic foundry gallery",
-        "agents": "focal,10 focal,100 bc,300 blind,300 cdcwm,100 cdcwm,500 unicorn-sup,1200 unicorn-sup,1200,td3bc",
+        "agents": "focal,10 focal,100 bc,200 blind,300 cdcwm,400 unicorn-sup,1000 unicorn-sup,1000,td3bc",
     },
 }
 ALL = "all"

@@ -29,9 +29,9 @@ def judge_run(
     updates: int | None = None,
     device: str = "cpu",
     threads: int = 1,
-    reuse: bool = False,
+    any_updates_will_do: bool = False,
 ) -> Path:
-    """Of `how`, only the splits and `max_tasks` count. With `reuse`, a file with those estimates is kept."""
+    """Of `how`, only the splits and `max_tasks` count. A file that has these very estimates is kept."""
     config = folder.description().config
     if METHODS.find(config.method).is_told_the_task:
         raise CannotJudgeError(
@@ -54,16 +54,16 @@ def judge_run(
         "inference": vars(inference),
         "action_names": (run.columns or Columns.guessed(run.problem)).action_labels(run.spaces),
     }
-    earlier = folder.read_json(file) if reuse and file.exists() else {}
-    if earlier | heading != earlier:
-        print("Learning a model from the logs, to try the agent in. This takes a minute or two.", file=sys.stderr)
+    earlier, asked = folder.read_json(file) if file.exists() else {}, {"asked_updates": updates}
+    if earlier | heading | ({} if any_updates_will_do else asked) != earlier:
+        print("Learning a model from the logs, to try the agent in. That may take two minutes.", file=sys.stderr)
         updates = updates or (SMOKE_UPDATES if config.preset == "smoke" else None)
         with hardware.using(config.preset, device, threads):
             refuse_leaks(method, inference)
             judge = Judge(splits, benchmark.tasks("train"), benchmark.spaces.scaled(method.scaling), updates)
             findings = judge.findings(Candidate(method, inference))
         details = {"model_updates": judge.updates, "left_out": judge.left_out, "offline": findings}
-        folder.save_offline_results(file, heading | details)
+        folder.save_offline_results(file, heading | asked | details)
     return file
 
 
@@ -77,7 +77,7 @@ def show_where_unscored(folder: RunFolder, how: Scoring, results: dict[str, Any]
     # "id" also stands there when the benchmark has no held-out tasks at all.
     if splits := [split for split in unscored if built_in.present(f"{results['benchmark']}/{split}")]:
         try:
-            file = judge_run(folder, how.but(splits=splits), Inference(), reuse=True)
+            file = judge_run(folder, how.but(splits=splits), Inference(), any_updates_will_do=True)
         except CannotJudgeError as error:
             print(f"There is no offline estimate. {error}")
         else:

@@ -29,6 +29,7 @@ from cdcwm_agent.methods.base import Belief, Inference
 
 ROOT = Path(__file__).parents[2]
 STEPS, NOISE, NAME = 8, 0.1, "[red]<b>=$a$"
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari.utils")
 CHECK = runpy.run_path(str(ROOT / "scripts/offline_check.py"))
 
 
@@ -116,7 +117,7 @@ def test_estimates_match_the_closed_form(store, briefly):
     assert found(judge, Steering(gain=0, push=1))["action_distance"][0] == pytest.approx(10, abs=0.7)
 
 
-def test_a_log_without_variety_is_not_trusted_with_other_actions(store, briefly):
+def test_a_log_without_variety_is_not_trusted_with_other_actions(store):
     for name in ("train/a", "id/b"):
         write(f"lab/strict/{name}-v0", 0.0, spread=0.0, episodes=12)
     judge = judge_of("lab/strict", 1)
@@ -203,6 +204,9 @@ def test_train_evaluate_and_report(store, no_pictures, capsys, monkeypatch):
 
     monkeypatch.setattr(gymnasium, "make", None)
     monkeypatch.setattr(minari.MinariDataset, "recover_environment", None)
+    evaluate.main("runs/a --offline --model-updates 1".split())
+    assert "only 1 updates" in capsys.readouterr().out
+    assert json.loads(next(Path("runs/a/superseded").iterdir()).read_bytes())["offline"] == first
     evaluate.main("runs/a --offline".split())
     assert json.loads(file.read_bytes())["offline"] == first
     evaluate.main("runs/a --offline --inference.window 1".split())
