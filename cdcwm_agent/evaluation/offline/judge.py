@@ -116,7 +116,8 @@ class Judge:
         ]
         orders = {place: torch.randperm(len(self.units[place].rest)).tolist() for place in group}
         starts = [self.units[place].rest[_cycled(orders[place], turn)] for place, turn in copies]
-        contexts = {"own": [self.units[place].context for place, _ in copies], "none": [[] for _ in copies]}
+        own = [self.units[place].context for place, _ in copies]
+        contexts: dict[str, list[list[logs.Episode]]] = {"own": own, "none": [[] for _ in copies]}
         if all(donors := [self._donors(place) for place, _ in copies]):
             contexts["other"] = [
                 self.units[_cycled(its, turn)].context for its, (_, turn) in zip(donors, copies, strict=True)

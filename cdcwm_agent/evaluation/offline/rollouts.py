@@ -100,8 +100,8 @@ def _rolled(
     observations = torch.stack([start.steps.observations[0] for start in starts])
     history, alive = [], [torch.ones(len(starts))]
     for time in range(int(lengths.max())):
-        given = (part.unflatten(0, (MEMBERS, -1)) for part in (observations, act(time, observations)))
-        step, goes_on = model.step(*given, codes=codes)
+        seen, done = (part.unflatten(0, (MEMBERS, -1)) for part in (observations, act(time, observations)))
+        step, goes_on = model.step(seen, done, codes)
         history.append(step := step.map(lambda part: part.flatten(0, 1)))
         observe(step, time < lengths)
         alive.append(alive[-1] * goes_on.flatten() * (time + 1 < lengths))
