@@ -54,7 +54,10 @@ class LoggedReset(gymnasium.Wrapper):
 
 def recovered(dataset: minari.MinariDataset, spaces: Spaces, **options: Any) -> gymnasium.Env:
     if dataset.env_spec is None and "eval_env_spec" not in dataset.storage.metadata:
-        raise NoEnvironmentError(f"{dataset.id} names no environment. Give `env=` when creating the datasets.")
+        raise NoEnvironmentError(
+            f"{dataset.id} names no environment. Give `env=` when creating the datasets, or judge the agent from "
+            "held-out logs with `evaluate --offline`."
+        )
     try:
         env = dataset.recover_environment(eval_env=True, **options)
     except Exception as error:  # it runs the environment's own code, which may raise anything

@@ -53,7 +53,7 @@ def judge_run(
         "max_tasks": how.max_tasks,
         "inference": vars(inference),
         "action_names": (run.columns or Columns.guessed(run.problem)).action_labels(run.spaces),
-    }
+    } | ({"started_from": run.started_from} if run.started_from else {})
     earlier, asked = folder.read_json(file) if file.exists() else {}, {"asked_updates": updates}
     if earlier | heading | ({} if any_updates_will_do else asked) != earlier:
         print("Learning a model from the logs, to try the agent in. That may take two minutes.", file=sys.stderr)

@@ -10,7 +10,7 @@ import pytest
 from gymnasium.spaces import Box
 from rooms import is_told, loaded, random_log, write_unit
 
-from cdcwm_agent import FarObservationWarning, UsageError, train
+from cdcwm_agent import FarObservationWarning, UsageError, evaluate, train
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
@@ -90,6 +90,8 @@ def test_a_task_that_any_earlier_run_met_is_not_held_out(first):
     site("new", (2, 3))
     write_unit("new/id/fresh-v0", 5, unit="unit 5", context={"size": 5})
     second = command("--benchmark new --init first --out second")
+    evaluate.main(["second", "--offline"])
+    assert second.read_json(second.path / "results-offline.json")["started_from"]["run"] == "first"
     for index, (seed, metadata, sign) in enumerate(
         [(0, {}, "numbers"), (8, {"unit": "unit 0"}, "unit name"), (8, {"context": {"size": 0}}, "task parameters")]
     ):
@@ -100,7 +102,7 @@ def test_a_task_that_any_earlier_run_met_is_not_held_out(first):
     assert not Path("third").exists()
     write_unit("new/ood/later-v0", 1)
     with pytest.raises(UsageError, match="later-v0 is not held out"):
-        run.reopen(second, "cpu", 1)
+        evaluate.main(["second", "--offline"])
 
 
 def test_what_would_change_the_weights_meaning_is_refused(first):

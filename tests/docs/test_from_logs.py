@@ -1,6 +1,7 @@
-"""The tutorial, run as it is written, ends in an ONNX agent that is the Python one and beats the logged controller."""
+"""The tutorial ends in an ONNX agent that is the Python one and beats the logged controller."""
 
 import contextlib
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -15,10 +16,9 @@ import cdcwm_agent
 pytestmark = pytest.mark.filterwarnings("error::cdcwm_agent.FarObservationWarning")
 
 
-@pytest.fixture(scope="module")
-def tutorial(tmp_path_factory):
-    """The folder that it ran in, and the names that its Python left."""
-    folder = tmp_path_factory.mktemp("from-logs")
+@contextlib.contextmanager
+def followed(folder):
+    """The folder that the tutorial ran in, and the names that its Python left."""
     shutil.copytree(ROOT / "examples", folder / "examples")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MINARI_DATASETS_PATH", str(folder / "store"))
@@ -29,12 +29,36 @@ def tutorial(tmp_path_factory):
         yield folder, names
 
 
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    """Only the model behind the offline estimate is cut short."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cdcwm_agent.evaluation.offline.judge.MOST_UPDATES", 20)
+        with followed(tmp_path_factory.mktemp("from-logs")) as outcome:
+            yield outcome
+
+
+def offline_estimate(folder):
+    return json.loads((folder / "runs/heating/results-offline.json").read_text())["offline"]["id"]
+
+
+@pytest.mark.slow
+def test_the_whole_estimate_foresees_the_gain(tmp_path):
+    with followed(tmp_path) as (folder, names):
+        entry, onnx = offline_estimate(folder), names["agent"]
+    (clinic,) = (unit for unit in entry["units"] if unit["unit"] == "clinic")
+    gain = names["true_return"]("clinic", onnx.act) - clinic["logged"]
+    assert entry["verdict"] == "better" and clinic["estimate"] - clinic["logged"] == pytest.approx(gain, rel=0.5)
+
+
 def test_the_onnx_agent_is_the_python_one_keeps_its_bounds_and_beats_the_logs(tutorial):
     folder, names = tutorial
     held_out = [minari.load_dataset(name) for name in minari.list_local_datasets(prefix="my-lab/heating/id")]
-    assert len(held_out) == 3 and "clinic" in [each.storage.metadata["unit"] for each in held_out]
-    for dataset in held_out:
-        unit = dataset.storage.metadata["unit"]
+    units = [each.storage.metadata["unit"] for each in held_out]
+    assert (
+        sorted(units) == [each["unit"] for each in offline_estimate(folder)["units"]] == ["clinic", "hostel", "office"]
+    )
+    for unit, dataset in zip(units, held_out, strict=True):
         python, onnx = cdcwm_agent.load(folder / "runs/heating"), names["OnnxAgent"](folder / "heating.onnx")
         for day in dataset.iterate_episodes(range(5)):
             python.adapt(day)
