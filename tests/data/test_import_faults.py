@@ -341,3 +341,12 @@ def test_an_import_keeps_the_released_recipe_only_where_its_data_is_the_same():
     with pytest.raises(UsageError, match="another recipe"):
         imported("logs", actions=["a:-2:2", "b:-2:2"])
     assert minari.load_dataset("my/logs/train/task00-v0").action_space.high.tolist() == [1, 1]
+
+
+def test_actions_that_fill_a_range_about_zero_keep_the_released_bounds_and_recipe():
+    arrays = only(rows_of(known([60, 60])), "terminals", "timeouts")
+    arrays["actions"] *= 2
+    arrays["actions"][-1, 0] = 2  # in a step that is dropped
+    (dataset,) = imported(write("logs/a.npz", arrays).parent)[0].values()
+    assert dataset.action_space == gymnasium.spaces.Box(-2, 2, (2,))
+    assert "reading" not in storage.namespace_metadata("my/logs")["recipe"]

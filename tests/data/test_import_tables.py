@@ -70,6 +70,7 @@ SPELLINGS = {
     "spaces": (CLEAN.replace(",", " , "), {}),
     "empty columns": ([each + ",," for each in LINES], {}),
     "a note of two lines": (CLEAN.replace("ok", '"a,\nb"', 1), {}),
+    "a header of two lines": (CLEAN.replace("t_in", '"t\nin"').replace("note", '"a\nnote"'), {}),
     "minus signs": (CLEAN.replace(",-", ",−"), {}),
     "newest first": ([HEADER.replace("timestamp", "Zeit"), *LINES[:0:-1]], {}),
     "shuffled": ([HEADER, *np.random.default_rng(0).permutation(LINES[1:])], {}),
@@ -111,6 +112,22 @@ REFUSALS = {
     "only a note": (edited(4, LINES[3], ",,,,,,,sensor down"), {}, "is empty in row 4"),
     "word": (edited(7, "5.5", "off"), {}, "column 'kw' has 'off' in row 7, which is not a number"),
     "bounds": (edited(7, "5.5", "-15"), {}, r"column 'kw' is -15 in row 7, outside \[0, 60\]"),
+    "counted past wrapped cells": (
+        ['"A\ntitle"', HEADER.replace("t_in", '"t\nin"'), "", *edited(4, "18.5", "")[1:]],
+        {},
+        "'t.nin' has no finite number in row 6",
+    ),
+    "open quotation": (edited(7, "ok", '"stuck'), {}, "'note' opens a quotation mark in row 7"),
+    "ditto marks": (CLEAN.replace("ok", '"', 2), {}, "'note' opens a quotation mark in row 2"),
+    "bare decimal commas": (CLEAN.replace(".", ","), {}, "Row 2 has 12 cells.*decimal commas"),
+    "a mark after each row": (CLEAN.replace("ok", "ok,"), {}, "end the header so too"),
+    "no among numbers": (edited(4, "18.5", "no"), {}, "'t_in' has 'no' in row 4"),
+    "averages": ([*LINES, "Mean,,,19.375,-2.3125,6,-5.75,"], {}, "'-5.75' in row 14, which is the average"),
+    "local dates": (CLEAN.replace("2026-01-01", "1.1.2026").replace("timestamp", "Zeit"), {}, "row 2.*--time-format"),
+    "no first time": (edited(2, "2026-01-01 00:00:00", ""), {}, "'timestamp' is empty in row 2"),
+    "newest first, repeated": ([HEADER, *LINES[:2:-1], *LINES[3:0:-1]], {}, "from row 12 to row 11.*--gaps split"),
+    "two forms of a letter": (CLEAN + line(0, "Su\u0308d 2") + "\n" + line(1, "Su\u0308d 2"), {}, "u0308.*Spell them"),
+    "one column twice": (CLEAN, {"observations": ["t_in", "KW"]}, "'kw' is named twice"),
     "short row": (edited(7, ",ok", ""), {}, "Row 7 has 7 cells, and the header has 8"),
     "missing row": ([*LINES[:2], *LINES[3:]], {}, "column 'timestamp' .* from row 2 to row 3.*--gaps split"),
     "repeated row": ([*LINES[:3], *LINES[2:]], {}, "from row 3 to row 4, so rows are missing, repeated"),
@@ -159,8 +176,9 @@ def test_malformed_flags(flags, message):
 
 
 @pytest.mark.parametrize("cell, mark, value", [("1.234", ",", 1234), ("1.234", ".", 1.234), ("1,234", ".", 1234)])
-def test_a_doubtful_number_is_settled_by_the_decimal_mark(cell, mark, value):
-    saved(["x;u;r", *[f"{cell};1;1"] * 3])
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_a_doubtful_number_is_settled_by_the_decimal_mark(cell, mark, value, delimiter):
+    saved(("x;u;r\n" + f"{cell};1;1\n" * 3).replace(";", delimiter))
     flags = {"observations": ["x"], "actions": ["u:0:2"], "reward": "r", "horizon": 3}
     with pytest.raises(UsageError, match=r"row 2.*--decimal"):
         imported("log.csv", **flags)
@@ -170,7 +188,8 @@ def test_a_doubtful_number_is_settled_by_the_decimal_mark(cell, mark, value):
 @pytest.mark.parametrize("cells", ["1,234.5;2,000", "1.234,5;2.000", "1\u00a0234,5;2 000", "1'234.5;2000"])
 def test_thousands_are_read_where_the_file_shows_its_decimal_mark(cells):
     saved(["x;y;u;r", *[f"{cells};1;1"] * 3])
-    found, _ = episodes_in("log.csv", observations=["x", "y"], actions=["u:0:2"], reward="r", horizon=3)
+    found, said = episodes_in("log.csv", observations=["x", "y"], actions=["u:0:2"], reward="r", horizon=3)
+    assert ("set off thousands in x, y" in said) == cells.endswith((",000", ".000"))
     assert found[0].observations[0].tolist() == [1234.5, 2000]
 
 
@@ -209,6 +228,61 @@ def test_a_clock_that_passes_midnight_is_not_sorted():
     rows = [f"{(hour + 6) % 12},{line(hour).split(',', 3)[3]}" for hour in range(12)]
     found, _ = episodes_in(saved(["time,t_in,t_out,kw,r,note", *rows]), **COLUMNS, horizon=100)
     assert_hours(found, [[0, 1, 2, 3, 4], [6, 7, 8, 9, 10]])
+
+
+def test_dates_are_sorted_where_a_later_export_comes_first():
+    found, _ = episodes_in(saved([HEADER, *LINES[8:], *LINES[1:8]]), **COLUMNS, horizon=100)
+    assert_hours(found, [list(range(11))])
+
+
+def test_newest_first_with_a_repeated_row_can_be_split():
+    found, _ = episodes_in(saved([HEADER, *LINES[:5:-1], *LINES[6:0:-1]]), **COLUMNS, horizon=100, gaps="split")
+    assert_hours(found, [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9, 10]])
+
+
+@pytest.mark.parametrize(
+    "files, remark",
+    [
+        ([[*LINES[1:], *LINES[5:9]]], r"0\.csv, row 14: Rows at times .* already covers are kept \(4 in all"),
+        ([LINES[1:9], LINES[5:]], r"1\.csv, row 2: Rows at times .* already covers are kept \(4 in all"),
+        ([LINES[1:9], LINES[9::2]], r"1\.csv: A step takes 7200 seconds, and 3600 in"),
+        ([edited(4, "18.5", "-999")[1:]], r"column 't_in', row 4: Values like -999 are kept"),
+    ],
+)
+def test_doubtful_rows_are_named(files, remark):
+    for number, lines in enumerate(files):
+        saved([HEADER, *lines], f"logs/{number}.csv")
+    assert re.search(remark, imported("logs", **FLAGS)[1])
+
+
+def test_a_system_at_rest_does_not_end_in_a_row_of_averages():
+    rows = [f"{x},{x},{30 + x},{x}" for x in [1, -1, *np.random.default_rng(0).normal(0, 1e-4, 20)]]
+    found, _ = episodes_in(saved(["t_in,t_out,kw,r", *rows]), **COLUMNS, horizon=100, resets="never")
+    assert len(found[0]) == 21
+
+
+def test_a_clean_log_in_two_files_raises_no_doubt():
+    saved(LINES[:9], "logs/a.csv")
+    saved([HEADER, *LINES[9:]], "logs/b.csv")
+    assert not re.search("are kept|seconds", imported("logs", **FLAGS)[1])
+
+
+def test_a_space_after_a_name_in_parquet_does_not_take_the_row_out():
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(saved(edited(3, "Süd 2", "Süd 2 "))), "a.parquet")
+    assert_hours(episodes_in("a.parquet", **FLAGS)[0], DAYS)
+
+
+def test_a_name_of_many_bytes_is_shortened():
+    (dataset,) = imported(saved(CLEAN.replace("Süd 2", "𠀀" * 70)), **FLAGS)[0].values()
+    assert dataset.storage.metadata["unit"] == "𠀀" * 70
+
+
+def test_a_log_in_two_formats_or_packed_is_refused():
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(saved(CLEAN, "logs/a.csv")), "logs/a.parquet")
+    with pytest.raises(UsageError, match="seem to be one log"):
+        imported("logs", **COLUMNS, episode="day", held_out=1)
+    with pytest.raises(UsageError, match="Unpack"):
+        imported(saved(b"\x1f\x8b", "a.csv.gz"), **FLAGS)
 
 
 def test_a_column_named_time_that_is_no_clock_is_refused():

@@ -8,13 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from contextual_envs.datasets.logs.notes import Notes
+from contextual_envs.datasets.logs.notes import Notes, listed
 from contextual_envs.plumbing.errors import UsageError
 
 EMPTY = pa.array(["", "na", "n/a", "#n/a", "null", "none", "-"])
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 SPACERS = " \u00a0\u202f'’"  # of thousands
 OTHER_MARK = {".": ",", ",": "."}
+GIVE_MARK = "Give the file's decimal mark, as --decimal . or --decimal ,"
+GIVE_FORMAT = "Give its --time-format, such as '%d.%m.%Y %H:%M'."
+DATE_AND_TIME = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4},?[T ]+\d\d?:\d\d")
+YEAR_1901 = -2_177_452_800  # in seconds; times without a year are put in 1900
 
 
 def _grouped(mark: str) -> str:
@@ -36,7 +40,7 @@ class Cells:
             self._mark, self._has_groups = given, True
             return
         texts = {name: self._columns[name] for name in names if self._is_text(name)}
-        if delimiter != ";" and not any(pc.any(pc.match_substring(each, ",")).as_py() for each in texts.values()):
+        if delimiter in ("", ",") and not any(pc.any(pc.match_substring(each, ",")).as_py() for each in texts.values()):
             return
 
         def count(pattern: str) -> int:
@@ -48,9 +52,13 @@ class Cells:
         if not plain[self._mark]:
             for name, column in texts.items():
                 if (place := pc.index(pc.match_substring_regex(column, f"{_grouped('.,')}$"), True).as_py()) >= 0:
-                    raise self.error(name, place, "and nothing shows whether that mark is decimal. Give --decimal.")
+                    raise self.error(name, place, f"and nothing shows whether that mark is decimal. {GIVE_MARK}")
         elif self._mark == ",":
             notes.say(self.path, "Commas in numbers are read as decimal marks.")
+        if self._has_groups:
+            other = OTHER_MARK[self._mark]
+            grouped = (name for name, each in texts.items() if pc.any(pc.match_substring(each, other)).as_py())
+            notes.say(self.path, f"The mark {other!r} is taken to set off thousands in {listed(grouped)}.")
 
     def is_boolean(self, name: str) -> bool:
         column = self._columns[name]
@@ -67,6 +75,7 @@ class Cells:
             return numbers.to_numpy()
         column = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(column)), "−", "-")
         column = pc.if_else(pc.is_in(column, EMPTY), None, column)
+        is_word = pc.is_in(column, pa.array(list(TRUTHS))).to_numpy()
         for word, digit in TRUTHS.items():
             column = pc.if_else(pc.equal(column, word), digit, column)
         marks = SPACERS + OTHER_MARK[self._mark] * self._has_groups
@@ -77,10 +86,15 @@ class Cells:
             column = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
         if (numbers := _cast(column, pa.float64())) is None:
             place = _first_failure(column, pa.float64())
-            has_marks = re.fullmatch(r"[-+]?[\d.,?]+", str(column[place]))
-            advice = ", or give the file's --decimal mark" if has_marks else ""
-            raise self.error(name, place, f"which is not a number. Mend that cell{advice}.")
-        return numbers.to_numpy()
+            if re.fullmatch(r"[-+]?[\d.,?]+", str(column[place])):
+                raise self.error(
+                    name, place, f"unlike the file's other numbers. Mend that cell if it is wrong. {GIVE_MARK}"
+                )
+            raise self.error(name, place, "which is not a number. Mend that cell, or remove the row if it is no step.")
+        values = numbers.to_numpy()
+        if is_word.any() and not np.isin(np.nan_to_num(values), (0, 1)).all():
+            raise self.error(name, is_word.argmax(), "among numbers other than 0 and 1. Mend that cell.")
+        return values
 
     def flags(self, name: str, may_be_empty: np.ndarray) -> np.ndarray:
         values = self.numbers(name)
@@ -92,30 +106,36 @@ class Cells:
         """A code for each row, and each code's text."""
         if (column := _cast(self._columns[name], pa.large_string())) is None:
             raise UsageError(f"{self.path}: column {name!r} holds {self._columns[name].type}. Give names or numbers.")
-        column = pc.fill_null(column, "")
+        column = pc.utf8_trim_whitespace(pc.fill_null(column, ""))
         distinct = pc.unique(column)
-        codes, texts = pc.index_in(column, distinct).to_numpy(), [text.strip() for text in distinct.to_pylist()]
+        codes, texts = pc.index_in(column, distinct).to_numpy(), distinct.to_pylist()
         if "" in texts:
             raise self.error(
                 name, (codes == texts.index("")).argmax(), "but every row needs a value there. Fill it in."
             )
         return codes.astype(int), texts
 
-    def times(self, name: str, pattern: str | None) -> np.ndarray | None:
-        """As numbers that grow with time, or None if the first cell is neither a number nor an ISO 8601 time."""
+    def times(self, name: str, pattern: str | None) -> tuple[np.ndarray, bool] | None:
+        """Numbers that grow with time, and whether they are dates, in seconds. None if they are of no known kind."""
         column = self._columns[name]
         if self._is_text(name):
+            first = column[max(pc.index(pc.equal(column, ""), False).as_py(), 0) :][:1]
             if pattern:
                 column = pc.strptime(column, pattern, "us", error_is_null=True)
-            elif str(column[0]).lstrip("-").replace(",", ".").replace(".", "", 1).lower().replace("e", "", 1).isdigit():
+            elif str(first[0]).lstrip("-").replace(",", ".").replace(".", "", 1).lower().replace("e", "", 1).isdigit():
                 column = pa.chunked_array([self.numbers(name)])
             else:
                 kinds = pa.timestamp("ns"), pa.timestamp("ns", "UTC")
-                if (kind := next((each for each in kinds if _cast(column[:1], each) is not None), None)) is None:
+                if (kind := next((each for each in kinds if _cast(first, each) is not None), None)) is None:
+                    if DATE_AND_TIME.match(str(first[0])):
+                        place = pc.index(column, first[0]).as_py()
+                        raise self.error(name, place, f"which is no ISO 8601 time. {GIVE_FORMAT} Or --ignore it.")
                     return None
                 if (parsed := _cast(column, kind)) is None:
                     raise self.error(name, _first_failure(column, kind), "which is not a time. Mend that cell.")
                 column = parsed
+        if is_stamp := pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            column = column.cast(pa.timestamp("us"), safe=False)
         if pa.types.is_temporal(column.type):
             column = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
         if (times := _cast(column, pa.float64(), safe=False)) is None:
@@ -123,7 +143,7 @@ class Cells:
         if not (is_finite := np.isfinite(values := times.to_numpy())).all():
             advice = f", or give another --time-format than {pattern!r}" if pattern else ""
             raise self.error(name, is_finite.argmin(), f"which is not a time. Mend that cell{advice}.")
-        return values
+        return (values / 1e6, bool(values.min() / 1e6 > YEAR_1901)) if is_stamp else (values, False)
 
     def error(self, name: str, place: int | np.integer, rest: str) -> UsageError:
         cell = self._columns[name][int(place)].as_py()

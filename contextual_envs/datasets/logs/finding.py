@@ -14,6 +14,7 @@ ARRAY_SUFFIXES = (".npz", ".h5", ".hdf5")
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
 ADVICE = dict.fromkeys((".pkl", ".pickle"), "Pickles are never loaded; docs/importing.md shows how to convert them.")
 ADVICE |= dict.fromkeys((".xlsx", ".xls", ".ods"), "Save each sheet as CSV.")
+ADVICE |= dict.fromkeys((".gz", ".zip", ".bz2", ".xz", ".zst"), "Unpack it first.")
 SPLIT_WORDS = {*SPLITS, "training", "valid", "validation", "test", "testing", "eval", "evaluation", "heldout"}
 
 
@@ -46,9 +47,19 @@ def log_files(logs: Path, options: Options, notes: Notes) -> list[LogFile]:
             f"{logs} has no training tasks. It needs CSV, Parquet, .npz or HDF5 files, loose or in train/, "
             f"or goal_idx*/dataset.pth. {advice}".strip()
         )
+    if finder.suffixes == TABLE_SUFFIXES:
+        _refuse_two_formats(found)
     if finder.ignored:
         notes.say(logs, f"These are not read: {listed(path.relative_to(logs).as_posix() for path in finder.ignored)}.")
     return found
+
+
+def _refuse_two_formats(files: list[LogFile]) -> None:
+    """A table saved in two formats would be two units, and one of them might be held out."""
+    first: dict[Path, Path] = {}
+    for path in (file.path for file in files):
+        if (other := first.setdefault(path.with_suffix(""), path)) != path:
+            raise UsageError(f"{other} and {path.name} seem to be one log. Remove one, or rename it if they differ.")
 
 
 class _Finder:

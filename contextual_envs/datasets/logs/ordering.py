@@ -47,13 +47,17 @@ def _by_time(rows: Rows, is_last: np.ndarray, notes: Notes) -> Rows:
     """Sorted within each stretch, unless a time comes twice in one."""
     if rows.times is None or ((np.diff(rows.times) > 0) | is_last[:-1]).all():
         return rows
-    order = np.lexsort((rows.times, after(is_last).cumsum()))
+    stretch, falls = after(is_last).cumsum(), (np.diff(rows.times) < 0) & ~is_last[:-1]
+    order, mostly_falls = np.lexsort((rows.times, stretch)), 2 * falls.sum() >= (~is_last[:-1]).sum()
     if not ((np.diff(rows.times[order]) > 0) | is_last[:-1]).all():
-        return rows
+        if not (rows.is_dated and mostly_falls):
+            return rows
+        # Sorting would mix the two hours that share their times when summer time ends.
+        notes.say(rows.source, f"The newest rows come first in {rows.column('times')}, so their order is reversed.")
+        return rows.take(np.lexsort((-np.arange(len(rows)), stretch)))
     # A time of day that passes midnight is in order already.
-    falls, ranks = (np.diff(rows.times) < 0) & ~is_last[:-1], np.argsort(order)
-    is_greatest = np.append(is_last[:-1], True)[ranks]
-    if is_greatest[:-1][falls].all() and 2 * falls.sum() < (~is_last[:-1]).sum():
+    is_greatest = np.append(is_last[:-1], True)[np.argsort(order)]
+    if is_greatest[:-1][falls].all() and not (mostly_falls or rows.is_dated):
         return rows
     notes.say(rows.source, f"The rows are sorted by {rows.column('times')}.")
     return rows.take(order)

@@ -42,6 +42,7 @@ class Rows:
     labels: np.ndarray | None = None  # (row,), a code for each value of the episode column
     copies: np.ndarray | None = None  # (row,), which copy of a vector environment made it
     times: np.ndarray | None = None  # (row,)
+    is_dated: bool = False  # whether the times are dates, in seconds, which unlike a count never start again
     shows_ends: bool = True  # whether the file marks time limits, and not only terminations
     columns: dict[str, list[str]] = field(default_factory=dict)  # a table's names for the fields above
     late: tuple[str, ...] = ()  # the fields whose values were moved up from the row after

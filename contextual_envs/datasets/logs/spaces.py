@@ -4,13 +4,14 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from contextual_envs.datasets.logs import motion
-from contextual_envs.datasets.logs.cutting import Cut, Steps
+from contextual_envs.datasets.logs.cutting import LARGEST, Cut, Steps
 from contextual_envs.datasets.logs.notes import Notes, listed
 from contextual_envs.datasets.logs.options import Action, Options
 from contextual_envs.plumbing.errors import UsageError
 
 SLACK = 5e-4  # of the bounds' width, for rounding; `verify` and the agent allow as much
 DETAIL = 1e-3  # of an ordinary step; float32 is enough if its rounding stays below this
+FILLED = 0.9  # of the largest action, to both sides of zero
 KEYS = ("observations", "actions", "rewards")
 
 
@@ -25,6 +26,7 @@ class Survey:
         self._from_tables = False
         self._low = self._high = np.empty(0)  # one entry for each action, once their number is known
         self._are_whole = np.empty(0, bool)
+        self._limit = 1.0  # the bound that version 0.1.0 gave every action, which counts dropped rows too
 
     def add(self, cut: Cut, steps: Steps) -> None:
         rows, found = cut.rows, (steps.observations.shape[1], steps.actions.shape[1])
@@ -39,6 +41,8 @@ class Survey:
             self._begin(cut)
         low, high = steps.actions.min(axis=0), steps.actions.max(axis=0)
         self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
+        sizes = np.abs(rows.actions)
+        self._limit = float(sizes.max(where=sizes <= LARGEST, initial=self._limit))
         self._are_whole &= (steps.actions % 1 == 0).all(axis=0)
         for entry, (_, bounds) in enumerate(self._actions):
             if bounds and (low[entry] < bounds[0] or high[entry] > bounds[1]):
@@ -90,7 +94,7 @@ class Survey:
             self.types["actions"] = np.float64
         if precise := [key for key in KEYS if self.types[key] is np.float64]:
             self._notes.say(logs, f"The {' and '.join(precise)} are kept as float64, since float32 would blur them.")
-        limit = max(1, -self._low.min(), self._high.max())
+        limit = 1 if self._is_family else self._limit
         self._notes.is_reread |= bool(precise) or not ((low == -limit) & (high == limit)).all()
         seen, done = self.types["observations"], self.types["actions"]
         return Box(-np.inf, np.inf, self.sizes[:1], seen), Box(low.astype(done), high.astype(done), dtype=done)
@@ -106,7 +110,9 @@ class Survey:
             )
         if low == high:
             return -max(1, abs(low)), max(1, abs(low))
-        # Simulators mostly take actions in ±1, and a log seldom reaches both ends exactly.
+        # Simulators mostly take actions in ±1 or another such range, and a log seldom reaches both ends exactly.
+        if not self._from_tables and min(-self._low.max(), self._high.min()) >= FILLED * self._limit:
+            return -self._limit, self._limit
         fills_unit_range = max(-self._low.min(), self._high.max()) <= 1 + SLACK and low < 0 < high and high - low > 0.5
         return (min(low, -1), max(high, 1)) if fills_unit_range and not self._from_tables else (low, high)
 

@@ -1,5 +1,6 @@
 """Reading each unit's rows from the named columns of a CSV or Parquet file."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,15 +10,16 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from contextual_envs.datasets.logs import roles
-from contextual_envs.datasets.logs.array_files import refuse_without_memory
-from contextual_envs.datasets.logs.cells import Cells
+from contextual_envs.datasets.logs.array_files import VECTORS, refuse_without_memory
+from contextual_envs.datasets.logs.cells import GIVE_FORMAT, Cells
 from contextual_envs.datasets.logs.csv_files import CsvFile
+from contextual_envs.datasets.logs.cutting import LARGEST
 from contextual_envs.datasets.logs.notes import Notes, listed
 from contextual_envs.datasets.logs.options import Options
 from contextual_envs.datasets.logs.rows import Rows, flag_bits
 from contextual_envs.plumbing.errors import UsageError
 
-VECTORS = ("observations", "actions", "next_observations")
+ERROR_CODES = (-999, -999.9, -9999, -99999)  # what loggers write for a reading that failed
 
 
 class ParquetFile:
@@ -74,6 +76,11 @@ def _all_rows(path: Path, options: Options, notes: Notes) -> tuple[Rows, np.ndar
     vectors = {role: np.column_stack(list(map(cells.numbers, columns[role]))) for role in VECTORS if columns[role]}
     rewards = cells.numbers(columns["rewards"][0])
     _refuse_totals(cells, columns["rewards"][0], rewards, vectors["observations"])
+    _refuse_averages(cells, columns["rewards"][0], [rewards, *vectors["observations"].T, *vectors["actions"].T])
+    for name, values in zip(
+        [*columns["rewards"], *columns["observations"]], [rewards, *vectors["observations"].T], strict=True
+    ):
+        _say_error_codes(cells, name, values, notes)
     is_idle = np.isnan(vectors["actions"]).all(axis=1)
     flags = roles.merged_flags({role: [cells.flags(name, is_idle) for name in columns[role]] for role in roles.FLAGS})
     labels = {role: cells.labels(name) for role in ("task", "episode", "copy") for name in columns[role]}
@@ -84,6 +91,7 @@ def _all_rows(path: Path, options: Options, notes: Notes) -> tuple[Rows, np.ndar
             f"{path}: column {columns['task'][0]!r} seems to name several units ({listed(units[:3])}). "
             "Give it as --task, or --ignore it if the file is one task."
         )
+    times, is_dated = _times(cells, columns["time"][0], options, notes) if columns["time"] else (None, False)
     rows = Rows(
         str(path),
         vectors["observations"],
@@ -94,7 +102,8 @@ def _all_rows(path: Path, options: Options, notes: Notes) -> tuple[Rows, np.ndar
         next_observations=vectors.get("next_observations"),
         labels=codes.get("episode"),
         copies=codes.get("copy"),
-        times=_times(cells, columns["time"][0], options, notes) if columns["time"] else None,
+        times=times,
+        is_dated=is_dated,
         shows_ends=bool(flags.keys() - {"terminals"}) or "episode" in codes,
         columns=columns | {"labels": columns["episode"], "times": columns["time"]},
     )
@@ -120,6 +129,8 @@ def _columns(file: CsvFile | ParquetFile, options: Options, notes: Notes) -> dic
         VECTORS, (options.observations, options.action_names, options.next_observations), strict=True
     ):
         columns[role] = list(map(names.take, wanted))
+    if twice := [name for name, count in Counter(columns["observations"] + columns["actions"]).items() if count > 1]:
+        raise UsageError(f"{path}: column {twice[0]!r} is named twice in --observations and --actions. Name it once.")
     following = [names.free([f"next_{name}", f"{name}_next"])[:1] for name in columns["observations"]]
     if not columns["next_observations"] and all(following):
         columns["next_observations"] = [names.take(name) for (name,) in following]
@@ -143,10 +154,34 @@ def _refuse_totals(cells: Cells, name: str, rewards: np.ndarray, observations: n
             raise cells.error(name, len(rewards) - 1, "which is the sum of the rows above. Remove that row.")
 
 
-def _times(cells: Cells, name: str, options: Options, notes: Notes) -> np.ndarray | None:
-    if (times := cells.times(name, options.time_format)) is None:
-        advice = "Give its --time-format, such as '%d.%m.%Y %H:%M'."
+def _refuse_averages(cells: Cells, name: str, columns: list[np.ndarray]) -> None:
+    """Or it averages them. A real step is hardly ever so near the mean in every column that varies."""
+    if len(cells.row_numbers) < 10:
+        return
+    varying = 0
+    for values in columns:
+        if len(above := values[:-1][np.abs(values[:-1]) <= LARGEST]):
+            before_last, last = np.abs(values[-2:] - above.mean()) <= 0.01 * above.std() + 1e-9 * abs(above[0])
+            if not last:
+                return
+            varying += not before_last  # a system at rest stays near its mean
+    if varying >= 3:
+        raise cells.error(name, len(columns[0]) - 1, "which is the average of the rows above. Remove that row.")
+
+
+def _say_error_codes(cells: Cells, name: str, values: np.ndarray, notes: Notes) -> None:
+    is_code = np.isin(values, ERROR_CODES)
+    if is_code.any() and not (values[~is_code] < max(ERROR_CODES) / 2).any():
+        notes.say(
+            f"{cells.path}, column {name!r}, row {cells.row_numbers[is_code.argmax()]}",
+            "Values like -999 are kept as readings ({} in all). If they mark failed ones, empty those cells.",
+            is_code.sum(),
+        )
+
+
+def _times(cells: Cells, name: str, options: Options, notes: Notes) -> tuple[np.ndarray | None, bool]:
+    if (found := cells.times(name, options.time_format)) is None:
         if options.time:
-            raise cells.error(name, 0, f"which is neither a number nor an ISO 8601 time. {advice}")
-        notes.say(cells.path, f"The times in {name!r} cannot be read, so order and gaps are unchecked. {advice}")
-    return times
+            raise cells.error(name, 0, f"which is neither a number nor an ISO 8601 time. {GIVE_FORMAT}")
+        notes.say(cells.path, f"The times in {name!r} cannot be read, so order and gaps are unchecked. {GIVE_FORMAT}")
+    return found or (None, False)

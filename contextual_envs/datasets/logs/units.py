@@ -10,6 +10,7 @@ from pathlib import Path
 
 from contextual_envs.datasets import storage
 from contextual_envs.datasets.logs import doubts, ordering
+from contextual_envs.datasets.logs.clocks import Clocks
 from contextual_envs.datasets.logs.cutting import Cut
 from contextual_envs.datasets.logs.finding import LogFile, natural
 from contextual_envs.datasets.logs.notes import Notes, listed
@@ -21,6 +22,7 @@ from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.splits import SPLITS
 
 LONGEST_NAME = 60
+MOST_NAME_BYTES = 200  # file systems allow 255, and a draft's name is longer
 
 
 @dataclass
@@ -43,6 +45,7 @@ def gathered(
 ) -> list[Unit]:
     """Check every file, and spool its steps. Units are in the order of their splits, and then of their names."""
     units: dict[tuple[str, str], Unit] = {}
+    clocks = Clocks(notes)
     for file in files:
         for name, rows in read(file.path):
             # Two files may share a stem, and are then still two tasks.
@@ -50,7 +53,9 @@ def gathered(
             unit = units.setdefault((file.split, key), Unit(name or file.unit, file.split))
             if len(units) > storage.MOST_TASKS:
                 raise UsageError(f"{file.path} brings the tasks to above {storage.MOST_TASKS:,}. Import fewer.")
-            _add(unit, file.path, _cut(rows, options, notes), survey, spool)
+            _add(unit, file.path, cut := _cut(rows, options, notes), survey, spool)
+            clocks.add((file.split, key), cut.rows)
+            del cut  # before the next file is read
     for unit in units.values():
         if not unit.steps:
             whose = f" for the unit {unit.name!r}" if options.task else ""
@@ -96,10 +101,13 @@ def _add(unit: Unit, path: Path, cut: Cut, survey: Survey, spool: Spool) -> None
 def _compare_names(units: list[Unit], notes: Notes) -> None:
     first: dict[str, Unit] = {}
     for unit in units:
-        other = first.setdefault(unit.name.casefold(), unit)
+        other = first.setdefault(unicodedata.normalize("NFKC", unit.name).casefold(), unit)
         if other.name != unit.name:
+            show = (
+                ascii if unicodedata.normalize("NFC", unit.name) == unicodedata.normalize("NFC", other.name) else repr
+            )
             raise UsageError(
-                f"{unit.files[0]} has the unit {unit.name!r}, and {other.files[0]} has {other.name!r}. "
+                f"{unit.files[0]} has the unit {show(unit.name)}, and {other.files[0]} has {show(other.name)}. "
                 "Spell them alike if they are one unit, and rename one if not."
             )
         if other.split != unit.split:
@@ -132,7 +140,8 @@ def named_ids(namespace: str, units: Sequence[Unit]) -> list[str]:
     encoding = sys.getfilesystemencoding()
     for unit in units:
         spelt = unicodedata.normalize("NFC", unit.name).encode(encoding, "replace").decode(encoding)
-        stem = re.sub(r"[^\w-]+", "-", spelt)[:LONGEST_NAME].strip("-") or "unit"
+        stem = re.sub(r"[^\w-]+", "-", spelt)[:LONGEST_NAME]
+        stem = stem.encode()[:MOST_NAME_BYTES].decode(errors="ignore").strip("-") or "unit"
         spellings = (f"{namespace}/{unit.split}/{stem}{f'-{n}' * (n > 1)}-v0" for n in range(1, len(units) + 2))
         name = next(each for each in spellings if each.casefold() not in ids)
         ids[name.casefold()] = name
