@@ -27,6 +27,7 @@ from contextual_envs.plumbing import checkpoints, files
 
 BELIEF_FORMAT = 1
 LARGEST = 1e15  # networks sum squares of their inputs, in float32
+LARGEST_ACTION = 1.001  # in a log, where the bounds are ±1
 
 
 @contextlib.contextmanager
@@ -68,13 +69,13 @@ class Agent:
     def act(self, obs: Any, sample: bool = False) -> np.ndarray:
         """The policy's mean action, or with `sample` an exploring one.
 
-        Observations with a leading batch axis get an action each, as if it were the only one, and change no belief.
+        Observations with a leading batch axis get an action each, as if it were the only one. Several change no belief.
         """
         if self._awaits_its_task:
             raise UsageError('This method must be told its task. First call reset(task_parameters=info["context"]).')
         exact, is_batch = self._flat(obs)
         (observations,) = self._standardised(exact)
-        actions = (self._act_on_each if is_batch else self._belief.act)(observations, sample).cpu().numpy()
+        actions = (self._belief.act if len(exact) == 1 else self._act_on_each)(observations, sample).cpu().numpy()
         if not np.isfinite(actions).all():
             raise UsageError(
                 "The policy has no finite action, because this observation or an earlier step is far outside its "
@@ -101,15 +102,16 @@ class Agent:
         """`observe` every step of a log of this task, oldest first. A log that is refused changes nothing.
 
         Give four arrays with a row per step, or only a log: a dict or object with those four, a Minari episode, a list
-        of these, or a Minari dataset. A step that does not continue the one before it starts an episode.
+        of these, or a Minari dataset. Within it, a step that does not continue the one before starts an episode.
         """
+        logs.refuse_other_names(observations, self.columns)
         given = observations, actions, rewards, next_observations
         is_one_log = all(part is None for part in given[1:])
         log = logs.read(observations if is_one_log else dict(zip(logs.FIELDS, given, strict=True)), self.spaces)
         unit_actions = self.spaces.unit_actions(log.actions, len(log.actions))
         outcomes = self._tensor("action", unit_actions), self._tensor("reward", log.rewards)
         before, after = self._standardised(log.observations, log.next_observations)
-        if len(beyond := np.argwhere(np.abs(unit_actions) > 1.001)):
+        if len(beyond := np.argwhere(np.abs(unit_actions) > LARGEST_ACTION)):
             step, entry = beyond[0]
             raise UsageError(
                 f"In row {step} of the log, {self.columns.action_labels(self.spaces)[entry]} is "
@@ -188,7 +190,10 @@ class Agent:
         if not len(observations):
             return observations.new_zeros(0, self.spaces.action_size)
         if self._z_policy and not sample:
-            return self._z_policy(observations, z_of(self._belief, self.method.device).expand(len(observations), -1))
+            z = z_of(self._belief, self.method.device)
+            # Fast arithmetic would round a large batch otherwise than one observation.
+            parts = observations.split(1) if self.method.architecture.fast else [observations]
+            return torch.cat([self._z_policy(part, z.expand(len(part), -1)) for part in parts])
         beliefs = self._beliefs  # acting may change a belief, as it does a planner's
         return torch.cat([beliefs.copy(self._belief).act(row, sample) for row in observations.split(1)])
 
@@ -233,7 +238,8 @@ def load(run: Path | str, device: str | torch.device = "cpu", **inference: Any) 
     """The agent of a finished run folder. Keywords such as `model_fit=True` are `evaluate`'s --inference settings."""
     folder = RunFolder(run)
     description, settings = folder.description(), Inference().overridden(inference, "inference")
-    if settings.planner == "policy":  # fast arithmetic would round a large batch otherwise than one observation
+    # Only planning and model fit give networks enough rows for fast arithmetic to matter in a single step.
+    if settings.planner == "policy" and not settings.model_fit:
         config = description.config
         description = dataclasses.replace(description, config=config.but(model=config.model.but(arithmetic="plain")))
     with ordinary_torch():

@@ -50,5 +50,5 @@ def run(session, *arrays):
     }
     outputs = session.run(None, feed)
     if np.isnan(outputs[0]).any():
-        raise ValueError("An input is NaN, infinite or far too large.")
+        raise ValueError("An input is NaN, infinite or far too large, or a logged action is outside its bounds.")
     return outputs

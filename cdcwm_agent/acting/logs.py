@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import minari
 import numpy as np
 from gymnasium import Space, spaces
 from torch import Tensor
 
+from cdcwm_agent.data.columns import Columns
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
 
@@ -39,6 +41,17 @@ def batch_size(space: Space, values: Any) -> int | None:
         return None if None in sizes else sizes.pop()
     shape = np.shape(values)
     return shape[0] if shape and shape[1:] == space.shape else None
+
+
+def refuse_other_names(log: Any, columns: Columns) -> None:
+    """Of all logs, only a Minari dataset can name its columns."""
+    metadata = log.storage.metadata if isinstance(log, minari.MinariDataset) else {}
+    for what, own in (("observation", columns.observation_names), ("action", columns.action_names)):
+        if own and (given := metadata.get(f"{what}_names")) and given != own:
+            raise UsageError(
+                f"The agent was trained with the {what}s {own}, and {log.id} has {given}. Import the log with the "
+                "same columns, in the same order."
+            )
 
 
 def read(log: Any, layout: Spaces) -> Log:

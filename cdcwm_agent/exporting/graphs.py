@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from cdcwm_agent.acting.z_policy import ZPolicy
-from cdcwm_agent.agent import LARGEST, Agent
+from cdcwm_agent.agent import LARGEST, LARGEST_ACTION, Agent
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.context import RunningMean
 
@@ -80,8 +80,9 @@ class Encoder(InUsersUnits):
         # One row is added and dropped again, since ONNX cannot reshape the tensors of an empty context.
         padded = Transitions(before, actions, reward, after).map(_with_a_row_of_zeros)
         embeddings, weights = (part[1:] for part in self.belief.weighed(padded))
+        is_sound = _are_sound(before, reward[:, None], after) & (actions.abs() <= LARGEST_ACTION).all(1)
         # In float64, since a long log's sum would lose digits.
-        weights = torch.where(_are_sound(before, actions, reward[:, None], after)[:, None], weights, math.nan).double()
+        weights = torch.where(is_sound[:, None], weights, math.nan).double()
         total = weights.sum(0, keepdim=True)
         z = (weights * embeddings.double()).sum(0, keepdim=True) / torch.where(total == 0, 1.0, total)
         return z.float(), total.float().reshape(1)

@@ -26,6 +26,7 @@ from cdcwm_agent.training.hardware import ordinary_torch
 from cdcwm_agent.training.preparing import USABLE_SIZES
 
 KEY_TRANSITIONS = 256
+FAR_REWARDS = 30  # times larger or smaller
 
 
 class Source:
@@ -58,6 +59,13 @@ class Source:
             if new.config.model.standardise and np.abs(_deviations(ends, problem)).max() > USABLE_SIZES[1]:
                 raise UsageError(f"{words} Convert their units, or leave out --init.")
             warnings.warn(f"{words} Check their units.", FarObservationWarning, stacklevel=2)
+        was, now = (np.hypot(each.reward_mean, each.reward_std) for each in (problem, new.problem))
+        if not was / FAR_REWARDS <= now <= was * FAR_REWARDS:
+            warnings.warn(
+                f"The rewards have a size of about {now:.3g}, and those that {self.folder.path} was trained on had "
+                f"{was:.3g}. Check their units.",
+                stacklevel=2,
+            )
         started_from = {
             "run": self.folder.path.as_posix(),
             "weights": self.checksum,
@@ -71,15 +79,21 @@ class Source:
         return dataclasses.replace(new, problem=problem, met_tasks=met_tasks, started_from=started_from)
 
     def lend_weights(self, config: Config, method: Method, data: Store) -> None:
-        """All but those that belong to single training tasks, even where there are as many tasks as before."""
+        """All but those that belong to single training tasks, even where there are as many tasks as before.
+
+        A learned number whose starting value is a setting, and has been changed, starts there.
+        """
         problem, fresh, weights = method.problem, lasting_weights(method), lasting_weights(self._method)
         with torch.random.fork_rng(devices=[]):
             larger = lasting_weights(config.make_method(dataclasses.replace(problem, tasks=problem.tasks + 1)))
+            unchanged = lasting_weights(self.run.config.make_method(problem))
         shared = {name: value for name, value in fresh.items() if name in larger and larger[name].shape == value.shape}
         for name, value in shared.items():
             if name not in weights or weights[name].shape != value.shape:
                 raise self._misfit(config, f"it has no {name} of the shape {tuple(value.shape)}", problem)
-        method.load_state_dict({name: weights[name] for name in shared}, strict=False)
+        not_random = (name for name, value in shared.items() if torch.equal(value.cpu(), larger[name]))
+        set_anew = {name for name in not_random if not torch.equal(larger[name], unchanged[name])}
+        method.load_state_dict({name: weights[name] for name in shared.keys() - set_anew}, strict=False)
         # A setting can change what weights mean, and leave their shapes alone.
         ours, theirs = (answers(each, Inference()) for each in (method, self._method.to(method.device)))
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-4):

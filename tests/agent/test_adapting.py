@@ -75,10 +75,27 @@ def test_a_batch_is_its_rows_and_changes_no_belief(method, inference):
     assert [agent.act(observations[:rows], sample=True).shape for rows in (0, 1, 3)] == [(0, 2), (1, 2), (3, 2)]
 
 
-def test_a_large_batch_is_rounded_as_one_observation_is(monkeypatch):
+def test_batches_of_one_are_the_agents_own_steps():
+    run, log = untrained("run", "cdcwm"), random_log(4)
+
+    def planned(*arrays):
+        agent, actions = loaded(run, **PLANNING), []
+        torch.manual_seed(0)
+        for step in zip(*arrays, strict=True):
+            actions.append(agent.act(step[0]))
+            agent.observe(*step)
+        return np.array(actions)
+
+    np.testing.assert_array_equal(planned(*(part[:, None] for part in log)), planned(*log)[:, None], strict=True)
+
+
+@pytest.mark.parametrize("model_fit", [False, True])
+def test_a_large_batch_is_rounded_as_one_observation_is(monkeypatch, model_fit):
     monkeypatch.setattr("cdcwm_agent.backends.cpu.has_bfloat16", lambda device: True)
-    agent, observations = loaded(untrained("run", "focal", preset="cpu")), random_log(2000)[0]
+    monkeypatch.setattr("cdcwm_agent.backends.cpu.LEAST_MULTIPLICATIONS", 2**20)
+    agent, observations = loaded(untrained("run", "cdcwm", preset="cpu"), model_fit=model_fit), random_log(200)[0]
     np.testing.assert_allclose(agent.act(observations)[:20], list(map(agent.act, observations[:20])), atol=1e-4)
+    assert agent.method.architecture.fast == model_fit  # which then fits just as `evaluate` does
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -1,6 +1,7 @@
 """Exported graphs do what the Python agent does, or are refused."""
 
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from cdcwm_agent.policies import LEARNERS
 
 pytestmark = pytest.mark.filterwarnings("ignore::cdcwm_agent.FarObservationWarning")
 
+OnnxAgent = runpy.run_path(str(Path(__file__).parents[2] / "examples/onnx_agent.py"))["OnnxAgent"]
 REFUSED = {"borel", "dreamer", "prompt-dt", "ad", "dpt", "ic-iql", "macaw"}
 WITHOUT_ENCODER = {"blind", "bc", "oracle", "pearl"}
 QUICK = {"cdcwm", "corro", "blind", "oracle"} | REFUSED
@@ -45,8 +47,11 @@ def assert_exports(run, has_encoder, layout=FLAT, problem=CELSIUS):
     assert actions.std(0).min() > 1e-3 and Path("agent-encoder.onnx").exists() == has_encoder
     if has_encoder:
         np.testing.assert_allclose(encoded(log)[0], [agent.z], atol=1e-5)
-        (first, share), (second, rest) = (encoded([part[rows] for part in log]) for rows in (slice(9), slice(9, 70)))
-        np.testing.assert_allclose((share * first + rest * second) / (share + rest), [agent.z], atol=1e-5)
+        example = OnnxAgent("agent.onnx")
+        for rows in (slice(0), slice(9), slice(9, 70)):
+            example.adapt(*(part[rows] for part in log))
+        np.testing.assert_allclose(example.z, [agent.z], atol=1e-5)
+        np.testing.assert_allclose(example.act(log[0]), actions, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +89,8 @@ def test_dicts_far_origins_limits_and_bounds_are_inside_the_graphs():
     rows = np.add([7, 5e5, 5.4e6], [[0, 0, 0], [np.nan, 0, 0], [np.inf, 0, 0], [0, 1e20, 0]])
     assert np.isnan(answer("agent.onnx", observation=rows, z=z[:4])[0]).all(1).tolist() == [False, True, True, True]
     assert np.isnan(encoded([rows[:2], actions[:2], [0, 0], rows[:2]])[0]).all()
+    for action, is_refused in (([0.1, 10], False), ([0.1, 11], True), ([0.1, np.nan], True)):
+        assert np.isnan(encoded([rows[:1], [action], [0], rows[:1]])[0]).all() == is_refused
 
 
 class Forgetting(RunningMean):

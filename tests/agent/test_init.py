@@ -93,7 +93,12 @@ def test_a_task_that_any_earlier_run_met_is_not_held_out(first):
     evaluate.main(["second", "--offline"])
     assert second.read_json(second.path / "results-offline.json")["started_from"]["run"] == "first"
     for index, (seed, metadata, sign) in enumerate(
-        [(0, {}, "numbers"), (8, {"unit": "unit 0"}, "unit name"), (8, {"context": {"size": 0}}, "task parameters")]
+        [
+            (0, {}, "numbers"),
+            (8, {"unit": "Unit 0"}, "unit name"),
+            (8, {"source_file": "id/unit 0.npz"}, "unit name"),
+            (8, {"context": {"size": 0}}, "task parameters"),
+        ]
     ):
         site(f"newer{index}", (6,))
         write_unit(f"newer{index}/id/again-v0", seed, **metadata)
@@ -126,6 +131,17 @@ def test_what_would_change_the_weights_meaning_is_refused(first):
     assert not Path("runs").exists()
     with pytest.warns(FarObservationWarning, match="t_wall is 29"):
         command("--benchmark kelvin --init first")
+    site("cents", (100,))
+    with pytest.warns(UserWarning, match="rewards have a size of about (99|100)"):
+        command("--benchmark cents --init first")
+
+
+def test_a_starting_value_that_is_changed_is_obeyed():
+    site("old", (0, 1))
+    flags = "--benchmark old --method focal --learner brac"
+    command(f"{flags} --policy.divergence-weight 1000 --out first")
+    second = command(f"{flags} --policy.divergence-weight 200 --init first")
+    assert loaded(second.path).method.learner.divergence_weight.item() == pytest.approx(200, abs=50)
 
 
 def test_an_agent_names_the_column_that_is_far_from_its_data(first):
@@ -134,6 +150,15 @@ def test_an_agent_names_the_column_that_is_far_from_its_data(first):
         agent.act([[15, 25, 7], [20, 20, 7.5]])
     with pytest.warns(FarObservationWarning, match=r"data: t_wall is 293.15, against about 18\.\d+ to 21\.\d+\. Check"):
         agent.act([20, 293.15, 7])
+
+
+def test_an_agent_refuses_a_dataset_whose_columns_have_changed_places(first):
+    agent = loaded(first.path)
+    with pytest.raises(UsageError, match=r"t_in.*t_wall.*swapped-v0 has .*t_wall.*t_in"):
+        agent.adapt(write_unit("new/id/swapped-v0", 2, observation_names=["t_wall", "t_in", "dial"]))
+    assert not agent.z.any()
+    agent.adapt(write_unit("new/id/alike-v0", 2))
+    assert agent.z.any()
 
 
 def test_a_run_of_the_first_format_is_a_start_while_its_data_is_there(capsys):
