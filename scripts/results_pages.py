@@ -32,6 +32,7 @@ BASELINES = ("focal", "csro", "dora", "unicorn-ss", "unicorn-sup")
 OURS = ("cdcwm", "cdcwm-fit")
 COMPARED = ("cheetah-ls", "finger-speed")
 CROSSED, POINT_ROBOT = "contextual/finger-speed/crossed", "contextual/point-robot/expert"
+SCHOOLS = {"prompt-dt": "", "ad": "", "dpt": " (privileged)", "ic-iql": "", "macaw": "", "pearl": ""}
 SEEDS = 3
 
 Rows = list[list[str]]
@@ -241,8 +242,21 @@ def point_robot(scores: Scores) -> Rows:
     return [header, *map(row, ("gentle", "focal", "corro", "borel"))]
 
 
+def schools(scores: Scores, family: str) -> Rows:
+    benchmark, ways = f"contextual/{family}/mixed-labelled", ("few_shot", "zero_shot", "given_context")
+
+    def both(method: str, protocol: str) -> str:
+        returns, adapted = (
+            scores.by_seed(benchmark, method, protocol, "val", each) for each in ("return", "adaptation")
+        )
+        return cell(returns, digits=1, seeds=1) + (f" ({cell(adapted, digits=2, seeds=1)})" if adapted else "")
+
+    rows = ([f"`{name}`{mark}", *(both(name + mark, way) for way in ways)] for name, mark in SCHOOLS.items())
+    return [[f"On `{family}`", *(f"`{way}`" for way in ways)], *rows]
+
+
 TABLES = {table.__name__: table for table in (families, protocols, baselines, crossed, meta_world, point_robot)}
-TABLES |= {table.__name__: table for table in (headline, adaptation, every_floor, floor_methods)}
+TABLES |= {table.__name__: table for table in (headline, adaptation, every_floor, floor_methods, schools)}
 
 
 def refreshed(page: str, scores: Scores) -> str:
@@ -254,7 +268,7 @@ def refreshed(page: str, scores: Scores) -> str:
             [f"<!-- table: {marker[1]} -->", top, "|---|" + "--:|" * len(header[1:]), *rest, "<!-- end -->"]
         )
 
-    return re.sub(r"<!-- table: ([\w ]+) -->.*?<!-- end -->", markdown, page, flags=re.DOTALL)
+    return re.sub(r"<!-- table: ([\w -]+?) -->.*?<!-- end -->", markdown, page, flags=re.DOTALL)
 
 
 def draw(scores: Scores) -> Figure:
