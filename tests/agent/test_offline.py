@@ -258,4 +258,4 @@ def test_it_learns_the_plant_well_enough_to_tell_a_trained_agent_from_the_logs(s
 
 def test_the_pages_tables_are_those_of_the_recorded_rows():
     page = CHECK["PAGE"].read_text(encoding="utf-8")
-    assert "<!-- table:" in page and page == CHECK["refreshed"](page, CHECK["recorded"]())
+    assert page.count("<!-- table:") == 4 and page == CHECK["refreshed"](page, CHECK["recorded"]())
