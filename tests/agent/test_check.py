@@ -18,12 +18,13 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 Focal = METHODS["focal"]
+ALIKE = ("csro", "unicorn-ss", "unicorn-sup", "bc")  # each differs from another only in a loss or a setting
 
 
 @pytest.mark.parametrize(
     "command",
     [
-        *METHODS,
+        *(pytest.param(name, marks=pytest.mark.slow) if name in ALIKE else name for name in METHODS),
         "attention:Attention",
         "forecast:Forecast --learner forecast:SmallActions",
         *(f"reward_guess:RewardGuess --learner {each}" for each in LEARNERS if each != "iql"),
