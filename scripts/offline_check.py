@@ -126,6 +126,7 @@ def measured(name: str, stage: str, wanted: list[str], out: Path, only_train: bo
     if only_train:
         return
     benchmark, split = open_benchmark(namespace), plan["split"]
+    assert len({each.method.settings.standardise for each in agents.values()}) == 1, "They share the model's units."
     spaces = benchmark.spaces.scaled(agents[wanted[0]].method.scaling)
     judge = Judge({split: benchmark.tasks(split)}, benchmark.tasks("train"), spaces, None)
     for label, agent in agents.items():

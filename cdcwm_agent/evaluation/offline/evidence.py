@@ -35,9 +35,18 @@ def summary(found: Sequence[Evidence], doubts: Sequence[str] = ()) -> dict[str, 
     logged_variance = _mean([each.unit.returns.var(ddof=1) / len(each.unit.returns) for each in found]) / len(found)
     gain, gain_reach = estimate - logged, math.hypot(reach, NORMAL_QUANTILE * math.sqrt(logged_variance))
 
-    doubts = list(doubts)
+    verdict = UNCLEAR if abs(gain) <= gain_reach else BETTER if gain > 0 else WORSE
+    # The agent began only where the rest's episodes did, and those may have been easier or harder than the others.
+    if np.sign(gain) * (estimate - _mean([each.unit.rest_return for each in found])) <= reach:
+        verdict = UNCLEAR
+
+    doubts, familiar = list(doubts), [each for each in found if each.unfamiliar <= MOST_UNFAMILIAR]
     if unfamiliar > MOST_UNFAMILIAR:
         doubts.append("Most of the agent's steps are unlike any in the log, so the model has to guess what follows.")
+    elif verdict == BETTER and len(familiar) < len(found) and summary(familiar)["verdict"] != BETTER:
+        doubts.append("The gain rests on the units in which the model has to guess.")
+    if not any(np.ptp(each.unit.returns) for each in found):
+        doubts.append("Every logged episode has the same return, so the log cannot show what would change it.")
     if sum(len(each.unit.rest) for each in found) < FEWEST_EPISODES:
         doubts.append(f"Fewer than {FEWEST_EPISODES} episodes are left to judge on.")
     return {
@@ -45,7 +54,7 @@ def summary(found: Sequence[Evidence], doubts: Sequence[str] = ()) -> dict[str, 
         "interval": [estimate - reach, estimate + reach],
         "logged": logged,
         "gain_interval": [gain - gain_reach, gain + gain_reach],
-        "verdict": UNTRUSTED if doubts else UNCLEAR if abs(gain) <= gain_reach else BETTER if gain > 0 else WORSE,
+        "verdict": UNTRUSTED if doubts else verdict,
         "doubts": doubts,
         "estimate_by_context": _by_context([each.returns for each in found]),
         "prediction_error_by_context": _by_context([each.prediction_errors for each in found]),

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cdcwm_agent.evaluation.offline.logs import Episode, joined
+from cdcwm_agent.evaluation.offline.logs import Episode, joined, time_limit
 from cdcwm_agent.evaluation.offline.model import CODE_SIZE, MEMBERS, Encoded, Model
 
 BATCH, LEARNING_RATE, WARM_UP = 128, 1e-2, 30
@@ -22,10 +22,12 @@ def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int) -> Model:
     episodes = [episode for log in logs for episode in log]
     steps, lengths = joined(episodes), torch.tensor([len(episode) for episode in episodes])
     units = torch.tensor([unit for unit, log in enumerate(logs) for _ in log]).repeat_interleave(lengths)
-    # Some logs call the time limit a termination. No observation need foretell that one.
-    ends_early = torch.tensor([episode.terminated for episode in episodes]) & (lengths < lengths.max())
+    limits = torch.tensor([time_limit(log, otherwise=int(lengths.max())) for log in logs])
+    # No observation need foretell a termination at the time limit.
+    ends_early = torch.tensor([episode.terminated for episode in episodes])
+    ends_early &= lengths < limits[units[lengths.cumsum(0) - 1]]
     terminated = torch.zeros(len(units)).index_put((lengths.cumsum(0) - 1,), ends_early.float())
-    model = Model(len(logs), steps, int(lengths.max()), bool(ends_early.any()))
+    model = Model(limits, steps, bool(ends_early.any()))
     table, usual_errors = model.encoded(steps), torch.ones_like(model.motions.std)
 
     shares = torch.where(units < len(judged), 1 / len(judged), 1 / max(len(others), 1)) / units.bincount()[units]

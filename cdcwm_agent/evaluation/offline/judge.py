@@ -90,10 +90,11 @@ class Judge:
             yield {"own": own, "none": none} | ({"other": float(np.mean(others))} if others else {})
 
     def _evidence(self, agent: Candidate, places: range) -> Iterator[Evidence]:
-        affordable = 0 if self._is_brief else ROLLOUT_STEPS // (len(self.units) * MEMBERS * self.model.horizon)
+        horizon = int(self.model.time_limits.max())
+        affordable = 0 if self._is_brief else ROLLOUT_STEPS // (len(self.units) * MEMBERS * horizon)
         count = min(max(affordable, FEWEST_ROLLOUTS), MOST_ROLLOUTS)
         at_once = MOST_COPIES // (MEMBERS * count)
-        radius = (self.spaces.action.high.astype(float) - self.spaces.action.low).ravel() / 2
+        _, radius = self.spaces.action_centre_and_radius
         for group in (places[first : first + at_once] for first in range(0, len(places), at_once)):
             tried = dict(self._tried(agent, group, count))
             distances = support.action_distances(agent, [self.units[place] for place in group]).numpy() * radius

@@ -3,17 +3,19 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import minari
 import numpy as np
 import torch
 from torch import Tensor
 
-from cdcwm_agent.data.reading import checked_episodes
+from cdcwm_agent.data.reading import checked_episodes, unit_of
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Transitions
 
 CONTEXT_SHARE, MOST_CONTEXT_STEPS = 0.25, 500
+FEWEST_KEPT = 6  # episodes, which leaves enough to judge on after the context
 MOST_STEPS = 200_000  # that are kept of all training logs together, and again of all held-out ones
 
 
@@ -36,17 +38,25 @@ class Unit:
     rest: list[Episode]
     returns: np.ndarray  # of every logged episode
 
+    @cached_property
+    def rest_return(self) -> float:
+        return float(np.mean([episode.steps.rewards.double().sum().item() for episode in self.rest]))
+
 
 def held_out_unit(dataset: minari.MinariDataset, spaces: Spaces, most_steps: int = MOST_STEPS) -> Unit:
-    """The context is spread over the log, since the behaviour may have changed with time. It is empty if it must be."""
+    """The context is spread over the episodes' lengths, and over time, so that the rest is like the whole log.
+
+    It is empty if it must be.
+    """
     episodes, returns = [], []
-    kept = set(spread(len(dataset), max(most_steps * len(dataset) // dataset.total_steps, 4)))
+    kept = set(spread(len(dataset), max(most_steps * len(dataset) // dataset.total_steps, FEWEST_KEPT)))
     for index, (rows, terminated) in enumerate(checked_episodes(dataset, spaces)):
         returns.append(rows[:, -1].sum(dtype=float))
         episodes += [_episode(rows, terminated, spaces)] if index in kept else []
     fitting = MOST_CONTEXT_STEPS * len(episodes) // max(sum(map(len, episodes)), 1)
     count = max(min(int(CONTEXT_SHARE * len(episodes)), fitting), 1) if len(episodes) > 1 else 0
-    chosen = spread(len(episodes), count)
+    by_length = sorted(range(len(episodes)), key=lambda index: len(episodes[index]))
+    chosen = sorted(by_length[place] for place in spread(len(episodes), count))
     rest = [episode for index, episode in enumerate(episodes) if index not in chosen]
     return Unit(unit_name(dataset), dataset.id, [episodes[index] for index in chosen], rest, np.array(returns))
 
@@ -62,7 +72,18 @@ def training_logs(datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> l
 
 
 def unit_name(dataset: minari.MinariDataset) -> str:
-    return str(dataset.storage.metadata.get("unit", dataset.id.rpartition("/")[2].rpartition("-v")[0]))
+    return unit_of(dataset).get("unit", dataset.id.rpartition("/")[2].rpartition("-v")[0])
+
+
+def time_limit(log: Sequence[Episode], otherwise: int) -> int:
+    """The length of its longest episodes, unless they only happened to terminate there.
+
+    Some logs call the time limit a termination. That shows when several episodes, and at least half, last as long.
+    """
+    length = max(map(len, log))
+    longest = [episode for episode in log if len(episode) == length]
+    is_shown = not all(episode.terminated for episode in longest) or len(longest) >= max(len(log) / 2, 3)
+    return length if is_shown else otherwise
 
 
 def joined(episodes: Sequence[Episode]) -> Transitions:

@@ -64,16 +64,16 @@ class Encoded(NamedTuple):
 class Model(nn.Module):
     """Each member learns a code for each unit. One network predicts s′ − s, and another the reward and termination."""
 
-    def __init__(self, units: int, steps: Transitions, horizon: int, can_terminate: bool) -> None:
+    def __init__(self, time_limits: Tensor, steps: Transitions, can_terminate: bool) -> None:
         super().__init__()
         states = torch.cat([steps.observations, steps.next_observations])
         self.states, self.rewards = Standardiser(states), Standardiser(steps.rewards)
         self.motions = Standardiser(steps.next_observations - steps.observations)
         places = torch.linspace(0, len(states) - 1, KNOTS).long()
         self._knots = self.states(states).sort(0).values[places].T.contiguous()
-        self.horizon, self.can_terminate = horizon, can_terminate
+        self.time_limits, self.can_terminate = time_limits, can_terminate  # one limit for each unit
         size, given = states.shape[1], 2 * states.shape[1] + steps.actions.shape[1] + CODE_SIZE
-        self.codes = nn.Parameter(0.1 * torch.randn(MEMBERS, units, CODE_SIZE))
+        self.codes = nn.Parameter(0.1 * torch.randn(MEMBERS, len(time_limits), CODE_SIZE))
         self.motion = Networks(given, MOTION_HIDDEN, 2 * size)
         self.outcome = Networks(given + 3 * size, REWARD_HIDDEN, 3)
 

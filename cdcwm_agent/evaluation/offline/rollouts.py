@@ -65,8 +65,9 @@ class Rollouts:
 
 
 def of_agent(model: Model, units: Tensor, starts: Sequence[Episode], agent: Copies) -> Rollouts:
-    """A copy begins as its logged episode did, and has as long. One whose episode terminated has the longest."""
-    lengths = torch.tensor([model.horizon if start.terminated else len(start) for start in starts])
+    """A copy begins as its logged episode did, and has as long. If that terminated, it has its unit's time limit."""
+    terminated = torch.tensor([start.terminated for start in starts])
+    lengths = torch.where(terminated, model.time_limits[units], torch.tensor([len(start) for start in starts]))
     agent.start_episode(lengths > 0)
     return _rolled(model, units, starts, lengths, lambda _, observations: agent.act(observations), agent.observe)
 

@@ -11,13 +11,15 @@ from cdcwm_agent.evaluation.offline.model import Standardiser
 from cdcwm_agent.evaluation.offline.rollouts import Candidate
 
 NEIGHBOURS, USUAL_SHARE = 10, 0.95
+LEEWAY = 0.1  # of an action that the log never varied, in [−1, 1]
 MOST_LOGGED, MOST_ASKED, REPLAYED_EPISODES = 4000, 500, 8
 
 
 class Familiarity:
     """A step is unfamiliar if no logged observation is near its own, or no action at the nearest ones is near its own.
 
-    *Near* is as near as most logged steps are to those of other episodes.
+    *Near* is as near as most logged steps are to those of other episodes. Where the other actions vary widely, that
+    would hide a move of one that never did, so such a move is unfamiliar too.
     """
 
     def __init__(self, log: Sequence[Episode], scale: Standardiser) -> None:
@@ -25,6 +27,7 @@ class Familiarity:
         kept = torch.randperm(len(steps.rewards))[:MOST_LOGGED]
         self._scale, self._states, self._actions = scale, scale(steps.observations[kept]), steps.actions[kept]
         owners = torch.arange(len(log)).repeat_interleave(lengths)[kept] if len(log) > 1 else kept
+        self._is_constant = (steps.actions == steps.actions[0]).all(0)
         asked = slice(MOST_ASKED)
         gaps = self._gaps(self._states[asked], self._actions[asked], owners[asked, None] == owners)
         self._usual = gaps.quantile(USUAL_SHARE, 0) + 1e-3  # which is above the rounding of a distance
@@ -34,7 +37,8 @@ class Familiarity:
         rows = weights.flatten().multinomial(MOST_ASKED, replacement=True)
         asked = steps.map(lambda part: part.flatten(0, 1)[rows])
         gaps = self._gaps(self._scale(asked.observations), asked.actions, torch.tensor(False))
-        return float((gaps > self._usual).any(1).float().mean())
+        moves = (asked.actions - self._actions[0])[:, self._is_constant].abs()
+        return float(((gaps > self._usual).any(1) | (moves > LEEWAY).any(1)).float().mean())
 
     def _gaps(self, states: Tensor, actions: Tensor, left_out: Tensor) -> Tensor:
         distances = torch.cdist(states, self._states).masked_fill(left_out, 1e9)

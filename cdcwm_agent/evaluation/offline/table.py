@@ -50,9 +50,8 @@ def left_out(results: dict[str, Any]) -> list[str]:
 
 def cells(entry: dict[str, Any], action_names: list[str]) -> Iterator[dict[str, str]]:
     """A row for each unit, and then one for all."""
-    size = max(abs(entry["logged"]), abs(entry["estimate"])) or 1
-    number = f"{{:z.{max(2 - math.floor(math.log10(size)), 0)}f}}".format  # three digits of the larger
     for each in (*entry["units"], entry):
+        number = f"{{:z.{max(_decimals(entry), _decimals(each))}f}}".format  # units' returns may differ in size
         estimates, errors = each["estimate_by_context"], each["prediction_error_by_context"]
         texts = [
             *(number(each[key]) for key in ("logged", "estimate")),
@@ -75,6 +74,12 @@ def in_words(entry: dict[str, Any]) -> str:
                 f"In {', '.join(each['unit'] for each in entry['units'] if doubt in each['doubts'])}: {doubt}"
             )
     return " ".join(sentences)
+
+
+def _decimals(row: dict[str, Any]) -> int:
+    """Enough for three digits of its largest return."""
+    size = max(map(abs, [row["logged"], *row["interval"]])) or 1
+    return max(2 - math.floor(math.log10(size)), 0)
 
 
 def _distances(distances: list[float], names: list[str]) -> str:
