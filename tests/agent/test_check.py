@@ -27,7 +27,11 @@ ALIKE = ("csro", "unicorn-ss", "unicorn-sup", "bc")  # each differs from another
         *(pytest.param(name, marks=pytest.mark.slow) if name in ALIKE else name for name in METHODS),
         "attention:Attention",
         "forecast:Forecast --learner forecast:SmallActions",
-        *(f"reward_guess:RewardGuess --learner {each}" for each in LEARNERS if each != "iql"),
+        *(
+            pytest.param(f"reward_guess:RewardGuess --learner {each}", marks=[] if each == "brac" else pytest.mark.slow)
+            for each in LEARNERS
+            if each != "iql"
+        ),
     ],
 )
 def test_ours_pass(command, capsys, monkeypatch):

@@ -87,16 +87,10 @@ CHECKS = [
     # BRAC's usual weights would clone this data, most of which is poor.
     ("focal", "brac", 500, WIDE, {"entropy_weight": 0.05, "divergence_weight": 1.0, "max_divergence_weight": 1.0}),
 ]
-QUICK = {("gentle", "td3bc")}
 
 
-@pytest.mark.parametrize(
-    "check",
-    [
-        pytest.param(each, id=f"{each[0]}-{each[1]}", marks=[] if each[:2] in QUICK else pytest.mark.slow)
-        for each in CHECKS
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: f"{check[0]}-{check[1]}")
 def test_it_beats_every_policy_that_is_blind_to_the_task(check, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     assert trained_on_point_robot(*check)[0] > best_blind_return() + 1

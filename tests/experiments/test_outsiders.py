@@ -46,6 +46,7 @@ print(type(agent.method).__name__, agent.act([0.1, 0.2]).shape)
 """
 
 
+@pytest.mark.slow
 def test_a_package_goes_through_every_command_in_fresh_processes(python, tmp_path):
     (package := tmp_path / "site-packages/their_lab").mkdir(parents=True)
     (package / "__init__.py").touch()

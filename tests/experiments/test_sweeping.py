@@ -84,6 +84,7 @@ def test_a_failure_stops_nothing_else_and_a_second_call_does_only_what_remains(s
     assert times(AWKWARD) == before and not list(store.glob("*"))
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_takes_its_jobs_with_it_and_carries_on(store):
     file = written("steps = 1000\n", methods=["focal"])
     with subprocess.Popen([sys.executable, "-m", "cdcwm_agent.sweep", file], stdout=subprocess.PIPE) as first:

@@ -1,0 +1,29 @@
+"""Mean few_shot returns of finished runs over many trials, on train and val.
+
+    python scripts/repeated_trials.py RUN [RUN ...]
+
+A run's own score has one context for each task. Where episodes are short, the luck of that context matters.
+"""
+
+import sys
+
+import numpy as np
+
+from cdcwm_agent.evaluation import scoring
+from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.reporting import statistics
+from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.training import run
+
+TRIALS, SPLITS = 10, ("train", "val")
+
+if __name__ == "__main__":
+    how = scoring.Scoring(protocols=("few_shot",), splits=SPLITS)
+    for path in sys.argv[1:]:
+        described, method, benchmark = run.reopen(RunFolder(path), "cpu", 1)
+        trials = [scoring.score(method, benchmark, how, Inference(), seed)["few_shot"] for seed in range(TRIALS)]
+        for split in SPLITS:
+            returns = [each[split]["return"] for each in trials]
+            print(
+                f"{described.config.method} {split}: {np.mean(returns):.1f} ± {statistics.half_interval(returns):.1f}"
+            )
