@@ -253,9 +253,10 @@ def collect(
 
     Args:
         name: A family's name, or MODULE:NAME for one of your own.
-        algorithm: droq records as it learns, and sac once it has; that of the family's paper by default.
+        algorithm: droq records as it learns, and sac once it has; that of the family's paper by default. droq-ring
+            keeps only droq's latest 200,000 transitions, as the C-DCWM authors' code does.
         task: Collect only this task, counting from 0 through train, val, id and ood.
-        namespace: Where the datasets go, if not contextual/NAME/droq or contextual/NAME/sac-expert.
+        namespace: Where the datasets go, if not contextual/NAME/droq, droq-ring or sac-expert.
         device: cuda where there is one, and otherwise cpu.
         steps: Environment steps per task.
         random_steps: Steps before the first update.

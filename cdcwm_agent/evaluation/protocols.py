@@ -39,7 +39,7 @@ def zero_shot(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
 
 def few_shot(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:
     trial = new_trial()
-    trial.explore(episodes=budget.context_episodes, random_steps=budget.random_steps)
+    trial.gather(budget)
     return trial.score_frozen(budget.scored_episodes), trial
 
 
@@ -72,7 +72,7 @@ def _outside_protocol(name: str, found: Any) -> Protocol:
 
 _OURS: dict[str, Protocol] = {
     "zero_shot": (zero_shot, "the scored episode itself"),
-    "few_shot": (few_shot, "{context_episodes} unscored episodes: {exploration}"),
+    "few_shot": (few_shot, "{unscored}: {exploration}"),
     "one_shot": (one_shot, "one horizon of sampled actions at the prior z"),
     "given_context": (given_context, "one horizon of transitions from the task's dataset"),
     "switching": (switching, "the scored episode itself, whose task changes halfway"),

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import minari
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.reading import check_episodes, unit_of
 from cdcwm_agent.data.tasks import environments_fingerprint, task_record
+from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments, UnsuitedError
 from cdcwm_agent.evaluation.fidelity import check_tasks
@@ -33,7 +34,7 @@ class Scoring(Settings):
     """If none are named: id and ood, where the benchmark has them."""
     episodes: Count = 3
     """Scored episodes per task."""
-    context_episodes: Count = 3
+    context_episodes: CountOrZero = 3
     """Unscored episodes of few_shot."""
     random_steps: CountOrZero = 100
     """Uniformly random steps that open few_shot and the adaptation curve."""
@@ -46,10 +47,32 @@ class Scoring(Settings):
     """Score only a split's first tasks; 0 is all of them."""
     curve_points: CountOrZero = 10
     """How often training pauses to score one zero_shot episode per val task."""
+    context_steps: CountOrZero = 0
+    """Unscored steps of few_shot, however its episodes end. Giving this or context-episodes sets the other to 0."""
+
+    old_values: ClassVar = {"context_steps": 0}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.context_episodes or self.context_steps):
+            raise UsageError("context-episodes and context-steps are both 0. Give one of them a whole number from 1.")
+
+    @property
+    def budget(self) -> Budget:
+        """Someone's own protocol may know only of episodes, so it always gets some."""
+        return Budget(
+            self.episodes, self.context_episodes or Scoring.context_episodes, self.random_steps, self.context_steps
+        )
 
     def overridden(self, changes: Mapping[str, Any], group: str) -> Self:
         for name in self.but(protocols=changes.get("protocols", ())).protocols:
             PROTOCOLS.find(name)
+        limits = {"context_episodes", "context_steps"}
+        given = {name for name in limits if changes.get(name) not in (None, 0, getattr(self, name))}
+        if given == limits:
+            raise UsageError("few_shot explores for context-episodes or for context-steps. Give one of them.")
+        if given:
+            changes = {**changes, **dict.fromkeys(limits - given, 0)}
         return super().overridden(changes, group)
 
     def unused(self) -> dict[str, str]:
@@ -59,7 +82,7 @@ class Scoring(Settings):
             return unused
         if not (self.adaptation or self.disentanglement):
             unused["random_steps"] = "without few_shot"
-        return unused | {"context_episodes": "without few_shot"}
+        return unused | dict.fromkeys(["context_episodes", "context_steps"], "without few_shot")
 
     def splits_of(self, benchmark: Benchmark) -> list[str]:
         for split in self.splits:
@@ -82,7 +105,8 @@ def _environments(benchmark: Benchmark, datasets: list[minari.MinariDataset], lo
 
 
 SCORING_PRESETS = {
-    "paper": Scoring(curve_points=50),
+    "paper": Scoring(curve_points=50, context_episodes=0, context_steps=600),
+    "paper-1": Scoring(curve_points=50),
     "cpu": Scoring(),
     "smoke": Scoring(
         episodes=1, context_episodes=1, random_steps=10, max_tasks=2, curve_points=1, disentanglement_steps=30
@@ -145,7 +169,7 @@ def score(method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inf
 
 def _score_split(fresh_trials: Callable[[], AbstractContextManager[NewTrial]], scoring: Scoring) -> dict[str, Any]:
     sections: dict[str, Any] = {}
-    budget = Budget(scoring.episodes, scoring.context_episodes, scoring.random_steps)
+    budget = scoring.budget
     for name in scoring.protocols:
         protocol, source = PROTOCOLS.find(name)
         with fresh_trials() as new_trial:
@@ -154,7 +178,7 @@ def _score_split(fresh_trials: Callable[[], AbstractContextManager[NewTrial]], s
             except UnsuitedError as error:
                 sections.setdefault("unsuited", {})[name] = str(error)
                 continue
-            source = source.format(**vars(budget), exploration=trial.exploration())
+            source = source.format(unscored=budget.unscored, exploration=trial.exploration())
             context = {"source": source, "transitions": float(trial.context_steps.mean())}
             details = {"protocol": name, "context": context, "episodes": len(scores.returns)}
             sections[name] = _means(scores) | details | trial.findings | _by_task(scores, trial)

@@ -38,6 +38,14 @@ class Budget:
     scored_episodes: int
     context_episodes: int
     random_steps: int
+    context_steps: int = 0  # if above 0, these stand in for the context episodes
+
+    @property
+    def unscored(self) -> str:
+        """In words, how long few_shot explores."""
+        if self.context_steps:
+            return f"{self.context_steps} unscored steps"
+        return f"{self.context_episodes} unscored episodes"
 
 
 class Trial:
@@ -85,6 +93,13 @@ class Trial:
             finished += starting
             self.context_steps += running
             after_step()
+
+    def gather(self, budget: Budget) -> None:
+        """Explore as few_shot does."""
+        if budget.context_steps:
+            self.explore(steps=budget.context_steps, random_steps=budget.random_steps)
+        else:
+            self.explore(episodes=budget.context_episodes, random_steps=budget.random_steps)
 
     def exploration(self) -> str:
         """In words, the actions that gathered the context so far."""

@@ -31,6 +31,7 @@ class Filmed(gymnasium.Wrapper):
         self._rate = rate / self._stride
         self._writer: Generator[None, bytes | None, None] | None = None
         self._episodes, self._steps, self._return = 0, 0, 0.0
+        self.is_adapted = False
 
     def reset(self, **options: Any) -> Any:
         self._episodes, self._return = self._episodes + 1, 0.0
@@ -52,7 +53,7 @@ class Filmed(gymnasium.Wrapper):
                 f"The environment gives no pictures, so leave out --video or mend this: {error}"
             ) from error
         stage = "exploring" if self._steps >= self._scoring.random_steps else "random actions"
-        stage = "adapted" if self._episodes > self._scoring.context_episodes else stage
+        stage = "adapted" if self.is_adapted else stage
         pen = ImageDraw.Draw(picture)
         pen.rectangle((0, 0, picture.width, 28), fill="black")
         pen.text((8, 5), f"Episode {self._episodes}, {stage}. Return {self._return:,.1f}", fill="white", font_size=16)
@@ -72,7 +73,7 @@ class Filmed(gymnasium.Wrapper):
 def film(
     method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inference, seed: int, task: int, folder: Path
 ) -> Path:
-    """The context episodes and one scored episode, in a task of the first split that `scoring` names."""
+    """The context and one scored episode, in a task of the first split that `scoring` names."""
     split = (*scoring.splits_of(benchmark), "train")[0]
     datasets = benchmark.tasks(split)
     if not 0 <= task < len(datasets):
@@ -84,6 +85,7 @@ def film(
     tasks = TaskEnvironments([datasets[task]], benchmark.spaces, method.problem.horizon, [env])
     with contextlib.closing(tasks), trials(method, inference, tasks, seed, split) as new_trial:
         trial = new_trial()
-        trial.explore(episodes=scoring.context_episodes, random_steps=scoring.random_steps)
+        trial.gather(scoring.budget)
+        env.is_adapted = True
         trial.score_frozen(1)
     return draft.replace(file)

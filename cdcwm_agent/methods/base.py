@@ -28,7 +28,7 @@ class MethodSettings(Settings):
     layers: LayerType = "relu"
     """Hidden layers of every network: with LayerNorm and Mish or SiLU, or plain ReLU."""
     initialisation: Initialisation = "fan-in"
-    """`small` is normal with σ = 0.02; `fan-in` is torch's default."""
+    """`small` is normal with σ = 0.02; `fan-in` is torch's default. `small` and `orthogonal` have zero biases."""
     width_scale: Positive = 1.0
     """Multiplies every hidden width, the learner's too."""
     standardise: bool = False
@@ -48,6 +48,9 @@ class MethodSettings(Settings):
 # A method's number of `cpu` updates is chosen to take as long as C-DCWM's, according to perf/methods.py.
 SMOKE_STEPS = 40
 BASELINE_STEPS = {"paper": 500_000, "cpu": 44_000}  # shared by the C-DCWM paper's baselines and the references
+# How the C-DCWM authors' code trains its baselines, and so the references too.
+BASELINE_NETWORKS: dict[str, Any] = {"initialisation": "orthogonal"}
+BASELINE_LEARNER: dict[str, Any] = {"batch": 64}
 CPU_BUDGET: dict[str, Any] = {
     "layers": "norm-silu",
     "initialisation": "fan-in",

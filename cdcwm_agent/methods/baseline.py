@@ -1,24 +1,30 @@
 """The frame of the C-DCWM paper's baselines: a loss trains the context encoder, and the learner sees raw states."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch import Tensor
 
-from cdcwm_agent.data.batches import Batch
+from cdcwm_agent.data.batches import Batch, Request
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import BASELINE_STEPS, SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import BASELINE_LEARNER, BASELINE_NETWORKS, BASELINE_STEPS, SMOKE_STEPS, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.updates import Metrics, Update, overrides
 
 
-def baseline_presets(settings: type[ContextSettings], **small: Any) -> dict[str, Preset]:
-    """The defaults are `paper`. `small` holds this method's own changes for `cpu` and `smoke`."""
+def baseline_presets(
+    settings: type[ContextSettings], paper: Mapping[str, Any] | None = None, **small: Any
+) -> dict[str, Preset]:
+    """The defaults are `paper-1`. The method's own changes are in `paper`, and in `small` for `cpu` and `smoke`."""
+    own_defaults = ContextSettings().changes_from(settings())
+    shared = BASELINE_NETWORKS | {"always_sees_next": True}
+    shared = {name: value for name, value in shared.items() if name not in own_defaults}
     return {
-        "paper": Preset(BASELINE_STEPS["paper"], settings()),
+        "paper": Preset(BASELINE_STEPS["paper"], settings(**shared | dict(paper or {})), BASELINE_LEARNER),
+        "paper-1": Preset(BASELINE_STEPS["paper"], settings()),
         "cpu": Preset(BASELINE_STEPS["cpu"], settings(**CPU_CONTEXT | small)),
         "smoke": Preset(SMOKE_STEPS, settings(**SMOKE_CONTEXT | small)),
     }
@@ -43,11 +49,18 @@ class Baseline(ContextMethod):
     def schedule(self, step: int, steps: int) -> list[Update]:
         if step >= self.settings.encoder_until * steps:
             return self.learner_alone(step)
-        return [Update(self.fit_encoder, **self.tasks_and_contexts(trains_encoder=True)), *self.policy_updates(step)]
+        return [Update(self.fit_encoder, **self.encoder_wants()), *self.policy_updates(step)]
+
+    def encoder_wants(self) -> dict[str, Request]:
+        return self.tasks_and_contexts(trains_encoder=True)
+
+    def judged_on(self, batch: Batch) -> Transitions:
+        """What `encoder_loss` gets as its context."""
+        return batch.context
 
     def fit_encoder(self, batch: Batch) -> Metrics:
         embeddings = self.context_encoder.embed(batch.context)
-        self.optimiser.minimise(loss := self.encoder_loss(batch.context, embeddings, batch.tasks))
+        self.optimiser.minimise(loss := self.encoder_loss(self.judged_on(batch), embeddings, batch.tasks))
         pools_otherwise = overrides(self, ContextMethod, "z_of") or overrides(
             self.context_encoder, ContextEncoder, "forward"
         )

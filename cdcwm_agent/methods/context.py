@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
@@ -36,6 +36,10 @@ class ContextSettings(MethodSettings):
     """Of the context encoder and whatever trains with it."""
     encoder_until: Rate = 1.0
     """Share of training after which those are frozen, C-DCWM's world model included."""
+    always_sees_next: bool = field(default=False, kw_only=True)
+    """The context holds s′ even where only the reward varies."""
+
+    old_values: ClassVar = {"always_sees_next": False}
 
 
 CPU_CONTEXT: dict[str, Any] = CPU_BUDGET | {
@@ -60,10 +64,15 @@ class ContextMethod(Method):
     takes_window = True
 
     def make_context_encoder(self, bound: Bound = "tanh") -> ContextEncoder:
-        settings = self.settings
-        return ContextEncoder(
-            self.problem, self.architecture, settings.context_hidden, settings.z_size, bound, settings.reward_gain
+        return self._context_encoder(self.settings.z_size, bound)
+
+    def _context_encoder(self, outputs: int, bound: Bound) -> ContextEncoder:
+        hidden, gain, sees_next = (
+            self.settings.context_hidden,
+            self.settings.reward_gain,
+            self.settings.always_sees_next,
         )
+        return ContextEncoder(self.problem, self.architecture, hidden, outputs, bound, gain, sees_next)
 
     def z_of(self, context: Transitions) -> Tensor:
         """(task, transition) to (task, z)."""

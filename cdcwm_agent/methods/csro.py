@@ -19,23 +19,28 @@ from cdcwm_agent.settings import Weight
 @dataclass(frozen=True)
 class CSROSettings(ContextSettings):
     club_weight: Weight = 0.5
+    club_sees_reward: bool = False
+    """Wherever s′ is in the context, the reward counts as behaviour too."""
+
+    old_values: ClassVar = {"club_sees_reward": False}
 
 
 class CSRO(Baseline):
-    presets: ClassVar = baseline_presets(CSROSettings)
+    presets: ClassVar = baseline_presets(CSROSettings, {"club_sees_reward": True})
     settings: CSROSettings
 
     def build_extras(self) -> Iterable[Tensor]:
         problem, settings = self.problem, self.settings
-        self.guesser = self.architecture.mlp(
-            problem.observation_size + problem.action_size, settings.context_hidden, 2 * settings.z_size
-        )
+        self.sees_reward = settings.club_sees_reward and self.context_encoder.sees_next
+        inputs = problem.observation_size + problem.action_size + self.sees_reward
+        self.guesser = self.architecture.mlp(inputs, settings.context_hidden, 2 * settings.z_size)
         self.guesser_optimiser = Optimiser(self.guesser.parameters(), settings.learning_rate)
         return ()
 
     def guess(self, context: Transitions) -> tuple[Tensor, Tensor]:
-        """The mean and variance of an embedding, given only its state and action."""
-        mean, spread = self.guesser(torch.cat([context.observations, context.actions], -1)).tanh().chunk(2, -1)
+        """The mean and variance of an embedding, given only its state and action, and perhaps its reward."""
+        behaviour = [context.observations, context.actions] + [context.rewards[..., None]] * self.sees_reward
+        mean, spread = self.guesser(torch.cat(behaviour, -1)).tanh().chunk(2, -1)
         return mean, functional.softplus(spread)
 
     def encoder_loss(self, context: Transitions, embeddings: Tensor, tasks: Tensor) -> Tensor:

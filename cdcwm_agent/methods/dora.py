@@ -9,7 +9,7 @@ from torch import Tensor
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.baseline import Baseline, baseline_presets
 from cdcwm_agent.methods.context import ContextSettings
-from cdcwm_agent.networks.context import MovingKeys
+from cdcwm_agent.networks.context import MovingKeys, SoftmaxOver
 from cdcwm_agent.settings import Positive, Rate, Weight
 
 
@@ -18,20 +18,24 @@ class DORASettings(ContextSettings):
     temperature: Positive = 100.0
     key_rate: Rate = 0.005
     debias_weight: Weight = 0.01
+    softmax_over: SoftmaxOver = "keys"
+    """InfoNCE picks each z's key from all keys, or each key's z from all tasks' z."""
+
+    old_values: ClassVar = {"softmax_over": "keys"}
 
 
 class DORA(Baseline):
-    presets: ClassVar = baseline_presets(DORASettings, temperature=1.0, key_rate=0.03)
+    presets: ClassVar = baseline_presets(DORASettings, {"softmax_over": "queries"}, temperature=1.0, key_rate=0.03)
     settings: DORASettings
 
     def build_extras(self) -> Iterable[Tensor]:
+        settings = self.settings
         self.keys = MovingKeys(
-            self.problem.tasks, self.settings.z_size, self.settings.temperature, self.settings.key_rate
+            self.problem.tasks, settings.z_size, settings.temperature, settings.key_rate, settings.softmax_over
         )
         return ()
 
     def encoder_loss(self, context: Transitions, embeddings: Tensor, tasks: Tensor) -> Tensor:
         z = embeddings.mean(1)
-        loss = self.keys.loss(z, tasks) + self.settings.debias_weight * z.square().mean()
-        self.keys.move(z, tasks)
-        return loss
+        with self.keys.moving(z, tasks):
+            return self.keys.loss(z, tasks) + self.settings.debias_weight * z.square().mean()

@@ -9,6 +9,8 @@ from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import (
+    BASELINE_LEARNER,
+    BASELINE_NETWORKS,
     BASELINE_STEPS,
     CPU_BUDGET,
     SMOKE_BUDGET,
@@ -24,7 +26,10 @@ from cdcwm_agent.updates import Chore, Update
 
 def _presets(**learner_changes: Any) -> dict[str, Preset]:
     return {
-        "paper": Preset(BASELINE_STEPS["paper"], MethodSettings(), learner_changes),
+        "paper": Preset(
+            BASELINE_STEPS["paper"], MethodSettings(**BASELINE_NETWORKS), BASELINE_LEARNER | learner_changes
+        ),
+        "paper-1": Preset(BASELINE_STEPS["paper"], MethodSettings(), learner_changes),
         "cpu": Preset(BASELINE_STEPS["cpu"], MethodSettings(**CPU_BUDGET), learner_changes),
         "smoke": Preset(SMOKE_STEPS, MethodSettings(**SMOKE_BUDGET), learner_changes),
     }

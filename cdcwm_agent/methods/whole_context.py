@@ -46,15 +46,19 @@ class WholeContext(ContextMethod):
         return focal_loss(z, tasks)
 
     @property
+    def _sees_next(self) -> bool:
+        return self.problem.dynamics_vary or self.settings.always_sees_next
+
+    @property
     def token_size(self) -> int:
-        return self.problem.observation_size * (1 + self.problem.dynamics_vary) + self.problem.action_size + 1
+        return self.problem.observation_size * (1 + self._sees_next) + self.problem.action_size + 1
 
     def tokens(self, context: Transitions) -> Tensor:
         """(…, token_size): s, a and r, with s′ where dynamics vary, and with rewards scaled as for other methods."""
         observations, actions, rewards, next_observations = context
         if gain := self.settings.reward_gain:
             rewards = (rewards - self.problem.reward_mean) * (gain / self.problem.reward_std)
-        following = [next_observations] if self.problem.dynamics_vary else []
+        following = [next_observations] if self._sees_next else []
         return torch.cat([observations, actions, rewards[..., None], *following], -1)
 
     def build(self) -> None:

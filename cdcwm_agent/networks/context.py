@@ -1,6 +1,7 @@
 """The context encoder, and the contrastive losses that train it."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import torch
@@ -13,6 +14,7 @@ from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Architecture
 
 Bound = Literal["tanh", "identity", "l2", "fsq"]
+SoftmaxOver = Literal["keys", "queries"]
 
 
 class UnitLength(nn.Module):
@@ -31,9 +33,10 @@ class ContextEncoder(nn.Module):
         z_size: int,
         bound: Bound = "tanh",
         reward_gain: float = 0.0,
+        always_sees_next: bool = False,
     ) -> None:
         super().__init__()
-        self.sees_next, self.z_size = problem.dynamics_vary, z_size
+        self.sees_next, self.z_size = problem.dynamics_vary or always_sees_next, z_size
         self.reward_mean = problem.reward_mean if reward_gain else 0.0
         self.reward_scale = reward_gain / problem.reward_std if reward_gain else 1.0
         inputs = problem.observation_size * (1 + self.sees_next) + problem.action_size + 1
@@ -57,22 +60,41 @@ class MovingKeys(nn.Module):
 
     keys: Tensor
 
-    def __init__(self, tasks: int, z_size: int, temperature: float, rate: float) -> None:
+    def __init__(self, tasks: int, z_size: int, temperature: float, rate: float, over: SoftmaxOver = "keys") -> None:
         super().__init__()
-        self.temperature, self.rate = temperature, rate
+        self.temperature, self.rate, self.over = temperature, rate, over
         self.register_buffer("keys", torch.zeros(tasks, z_size))
 
     def loss(self, z: Tensor, tasks: Tensor) -> Tensor:
         """z is (batch, z) and tasks (batch,). The distance is not squared, as in the authors' code."""
-        distances = torch.linalg.vector_norm(z[:, None] - self.keys, dim=-1)
-        return functional.cross_entropy(-distances / self.temperature, tasks)
+        if self.over == "keys":
+            return self._matching(z, self.keys, tasks)
+        queries = self.keys + self._towards(z, tasks)  # a task that was not drawn stands in as its key
+        return self._matching(self.keys, queries, torch.arange(len(queries), device=z.device))
+
+    def _matching(self, anchors: Tensor, candidates: Tensor, matches: Tensor) -> Tensor:
+        distances = torch.linalg.vector_norm(anchors[:, None] - candidates, dim=-1)
+        return functional.cross_entropy(-distances / self.temperature, matches)
+
+    @contextlib.contextmanager
+    def moving(self, z: Tensor, tasks: Tensor) -> Iterator[None]:
+        """Around the loss. With a softmax over queries the keys move before it, and otherwise after."""
+        if self.over == "queries":
+            self.move(z, tasks)
+        yield
+        if self.over == "keys":
+            self.move(z, tasks)
 
     @torch.no_grad()
     def move(self, z: Tensor, tasks: Tensor) -> None:
         """A task drawn twice moves once, towards the mean of its z."""
+        self.keys += self._towards(z, tasks, self.rate)
+
+    def _towards(self, z: Tensor, tasks: Tensor, share: float = 1.0) -> Tensor:
+        """(task, z): that share of the way from each key to its task's mean z, and 0 if it was not drawn."""
         membership = functional.one_hot(tasks, len(self.keys)).T.to(z.dtype)  # (task, batch)
         draws = membership.sum(1, keepdim=True)
-        self.keys += self.rate * (membership @ z - draws * self.keys) / draws.clamp(min=1)
+        return share * (membership @ z - draws * self.keys) / draws.clamp(min=1)
 
 
 def focal_loss(z: Tensor, tasks: Tensor) -> Tensor:

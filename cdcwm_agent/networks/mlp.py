@@ -8,7 +8,7 @@ from typing import Literal
 from torch import nn
 
 LayerType = Literal["norm-mish", "norm-silu", "relu"]
-Initialisation = Literal["small", "fan-in"]
+Initialisation = Literal["small", "fan-in", "orthogonal"]
 
 
 class Dense(nn.Linear):
@@ -52,5 +52,8 @@ class Architecture:
         layer = (Dense if self.fast else nn.Linear)(inputs, outputs)
         if self.initialisation == "small":
             nn.init.trunc_normal_(layer.weight, std=0.02)
+            nn.init.zeros_(layer.bias)
+        elif self.initialisation == "orthogonal":
+            nn.init.orthogonal_(layer.weight)
             nn.init.zeros_(layer.bias)
         return layer

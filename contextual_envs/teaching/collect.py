@@ -157,9 +157,8 @@ class TaskRun:
                 )
             if self.steps in recordings:
                 seeds = self._seeds(recipe.episodes, f"recording at {self.steps}")
-                self.recorded += self.roller.run(
-                    Plan(self.context, seed, 0, notes={"agent_steps": self.steps}) for seed in seeds
-                )
+                plans = (Plan(self.context, seed, 0, notes={"agent_steps": self.steps}) for seed in seeds)
+                self.recorded = recipe.kept([*self.recorded, *self.roller.run(plans)])
             observation, total, ended = next_observation, total + float(reward), terminated or truncated
         return total
 

@@ -1,16 +1,19 @@
 """The papers' own recipes for data: one agent per task."""
 
+import itertools
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
+from contextual_envs.datasets.episodes import Episode
 from contextual_envs.datasets.storage import MOST_EPISODES
 from contextual_envs.errors import UsageError, unknown
 from contextual_envs.plumbing import ranges
 from contextual_envs.plumbing.ranges import Count, Positive, Range, Rate
 from contextual_envs.registry import Family
 
-Algorithm = Literal["droq", "sac"]
+Algorithm = Literal["droq", "droq-ring", "sac"]
+RING = 200_000  # the transitions that the C-DCWM authors' collector keeps
 GENTLE_FAMILIES = ("point-robot", "cheetah-dir", "cheetah-vel", "ant-dir-uniform", "hopper-params", "walker-params")
 
 
@@ -46,7 +49,14 @@ class CollectorRecipe:
 
     @property
     def tier(self) -> str:
-        return {"droq": "droq", "sac": "sac-expert"}[self.algorithm]
+        return "sac-expert" if self.algorithm == "sac" else self.algorithm
+
+    def kept(self, episodes: list[Episode]) -> list[Episode]:
+        """All of them, or for droq-ring the latest that fit whole in the ring."""
+        if self.algorithm != "droq-ring":
+            return episodes
+        totals = itertools.accumulate(len(episode.rewards) for episode in reversed(episodes))
+        return episodes[-max(sum(total <= RING for total in totals), 1) :]
 
     def recordings(self) -> list[int]:
         """The steps after which episodes are recorded: SAC's at the end, DroQ's from before its first update."""
@@ -57,9 +67,9 @@ class CollectorRecipe:
 
 def paper_recipe(family: Family, algorithm: Algorithm | None = None) -> CollectorRecipe:
     algorithm = algorithm or ("sac" if family.name in GENTLE_FAMILIES else "droq")
-    if algorithm == "droq":
-        return CollectorRecipe("droq", 1_000_000, 50_000, 50_000, 50, width=512, actor_rate=3e-4, dropout=0.1)
+    if algorithm in ("droq", "droq-ring"):
+        return CollectorRecipe(algorithm, 1_000_000, 50_000, 50_000, 50, width=512, actor_rate=3e-4, dropout=0.1)
     if algorithm == "sac":
         steps = 100_000 if family.name == "point-robot" else 1_000_000
         return CollectorRecipe("sac", steps, 5_000, steps, family.plain_episodes, width=1024)
-    raise unknown("algorithm", algorithm, ("droq", "sac"))
+    raise unknown("algorithm", algorithm, get_args(Algorithm))

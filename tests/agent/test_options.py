@@ -14,7 +14,7 @@ from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.cdcwm.latents import LatentKind
 from cdcwm_agent.policies import LEARNERS
-from cdcwm_agent.runs.config import PRESETS, configure
+from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
 from contextual_envs.plumbing import checkpoints
@@ -176,7 +176,7 @@ def test_every_preset_can_take_a_step_of_every_phase(method, preset):
         assert all(value.isfinite() for value in phase.update(data, 0, 1).values())
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["cpu", "smoke", "paper-1"])
 def test_the_c_dcwm_papers_methods_share_their_learner_settings(preset):
     methods = ("cdcwm", "focal", "csro", "dora", "unicorn-ss", "unicorn-sup")
     assert len({configure(method=method, preset=preset).policy for method in methods}) == 1

@@ -65,12 +65,12 @@ class Categorical(LatentSpace):
 class Regressed(LatentSpace):
     """The dynamics predict a residual on the current state, scored by squared error or by cosine."""
 
-    def __init__(self, size: int, bound: nn.Module, cosine: bool) -> None:
+    def __init__(self, size: int, bound: nn.Module, cosine: bool, bounds_predictions: bool = True) -> None:
         super().__init__()
-        self.bound, self.output_size, self.cosine = bound, size, cosine
+        self.bound, self.output_size, self.cosine, self.bounds_predictions = bound, size, cosine, bounds_predictions
 
     def advance(self, latent: Tensor, output: Tensor) -> Tensor:
-        return self.bound(latent + output)
+        return self.bound(latent + output) if self.bounds_predictions else latent + output
 
     def error(self, latent: Tensor, output: Tensor, target: Tensor) -> Tensor:
         return self._distance(self.advance(latent, output), target)
@@ -93,9 +93,12 @@ class SimNorm(nn.Module):
         return x.unflatten(-1, (-1, SIMNORM_GROUP)).softmax(-1).flatten(-2)
 
 
-def latent_space(kind: LatentKind, size: int, levels: Sequence[int], fast: bool = False) -> LatentSpace:
+def latent_space(
+    kind: LatentKind, size: int, levels: Sequence[int], fast: bool = False, bounds_predictions: bool = True
+) -> LatentSpace:
     bound, loss = kind.split("-")
     bounds = {"fsq": FSQ(levels), "simnorm": SimNorm(), "continuous": nn.Identity()}
-    space = Categorical(size, FSQ(levels)) if loss == "ce" else Regressed(size, bounds[bound], loss == "cosine")
+    regressed = Regressed(size, bounds[bound], loss == "cosine", bounds_predictions)
+    space = Categorical(size, FSQ(levels)) if loss == "ce" else regressed
     space.fast = fast
     return space

@@ -1,5 +1,6 @@
 """C-DCWM: a context encoder trained through a task-conditioned discrete latent world model."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -14,7 +15,7 @@ from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
 from cdcwm_agent.methods.cdcwm.mppi import Planner
 from cdcwm_agent.methods.cdcwm.world_model import WorldModel
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
-from cdcwm_agent.networks.context import Bound, MovingKeys, focal_loss
+from cdcwm_agent.networks.context import Bound, MovingKeys, SoftmaxOver, focal_loss
 from cdcwm_agent.networks.mlp import Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow
 from cdcwm_agent.settings import Count, Positive, Rate, Share, Weight, Widths
@@ -59,27 +60,48 @@ class CDCWMSettings(ContextSettings):
     shared_windows: Literal["if-equal", "always", "never"] = "if-equal"
     """Whether the learner trains on the steps of the world model's windows, as in the authors' code, or draws its own.
     if-equal shares them where the learner's settings ask for that same batch, as the paper preset's do."""
+    softmax_over: SoftmaxOver = "keys"
+    """InfoNCE picks each z's key from all keys, or each key's z from all tasks' z."""
+    regressed_share: Rate = 1.0
+    """Every latent space but fsq-ce has this share of latent-size."""
+    bounds_predictions: bool = True
+    """In those spaces, a predicted state is quantised or normalised as an encoded one is."""
 
-    old_values: ClassVar = {"shared_windows": "if-equal"}
+    old_values: ClassVar = {
+        "shared_windows": "if-equal",
+        "softmax_over": "keys",
+        "regressed_share": 1.0,
+        "bounds_predictions": True,
+    }
+
+    @property
+    def state_size(self) -> int:
+        return self.latent_size if self.latent == "fsq-ce" else math.ceil(self.regressed_share * self.latent_size)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.levels or any(level < 3 or level % 2 == 0 for level in self.levels):
             raise UsageError(f"levels cannot be {self.levels}. Give odd numbers from 3, such as 5 3.")
         group = {"fsq": len(self.levels), "simnorm": SIMNORM_GROUP}.get(self.latent.split("-")[0], 1)
-        if self.latent_size % group:
-            raise UsageError(f"latent-size is {self.latent_size}. Give a multiple of {group} for {self.latent}.")
+        if self.state_size % group:
+            name = "latent-size" if self.state_size == self.latent_size else "latent-size × regressed-share"
+            raise UsageError(f"{name} is {self.state_size}. Give a multiple of {group} for {self.latent}.")
         if self.z_bound == "fsq" and self.z_size % 2:
             raise UsageError(f"z-size is {self.z_size}. Give an even number for the z-bound fsq.")
 
     def unused(self) -> dict[str, str]:
         names = {
-            "wm": ["contrastive_weight", "temperature", "contrast_between"],
-            "focal": ["temperature"],
-            "wm+focal": ["temperature"],
+            "wm": ["contrastive_weight", "temperature", "softmax_over", "contrast_between"],
+            "focal": ["temperature", "softmax_over"],
+            "wm+focal": ["temperature", "softmax_over"],
         }
         unused = dict.fromkeys(names.get(self.objective, []), f"with the objective {self.objective}")
-        return unused if self.latent.startswith("fsq") else unused | {"levels": f"with the latent space {self.latent}"}
+        of_others = {
+            "levels": not self.latent.startswith("fsq"),
+            "regressed_share": self.latent == "fsq-ce",
+            "bounds_predictions": self.latent == "fsq-ce" or self.latent.startswith("continuous"),
+        }
+        return unused | {name: f"with the latent space {self.latent}" for name in of_others if of_others[name]}
 
     def unused_by_learner(self) -> dict[str, str]:
         names = ["batch", "td_steps", "favour_returns"] if self.shared_windows == "always" else []
@@ -88,7 +110,8 @@ class CDCWMSettings(ContextSettings):
 
 class CDCWM(ContextMethod):
     presets: ClassVar = {
-        "paper": Preset(500_000, CDCWMSettings()),
+        "paper": Preset(500_000, CDCWMSettings(softmax_over="queries", regressed_share=0.5, bounds_predictions=False)),
+        "paper-1": Preset(500_000, CDCWMSettings()),
         "cpu": Preset(
             30_000,
             CDCWMSettings(
@@ -127,12 +150,16 @@ class CDCWM(ContextMethod):
     def build(self) -> None:
         problem, settings, architecture = self.problem, self.settings, self.architecture
         self.context_encoder = self.make_context_encoder(settings.z_bound)
-        self.keys = MovingKeys(problem.tasks, settings.z_size, settings.temperature, settings.key_rate)
+        self.keys = MovingKeys(
+            problem.tasks, settings.z_size, settings.temperature, settings.key_rate, settings.softmax_over
+        )
         self.world_model = WorldModel(
             problem,
             architecture,
-            latent_space(settings.latent, settings.latent_size, settings.levels, architecture.fast),
-            settings.latent_size,
+            latent_space(
+                settings.latent, settings.state_size, settings.levels, architecture.fast, settings.bounds_predictions
+            ),
+            settings.state_size,
             settings.z_size,
             settings.encoder_hidden,
             settings.head_hidden,
@@ -143,7 +170,7 @@ class CDCWM(ContextMethod):
         self.contrast_optimiser = Optimiser(
             self.context_encoder.parameters(), settings.learning_rate, span=settings.encoder_until
         )
-        self.learner = self.make_learner(settings.latent_size + settings.z_size)
+        self.learner = self.make_learner(settings.state_size + settings.z_size)
         self.model_windows = InnerWindows(settings.windows, settings.horizon)
         is_equal = self.learner.wanted_windows() == OnwardWindows(settings.horizon * settings.windows, 1)
         self.shares_windows = {"always": True, "never": False, "if-equal": is_equal}[settings.shared_windows]
@@ -196,14 +223,14 @@ class CDCWM(ContextMethod):
 
     def fit_world_model(self, batch: Batch) -> Metrics:
         """Trains the context encoder too, through z."""
-        settings, losses = self.settings, self.losses(batch.windows, batch.z, batch.tasks)
+        with self.keys.moving(batch.z, batch.tasks):
+            settings, losses = self.settings, self.losses(batch.windows, batch.z, batch.tasks)
         self.optimiser.minimise(
             settings.consistency_weight * losses["consistency_loss"]
             + settings.reward_weight * losses["reward_loss"]
             + settings.contrastive_weight * losses.get("contrastive_loss", 0.0)
         )
         follow(self.world_model.target_encoder, self.world_model.encoder, settings.target_rate)
-        self.keys.move(batch.z, batch.tasks)
         return losses
 
     def contrast(self, batch: Batch) -> Metrics:

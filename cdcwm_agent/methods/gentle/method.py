@@ -45,6 +45,11 @@ class GENTLESettings(ContextSettings):
     """The ensembles' phase is at most this share of --steps."""
 
     def unused(self) -> dict[str, str]:
+        return {
+            "always_sees_next": "in GENTLE, whose models predict s′ only where dynamics vary"
+        } | self._unused_parts()
+
+    def _unused_parts(self) -> dict[str, str]:
         ensemble = ["members", "ensemble_width", "ensemble_batch", "ensemble_rate", "ensemble_share"]
         if self.relabelling == "none":
             relabelling = ["models", "pseudo_share", "relabel_every", "relabel_size", "recipients"]
