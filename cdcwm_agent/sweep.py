@@ -11,11 +11,8 @@ from rich.console import Console
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from cdcwm_agent import command_line
-from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments import running, sweep_file
-from cdcwm_agent.experiments.local import Local
 from cdcwm_agent.experiments.plan import Plan, Run
-from cdcwm_agent.experiments.slurm import Slurm
 from cdcwm_agent.runs.standing import Standing
 
 PROG = "python -m cdcwm_agent.sweep"
@@ -58,7 +55,7 @@ def _listing(run: Run) -> str:
 def main(arguments: Sequence[str]) -> None:
     given = command_line.parse(Arguments, arguments, PROG)
     sweep = sweep_file.read(given.file, {key: value for key in REPLACING if (value := getattr(given, key)) is not None})
-    plan, machine = Plan(sweep), sweep.machine
+    plan = Plan(sweep)
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if given.dry_run:
         for run in plan.runs:
@@ -67,13 +64,7 @@ def main(arguments: Sequence[str]) -> None:
     if given.dry_run:
         return
 
-    launcher: Local | Slurm
-    if sweep.slurm and not given.local:
-        launcher = Slurm(sweep.slurm, plan.out, machine.threads, machine.device)
-    else:
-        launcher = Local(machine, bool(sweep.collections) or any(run.config.preset == "paper" for run in plan.runs))
-    if sweep.graphs and launcher.device != "cuda" and plan.unfinished() and not given.data_only:
-        raise UsageError('graphs needs a GPU, and these jobs would have none. Give device = "cuda", or leave it out.')
+    launcher = running.launcher_for(plan, given.local, given.data_only)
     plan.refuse_without_room()
     plan.write_manifest()
     failures = running.carry_out(plan, launcher, console, given.data_only)

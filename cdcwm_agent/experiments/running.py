@@ -11,8 +11,24 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments.jobs import Job, Launcher
+from cdcwm_agent.experiments.local import Local
 from cdcwm_agent.experiments.plan import Plan
+from cdcwm_agent.experiments.slurm import Slurm
+
+
+def launcher_for(plan: Plan, local: bool, data_only: bool = False) -> Launcher:
+    """Slurm, if the file has a table for it and `local` does not overrule that."""
+    sweep, machine = plan.sweep, plan.sweep.machine
+    launcher: Launcher
+    if sweep.slurm and not local:
+        launcher = Slurm(sweep.slurm, plan.out, machine.threads, machine.device)
+    else:
+        launcher = Local(machine, bool(sweep.collections) or any(run.config.preset == "paper" for run in plan.runs))
+    if sweep.graphs and launcher.device != "cuda" and plan.unfinished() and not data_only:
+        raise UsageError('graphs needs a GPU, and these jobs would have none. Give device = "cuda", or leave it out.')
+    return launcher
 
 
 def carry_out(plan: Plan, launcher: Launcher, console: Console, data_only: bool = False) -> list[str]:

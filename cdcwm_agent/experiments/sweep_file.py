@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import checked_namespace
@@ -29,6 +29,7 @@ RUN_OPTIONS = ("learner", "preset", "steps", "varies")
 OPTION_GROUPS = (*GROUPS, "inference")
 MACHINE_OPTIONS = ("workers", "threads", "device")
 TABLES = ("grid", "variants", "slurm", "collect")
+KEYS = tuple(dict.fromkeys([*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, "graphs", *TABLES]))
 
 
 @dataclass(frozen=True)
@@ -53,32 +54,45 @@ class Sweep:
     source: str = ""  # a digest of the file's keys, without any flags
 
 
-def shipped_names() -> list[str]:
-    return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+class _Column(NamedTuple):
+    """A method or a variant, with every grid that applies to it."""
+
+    variant: str | None
+    method: Any
+    changes: dict[str, Any]
+    axes: dict[str, list[Any]]
+
+
+def shipped_names(folder: Path = SHIPPED) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.toml"))
+
+
+def found(file: Path, kind: str, folder: Path) -> Path:
+    """`file` is a path, or the name of one of the folder's shipped files."""
+    if file.is_file():
+        return file
+    if file.suffix or len(file.parts) > 1:
+        raise UsageError(f"There is no file {file}. Give a TOML file, or the name of a shipped {kind}.")
+    if file.name not in shipped_names(folder):
+        raise not_one_of(kind, file.name, shipped_names(folder))
+    return folder / f"{file.name}.toml"
 
 
 def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
     """`file` is a path or the name of a shipped sweep. `replacements` stand in for its top-level keys."""
-    if not file.is_file():
-        if file.suffix or len(file.parts) > 1:
-            raise UsageError(f"There is no file {file}. Give a TOML file, or the name of a shipped sweep.")
-        if file.name not in shipped_names():
-            raise not_one_of("sweep", file.name, shipped_names())
-        file = SHIPPED / f"{file.name}.toml"
-    contents = files.read_toml(file)
-    with _within(str(file)):
-        sweep = _sweep(file.stem, contents | dict(replacements or {}))
+    contents = files.read_toml(file := found(file, "sweep", SHIPPED))
+    with within(str(file)):
+        sweep = parsed(file.stem, contents | dict(replacements or {}))
     return dataclasses.replace(sweep, source=hashlib.sha256(repr(contents).encode()).hexdigest()[:16])
 
 
-def _sweep(name: str, contents: dict[str, Any]) -> Sweep:
-    known = dict.fromkeys([*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, "graphs", *TABLES])
+def parsed(name: str, contents: dict[str, Any]) -> Sweep:
     for key in contents:
-        if key not in known:
-            raise not_one_of("key", key, known)
+        if key not in KEYS:
+            raise not_one_of("key", key, KEYS)
     if absent := [key for key in REQUIRED if key not in contents]:
         raise UsageError(f"It lacks {', '.join(absent)}. Give all of {', '.join(REQUIRED)}, above any [table].")
-    grid, variants, slurm, collect = (_table(key, contents.get(key, {})) for key in TABLES)
+    grid, variants, slurm, collect = (as_table(key, contents.get(key, {})) for key in TABLES)
     out = contents["out"]
     if not isinstance(out, str) or not out.strip() or not out.isprintable():
         raise UsageError(f"out cannot be {out!r}. Give a folder in quotes, written with forward slashes.")
@@ -88,22 +102,24 @@ def _sweep(name: str, contents: dict[str, Any]) -> Sweep:
 
     collections = {}
     for namespace, recipe in collect.items():
-        with _within(f"[collect.{namespace!r}]"):
-            collections[namespace] = built_in.collection(namespace, _table("it", recipe))
-    with _within("[slurm]"):
+        with within(f"[collect.{namespace!r}]"):
+            collections[namespace] = built_in.collection(namespace, as_table("it", recipe))
+    with within("[slurm]"):
         slurm_settings = SlurmSettings().overridden(slurm, "slurm") if "slurm" in contents else None
     machine = LocalSettings(**{key: contents[key] for key in MACHINE_OPTIONS if key in contents})
 
-    benchmarks = list(dict.fromkeys(map(checked_namespace, _list("benchmarks", contents["benchmarks"], str))))
-    seeds = _list("seeds", contents["seeds"], int)
-    methods = _list("methods", contents["methods"], str, may_be_empty=bool(variants))
-    axes = {key: _list(f"grid.{key}", values) for key, values in _options(grid, "[grid]").items()}
-    count = math.prod(map(len, [benchmarks, seeds, [*methods, *variants], *axes.values()]))
+    benchmarks = list(dict.fromkeys(map(checked_namespace, as_list("benchmarks", contents["benchmarks"], str))))
+    seeds = as_list("seeds", contents["seeds"], int)
+    methods = as_list("methods", contents["methods"], str, may_be_empty=bool(variants))
+    axes = _axes(grid, "[grid]")
+    columns = [_Column(None, method, {}, axes) for method in methods]
+    columns += [_variant(name, table, methods, axes) for name, table in variants.items()]
+    count = len(benchmarks) * len(seeds) * sum(math.prod(map(len, column.axes.values())) for column in columns)
     if count > MOST_ENTRIES:
         raise UsageError(f"It asks for {count:,} runs, and a sweep holds at most {MOST_ENTRIES:,}. Split it up.")
 
-    shared = _options({key: contents[key] for key in (*RUN_OPTIONS, *OPTION_GROUPS) if key in contents}, "")
-    kinds = list(_kinds(methods, variants, axes, shared))
+    shared = dotted({key: contents[key] for key in (*RUN_OPTIONS, *OPTION_GROUPS) if key in contents}, "")
+    kinds = [kind for column in columns for kind in _kinds(column, shared)]
     entries = [
         Entry(kind.config.but(benchmark=benchmark, seed=seed), kind.scoring, kind.inference, kind.name)
         for benchmark, kind, seed in itertools.product(benchmarks, kinds, seeds)
@@ -111,27 +127,34 @@ def _sweep(name: str, contents: dict[str, Any]) -> Sweep:
     return Sweep(name, Path(out).expanduser(), entries, collections, machine, slurm_settings, graphs)
 
 
-def _kinds(
-    methods: list[str], variants: dict[str, Any], axes: dict[str, list[Any]], shared: dict[str, Any]
-) -> Iterator[Entry]:
-    """An entry for every method and variant at every point of the grid, yet without its benchmark and seed."""
-    columns: list[tuple[str | None, Any, dict[str, Any]]] = [(None, method, {}) for method in methods]
-    for name, table in variants.items():
-        where = f"[variants.{name!r}]"
-        if not name.strip() or not name.isprintable():
-            raise UsageError(f"{where} cannot be shown in a table. Give it a printable name on one line.")
-        changes = dict(_table(where, table))
-        if "method" not in changes and len(methods) != 1:
-            raise UsageError(f'{where} does not say which method it changes. Add a line such as method = "cdcwm".')
-        method = changes.pop("method") if "method" in changes else methods[0]
-        columns.append((name, method, _options(changes, where)))
-        if both := [key for key in columns[-1][2] if key in axes]:
-            raise UsageError(f"{where} and [grid] both set {both[0]}. Leave it out of one.")
+def _axes(grid: dict[str, Any], where: str) -> dict[str, list[Any]]:
+    return {key: as_list(f"{where[1:-1]}.{key}", values) for key, values in dotted(grid, where).items()}
 
-    for (variant, method, changes), values in itertools.product(columns, itertools.product(*axes.values())):
+
+def _variant(name: str, table: Any, methods: list[str], shared_axes: dict[str, list[Any]]) -> _Column:
+    where, its_grid = f"[variants.{name!r}]", f"[variants.{name!r}.grid]"
+    if not name.strip() or not name.isprintable():
+        raise UsageError(f"{where} cannot be shown in a table. Give it a printable name on one line.")
+    keys = dict(as_table(where, table))
+    if "method" not in keys and len(methods) != 1:
+        raise UsageError(f'{where} does not say which method it changes. Add a line such as method = "cdcwm".')
+    method = keys.pop("method") if "method" in keys else methods[0]
+    axes = _axes(as_table(its_grid, keys.pop("grid", {})), its_grid)
+    changes = dotted(keys, where)
+    places = {where: changes, its_grid: axes, "[grid]": shared_axes}
+    for one, other in itertools.combinations(places, 2):
+        if both := [key for key in places[one] if key in places[other]]:
+            raise UsageError(f"{one} and {other} both set {both[0]}. Leave it out of one.")
+    return _Column(name, method, changes, shared_axes | axes)
+
+
+def _kinds(column: _Column, shared: dict[str, Any]) -> Iterator[Entry]:
+    """An entry at every point of its grids, yet without its benchmark and seed."""
+    variant, method, changes, axes = column
+    for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
         suffix = "".join(f", {key}={value}" for key, value in point.items() if len(axes[key]) > 1)
-        with _within(f"{variant or method}{suffix}"):
+        with within(f"{variant or method}{suffix}"):
             yield _entry(method, shared, point | changes, variant and variant + suffix)
 
 
@@ -147,14 +170,14 @@ def _entry(method: Any, shared: dict[str, Any], own: dict[str, Any], name: str |
     return Entry(config, config.scoring.overridden(rescoring, "scoring"), inference, name)
 
 
-def _options(table: Mapping[str, Any], where: str) -> dict[str, Any]:
+def dotted(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     """Options by their dotted names. As with flags, `-` may stand for `_`."""
     options: dict[str, Any] = {}
     for key, value in table.items():
         parts = {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
         for spelling, each in parts.items():
             group, _, setting = (name := spelling.replace("-", "_")).partition(".")
-            with _within(where):
+            with within(where):
                 if group not in (OPTION_GROUPS if setting else RUN_OPTIONS):
                     raise not_one_of("option", name, [*RUN_OPTIONS, *(f"{each}.NAME" for each in OPTION_GROUPS)])
                 if name in options:
@@ -167,13 +190,13 @@ def _group(options: Mapping[str, Any], group: str) -> dict[str, Any]:
     return {key.removeprefix(f"{group}."): value for key, value in options.items() if key.startswith(f"{group}.")}
 
 
-def _table(name: str, value: Any) -> dict[str, Any]:
+def as_table(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise UsageError(f"{name} cannot be {value!r}. Give a table of keys and values.")
     return value
 
 
-def _list(name: str, values: Any, kind: type[str] | type[int] | None = None, may_be_empty: bool = False) -> list[Any]:
+def as_list(name: str, values: Any, kind: type[str] | type[int] | None = None, may_be_empty: bool = False) -> list[Any]:
     if (
         not isinstance(values, list)
         or not (values or may_be_empty)
@@ -187,7 +210,7 @@ def _list(name: str, values: Any, kind: type[str] | type[int] | None = None, may
 
 
 @contextlib.contextmanager
-def _within(place: str) -> Iterator[None]:
+def within(place: str) -> Iterator[None]:
     try:
         yield
     except UsageError as error:

@@ -20,7 +20,7 @@ def baseline_presets(
 ) -> dict[str, Preset]:
     """The defaults are `paper-1`. The method's own changes are in `paper`, and in `small` for `cpu` and `smoke`."""
     own_defaults = ContextSettings().changes_from(settings())
-    shared = BASELINE_NETWORKS | {"always_sees_next": True}
+    shared: dict[str, Any] = BASELINE_NETWORKS | {"always_sees_next": True}
     shared = {name: value for name, value in shared.items() if name not in own_defaults}
     return {
         "paper": Preset(BASELINE_STEPS["paper"], settings(**shared | dict(paper or {})), BASELINE_LEARNER),

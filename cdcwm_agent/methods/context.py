@@ -39,7 +39,7 @@ class ContextSettings(MethodSettings):
     always_sees_next: bool = field(default=False, kw_only=True)
     """The context holds s′ even where only the reward varies."""
 
-    old_values: ClassVar = {"always_sees_next": False}
+    old_values: ClassVar[dict[str, Any]] = {"always_sees_next": False}
 
 
 CPU_CONTEXT: dict[str, Any] = CPU_BUDGET | {

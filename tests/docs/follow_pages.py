@@ -21,8 +21,8 @@ import joblib
 import numpy as np
 import torch
 
-from cdcwm_agent import sweep, train
-from cdcwm_agent.experiments import sweep_file
+from cdcwm_agent import train
+from cdcwm_agent.experiments import running, search_file, sweep_file
 from contextual_envs.datasets import tiers
 
 ROOT = Path(__file__).parents[2]
@@ -31,6 +31,7 @@ NOT_RUN = ("make test", "pip install", "source ", "python -m contextual_envs pub
 SMALLER = {
     "teach": "--recipe tiny-recipe.toml",
     "collect": "--steps 40 --random-steps 30 --episodes 1 --width 8 --batch 8",
+    "cdcwm_agent.tune": "--dry-run",
     "cdcwm_agent.sweep": "--preset smoke --seeds 0 --benchmarks point-robot --local",
 }
 
@@ -108,7 +109,7 @@ def follow(page):
             file = Path(re.match(r"# ([\w.]+)", code)[1])
             with file.open("a", encoding="utf-8") as text:
                 text.write(code)
-            sweep_file.read(file)
+            (search_file if "[search]" in code else sweep_file).read(file)
         elif language == "sh":
             for line in re.split("\n| && ", code.replace("\\\n", "").strip()):
                 if not line.startswith(NOT_RUN):
@@ -122,7 +123,7 @@ def follow(page):
 if __name__ == "__main__":
     tiers.default_episodes = lambda *_: 2
     joblib.cpu_count = lambda: 1
-    sweep.Local = InProcess
+    running.Local = InProcess
     sys.path.append(str(ROOT / "examples"))
     for page in map(Path, sys.argv[1:]):
         (folder := Path(page.stem).absolute()).mkdir()

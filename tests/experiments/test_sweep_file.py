@@ -40,6 +40,22 @@ def test_grids_and_variants_multiply_and_rescoring_shares_a_run():
     assert "short, learner=cql, policy.hidden=[8]" in [entry.name for entry in plan.sweep.entries]
 
 
+def test_a_variants_own_grid_multiplies_that_variant_alone():
+    more = """
+        [grid]
+        learner = ["iql", "cql"]
+        [variants.wide]
+        method = "focal"
+        grid.model.z_size = [3, 4, 6]
+    """
+    entries = sweep_file.read(written(more, seeds=[0])).entries
+    assert [each.config.method for each in entries] == ["cdcwm"] * 2 + ["focal"] * 6
+    assert (entries[-1].name, entries[-1].config.model.z_size) == ("wide, learner=cql, model.z_size=6", 6)
+    for clash in ("model.z_size = 2", 'grid.learner = ["sac"]'):
+        with pytest.raises(UsageError, match="both set"):
+            sweep_file.read(written(more + clash))
+
+
 def test_a_byte_order_mark_and_crlf_change_nothing():
     clean = sweep_file.read(file := written('[variants."größer"]\nsteps = 9\n'))
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
