@@ -17,12 +17,12 @@ PROG = "python -m cdcwm_agent.export"
 
 @dataclass(frozen=True)
 class Arguments:
-    """Write a finished run's policy as ONNX, and beside it its context encoder. Both work in the data's own units."""
+    """Write a finished run's policy as ONNX, and beside it what infers its z. Both work in the data's own units."""
 
     run: Positional[Path]
     """The run folder."""
     out: Path | None = None
-    """The policy's file; RUN/agent.onnx by default. The encoder's name adds -encoder."""
+    """The policy's file; RUN/agent.onnx by default. The other's name adds -encoder or -filter."""
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -30,13 +30,15 @@ def main(arguments: Sequence[str]) -> None:
     for module in ("onnx", "onnxruntime"):
         if find_spec(module) is None:
             raise UsageError(missing_extra("export", module, "onnx"))
-    from cdcwm_agent.exporting.writing import encoder_beside, export
+    from cdcwm_agent.exporting.writing import encoder_beside, export, filter_beside
 
     out = given.out or given.run / "agent.onnx"
     exported = export(RunFolder(given.run), out)
     print(f"The policy is in {out}. {exported.policy.in_words('action', 'observations')}")
     if exported.encoder:
         print(f"The context encoder is in {encoder_beside(out)}. {exported.encoder.in_words('z', 'contexts')}")
+    elif exported.filter:
+        print(f"The filter that infers z is in {filter_beside(out)}. {exported.filter.in_words('z', 'contexts')}")
     else:
         print(f"There is no context encoder: {exported.why_no_encoder}")
 

@@ -14,6 +14,7 @@ from cdcwm_agent.data.columns import FarObservationWarning
 CONTEXT_SIZES = (0, 1, 2, 3, 5, 8, 13, 40) * 2
 SPREADS = (1.0,) * 12 + (0.1, 3.0, 3.0, 30.0)  # of the observations after each context, in standard deviations
 TOLERANCE = 1e-4  # of an action's half range, or of z's size if that is above 1
+FILTER_SLACK = 100  # times that, since a filter takes differences of a network's outputs, and feeds on its own
 
 
 class Case(NamedTuple):
@@ -92,6 +93,20 @@ def compare_encoder(model: bytes, expected: list[Case]) -> Agreement:
     return Agreement.of(found, wanted, max(1.0, np.abs(wanted).max()))
 
 
+def compare_filter(model: bytes, expected: list[Case]) -> Agreement:
+    """Contexts of one length go side by side, as a batch, and each from a fresh state."""
+    session, found, wanted = _session(model), [], []
+    for length in sorted(set(CONTEXT_SIZES) - {0}):
+        alike = [case for case in expected if len(case.context["reward"]) == length]
+        state = np.zeros((len(alike), session.get_inputs()[-1].shape[1]))
+        for step in range(length):
+            feed = {name: np.array([case.context[name][step] for case in alike]) for name in alike[0].context}
+            z, state = _outputs(session, feed | {"state": state})
+        found.append(z)
+        wanted += [case.z for case in alike]
+    return Agreement.of(np.concatenate(found), np.array(wanted), FILTER_SLACK * max(1.0, np.abs(wanted).max()))
+
+
 def _session(model: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -99,8 +114,12 @@ def _session(model: bytes) -> onnxruntime.InferenceSession:
 
 
 def _run(session: onnxruntime.InferenceSession, feed: dict[str, np.ndarray]) -> np.ndarray:
+    return _outputs(session, feed)[0]
+
+
+def _outputs(session: onnxruntime.InferenceSession, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
     shapes = {each.name: each.shape[1:] for each in session.get_inputs()}
-    return session.run(None, {name: values.reshape(len(values), *shapes[name]) for name, values in feed.items()})[0]
+    return session.run(None, {name: values.reshape(len(values), *shapes[name]) for name, values in feed.items()})
 
 
 def _members(space: Space, flat: np.ndarray) -> Any:

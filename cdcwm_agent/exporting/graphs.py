@@ -1,9 +1,9 @@
-"""An agent's policy and context encoder as ONNX graphs, from and to the user's units."""
+"""An agent's policy, and what infers its z, as ONNX graphs, from and to the user's units."""
 
 import io
 import math
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
@@ -15,12 +15,17 @@ from cdcwm_agent.acting.z_policy import ZPolicy
 from cdcwm_agent.agent import LARGEST, LARGEST_ACTION, Agent
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.context import RunningMean
+from cdcwm_agent.methods.stepping import SteppedBelief
 
 OPSET = 18
 
 
 class InUsersUnits(nn.Module):
     """What `Scaling` and `Spaces` do, rounding where they do. Where an `Agent` would refuse a row, it gives NaN."""
+
+    outputs: ClassVar[tuple[str, ...]]
+    batched_outputs: ClassVar[tuple[str, ...]] = ()
+    examples: dict[str, np.ndarray]  # of the inputs
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
@@ -43,6 +48,8 @@ class InUsersUnits(nn.Module):
 
 
 class Policy(InUsersUnits):
+    outputs, batched_outputs = ("action",), ("action",)
+
     def __init__(self, agent: Agent, policy: ZPolicy) -> None:
         super().__init__(agent)
         self.policy = policy
@@ -59,12 +66,10 @@ class Policy(InUsersUnits):
         return torch.where(is_sound, actions.maximum(low).minimum(high), math.nan).reshape(-1, *space.shape)
 
 
-class Encoder(InUsersUnits):
-    """All rows are one task's context. Their total weight lets a user join the z of several logs."""
-
-    def __init__(self, agent: Agent, belief: RunningMean) -> None:
+class ReadsSteps(InUsersUnits):
+    def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self.belief, observation, space = belief, self.observation_example(), agent.spaces.action
+        observation, space = self.observation_example(), agent.spaces.action
         self.examples = {
             "observation": observation,
             "action": np.zeros((2, *space.shape), space.dtype),
@@ -72,15 +77,47 @@ class Encoder(InUsersUnits):
             "next_observation": observation,
         }
 
+    def steps(self, given: Transitions) -> tuple[Transitions, Tensor]:
+        """In the method's units, and whether each is sound."""
+        actions = ((given.actions.reshape(-1, self.spaces.action_size).double() - self.centre) / self.radius).float()
+        before, after = self.standardised(given.observations), self.standardised(given.next_observations)
+        is_sound = _are_sound(before, given.rewards[:, None], after) & (actions.abs() <= LARGEST_ACTION).all(1)
+        return Transitions(before, actions, given.rewards, after), is_sound
+
+
+class Filter(ReadsSteps):
+    """Each row is one step of a task of its own, with that task's state."""
+
+    outputs, batched_outputs = ("z", "next_state"), ("z", "next_state")
+
+    def __init__(self, agent: Agent, belief: SteppedBelief) -> None:
+        super().__init__(agent)
+        self.filter = belief.filter
+        self.examples["state"] = self.filter.fresh(2).numpy()
+
+    def forward(
+        self, observation: Tensor, action: Tensor, reward: Tensor, next_observation: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        steps, is_sound = self.steps(Transitions(observation, action, reward, next_observation))
+        state = torch.where(is_sound[:, None], self.filter.stepped(state, steps), math.nan)
+        return self.filter.z_in(state), state
+
+
+class Encoder(ReadsSteps):
+    """All rows are one task's context. Their total weight lets a user join the z of several logs."""
+
+    outputs = ("z", "weight")
+
+    def __init__(self, agent: Agent, belief: RunningMean) -> None:
+        super().__init__(agent)
+        self.belief = belief
+
     def forward(
         self, observation: Tensor, action: Tensor, reward: Tensor, next_observation: Tensor
     ) -> tuple[Tensor, Tensor]:
-        actions = ((action.reshape(-1, self.spaces.action_size).double() - self.centre) / self.radius).float()
-        before, after = self.standardised(observation), self.standardised(next_observation)
+        steps, is_sound = self.steps(Transitions(observation, action, reward, next_observation))
         # One row is added and dropped again, since ONNX cannot reshape the tensors of an empty context.
-        padded = Transitions(before, actions, reward, after).map(_with_a_row_of_zeros)
-        embeddings, weights = (part[1:] for part in self.belief.weighed(padded))
-        is_sound = _are_sound(before, reward[:, None], after) & (actions.abs() <= LARGEST_ACTION).all(1)
+        embeddings, weights = (part[1:] for part in self.belief.weighed(steps.map(_with_a_row_of_zeros)))
         # In float64, since a long log's sum would lose digits.
         weights = torch.where(is_sound[:, None], weights, math.nan).double()
         total = weights.sum(0, keepdim=True)
@@ -97,9 +134,7 @@ def _are_sound(*parts: Tensor) -> Tensor:
     return (torch.cat([part.float() for part in parts], 1).abs() < LARGEST).all(1)
 
 
-def converted(graph: Policy | Encoder, metadata: dict[str, str]) -> bytes:
-    outputs = ["action"] if isinstance(graph, Policy) else ["z", "weight"]
-    batched = [*graph.examples, *(["action"] if isinstance(graph, Policy) else [])]
+def converted(graph: InUsersUnits, metadata: dict[str, str]) -> bytes:
     file: Any = io.BytesIO()
     with warnings.catch_warnings():
         # The tracer guesses at what it may have got wrong. The comparison that follows finds out.
@@ -110,8 +145,8 @@ def converted(graph: Policy | Encoder, metadata: dict[str, str]) -> bytes:
             tuple(map(torch.tensor, graph.examples.values())),
             file,
             input_names=list(graph.examples),
-            output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in batched},
+            output_names=list(graph.outputs),
+            dynamic_axes={name: {0: "batch"} for name in (*graph.examples, *graph.batched_outputs)},
             opset_version=OPSET,
             dynamo=False,
         )

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeGuard
 
 import torch
 
@@ -15,6 +16,7 @@ from cdcwm_agent.exporting import comparing, graphs
 from cdcwm_agent.exporting.comparing import Agreement
 from cdcwm_agent.methods.base import Belief, Inference
 from cdcwm_agent.methods.context import RunningMean
+from cdcwm_agent.methods.stepping import SteppedBelief
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training.hardware import ordinary_torch
 from cdcwm_agent.updates import overrides
@@ -28,10 +30,15 @@ class Exported:
     policy: Agreement
     encoder: Agreement | None
     why_no_encoder: str | None
+    filter: Agreement | None = None
 
 
 def encoder_beside(policy: Path) -> Path:
     return policy.with_name(f"{policy.stem}-encoder.onnx")
+
+
+def filter_beside(policy: Path) -> Path:
+    return policy.with_name(f"{policy.stem}-filter.onnx")
 
 
 def export(folder: RunFolder, out: Path) -> Exported:
@@ -47,20 +54,27 @@ def export(folder: RunFolder, out: Path) -> Exported:
             )
         belief = agent.method.belief(1, Inference())
         why_no_encoder = _why_no_encoder(name, agent, belief)
-        if why_no_encoder and encoder_beside(out).exists():
-            raise UsageError(f"{encoder_beside(out)} would not fit this policy. Move it aside, or give another --out.")
-        expected, metadata = comparing.cases(agent), _metadata(name, agent, folder)
+        for file, is_made in ((encoder_beside(out), not why_no_encoder), (filter_beside(out), _is_stepped(belief))):
+            if file.exists() and not is_made:
+                raise UsageError(f"{file} would not fit this policy. Move it aside, or give another --out.")
+        metadata = _metadata(name, agent, folder)  # while the agent has seen nothing
+        expected = comparing.cases(agent)
 
         with _converting(f"The policy of {name}"):
             models = {out: graphs.converted(graphs.Policy(agent, policy), metadata)}
-            of_policy, of_encoder = _required(comparing.compare_policy(models[out], agent, expected)), None
+            of_policy = _required(comparing.compare_policy(models[out], agent, expected))
+        of_encoder = of_filter = None
         if isinstance(belief, RunningMean) and not why_no_encoder:
             with _converting(f"The context encoder of {name}"):
                 models[encoder_beside(out)] = model = graphs.converted(graphs.Encoder(agent, belief), metadata)
                 of_encoder = _required(comparing.compare_encoder(model, expected))
+        elif _is_stepped(belief):
+            with _converting(f"The filter of {name}"):
+                models[filter_beside(out)] = model = graphs.converted(graphs.Filter(agent, belief), metadata)
+                of_filter = _required(comparing.compare_filter(model, expected))
     for path, model in models.items():
         files.write_whole(path, model)
-    return Exported(of_policy, of_encoder, why_no_encoder)
+    return Exported(of_policy, of_encoder, why_no_encoder, of_filter)
 
 
 def _why_no_encoder(name: str, agent: Agent, belief: Belief) -> str | None:
@@ -71,6 +85,10 @@ def _why_no_encoder(name: str, agent: Agent, belief: Belief) -> str | None:
     if not isinstance(belief, RunningMean) or overrides(belief, RunningMean, "observe") or _has_its_own_z(belief):
         return f"the z of {name} is not a mean over transitions. Feed the policy agent.z, after agent.adapt(log)."
     return None
+
+
+def _is_stepped(belief: Belief) -> TypeGuard[SteppedBelief]:
+    return type(belief) is SteppedBelief
 
 
 def _has_its_own_z(belief: RunningMean) -> bool:
@@ -84,6 +102,7 @@ def _metadata(name: str, agent: Agent, folder: RunFolder) -> dict[str, str]:
         "weights": folder.weights_checksum(),
         "observation_names": columns.observation_labels(agent.spaces),
         "action_names": columns.action_labels(agent.spaces),
+        "first_z": None if (z := agent.z) is None else z.tolist(),
         "far_below": columns.near[0].tolist(),
         "far_above": columns.near[1].tolist(),
     }

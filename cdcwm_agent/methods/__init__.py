@@ -2,12 +2,14 @@
 
 from cdcwm_agent.methods import borel, cdcwm, corro, csro, dora, dreamer, focal, gentle, pearl, references, unicorn
 from cdcwm_agent.methods.base import Method
+from cdcwm_agent.methods.cdcwm_plus.method import CDCWMPlus
 from cdcwm_agent.methods.in_context import ad, dpt, ic_iql, prompt_dt
 from cdcwm_agent.methods.macaw.method import MACAW
 from cdcwm_agent.registry import Registry, complete_subclass
 
 _OURS: dict[str, type[Method]] = {
     "cdcwm": cdcwm.CDCWM,
+    "cdcwm-plus": CDCWMPlus,
     "focal": focal.FOCAL,
     "csro": csro.CSRO,
     "dora": dora.DORA,

@@ -16,7 +16,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
-from cdcwm_agent.settings import Count, CountOrZero, Positive, Range, Rate, Settings
+from cdcwm_agent.settings import Count, CountOrZero, Positive, Range, Rate, Settings, Weight
 from cdcwm_agent.updates import Schedule, Update, overrides
 
 # A task's true model: observations and actions to next observations and rewards, all in the method's units.
@@ -70,11 +70,15 @@ class Preset:
     learner_changes: Mapping[str, Any] | None = None
 
 
+# Only cdcwm-plus has filters, so results from before it behave as under these defaults.
+FILTERS: dict[str, Any] = {"filter_spread": 0.6, "filter_retention": 0.99, "filter_memory": 30.0, "filter_pull": 3.0}
+
+
 @dataclass(frozen=True)
 class Inference(Settings):
     """How a trained run acts at test time. Model fit and planning need C-DCWM's world model."""
 
-    old_values: ClassVar = {"window": 0}
+    old_values: ClassVar = {"window": 0} | FILTERS
 
     model_fit: bool = False
     """Infer z by how well the world model predicts the context. Our addition; reported as METHOD-fit."""
@@ -90,6 +94,14 @@ class Inference(Settings):
     """Elites are weighted by exp(this × (value − best))."""
     window: Annotated[int, Range("a whole number from 0", 0, 10_000)] = 0
     """Infer z from only this many of the latest transitions, so that an earlier task is forgotten; 0 is all of them."""
+    filter_spread: Weight = FILTERS["filter_spread"]
+    """For cdcwm-plus: a filter's prior, in distances between tasks. With 0, z stays among the training tasks."""
+    filter_retention: Rate = FILTERS["filter_retention"]
+    """At each step, a filter keeps this share of what earlier steps told it."""
+    filter_memory: Positive = FILTERS["filter_memory"]
+    """No filter falls further behind the best, in log likelihood, so any can come back when the task changes."""
+    filter_pull: Weight = FILTERS["filter_pull"]
+    """How strongly z prefers filters near it. With 0, it is the mean of all that are not ruled out."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -215,6 +227,8 @@ class Method(nn.Module, ABC):
 
     @classmethod
     def checked_inference(cls, inference: Inference) -> Inference:
+        if inference.but(**FILTERS) != inference:
+            raise UsageError("Only cdcwm-plus has filters. Leave out the --inference.filter settings.")
         if inference.but(window=0) != Inference():
             raise UsageError("Model fit and planning need C-DCWM's world model. Leave out those inference settings.")
         # A promise that is inherited says nothing of a `belief` that has since been replaced.

@@ -87,15 +87,20 @@ class Source:
         with torch.random.fork_rng(devices=[]):
             larger = lasting_weights(config.make_method(dataclasses.replace(problem, tasks=problem.tasks + 1)))
             unchanged = lasting_weights(self.run.config.make_method(problem))
+            twin = config.make_method(dataclasses.replace(problem, tasks=self.run.problem.tasks))
         shared = {name: value for name, value in fresh.items() if name in larger and larger[name].shape == value.shape}
         for name, value in shared.items():
             if name not in weights or weights[name].shape != value.shape:
                 raise self._misfit(config, f"it has no {name} of the shape {tuple(value.shape)}", problem)
         not_random = (name for name, value in shared.items() if torch.equal(value.cpu(), larger[name]))
         set_anew = {name for name in not_random if not torch.equal(larger[name], unchanged[name])}
-        method.load_state_dict({name: weights[name] for name in shared.keys() - set_anew}, strict=False)
-        # A setting can change what weights mean, and leave their shapes alone.
-        ours, theirs = (answers(each, Inference()) for each in (method, self._method.to(method.device)))
+        lent = {name: weights[name] for name in shared.keys() - set_anew}
+        method.load_state_dict(lent, strict=False)
+        # A setting can change what weights mean, and leave their shapes alone. A twin with the earlier tasks shows it.
+        fitting = (name for name, value in twin.state_dict().items() if value.shape == weights.get(name, value).shape)
+        of_tasks = {name: weights[name] for name in fitting if name in weights and name not in shared}
+        twin.load_state_dict(lent | of_tasks, strict=False)
+        ours, theirs = (answers(each, Inference()) for each in (twin, self._method))
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-4):
             raise self._misfit(config, "they would act otherwise than they did", problem)
         if isinstance(method, ContextMethod):

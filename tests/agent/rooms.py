@@ -30,8 +30,8 @@ def untrained(path, method, layout=FLAT, problem=CELSIUS, seed=0, preset="smoke"
     problem = dataclasses.replace(problem, task_parameters={"goal": [0.0, 1.0, 3.0]} if is_told(method) else {})
     torch.manual_seed(seed)
     network = config.make_method(problem)
-    for name, keys in network.named_buffers():
-        if name.endswith("keys.keys"):
+    for name, keys in network.state_dict().items():
+        if name.endswith("keys"):
             keys.normal_()
     folder.describe(Description(config, problem, layout, {"namespace": config.benchmark}))
     folder.save_weights(network)

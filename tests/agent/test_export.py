@@ -1,5 +1,6 @@
 """Exported graphs do what the Python agent does, or are refused."""
 
+import dataclasses
 import json
 import runpy
 from pathlib import Path
@@ -18,9 +19,10 @@ from cdcwm_agent.policies import LEARNERS
 
 pytestmark = pytest.mark.filterwarnings("ignore::cdcwm_agent.FarObservationWarning")
 
-OnnxAgent = runpy.run_path(str(Path(__file__).parents[2] / "examples/onnx_agent.py"))["OnnxAgent"]
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/onnx_agent.py"))
+OnnxAgent = EXAMPLE["OnnxAgent"]
 REFUSED = {"borel", "dreamer", "prompt-dt", "ad", "dpt", "ic-iql", "macaw"}
-WITHOUT_ENCODER = {"blind", "bc", "oracle", "pearl"}
+WITHOUT_ENCODER = {"blind", "bc", "oracle", "pearl", "cdcwm-plus"}
 QUICK = {"cdcwm", "corro", "blind", "oracle"} | REFUSED
 
 
@@ -91,6 +93,27 @@ def test_dicts_far_origins_limits_and_bounds_are_inside_the_graphs():
     assert np.isnan(encoded([rows[:2], actions[:2], [0, 0], rows[:2]])[0]).all()
     for action, is_refused in (([0.1, 10], False), ([0.1, 11], True), ([0.1, np.nan], True)):
         assert np.isnan(encoded([rows[:1], [action], [0], rows[:1]])[0]).all() == is_refused
+
+
+@pytest.mark.parametrize(
+    "layout, problem",
+    [(NESTED, SURVEYED), pytest.param(FLAT, dataclasses.replace(CELSIUS, dynamics_vary=False), marks=pytest.mark.slow)],
+)
+def test_a_filter_follows_the_python_agent_step_by_step(layout, problem):
+    run, form = untrained("run", "cdcwm-plus", layout, problem), nested if layout is NESTED else np.asarray
+    export.main([str(run), "--out", "agent.onnx"])
+    agent, example, log = loaded(run), EXAMPLE["OnnxFilterAgent"]("agent.onnx"), random_log(30, 0, layout, problem)
+    first = agent.z
+    for rows in (slice(0), slice(9), slice(9, 30)):
+        part = [each[rows] for each in log]
+        agent.adapt(form(part[0]), *part[1:3], form(part[3]))
+        example.adapt(*part)
+        np.testing.assert_allclose(example.z, [agent.z], atol=1e-3)
+    assert np.abs(agent.z - first).max() > 0.05
+    with pytest.raises(ValueError, match="NaN"):
+        example.adapt(log[0][:1], log[1][:1], [np.inf], log[3][:1])
+    with pytest.raises(UsageError, match=r"agent-filter\.onnx would not fit"):
+        export.main([str(untrained("other", "blind")), "--out", "agent.onnx"])
 
 
 class Forgetting(RunningMean):

@@ -188,7 +188,8 @@ def test_every_method_starts_from_a_run_with_fewer_tasks(method):
 
     def distance(folder):
         weights = loaded(folder.path).method.named_parameters()
-        return max((each - origin[name]).abs().max() for name, each in weights if not name.startswith("scratch."))
+        shared = ((name, each) for name, each in weights if not name.startswith(("scratch.", "keys")))
+        return max((each - origin[name]).abs().max() for name, each in shared)
 
     assert distance(started) < 0.1 < distance(fresh)
 

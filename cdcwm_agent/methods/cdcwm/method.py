@@ -9,7 +9,7 @@ from torch import Tensor
 from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.base import FILTERS, SMOKE_STEPS, Belief, Inference, Preset
 from cdcwm_agent.methods.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
 from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
 from cdcwm_agent.methods.cdcwm.mppi import Planner
@@ -180,7 +180,7 @@ class CDCWM(ContextMethod):
 
     @classmethod
     def checked_inference(cls, inference: Inference) -> Inference:
-        super().checked_inference(Inference(window=inference.window))
+        super().checked_inference(Inference(**{name: vars(inference)[name] for name in ("window", *FILTERS)}))
         return inference
 
     def belief(self, copies: int, inference: Inference) -> Belief:

@@ -1,0 +1,79 @@
+"""Improving a policy through short rollouts of the world model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from cdcwm_agent.methods.cdcwm_plus.world_model import WorldModel
+from cdcwm_agent.networks.mlp import Architecture
+from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
+from cdcwm_agent.settings import Count, Positive, Settings, Share, Weight, Widths
+
+ACTION_NOISE = 0.1
+TARGET_RATE = 0.2
+VALUED_STEPS = 2  # at a rollout's start, whose returns rest least on the value itself
+
+
+@dataclass(frozen=True)
+class ImaginationSettings(Settings):
+    boldness: Weight = 1.0
+    """How far imagined rollouts may push actions from the data's, in the policy's own σ. 0 imagines nothing."""
+    rollouts: Count = 8
+    """Per task in an update."""
+    rollout_steps: Count = 8
+    rollout_discount: Share = 0.97
+    imagine_every: Count = 2
+    imagine_from: Share = 0.2
+    """The share of the policy's updates that only imitate."""
+    value_hidden: Widths = (128, 128)
+    value_rate: Positive = 2e-3
+
+
+class Imagination(nn.Module):
+    """It keeps the value of the current policy in the model, as a mean standardised reward per step."""
+
+    def __init__(self, inputs: int, architecture: Architecture, settings: ImaginationSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.value = architecture.mlp(inputs, settings.value_hidden, 1)
+        self.target_value = frozen_copy(self.value)
+        self.optimiser = Optimiser(self.value.parameters(), settings.value_rate)
+
+    def returns(
+        self, model: WorldModel, policy: Callable[[Tensor], Tensor], start: Tensor, first_actions: Tensor, z: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each rollout's observations and its return from each on, per step: (step, rollout, …) and (step, rollout)."""
+        discount = self.settings.rollout_discount
+        observations, actions = [start], []
+        for step in range(self.settings.rollout_steps):
+            action = policy(observations[-1]) if step else first_actions
+            actions.append((action + ACTION_NOISE * torch.randn_like(action)).clamp(-1, 1))
+            observations.append(model.moved(observations[-1], actions[-1], z))
+        path = torch.stack(observations)
+        rewards, endings = model.outcomes(path[:-1], torch.stack(actions), path[1:], z.expand(len(actions), -1, -1))
+
+        once_ended = -model.problem.reward_mean / model.problem.reward_std  # a reward of zero
+        returns = [self.target_value(torch.cat([path[-1], z], -1))[:, 0]]
+        for reward, ends in zip(rewards.flip(0), endings.sigmoid().flip(0), strict=True):
+            returns.append((1 - discount) * reward + discount * ((1 - ends) * returns[-1] + ends * once_ended))
+        return path[:-1], torch.stack(returns[:0:-1])
+
+    def advice(
+        self, model: WorldModel, policy: Callable[[Tensor], Tensor], start: Tensor, actions: Tensor, z: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The direction in which each first action would earn more, and the value's loss, on which it has stepped.
+
+        Gradients through a model now and then explode, so a direction's root mean square is kept below 1.
+        """
+        actions = actions.detach().requires_grad_()
+        path, returns = self.returns(model, policy, start, actions, z)
+        (slopes,) = torch.autograd.grad(returns[0].sum(), actions)
+        sizes = slopes.square().mean(-1, keepdim=True).sqrt()
+
+        path, returns = path[:VALUED_STEPS].detach(), returns[:VALUED_STEPS].detach()
+        values = self.value(torch.cat([path, z.expand(len(path), -1, -1)], -1))[..., 0]
+        self.optimiser.minimise(loss := (values - returns).square().mean())
+        follow(self.target_value, self.value, TARGET_RATE)
+        return slopes / (sizes + sizes.flatten().sort().values[len(sizes) // 2] + 1e-12), loss

@@ -1,0 +1,169 @@
+"""C-DCWM+'s filters and imagination against closed forms, and that it learns what neither data nor keys show."""
+
+import numpy as np
+import pytest
+import torch
+from toys import array, reached, small_method
+
+from cdcwm_agent import UsageError
+from cdcwm_agent.data.batches import Batch
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.store import Store, Transitions
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.methods.cdcwm_plus import filters
+from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank
+from cdcwm_agent.runs.config import configure
+from cdcwm_agent.training.executor import Executor
+
+GRID = torch.cartesian_prod(*[torch.tensor([-1.0, 0.0, 1.0])] * 2)
+
+
+class Exact:
+    """A model that is right: the reward is `reward(observations, z)`, and its usual error is 0.05."""
+
+    def __init__(self, reward):
+        self.reward, self.problem = reward, Problem(2, 1, 9, 10, False, [0.0] * 2, [1.0] * 2, 0.0, 1.0)
+
+    def surprises(self, steps, z):
+        return (self.reward(steps.observations[:, None], z) - steps.rewards[:, None])[..., None] / 0.05
+
+    def steps(self, observations, z):
+        return Transitions(observations, observations[:, :1], self.reward(observations, z), observations)
+
+
+LINEAR = Exact(lambda observations, z: (observations * z).sum(-1))
+
+
+def followed(bank, truths, steps, state=None):
+    """The state after that many random steps in each true task."""
+    state = bank.fresh(len(truths)) if state is None else state
+    for _ in range(steps):
+        state = bank.stepped(state, LINEAR.steps(torch.randn(len(truths), 2), truths))
+    return state
+
+
+def test_one_step_of_a_filter_is_a_kalman_filters():
+    torch.manual_seed(0)
+    bank, observation = FilterBank(LINEAR, GRID, Inference()), torch.tensor([[0.3, -0.8]])
+    state = bank.stepped(bank.fresh(1), step := LINEAR.steps(observation, torch.tensor([[0.4, 0.1]])))
+    evidence, u = (array(part[0]) for part in state.split(bank.parts, 1)[1:3])
+    row, errors = array(observation[0]), array(step.rewards - GRID @ observation[0])
+    likelihoods = -np.log(1 + (errors / 0.05) ** 2)
+    np.testing.assert_allclose(evidence, likelihoods - likelihoods.max(), atol=1e-5)
+    for directions, offset, error in zip(array(bank.directions), u.reshape(9, 2), errors, strict=True):
+        prior, noise = directions.T @ directions, (0.05**2 + error**2) / (2 * filters.GAIN)
+        np.testing.assert_allclose(offset @ directions, prior @ row * error / (row @ prior @ row + noise), atol=1e-4)
+
+
+def test_z_leaves_the_training_tasks_unless_told_not_to_and_follows_a_switch():
+    torch.manual_seed(0)
+    truths = torch.tensor([[0.4, -0.3], [1.7, 1.4], [-1.0, 1.0]])
+    bank, fixed = (FilterBank(LINEAR, GRID, Inference(filter_spread=spread)) for spread in (0.6, 0.0))
+    torch.testing.assert_close(bank.z_in(state := followed(bank, truths, 60)), truths, atol=0.02, rtol=0)
+    assert fixed.z_in(followed(fixed, truths, 60)).abs().max() <= 1
+    moved = bank.z_in(followed(bank, truths.roll(1, 0), 40, state))
+    torch.testing.assert_close(moved, truths.roll(1, 0), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("pull, finds", [(3.0, True), (0.0, False)])
+def test_going_where_z_says_searches_for_a_sparse_reward(pull, finds):
+    """Without the pull, z is the mean of the goals that remain, which is the ring's empty centre."""
+    angles = torch.arange(12) * torch.pi / 6
+    goals = torch.stack([angles.cos(), angles.sin()], 1)
+    model = Exact(lambda places, z: ((places - z).norm(dim=-1) < 0.3).float())
+    bank = FilterBank(model, goals, Inference(filter_pull=pull))
+    state = bank.fresh(12)
+    for _ in range(60):
+        state = bank.stepped(state, step := model.steps(bank.z_in(state), goals))
+    assert step.rewards.all() == finds
+
+
+def test_many_tasks_get_few_filters_that_still_cover_them_and_one_task_will_do():
+    keys = torch.linspace(0, 1, 1000)[:, None] * torch.ones(2)
+    kept = FilterBank(LINEAR, keys, Inference()).keys
+    assert len(kept) == filters.MOST_FILTERS and torch.cdist(keys.double(), kept).amin(1).max() < 0.012
+    alone = FilterBank(LINEAR, GRID[:1], Inference())
+    torch.testing.assert_close(alone.z_in(followed(alone, GRID[:1], 5)), GRID[:1])
+
+
+@pytest.mark.parametrize("dynamics_vary", [False, True])
+def test_the_models_errors_and_what_they_train(dynamics_vary):
+    method, data = small_method("cdcwm-plus", dynamics_vary=dynamics_vary)
+    model, steps, problem = method.world_model, data.transitions(torch.arange(3), 4), method.problem
+    model.measure_motion(data)
+    z, ended = method.keys[:, None].expand(-1, 4, -1), torch.rand(3, 4) < 0.5
+    errors, ending_loss = model.losses(steps, ended, z)
+    reward, ending = map(array, model.outcomes(steps.observations, steps.actions, steps.next_observations, z))
+    misses = array((model.moved(steps.observations, steps.actions, z) - steps.next_observations) / model.motion_scale)
+    reward_error = np.mean((reward * problem.reward_std + problem.reward_mean - array(steps.rewards)) ** 2)
+    np.testing.assert_allclose(array(errors), [reward_error / problem.reward_std**2, *(misses**2).mean((0, 1))], 1e-4)
+    assert ending_loss.item() == pytest.approx(np.log1p(np.exp(np.where(ended, -ending, ending))).mean(), rel=1e-5)
+    assert reached(errors[1:].sum(), method) == {"world_model", *["keys"] * dynamics_vary}
+
+    first = steps.map(lambda part: part[:, 0])
+    surprises = model.surprises(first, z[:, :1])[:, 0]
+    assert surprises.shape == (3, 1 + 3 * dynamics_vary)
+    own = model.losses(first, ended[:, 0], z[:, 0])[0][: surprises.shape[1]]
+    torch.testing.assert_close(surprises.square().mean(0), own, rtol=1e-3, atol=0)
+
+
+def test_imagined_returns_stop_at_a_termination_with_a_reward_of_zero():
+    method, _ = small_method("cdcwm-plus", rollout_discount=0.5)
+    model, problem, rewards = method.world_model, method.problem, torch.tensor([[1.0], [2.0], [4.0]]).expand(3, 2)
+    model.outcomes = lambda *_: (rewards, torch.tensor([[-99.0, -99.0], [-99.0, 99.0], [-99.0, -99.0]]))
+    method.imagination.target_value.forward = lambda states: torch.full((2, 1), 8.0)
+    zeros = torch.zeros(2, 2)
+    _, returns = method.imagination.returns(model, lambda _: zeros, torch.zeros(2, 3), zeros, torch.zeros(2, 4))
+    nothing = -problem.reward_mean / problem.reward_std
+    np.testing.assert_allclose(returns[0], [1 / 2 + 2 / 4 + 4 / 8 + 8 / 8, 1 / 2 + 2 / 4 + nothing / 4], rtol=1e-5)
+
+
+def test_imagination_pushes_the_policy_and_nothing_else_of_the_learner():
+    method, data = small_method("cdcwm-plus")
+    method.world_model.measure_motion(data)
+    batch, pushes = Batch(tasks=torch.arange(3)), []
+    batch.windows = method.learner.wanted_windows()(data, batch)
+    method.learner.critic_optimiser.penalise = pushes.append
+    method.join_z(batch)
+    method.imagine(batch)
+    assert reached(pushes[0], method, depth=2) == {"learner.policy"}
+
+
+@pytest.mark.parametrize("boldness, least, most", [(1.0, 0.12, 1.0), (0.0, -0.06, 0.06)])
+def test_it_learns_from_imagination_what_imitation_cannot(boldness, least, most):
+    """Actions are noise with σ = 0.3 that moves s. One task pays +s and the other −s. The critics have no say."""
+    torch.manual_seed(0)
+    episodes, length, signs = 60, 10, torch.tensor([1.0, -1.0])
+    actions = (0.3 * torch.randn(2, episodes, length + 1)).clamp(-1, 1)
+    places = torch.randn(2, episodes, 1) + actions.cumsum(-1) - actions
+    table = torch.stack([places, actions, signs[:, None, None] * places], -1)
+    tasks = torch.arange(2).repeat_interleave(episodes)
+    data = Store(table.flatten(0, 2), 1, torch.full_like(tasks, length), torch.zeros_like(tasks).bool(), tasks)
+    model = {"boldness": boldness, "model_share": 1.0, "learning_rate": 1e-2, "z_rate": 0.05}
+    policy = {"inverse_temperature": 0.0, "sigma": "shared", "learning_rate": 1e-2, "batch": 16}
+    method = configure(method="cdcwm-plus", preset="smoke", model=model, policy=policy).make_method(data.problem(False))
+    executor = Executor(method, data)
+    for phase in method.phases(250):
+        for step in range(phase.steps):
+            executor.step(phase, step)
+
+    with torch.no_grad():
+        belief, context = method.belief(2, Inference()), data.transitions(torch.arange(2), 10)
+        for step in zip(*context.map(lambda part: part.transpose(0, 1)), strict=True):
+            belief.observe(Transitions(*step), torch.ones(2, dtype=torch.bool))
+        earned = signs * belief.act(torch.zeros(2, 1), sample=False)[:, 0]
+    assert least < earned.mean() < most, earned
+
+
+def test_settings_that_would_do_nothing_are_refused():
+    for method, changes, message in (
+        ("cdcwm-plus", {"model_fit": True}, "always infers by model fit"),
+        ("cdcwm-plus", {"window": 5}, "window has no effect"),
+        ("cdcwm", {"filter_pull": 0, "model_fit": True}, "Only cdcwm-plus"),
+        ("focal", {"filter_spread": 0}, "Only cdcwm-plus"),
+    ):
+        with pytest.raises(UsageError, match=message):
+            METHODS[method].checked_inference(Inference(**changes))
+    with pytest.raises(UsageError, match="boldness 0"):
+        configure(method="cdcwm-plus", model={"boldness": 0, "rollouts": 2})
