@@ -48,7 +48,7 @@ def main(arguments: Sequence[str]) -> None:
     run = folder.description()
     own = run.config.scoring
     given = command_line.parse(Arguments, arguments, PROG, default=Arguments(folder.path, own))
-    scoring = own.overridden(dataclasses.asdict(given.scoring), "scoring")
+    scoring = own.overridden(given.scoring.changes_from(own), "scoring")
     if scoring.curve_points != own.curve_points:
         raise UsageError("--scoring.curve-points has no effect after training. Leave it out.")
     inference = Inference().overridden(dataclasses.asdict(given.inference), "inference")

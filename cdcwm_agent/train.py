@@ -64,7 +64,7 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
     fields = [(group, type(value), dataclasses.field(default=value)) for group, value in defaults.items()]
     schema = dataclasses.make_dataclass("AllArguments", fields, bases=(Arguments,), frozen=True)
     given: Arguments = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
-    changes = {group: dataclasses.asdict(getattr(given, group)) for group in defaults}
+    changes = {group: getattr(given, group).changes_from(defaults[group]) for group in defaults}
     return given, configure(
         given.benchmark, given.method, given.preset, given.learner, given.seed, given.steps, given.varies, **changes
     )

@@ -25,6 +25,8 @@ from cdcwm_agent.evaluation.trial import Budget, NewTrial, Scores, Trial
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.settings import Count, CountOrZero, Range, Settings
 
+CONTEXT_LIMITS = {"context_episodes", "context_steps"}  # of few_shot, which has one at a time
+
 
 @dataclass(frozen=True)
 class Scoring(Settings):
@@ -67,12 +69,11 @@ class Scoring(Settings):
     def overridden(self, changes: Mapping[str, Any], group: str) -> Self:
         for name in self.but(protocols=changes.get("protocols", ())).protocols:
             PROTOCOLS.find(name)
-        limits = {"context_episodes", "context_steps"}
-        given = {name for name in limits if changes.get(name) not in (None, 0, getattr(self, name))}
-        if given == limits:
+        given = {name for name in CONTEXT_LIMITS if changes.get(name)}
+        if given == CONTEXT_LIMITS:
             raise UsageError("few_shot explores for context-episodes or for context-steps. Give one of them.")
         if given:
-            changes = {**changes, **dict.fromkeys(limits - given, 0)}
+            changes = {**changes, **dict.fromkeys(CONTEXT_LIMITS - given, 0)}
         return super().overridden(changes, group)
 
     def unused(self) -> dict[str, str]:

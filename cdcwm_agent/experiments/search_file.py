@@ -118,7 +118,9 @@ def _search(name: str, contents: dict[str, Any]) -> Search:
         for key, axis in space.items():
             for value in (axis.low, axis.high) if isinstance(axis, Interval) else axis:
                 search.sweep({key: value})
-    return dataclasses.replace(search, space=space)
+    # Otherwise a trial whose folder began under an older version of the preset would carry on with that.
+    pinned = search.sweep_keys | {"preset": first.config.preset_version}
+    return dataclasses.replace(search, space=space, sweep_keys=pinned)
 
 
 def _flattened(table: dict[str, Any]) -> dict[str, Any]:

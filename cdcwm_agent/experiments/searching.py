@@ -24,9 +24,13 @@ def carry_out(trials: Trials, local: bool, console: Console) -> None:
         trial.state, trial.reason = "running", ""
     while True:
         while len(trials.having("running")) < settings.at_once and len(trials.all) < settings.trials:
-            _announce(trials, trials.propose(), console)
+            if (proposed := trials.propose()) is None:
+                break
+            _announce(trials, proposed, console)
         trials.save()
         if not (under_way := trials.having("running")[: settings.at_once]):
+            if len(trials.all) < settings.trials:
+                console.print(f"The search ends after {len(trials.all)} trials, since no untried values came up.")
             return
         plan = _next_runs(trials.search, under_way)
         plan.refuse_without_room()

@@ -22,6 +22,7 @@ from cdcwm_agent.runs.folder import RunFolder
 SEARCHES = "searches"
 RANDOM_TRIALS = 6  # that end before TPE has a say
 UNPRUNED_TRIALS = 4  # that finish before any is pruned
+MOST_REPEATS = 200  # in a row, after which every choice counts as tried
 OVER = "Give the search another --name, and it will share any runs that are the same."
 
 
@@ -67,9 +68,14 @@ class Trials:
         contents = {"definition": self.search.definition(), "grounds": self._grounds, "trials": trials}
         self._folder.write_json(self.file(".json"), contents)
 
-    def propose(self) -> Trial:
-        """The first trial changes nothing. Settings that cannot go together make a trial that is refused."""
-        trial = Trial(self._asked() if self.all else {})
+    def propose(self) -> Trial | None:
+        """The first trial changes nothing. Settings that cannot go together make a trial that is refused.
+
+        None if only repeats come up.
+        """
+        if (changes := self._untried() if self.all else {}) is None:
+            return None
+        trial = Trial(changes)
         try:
             self.search.sweep(trial.changes)
         except UsageError as error:
@@ -100,9 +106,16 @@ class Trials:
                 was, new = (each.get(name, "absent") for each in (earlier, now))
                 raise UsageError(f"In {self.file('.json')}, {name} is {was}, and now it is {new}. {OVER}")
 
-    def _asked(self) -> Changes:
+    def _untried(self) -> Changes | None:
+        """TPE may dwell on its best, so a repeat is replaced at random."""
+        tried, at_random = [trial.changes or self.search.start() for trial in self], self._study()
+        at_random.sampler = optuna.samplers.RandomSampler(len(self.all))
+        proposals = map(self._asked, [self._study(), *[at_random] * MOST_REPEATS])
+        return next((changes for changes in proposals if changes not in tried), None)
+
+    def _asked(self, study: optuna.Study) -> Changes:
         space = self.search.space
-        asked = self._study().ask({name: _distribution(axis) for name, axis in space.items()}).params
+        asked = study.ask({name: _distribution(axis) for name, axis in space.items()}).params
         return {
             name: axis.rounded(asked[name]) if isinstance(axis, Interval) else axis[asked[name]]
             for name, axis in space.items()

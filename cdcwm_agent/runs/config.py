@@ -16,7 +16,7 @@ from cdcwm_agent.data.benchmark import checked_namespace, well_formed
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.evaluation.scoring import SCORING_PRESETS, Scoring
+from cdcwm_agent.evaluation.scoring import CONTEXT_LIMITS, SCORING_PRESETS, Scoring
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Method, MethodSettings
 from cdcwm_agent.policies import LEARNERS
@@ -120,7 +120,9 @@ class Config(Settings):
         if self.is_pinned or self.version == earlier.version or not is_same_command:
             return self
         ours, changes = flat(self.to_json()), dict[str, Any]()
-        for name in (self.departures() | earlier.departures()).keys() - {"init"}:
+        names = (self.departures() | earlier.departures()).keys() - {"init"}
+        limits = {f"scoring.{name}" for name in CONTEXT_LIMITS}
+        for name in names | limits if names & limits else names:
             group, _, setting = name.partition(".")
             changes[group] = changes.get(group, {}) | {setting: ours[name]} if setting else ours[name]
         resumed = configure(self.benchmark, self.method, earlier.preset_version, self.learner, self.seed, **changes)

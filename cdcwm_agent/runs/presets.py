@@ -39,11 +39,18 @@ def shown(preset: str, version: int) -> str:
 
 
 def pick(table: Mapping[str, Entry], preset: str, version: int, owner: str) -> Entry:
-    """A version without an entry of its own is the same as the next."""
+    """A version without an entry of its own is the same as the next.
+
+    So is one whose settings are of another class than the newest's: its table was copied from a parent method.
+    """
     for key in (*(f"{preset}-{number}" for number in range(version, NEWEST[preset] + 1)), preset):
-        if key in table:
+        if key in table and _kind(table[key]) is _kind(table.get(preset, table[key])):
             return table[key]
     raise UsageError(f"{owner} has no preset {preset}. Add it to its `presets`, or choose from: {', '.join(table)}.")
+
+
+def _kind(entry: Any) -> type:
+    return type(getattr(entry, "settings", entry))
 
 
 def as_saved(kind: type[Group], saved: Mapping[str, Any]) -> Group:

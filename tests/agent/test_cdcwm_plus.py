@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from toys import array, reached, small_method
+from toys import array, random_store, reached, small_method
 
 from cdcwm_agent import UsageError
 from cdcwm_agent.data.batches import Batch
@@ -167,3 +167,7 @@ def test_settings_that_would_do_nothing_are_refused():
             METHODS[method].checked_inference(Inference(**changes))
     with pytest.raises(UsageError, match="boldness 0"):
         configure(method="cdcwm-plus", model={"boldness": 0, "rollouts": 2})
+    with pytest.raises(UsageError, match="rollouts 8 or fewer"):
+        small_method("cdcwm-plus", rollouts=9)
+    with pytest.warns(UserWarning, match="will not adapt"):
+        small_method("cdcwm-plus")[0].prepare(random_store(tasks=[0] * 6))

@@ -169,7 +169,7 @@ def test_inference_options_change_the_result_and_its_name():
 @pytest.mark.parametrize("preset", ["cpu", "paper"])
 def test_every_preset_can_take_a_step_of_every_phase(method, preset):
     data = random_store()
-    policy = {"batch": 2} if METHODS[method].default_learner else None
+    policy = {"batch": 8} if METHODS[method].default_learner else None
     built = configure(method=method, preset=preset, model={"tasks_per_batch": 2}, policy=policy).make_method(
         told(data.problem(True))
     )

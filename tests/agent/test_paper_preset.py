@@ -9,7 +9,9 @@ from toys import array, random_store, small_method
 
 import contextual_envs
 from cdcwm_agent import UsageError, train
+from cdcwm_agent.methods.base import Preset
 from cdcwm_agent.methods.cdcwm.latents import latent_space
+from cdcwm_agent.methods.cdcwm.method import CDCWM, CDCWMSettings
 from cdcwm_agent.networks.context import MovingKeys
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training import run
@@ -86,6 +88,21 @@ def test_asking_for_episodes_is_never_ignored():
     for flags in ("--scoring.context-episodes 2 --scoring.context-steps 9", "--scoring.context-episodes 0"):
         with pytest.raises(UsageError, match="context-steps"):
             budget(flags)
+
+
+def test_two_limits_are_refused_and_an_old_run_resumes_with_one():
+    with pytest.raises(UsageError, match="Give one of them"):
+        configure(scoring={"context_episodes": 3, "context_steps": 50})
+    resumed = configure(preset="paper").resuming(configure(preset="paper-1", scoring={"context_episodes": 5}))
+    assert (resumed.version, resumed.scoring.budget.unscored) == (1, "600 unscored steps")
+
+
+def test_an_outsiders_own_paper_preset_also_stands_for_the_version_that_it_inherits(monkeypatch):
+    class Settings(CDCWMSettings):
+        pass
+
+    monkeypatch.setattr(CDCWM, "presets", CDCWM.presets | {"paper": Preset(7, Settings())})
+    assert configure(preset="paper-1").steps == 7
 
 
 def test_the_ring_keeps_the_control_suites_agents_from_step_650_000():

@@ -108,6 +108,12 @@ def test_failures_and_impossible_settings_are_named_and_failures_are_tried_again
     assert {each["state"] for each in recorded()} == {"finished", "refused"}
 
 
+def test_no_values_are_tried_twice_and_the_presets_version_is_pinned(runs, capsys):
+    tune.main([written("model.z_size = [2, 5, 7]", prune=False)])
+    assert sorted(each["changes"].get("model.z_size", 5) for each in recorded()) == [2, 5, 7]
+    assert "ends after 3 trials" in capsys.readouterr().out and all(config.is_pinned for config in runs)
+
+
 @pytest.mark.usefixtures("no_pictures")
 def test_real_runs_give_the_scores_and_are_not_repeated():
     file = written(seeds=[0], trials=2)

@@ -1,6 +1,7 @@
 """A world model and each training task's z are fitted together, and then a policy learns on observations and z."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cdcwm_agent.data.batches import Batch, OnwardWindows, Tasks
+from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import (
     CPU_BUDGET,
@@ -77,6 +79,8 @@ class CDCWMPlus(Method):
         self.key_optimiser = Optimiser([self.keys], settings.z_rate)
         self.learner = self.make_learner(problem.observation_size + settings.z_size)  # type: ignore[assignment]
         if settings.boldness:
+            if settings.rollouts > (batch := self.learner.settings.batch):
+                raise UsageError(f"Rollouts start from the learner's batch. Give --model.rollouts {batch} or fewer.")
             self.imagination = Imagination(problem.observation_size + settings.z_size, self.architecture, settings)
 
     def phases(self, steps: int) -> list[Phase]:
@@ -85,6 +89,14 @@ class CDCWMPlus(Method):
         fit = Update(self.fit_world_model, tasks=tasks, windows=windows)
         schedule = Schedule(lambda step, steps: [fit], self.world_model.measure_motion)
         return [Phase("model", math.ceil(settings.model_share * steps), schedule), *super().phases(steps)]
+
+    def prepare(self, data: Store) -> None:
+        if data.tasks == 1:
+            warnings.warn(
+                "cdcwm-plus learns how tasks differ from its training tasks. With one, this agent will not adapt. "
+                "Train it on two or more.",
+                stacklevel=1,
+            )
 
     def fit_world_model(self, batch: Batch) -> Metrics:
         """The log of each output's error is a Gaussian likelihood with its own variance, so units do not matter."""
