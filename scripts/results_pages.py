@@ -5,6 +5,7 @@ arguments.
 """
 
 import csv
+import json
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -22,7 +23,7 @@ from contextual_envs.datasets import floors
 
 ROOT = Path(__file__).parents[1]
 SCORES, FIGURE = ROOT / "docs/results/scores.csv", ROOT / "docs/results/scores.png"
-PAGES = (ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/adaptation.md")
+PAGES = (ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in ("results", "adaptation", "cdcwm-plus", "tuning")))
 
 FAMILIES = (
     *("ant-dir", "cheetah-ls", "cheetah-speed", "finger-ls", "finger-speed"),
@@ -255,8 +256,43 @@ def schools(scores: Scores, family: str) -> Rows:
     return [[f"On `{family}`", *(f"`{way}`" for way in ways)], *rows]
 
 
+def ablation(scores: Scores, tier: str) -> Rows:
+    """Each cell is a mean over seeds. The last column's interval is over each seed's mean of its row."""
+    found: dict[str, dict[tuple[str, str], dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    with SCORES.with_name("ablation.csv").open(encoding="utf-8", newline="") as lines:
+        for line in csv.DictReader(lines):
+            family, _, its_tier = line["benchmark"].removeprefix("contextual/").partition("/")
+            if (its_tier or "mixed") == tier:
+                found[line["variant"]][family, line["protocol"]][int(line["seed"])] = float(line["adaptation"])
+    names, ways = sorted({family for each in found.values() for family, _ in each}), ("few_shot", "zero_shot")
+
+    def row(variant: str) -> list[str]:
+        cells = [[found[variant][family, way] for way in ways] for family in names]
+        seeds = set.intersection(*(set(each) for pair in cells for each in pair))
+        texts = (" / ".join(number(np.mean([each[seed] for seed in seeds]), 2) for each in pair) for pair in cells)
+        means = {seed: np.mean([each[seed] for pair in cells for each in pair]) for seed in seeds}
+        return [variant, *texts, cell(means, digits=2)]
+
+    return [[f"On the `{tier}` tier", *(f"`{family}`" for family in names), "Mean"], *map(row, found)]
+
+
+def searches(scores: Scores) -> Rows:
+    def row(file: Path) -> list[str]:
+        trials = json.loads(file.read_bytes())["trials"]
+        finished = [np.mean(trial["scores"]) for trial in trials if trial["state"] == "finished"]
+        ended = sum(trial["state"] != "running" for trial in trials)
+        if trials[0]["state"] != "finished":
+            raise ValueError(f"The first trial of {file} has not finished. Carry that search on.")
+        return [f"`{file.stem}`", str(ended), str(len(finished)), number(finished[0], 2), number(max(finished), 2)]
+
+    files = sorted((SCORES.parent / "searches").glob("*.json"))
+    return [["Search", "Trials that ended", "Not pruned", "With no change", "Best"], *map(row, files)]
+
+
 TABLES = {table.__name__: table for table in (families, protocols, baselines, crossed, meta_world, point_robot)}
-TABLES |= {table.__name__: table for table in (headline, adaptation, every_floor, floor_methods, schools)}
+TABLES |= {
+    table.__name__: table for table in (headline, adaptation, every_floor, floor_methods, schools, ablation, searches)
+}
 
 
 def refreshed(page: str, scores: Scores) -> str:

@@ -104,7 +104,8 @@ def compare_filter(model: bytes, expected: list[Case]) -> Agreement:
             z, state = _outputs(session, feed | {"state": state})
         found.append(z)
         wanted += [case.z for case in alike]
-    return Agreement.of(np.concatenate(found), np.array(wanted), FILTER_SLACK * max(1.0, np.abs(wanted).max()))
+    largest = np.abs(np.array(wanted)).max()
+    return Agreement.of(np.concatenate(found), np.array(wanted), FILTER_SLACK * max(1.0, largest))
 
 
 def _session(model: bytes) -> onnxruntime.InferenceSession:

@@ -47,4 +47,4 @@ def test_the_readme_leads_to_every_page():
 def test_every_rival_and_learner_lists_its_deviations():  # 21
     section = prose(ROOT / "docs/methods.md").partition("## The rivals' deviations")[2]
     listed = re.findall(r"`([\w-]+)`", " ".join(re.findall(r"^\|(.*?)\|", section, re.M)))
-    assert set(listed) >= (set(METHODS) | set(LEARNERS)) - {"cdcwm", "blind", "bc", "oracle"}
+    assert set(listed) >= (set(METHODS) | set(LEARNERS)) - {"cdcwm", "cdcwm-plus", "blind", "bc", "oracle"}
