@@ -160,7 +160,7 @@ def losses_and_gradients(preset, **model):
     config = configure(preset=preset, model=model, policy={"batch": 32})
     method, tasks = config.make_method(data.problem(True)), data.draw_tasks(8)
     windows, z = data.windows(tasks, 16, 3), method.context_encoder(method.draw_context(data, tasks))
-    codes = method.world_model.space.bound(torch.randn(2, 8, 32, config.model.latent_size))
+    codes = method.world_model.space.bound(torch.randn(2, 8, 32, config.model.state_size))
     batch = method.learner.draw(data, tasks, z.detach(), lambda observations: codes)
     losses = method.losses(windows, z, tasks) | method.learner.losses(batch)
     sum(losses.values()).backward()

@@ -186,7 +186,7 @@ def test_the_c_dcwm_papers_methods_share_their_learner_settings(preset):
 @pytest.mark.parametrize(
     "flags, message",
     [
-        ("--method fokal", "Did you mean 'focal'.*Choose from: cdcwm, focal"),
+        ("--method fokal", "Did you mean 'focal'.*Choose from: cdcwm, cdcwm-plus, focal"),
         ("--preset gpu", "Choose from: cpu, paper, smoke"),
         ("--learner td3", "Choose from: iql, cql"),
         ("--benchmark cheetah_ls", "Did you mean 'cheetah-ls'"),

@@ -106,7 +106,7 @@ def follow(page):
         if language == "python":
             exec(code, names)
         elif language == "toml":
-            file = Path(re.match(r"# ([\w.]+)", code)[1])
+            file = Path(re.match(r"# ([\w.-]+)", code)[1])
             with file.open("a", encoding="utf-8") as text:
                 text.write(code)
             (search_file if "[search]" in code else sweep_file).read(file)
