@@ -41,7 +41,7 @@ OPTIONS = {method: [] for method in METHODS} | {
             "--policy.favour-returns 8 --policy.sigma shared --policy.critic-scale 0.5",
         ),
     ],
-    "cdcwm-plus": ["--model.boldness 0", "--model.spread 0", "--model.filters 3", "--varies both"],
+    "cdcwm-plus": ["--model.boldness 0", "--model.z-noise 0", "--model.rollout-steps 1", "--varies both"],
     "focal": [
         "--model.width-scale 0.5",
         "--model.layers relu",
