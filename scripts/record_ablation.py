@@ -1,20 +1,19 @@
 """Write docs/results/ablation.csv from the finished runs of the sweeps plus-ablation and plus-ablation-poor."""
 
-import csv
 import json
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import tyro
+from record_results import RESULTS, head, write_table
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import SCORE
 from cdcwm_agent.experiments.manifest import MANIFESTS
 
-TABLE = Path(__file__).parents[1] / "docs/results/ablation.csv"
+TABLE = RESULTS / "ablation.csv"
 
 
 def rows(out: Path) -> Iterator[dict[str, Any]]:
@@ -45,14 +44,11 @@ def main(out: Path = Path("runs/ablation"), /, commit: str | None = None) -> Non
     out: The sweeps' folder.
     commit: Of the code that made the runs, if not HEAD.
     """
-    commit = commit or subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], text=True).strip()
+    commit = commit or head()
     lines = [row | {"commit": commit} for row in rows(out)]
     if not lines:
         raise SystemExit(f"{out} has no finished run of those sweeps.")
-    with TABLE.open("w", encoding="utf-8", newline="") as table:
-        writer = csv.DictWriter(table, lines[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(lines)
+    write_table(TABLE, lines)
 
 
 if __name__ == "__main__":

@@ -66,22 +66,29 @@ def rows(runs: Path) -> Iterator[dict[str, Any]]:
                 }
 
 
+def head() -> str:
+    return subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=RESULTS, text=True).strip()
+
+
+def write_table(file: Path, lines: list[dict[str, Any]]) -> None:
+    with file.open("w", encoding="utf-8", newline="") as table:
+        writer = csv.DictWriter(table, lines[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(lines)
+
+
 def main(out: Path = Path("runs/results"), /, commit: str | None = None) -> None:
     """Args:
     out: The sweep's folder. Scores that are already recorded stay as they are.
     commit: Of the code that made the runs, if not HEAD.
     """
-    commit = commit or subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=RESULTS, text=True).strip()
+    commit = commit or head()
     for file in sorted({*out.rglob("results*.json")} - {*out.rglob(f"{OFFLINE}*")}):
         name = file.relative_to(out)
         if file.with_name("config.json").exists() and not (RUNS / name).exists():  # a sweep's own list has no config
             copy(file, RUNS / name.parent, commit)
             print(name)
-    lines = list(rows(RUNS))
-    with SCORES.open("w", encoding="utf-8", newline="") as table:
-        writer = csv.DictWriter(table, lines[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(lines)
+    write_table(SCORES, list(rows(RUNS)))
 
 
 if __name__ == "__main__":

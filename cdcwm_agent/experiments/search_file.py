@@ -1,6 +1,7 @@
 """Reading a search file: a sweep file for one method, with a table of the settings to search."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from contextual_envs.plumbing import files
 SHIPPED = Path(__file__).parent / "searches"
 REQUIRED = ("benchmarks", "method", "seeds", "preset", "out", "search")
 SEARCHABLE = ("model", "policy", "inference", "learner", "steps")
+IN_VARIANT = ("learner", "varies", "model", "policy", "inference")  # of the file's own options
 DIGITS = 3  # of a proposed number, so that names and variants stay short
 
 Changes = dict[str, Any]  # of settings, by their dotted names
@@ -59,13 +61,19 @@ class Search:
         entries = sorted(sweep.entries, key=lambda entry: self.sweep_keys["seeds"].index(entry.config.seed))
         return dataclasses.replace(sweep, entries=entries)
 
+    @functools.cached_property
+    def unchanged(self) -> Sweep:
+        """The first trial's runs."""
+        return self.sweep({})
+
     def start(self) -> Changes:
         """The searched settings' values in the first trial, which changes nothing."""
-        return {name: _values(self.sweep({}).entries[0]).get(name) for name in self.space}
+        values = _values(self.unchanged.entries[0])
+        return {name: values.get(name) for name in self.space}
 
     def definition(self) -> dict[str, Any]:
         """What every trial of one search must share."""
-        entries = self.sweep({}).entries
+        entries = self.unchanged.entries
         facts = _values(entries[0]) | {
             "benchmark": [entry.config.benchmark for entry in entries],
             "seed": [entry.config.seed for entry in entries],
@@ -75,8 +83,8 @@ class Search:
 
     def variant(self, changes: Changes) -> str:
         """A table for a sweep file. It leaves out how trials were shortened and scored."""
-        config = self.sweep({}).entries[0].config
-        fixed = {key: self.sweep_keys[key] for key in ("learner", "varies", *SEARCHABLE[:3]) if key in self.sweep_keys}
+        config = self.unchanged.entries[0].config
+        fixed = {key: self.sweep_keys[key] for key in IN_VARIANT if key in self.sweep_keys}
         lines = {"method": config.method, "preset": config.preset_version} | sweep_file.dotted(fixed, "") | changes
         return f"[variants.{_toml(self.name)}]\n" + "".join(f"{key} = {_toml(lines[key])}\n" for key in lines)
 
@@ -108,7 +116,7 @@ def _search(name: str, contents: dict[str, Any]) -> Search:
     settings = SearchSettings(**{key: contents.pop(key) for key in own if key in contents})
     table = sweep_file.as_table("search", contents.pop("search"))
     search = Search(name, settings, {}, contents | {"methods": [method], "scoring": scoring | {"splits": ["val"]}})
-    first = search.sweep({}).entries[0]
+    first = search.unchanged.entries[0]
     if not first.scoring.protocols:
         raise UsageError("scoring.protocols is empty, so trials would have no score. Name a protocol.")
     with within("[search]"):

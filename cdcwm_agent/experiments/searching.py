@@ -45,7 +45,7 @@ def carry_out(trials: Trials, local: bool, console: Console) -> None:
 
 def _next_runs(search: Search, under_way: list[Trial]) -> Plan:
     entries = [search.sweep(trial.changes).entries[len(trial.scores)] for trial in under_way]
-    return Plan(dataclasses.replace(search.sweep({}), entries=entries))
+    return Plan(dataclasses.replace(search.unchanged, entries=entries))
 
 
 def _in_words(trial: Trial) -> str:

@@ -41,7 +41,7 @@ class Trial:
 class Trials:
     def __init__(self, search: Search) -> None:
         self.search = search
-        self._folder = RunFolder(search.sweep({}).out / SEARCHES)
+        self._folder = RunFolder(search.unchanged.out / SEARCHES)
         saved = self._folder.read_json(self.file(".json")) if self.file(".json").exists() else {}
         try:
             self.all = [Trial(**each) for each in saved["trials"]] if saved else []
@@ -89,7 +89,7 @@ class Trials:
             if grounds[name] != value:
                 raise UsageError(f"Since this search began, {benchmark} has other {name}. {OVER}")
         trial.scores.append(score)
-        if len(trial.scores) == len(self.search.sweep({}).entries):
+        if len(trial.scores) == len(self.search.unchanged.entries):
             trial.state = "finished"
         elif self.search.settings.prune and trial.changes:
             study = self._study()
