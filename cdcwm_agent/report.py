@@ -15,7 +15,7 @@ PROG = "python -m cdcwm_agent.report"
 
 @dataclass(frozen=True)
 class Arguments:
-    """Write one HTML page about the runs under a folder, and its tables as CSV, Markdown and LaTeX."""
+    """Write one HTML page about a folder's runs, its tables as CSV, Markdown and LaTeX, and its figures as PDF."""
 
     folder: Positional[Path]
     """A sweep's `out`, or any folder that holds runs."""
@@ -30,7 +30,9 @@ def main(arguments: Sequence[str]) -> None:
         print(f"warning: {problem}", file=sys.stderr)
     if missing := len(findings.missing):
         print(f"{missing} of {len(findings.records)} sets of scores are missing; the page lists them.")
-    print(f"The report is {file}, and its tables are in {file.parent / 'tables'}")
+    print(
+        f"The report is {file}. Its tables are in {file.parent / 'tables'}, and its PDFs in {file.parent / 'figures'}"
+    )
 
 
 if __name__ == "__main__":

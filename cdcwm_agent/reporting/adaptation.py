@@ -9,7 +9,16 @@ from cdcwm_agent.evaluation.adaptation import HIGHEST_FLOOR, NOT_MEASURED, RANDO
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import SCORE
 from cdcwm_agent.reporting.pooling import Record, grouped
-from cdcwm_agent.reporting.tables import SEEDS_NOTE, Cell, Table, is_due, number, scored_ways, unchecked_note
+from cdcwm_agent.reporting.tables import (
+    SEEDS_NOTE,
+    Cell,
+    Table,
+    comparison,
+    is_due,
+    number,
+    scored_ways,
+    unchecked_note,
+)
 from cdcwm_agent.runs.config import path_text
 
 # Their scored tasks exchange places within an episode, so returns on some of them say nothing of fewer.
@@ -90,7 +99,7 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
         names = list(dict.fromkeys(each.name for each in shown if is_due(each, split) or each.file in scales))
         title = f"Adaptation score under {protocol} on {split}, preset {preset}"
         note = f"{SCORE_NOTE} {SEEDS_NOTE}{unchecked_note(shown, split)}"
-        table = Table(f"{preset}-{path_text(protocol)}-{split}-adaptation", title, note, ["Benchmark", *names])
+        table = comparison(f"{preset}-{path_text(protocol)}-{split}-adaptation", title, note, "Benchmark", names)
         for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
             groups = [[each for each in same if each.name == name] for name in names]
             reasons = [_reason([scales[each.file] for each in group if each.file in scales]) for group in groups]

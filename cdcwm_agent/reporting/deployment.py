@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cdcwm_agent.reporting import statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
-from cdcwm_agent.reporting.tables import Cell, Summary, Table, scored_ways
+from cdcwm_agent.reporting.tables import Cell, Summary, Table, comparison, scored_ways
 
 # By key in the results: the words for its row, a factor, and the digits shown.
 RECOVERY = {
@@ -26,7 +26,7 @@ def recovery_tables(records: Sequence[Record]) -> Iterator[Table]:
         switched = [each for each in records if (each.entry("switching", split) or {}).get("switches")]
         names = list(dict.fromkeys(each.name for each in switched))
         title = f"Steps to recover under switching on {split}, preset {preset}"
-        table = Table(f"{preset}-switching-{split}-recovery", title, RECOVERY_NOTE, ["Benchmark", *names])
+        table = comparison(f"{preset}-switching-{split}-recovery", title, RECOVERY_NOTE, "Benchmark", names)
         for benchmark in dict.fromkeys(each.benchmark for each in switched):
             for metric in RECOVERY:
                 _add_row(table, [each for each in records if each.benchmark == benchmark], split, metric)

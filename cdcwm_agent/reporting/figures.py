@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +16,16 @@ from matplotlib.ticker import EngFormatter
 
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.reporting import statistics
+from cdcwm_agent.reporting.ranking import Ranking
 from cdcwm_agent.reporting.records import Record, grouped
-from cdcwm_agent.reporting.tables import Aggregate, scored_ways
+from cdcwm_agent.reporting.tables import Aggregate, number, scored_ways
+from cdcwm_agent.reporting.titles import titles
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # users' names may hold dollar signs
     "svg.fonttype": "none",
     "svg.hashsalt": "",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.family": "sans-serif",
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
     "font.size": 9,
@@ -45,6 +49,8 @@ class Picture:
     title: str
     note: str
     svg: bytes
+    pdf: bytes = b""
+    pdf_lacks_letters: bool = False
 
 
 class Painter:
@@ -55,6 +61,10 @@ class Painter:
             name: {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index // len(COLOURS) % len(MARKERS)]}
             for index, name in enumerate(dict.fromkeys(each.name for each in records))
         }
+        self.titles = titles(records)
+
+    def ranking(self, ranking: Ranking) -> Picture:
+        return as_picture(ranking_figure(ranking, self.titles), ranking.title, ranking.note)
 
     def intervals(self, aggregate: Aggregate) -> Picture:
         names = list(aggregate.estimates)
@@ -65,7 +75,7 @@ class Painter:
                 axes.barh(row, high - low, left=low, height=0.6, color=self.styles[name]["color"], alpha=0.6)
                 axes.vlines(value, row - 0.3, row + 0.3, color="black")
             axes.set(title=statistic, ylim=(len(names) - 0.4, -0.6))
-            axes.set_yticks(range(len(names)), names)
+            axes.set_yticks(range(len(names)), [_wrapped(self.titles[name]) for name in names])
             axes.use_sticky_edges = False
             axes.locator_params("x", nbins=4)
         return as_picture(figure, aggregate.table.title, "")
@@ -161,7 +171,7 @@ class Painter:
             across, up = np.pad(left * strengths, [(0, 0), (0, 1)]).T[:2]  # z may have one number
             colours = varying_parameters([task["context"] for task in tasks])[parameter]
             figure.colorbar(axes.scatter(across, up, c=colours, s=22), location="bottom", label=parameter)
-            axes.set_title(textwrap.fill(f"{record.name}, seed {record.seed}", 32), fontsize=9)
+            axes.set_title(textwrap.fill(f"{self.titles[record.name]}, seed {record.seed}", 32), fontsize=9)
             axes.set(xticks=[], yticks=[])
         note = (
             "One point per scored task, on the first two principal components. Seeds' spaces differ, so one is shown."
@@ -185,11 +195,44 @@ class Painter:
         axes.locator_params(nbins=5)
 
     def _legend(self, figure: Figure, records: Iterable[Record]) -> None:
-        names = list(dict.fromkeys(each.name for each in records))
-        handles = [Line2D([], [], markersize=4, **self.styles[name]) for name in names]
+        shown = dict.fromkeys(each.name for each in records)
+        handles = [Line2D([], [], markersize=4, **self.styles[name]) for name in shown]
+        names = [self.titles[name] for name in shown]
         columns = max(int(figure.get_figwidth() * 12 / (max(map(len, names)) + 8)), 1)
         figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(names) // columns))
         figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
+
+
+def ranking_figure(ranking: Ranking, names: Mapping[str, str]) -> Figure:
+    """Each method's mean and interval, between the two ends of the scale. A privileged method's mark is hollow."""
+    labels = [_wrapped(names[place.name]) for place in ranking.places]
+    figure = Figure(figsize=(8, 0.85 + 0.16 * len(labels) * (1 + max(label.count("\n") + 1 for label in labels))))
+    axes = figure.add_subplot()
+    axes.axvspan(0, 1, color="#f1f1f1", zorder=0)
+    for end in (0, 1):
+        axes.axvline(end, color="#555555", linewidth=1)
+    for row, place in enumerate(ranking.places):
+        if place.interval:
+            axes.hlines(row, *place.interval, color=COLOURS[0], linewidth=2.5, alpha=0.55)
+        face = "white" if place.is_privileged else COLOURS[0]
+        axes.plot(place.mean, row, "o", color=COLOURS[0], markerfacecolor=face, markersize=6.5)
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(xlabel=f"Mean {ranking.measure.name}", ylim=(len(labels) - 0.4, -0.6))
+    axes.grid(axis="y", alpha=0.35)
+    means = [number(place.mean, 2) + ("" if place.interval else ", one seed") for place in ranking.places]
+    above, beside = axes.secondary_xaxis("top"), axes.secondary_yaxis("right")
+    above.set_ticks([0, 1], ranking.measure.ends)
+    beside.set_ticks(range(len(means)), means)
+    for each in (above, beside):
+        each.spines[:].set_visible(False)
+        each.tick_params(length=0)
+    axes.spines["left"].set_visible(False)
+    axes.tick_params("y", length=0)
+    return figure
+
+
+def _wrapped(name: str) -> str:
+    return textwrap.fill(name, 60)
 
 
 def covered_ranges(values: np.ndarray) -> list[tuple[float, float]]:
@@ -232,4 +275,7 @@ def _panels(count: int, columns: int = COLUMNS, shape: float = 0.78) -> tuple[Fi
 
 def as_picture(figure: Figure, title: str, note: str) -> Picture:
     figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    return Picture(title, note, svg.getvalue())
+    figure.set_layout_engine("none")  # which is most of the work, and is done
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return Picture(title, note, svg.getvalue(), pdf.getvalue(), any("Glyph" in str(each.message) for each in caught))

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
 
 from pylatexenc.latexencode import UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
+from cdcwm_agent.reporting.layout import Block, blocks
 from cdcwm_agent.reporting.tables import Cell, Table
 
 
@@ -25,14 +27,15 @@ def as_markdown(table: Table) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]|~$#!]", r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;")
 
-    header, *body = _lines(table, escaped, bold="**{}**", italic="*{}*")
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *body]
-    grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"**{escaped(table.title)}**\n\n{grid}\n\n{escaped(table.note)}\n"
+    def grid(block: Block) -> str:
+        header, *body = _lines(block, escaped, bold="**{}**", italic="*{}*")
+        return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---", *["--:"] * (len(header) - 1)], *body])
+
+    return "\n\n".join([f"**{escaped(table.title)}**", *map(grid, blocks(table)), escaped(table.note)]) + "\n"
 
 
 def as_latex(table: Table) -> str:
-    """A float for \\input. It needs booktabs and graphicx."""
+    """A float for each block, for \\input. They need booktabs and graphicx."""
     specials = {
         "−": "$-$",
         "±": r"$\pm$",
@@ -49,14 +52,19 @@ def as_latex(table: Table) -> str:
         unknown_char_warning=False,
     )
     escaped = encoder.unicode_to_latex
-    header, *body = (" & ".join(line) + r" \\" for line in _lines(table, escaped, r"\textbf{{{}}}", r"\textit{{{}}}"))
+    captions = itertools.chain([f"{table.title}. {table.note}"], itertools.repeat(f"{table.title}, continued."))
+    return "".join(_float(block, caption, escaped) for block, caption in zip(blocks(table), captions, strict=False))
+
+
+def _float(block: Block, caption: str, escaped: Callable[[str], str]) -> str:
+    header, *body = (" & ".join(line) + r" \\" for line in _lines(block, escaped, r"\textbf{{{}}}", r"\textit{{{}}}"))
     return "\n".join(
         [
             r"\begin{table}[htbp]",
             r"\centering",
-            rf"\caption{{{escaped(table.title)}. {escaped(table.note)}}}\smallskip",
+            rf"\caption{{{escaped(caption)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+            rf"\begin{{tabular}}{{l{'r' * (len(block.header) - 1)}}}",
             *[r"\toprule", header, r"\midrule", *body, r"\bottomrule"],
             r"\end{tabular}}",
             r"\end{table}",
@@ -74,10 +82,10 @@ def latex_document(tables: list[Table]) -> str:
 FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
 
 
-def _lines(table: Table, escaped: Callable[[str], str], bold: str, italic: str) -> list[list[str]]:
+def _lines(block: Block, escaped: Callable[[str], str], bold: str, italic: str) -> list[list[str]]:
     def text(cell: Cell, is_papers: bool) -> str:
         style = bold if cell.bold else italic if is_papers and cell.text else "{}"
         return f"{style.format(escaped(cell.text))} {escaped(cell.aside)}".rstrip()
 
-    body = [[text(cell, index in table.papers_rows) for cell in row] for index, row in enumerate(table.rows)]
-    return [list(map(escaped, table.header)), *body]
+    body = [[text(cell, index in block.papers_rows) for cell in row] for index, row in enumerate(block.rows)]
+    return [list(map(escaped, block.header)), *body]

@@ -18,6 +18,7 @@ from cdcwm_agent.reporting import estimates
 from cdcwm_agent.reporting.adaptation import with_references
 from cdcwm_agent.reporting.estimates import Estimate
 from cdcwm_agent.reporting.pooling import Key, Record, grouped, merged, outdated, told_apart
+from cdcwm_agent.reporting.titles import PRIVILEGED
 from cdcwm_agent.reporting.walking import folders
 from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.config import preset_scoring
@@ -176,5 +177,5 @@ def _named(records: list[Record], expected: list[Record], shared_settings: list[
     given = {each.label: each.name for each in expected if each.label not in unnamed}
     uses = Counter((names | given).values())
     names |= {own: name if uses[name] == 1 else f"{name} ({names[own]})" for own, name in given.items() if own in names}
-    names |= {each.label: f"{names[each.label]} (privileged)" for each in records if each.privileged}
+    names |= {each.label: names[each.label] + PRIVILEGED for each in records if each.privileged}
     return [replace(each, name=names[each.label]) for each in records]

@@ -1,6 +1,6 @@
 """The report's tables. Each is about one preset."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,10 @@ class Cell:
     text: str = ""
     aside: str = ""
     bold: bool = False
+    source: str = ""  # of a paper's figure
+
+
+ABSENT = Cell("–")  # a method that was never meant to run there
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Summary:
 
     def cell(self, digits: int) -> Cell:
         if not self.scores:
-            return Cell(MISSING if self.absent else "–")
+            return Cell(MISSING) if self.absent else ABSENT
         text = _with_spread(float(np.mean(self.scores)), statistics.half_interval(self.scores), digits)
         seeds = f"({len(self.scores)}, {self.absent} {MISSING})" if self.absent else f"({len(self.scores)})"
         return Cell(text, seeds, self.is_best)
@@ -74,6 +78,7 @@ class Table:
     rows: list[list[Cell]] = field(default_factory=list)
     numbers: list[dict[str, Any]] = field(default_factory=list)
     papers_rows: set[int] = field(default_factory=set)
+    has_method_columns: bool = False  # which `layout` turns into rows
 
     def add_comparison(
         self,
@@ -108,12 +113,23 @@ class Table:
                 way = {"protocol": section, "split": split, "metric": metric}
                 self.numbers.append(subject | way | summary.numbers(figure))
         self.rows.append(ours)
-        if sources := dict.fromkeys(figure.source for figure in theirs if figure):
+        if any(theirs):
             self.papers_rows.add(len(self.rows))
-            cells = [Cell(_with_spread(figure.mean, figure.spread, digits) if figure else "") for figure in theirs]
-            self.rows.append([Cell(f"paper, other data ({'; '.join(sources)})"), *cells])
+            cells = [
+                Cell(_with_spread(figure.mean, figure.spread, digits), source=figure.source) if figure else Cell()
+                for figure in theirs
+            ]
+            self.rows.append([papers_heading(cells), *cells])
             if published.NOTE not in self.note:
                 self.note += f" {published.NOTE}"
+
+
+def comparison(name: str, title: str, note: str, corner: str, methods: Sequence[str]) -> Table:
+    return Table(name, title, note, [corner, *methods], has_method_columns=True)
+
+
+def papers_heading(cells: Sequence[Cell]) -> Cell:
+    return Cell(f"paper, other data ({'; '.join(dict.fromkeys(cell.source for cell in cells if cell.source))})")
 
 
 def scored_ways(records: Sequence[Record]) -> list[tuple[str, str]]:
@@ -146,7 +162,9 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
                 dict.fromkeys(each.name for each in shown if is_due(each, split) or each.entry(protocol, split))
             )
             title = f"{words} under {protocol} on {split}, preset {preset}"
-            table = Table(f"{preset}-{path_text(protocol)}-{split}-{metric}", title, SEEDS_NOTE, ["Benchmark", *names])
+            table = comparison(
+                f"{preset}-{path_text(protocol)}-{split}-{metric}", title, SEEDS_NOTE, "Benchmark", names
+            )
             for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
                 table.add_comparison(benchmark, _by_name(same, names), protocol, split, metric)
             table.note += unchecked_note(shown, split)
@@ -161,8 +179,11 @@ def disentanglement_tables(records: Sequence[Record]) -> Iterator[Table]:
                 dict.fromkeys(each.name for each in same if not each.results or each.entry("disentanglement", splits))
             )
             title = f"DCI and InfoMEC on {benchmark}, splits {splits}, preset {preset}"
-            note = f"{SEEDS_NOTE} A dash is undefined. The C-DCWM paper's estimators differ from these published ones."
-            table = Table(f"{preset}-disentanglement-{(count := count + 1)}", title, note, ["Score", *names])
+            note = (
+                f"{SEEDS_NOTE} A score that is undefined is left out. The C-DCWM paper's estimators differ from these "
+                "published ones."
+            )
+            table = comparison(f"{preset}-disentanglement-{(count := count + 1)}", title, note, "Score", names)
             for metric in DISENTANGLEMENT:
                 table.add_comparison(metric.capitalize(), _by_name(same, names), "disentanglement", splits, metric)
             yield table
@@ -176,22 +197,22 @@ class Aggregate:
 
 def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator[Aggregate]:
     """Methods are compared only over benchmarks that all of them have, so each such set gets a table."""
-    repeats = _repeated_rows([each for each in records if each.entry(protocol, split)])
+    repeats = repeated_rows([each for each in records if each.entry(protocol, split)])
     preset, records = records[0].preset, [each for each in records if each.benchmark not in repeats]
     scores = {
         name: {
             benchmark: values
             for benchmark, seeds in grouped(own, lambda each: each.benchmark).items()
-            if (values := [score for each in seeds if (score := _scaled(each.entry(protocol, split))) is not None])
+            if (values := [score for each in seeds if (score := scaled(each.entry(protocol, split))) is not None])
         }
         for name, own in grouped(records, lambda each: each.name).items()
     }
     unscaled = dict.fromkeys(
-        each.benchmark for each in records if (entry := each.entry(protocol, split)) and _scaled(entry) is None
+        each.benchmark for each in records if (entry := each.entry(protocol, split)) and scaled(entry) is None
     )
     coverages = {frozenset(own): list(own) for own in scores.values() if own}
     for count, benchmarks in enumerate(sorted(coverages.values(), key=len, reverse=True), start=1):
-        title = f"Aggregate score under {protocol} on {split}, preset {preset}"
+        title = f"Aggregate score under {protocol} on {split}, {over(benchmarks)}, preset {preset}"
         note = f"Over {', '.join(benchmarks)}. {AGGREGATE_NOTE}"
         if unscaled:
             note += f" Left out for want of those references: {'; '.join(unscaled)}."
@@ -224,7 +245,7 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
         yield Aggregate(table, estimates)
 
 
-def _repeated_rows(records: Sequence[Record]) -> list[str]:
+def repeated_rows(records: Sequence[Record]) -> list[str]:
     """Of a benchmark with several rows, all but the one that alone is current."""
     repeats = []
     for same in grouped(records, lambda each: each.namespace).values():
@@ -266,11 +287,15 @@ def _value(record: Record, section: str, split: str, metric: str) -> float | Non
     return (record.entry(section, split) or {}).get(metric)
 
 
-def _scaled(entry: dict[str, Any] | None) -> float | None:
+def scaled(entry: dict[str, Any] | None) -> float | None:
     if not entry or entry["success"] is not None:
         return entry["success"] if entry else None
     low, high = entry["random_return"], entry["expert_return"]
     return None if low is None or high is None or high <= low else (entry["return"] - low) / (high - low)
+
+
+def over(benchmarks: Collection[str]) -> str:
+    return f"over {next(iter(benchmarks)) if len(benchmarks) == 1 else f'{len(benchmarks)} benchmarks'}"
 
 
 def number(value: float, digits: int = 0) -> str:

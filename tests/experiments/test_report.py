@@ -73,7 +73,7 @@ def test_the_page_and_its_tables(out):
     assert "110.0 ± 24.8 <small>(3)" in page and "<b>501.0 ± 12.7</b> <small>(2, 1 missing)" in page
     assert "paper, other data (C-DCWM, Table 1)" in page and "944.8 ± 4.9" in page
     assert f"{NAME} on cheetah-ls" in html.unescape(page).replace("smoke/cheetah-ls/mixed", "cheetah-ls")
-    assert "<script" not in page and not re.search('(src|href)="(?!data:|#)', page)
+    assert "<script" not in page and not re.search('(src|href)="(?!data:|#|figures/)', page)
     for heading in (
         "Aggregate score",
         "by updates",
@@ -90,10 +90,15 @@ def test_the_page_and_its_tables(out):
     stem = out / "report/tables/smoke-few_shot-id-return"
     _, row = csv.DictReader(stem.with_suffix(".csv").read_text("utf-8").splitlines())
     assert (row["method"], row["mean"], row["seeds"], row["missing_seeds"]) == (f"'{NAME}", "501.0", "2", "1")
-    header = stem.with_suffix(".md").read_text("utf-8").splitlines()[2]
-    assert "<" not in header and html.unescape(re.sub(r"\\(.)", r"\1", header)) == f"| Benchmark | cdcwm | {NAME} |"
+    last = stem.with_suffix(".md").read_text("utf-8").split("\n\n")[1].splitlines()[-1]
+    assert "<" not in last and html.unescape(re.sub(r"\\(.)", r"\1", last)).startswith(f"| {NAME} | **501.0")
     latex = stem.with_suffix(".tex").read_text("ascii")
     assert r"50\%" in latex and r"\_a" in latex and r"\textbf{501.0 $\pm$ 12.7}" in latex
+
+    pdfs = re.findall('href="(figures/[^"]+)"', page)
+    assert len(set(pdfs)) == page.count("<img") and "font lacks some letters" in page
+    for pdf in ((out / "report" / name).read_bytes() for name in pdfs):
+        assert pdf.startswith(b"%PDF") and b"/FontFile2" in pdf and b"/Type3" not in pdf
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, as in Debian's texlive-latex-recommended")
@@ -147,8 +152,13 @@ def test_a_sweep_with_no_finished_run_still_gets_a_page(out):
     (out / "report/tables/all.tex").write_text(r"\input{stale-table}")
     for name in ("stale-table.csv", "my-table.csv"):
         (out / "report/tables" / name).touch()
+    (out / "report/figures").mkdir()
+    (out / "report/index.html").write_text('<a href="figures/stale.pdf">')
+    for name in ("stale.pdf", "mine.pdf"):
+        (out / "report/figures" / name).touch()
     shutil.rmtree(out / "cheetah-ls")
     report.main([str(out)])
+    assert [file.name for file in out.glob("report/figures/*")] == ["mine.pdf"]
     assert [file.name for file in out.glob("report/tables/*.csv")] == ["my-table.csv"]
     assert (out / "report/index.html").read_text("utf-8").count("<li>") == 6
 

@@ -1,0 +1,37 @@
+"""What a reader calls a variant. Its label, such as `cdcwm,cql,model.horizon=5`, stays in the CSV tables."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from cdcwm_agent.reporting.pooling import Record
+
+PRIVILEGED = " (privileged)"
+AMOUNTS = {"steps": "updates", "data.train_tasks": "training tasks", "data.episodes": "episodes per task"}
+GROUP_WORDS = {"model": "", "inference": "", "policy": "learner's "}
+
+
+def titles(records: Sequence[Record]) -> dict[str, str]:
+    """By the records' names. Two that would read alike keep their names."""
+    wanted = {each.name: title(each.name, each.label) for each in records}
+    uses = Counter(wanted.values())
+    return {name: words if uses[words] == 1 else name for name, words in wanted.items()}
+
+
+def title(name: str, label: str) -> str:
+    """`cdcwm with cql, horizon 5`. A name that a sweep gave is the user's text, and stays as it is."""
+    plain = name.removesuffix(PRIVILEGED)
+    parts, departures = plain.split(","), list[str]()
+    while len(parts) > 1 and parts[-1] in label.split(",")[1:]:
+        departures.insert(0, _in_words(parts.pop()))
+    return ",".join(parts) + (f" with {', '.join(departures)}" if departures else "") + name.removeprefix(plain)
+
+
+def _in_words(departure: str) -> str:
+    setting, is_setting, value = departure.partition("=")
+    if not is_setting:  # a learner
+        return departure
+    if setting in AMOUNTS and value.isdecimal():
+        return f"{int(value):,} {AMOUNTS[setting]}"
+    group, _, field = setting.rpartition(".")
+    words = (GROUP_WORDS.get(group, f"{group} ") if group else "") + field.replace("_", " ")
+    return {"True": words, "False": f"no {words}"}.get(value, f"{words} {value}")

@@ -1,0 +1,139 @@
+"""The ranking that opens a report, the shape of its tables, and the names of variants, on made-up scores."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from cdcwm_agent.reporting import figures, formats, layout, tables
+from cdcwm_agent.reporting.pooling import Record
+from cdcwm_agent.reporting.ranking import ADAPTATION, SCALED, rankings
+from cdcwm_agent.reporting.titles import title, titles
+
+
+def run(name, benchmark, seed, scores, privileged=False, adapts=True):
+    """`scores` map "protocol split" to an adaptation score. One number stands for few_shot on id."""
+    results = {"scoring": {"protocols": []}}
+    for way, score in (scores if isinstance(scores, dict) else {"few_shot id": scores}).items():
+        protocol, split = way.split()
+        entry = {"return": 100 * score, "success": None, "random_return": 0, "expert_return": 200}
+        results.setdefault(protocol, {})[split] = entry | {"adaptation_score": score if adapts else None}
+        results["scoring"]["protocols"].append(protocol)
+    return Record(benchmark, "cpu", name, seed, Path(name), name, benchmark, results=results, privileged=privileged)
+
+
+def seeds(name, benchmark, scores, **keywords):
+    return [run(name, benchmark, seed, each, **keywords) for seed, each in enumerate(scores)]
+
+
+def means(ranking):
+    return [(place.name, pytest.approx(place.mean)) for place in ranking.places]
+
+
+def test_the_headline_averages_two_protocols_and_both_held_out_splits_and_nothing_else():
+    counted = {"few_shot id": 1.0, "few_shot ood": 0.6, "zero_shot id": 0.4, "zero_shot ood": 0.0}
+    records = [run("a", "one", 0, counted | {"few_shot val": 9, "switching id": 9})]
+    records += seeds("a", "two", [dict.fromkeys(counted, 0.1)] * 3)
+    (ranking,) = rankings(records)
+    assert means(ranking) == [("a", 0.3)], "A benchmark with more seeds has no more say."
+    assert "few_shot and zero_shot on id and ood, over 2 benchmarks" in ranking.title
+    assert ranking.places[0].interval is None, "One seed on a benchmark would make it too narrow."
+
+
+def test_other_splits_and_protocols_stand_in_where_those_were_not_scored():
+    (ranking,) = rankings([run("a", "one", 0, {"one_shot val": 0.2, "given_context val": 0.4, "one_shot train": 9})])
+    assert means(ranking) == [("a", 0.3)] and " on val," in ranking.title
+
+
+def test_the_interval_is_scipys_stratified_bootstrap():
+    scores = np.random.default_rng(0).normal(0.5, [[0.1], [0.3], [0.2]], (3, 8))
+    (ranking,) = rankings([each for place, row in enumerate(scores) for each in seeds("a", f"b{place}", row)])
+    theirs = stats.bootstrap(
+        scores, lambda *rows, axis: np.mean([row.mean(axis) for row in rows], 0), method="percentile", rng=1
+    )
+    assert ranking.places[0].interval == pytest.approx(theirs.confidence_interval, abs=0.006)
+
+
+def test_a_method_gains_nothing_by_skipping_a_hard_benchmark_or_split():
+    both = {"few_shot id": 0.8, "few_shot ood": 0.2}
+    records = [each for name in "ab" for place in ("easy", "hard") for each in seeds(name, place, [both] * 2)]
+    records += [run("a", "hard", 2, {"few_shot id": 1.0}), run("skips", "easy", 0, dict.fromkeys(both, 0.9))]
+    first, second = rankings(records)
+    assert means(first) == [("a", 0.5), ("b", 0.5)] and "not ranked here: 1." in first.note
+    assert "lack some of these scores: 1." in first.note
+    assert means(second)[0] == ("skips", 0.9) and "over easy" in second.title and "methods: hard." in second.note
+
+
+def test_methods_with_no_benchmark_list_in_common_meet_where_they_overlap():
+    records = [run(name, place, 0, 0.5) for name, places in (("a", "xy"), ("b", "yz")) for place in places]
+    (ranking,) = rankings(records)
+    assert [list(place.scores) for place in ranking.places] == [["y"], ["y"]]
+
+
+def test_returns_are_ranked_only_where_nothing_measures_adaptation_and_say_so():
+    flat = seeds("a", "flat", [1.0, 1.2], adapts=False)
+    (ranking,) = rankings(flat)
+    assert ranking.measure is SCALED and means(ranking) == [("a", 0.55)] and "does not show that" in ranking.note
+    (ranking,) = rankings(flat + seeds("a", "steep", [0.1, 0.3]))
+    assert ranking.measure is ADAPTATION and means(ranking) == [("a", 0.2)] and "methods: flat." in ranking.note
+
+
+@pytest.mark.parametrize(
+    ("rival", "ending"),
+    [
+        ([0.1, 0.2], "No rival's interval reaches its own."),
+        ([0.1, 0.85], "overlaps with the interval of: b."),
+        ([0.1], "too few seeds to say whether that lead is real."),
+    ],
+)
+def test_the_verdict_claims_no_more_than_the_seeds_show(rival, ending):
+    records = seeds("a", "x", [0.8, 0.9]) + seeds("b", "x", rival) + seeds("told", "x", [1, 1], privileged=True)
+    verdict = rankings(records)[0].verdict(titles(records))
+    assert verdict.startswith("a has the highest mean adaptation score, 0.85, among") and verdict.endswith(ending)
+
+
+def test_the_picture_puts_each_mean_and_interval_beside_its_name():
+    records = seeds("low", "x", [-0.4, -0.2]) + seeds("high", "x", [0.7, 0.9])
+    (axes,) = figures.ranking_figure(rankings(records)[0], titles(records)).axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["high", "low"] and axes.yaxis_inverted()
+    marks = [line.get_xydata()[0] for line in axes.lines if line.get_marker() == "o"]
+    assert np.allclose(marks, [[0.8, 0], [-0.3, 1]])
+    assert np.allclose([each.get_segments()[0][:, 0] for each in axes.collections], [[0.7, 0.9], [-0.4, -0.2]])
+    assert axes.get_xlim()[0] < -0.4 and axes.get_xlim()[1] > 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_blocks_hold_every_score_once_in_its_place_with_no_gaps(seed):
+    rng = np.random.default_rng(seed)
+    methods = [rng.random(20) < 0.6 for _ in range(2)]
+    scores = {(f"m{m}", f"b{b}"): 100 * m + b for b in range(17) for m in np.flatnonzero(methods[rng.integers(2)])}
+    (table,) = tables.score_tables([run(*key, 0, score / 100) for key, score in scores.items()])
+    blocks = layout.blocks(table)
+    shown = [
+        ((method.text, benchmark), float(cell.text))
+        for block in blocks
+        for method, *cells in block.rows
+        for benchmark, cell in zip(block.header[1:], cells, strict=True)
+    ]
+    assert sorted(shown) == sorted(scores.items()) and max(len(block.header) for block in blocks) <= 6
+    assert formats.as_markdown(table).count("| Method |") == formats.as_latex(table).count(r"\caption") == len(blocks)
+
+
+@pytest.mark.parametrize(
+    ("label", "words"),
+    [
+        ("cdcwm-fit,cql,steps=4500,model.horizon=5", "cdcwm-fit with cql, 4,500 updates, horizon 5"),
+        ("focal,data.train_tasks=4,data.episodes=20", "focal with 4 training tasks, 20 episodes per task"),
+        ("a:B,model.standardise=False,policy.batch=8", "a:B with no standardise, learner's batch 8"),
+        ("dora,model.learning_rate=0.001,scoring.episodes=9", "dora with learning rate 0.001, scoring episodes 9"),
+    ],
+)
+def test_a_label_is_put_in_words(label, words):
+    assert title(label, label) == words and title(f"{label} (privileged)", label) == f"{words} (privileged)"
+
+
+def test_a_users_name_stays_and_no_two_variants_read_alike():
+    assert title("fast, loose,x=1", "cdcwm,steps=9") == "fast, loose,x=1"
+    names = ["a,model.window=4", "a,inference.window=4", "a,model.window=5"]
+    assert list(titles([run(name, "x", 0, 0.5) for name in names]).values()) == [*names[:2], "a with window 5"]
