@@ -49,6 +49,8 @@ class Arguments:
     """A finished run of the same method, whose weights to start from. It may have been trained on other tasks."""
     graphs: FlagCreatePairsOff[bool] = False
     """Run updates as CUDA graphs, for speed. Untested on a real GPU."""
+    tracker: str = "none"
+    """Also send the metrics and scores to your own experiment tracker, a Tracker named as MODULE:NAME."""
 
 
 def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
@@ -72,7 +74,7 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
 
 def main(arguments: Sequence[str]) -> None:
     given, config = parse(arguments)
-    file = run.train_to_file(config, given.out, given.device, given.threads, given.graphs, given.init)
+    file = run.train_to_file(config, given.out, given.device, given.threads, given.graphs, given.init, given.tracker)
     folder = RunFolder(file.parent)
     table.show(results := folder.read_results(file), folder.outline().data.get("recipe"))
     if file != folder.results:

@@ -60,13 +60,13 @@ class Run:
         except (UsageError, OSError):  # the job has met the same, or a network filesystem is late
             return False
 
-    def finish(self, device: str, threads: int, graphs: bool) -> None:
+    def finish(self, device: str, threads: int, graphs: bool, tracker: str) -> None:
         """Scores that cannot be taken do not hold up the others."""
         if self.is_done:
             return
         own_file, refusals = None, list[UsageError]()
         try:
-            own_file = run.train_to_file(self.config, self.folder.path, device, threads, graphs)
+            own_file = run.train_to_file(self.config, self.folder.path, device, threads, graphs, tracker=tracker)
         except ScoresKeptError as error:
             refusals.append(error)
         for file, entry in self.entries.items():
@@ -165,7 +165,9 @@ class Plan:
         return [job for job in jobs if not job.is_done()]
 
     def run_job(self, wanted: Run, device: str) -> Job:
-        step = functools.partial(wanted.finish, device, self.sweep.machine.threads, self.sweep.graphs)
+        step = functools.partial(
+            wanted.finish, device, self.sweep.machine.threads, self.sweep.graphs, self.sweep.tracker
+        )
         return self._job(wanted.name, [step], wanted.has_its_scores, wanted.folder.metrics)
 
     def write_manifest(self) -> None:

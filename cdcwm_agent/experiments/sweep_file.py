@@ -19,6 +19,7 @@ from cdcwm_agent.experiments.slurm_settings import SlurmSettings
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.config import GROUPS, Config, configure
+from cdcwm_agent.training.tracking import TRACKERS
 from contextual_envs.plumbing import files
 
 SHIPPED = Path(__file__).parent / "sweeps"
@@ -29,7 +30,7 @@ RUN_OPTIONS = ("learner", "preset", "steps", "varies")
 OPTION_GROUPS = (*GROUPS, "inference")
 MACHINE_OPTIONS = ("workers", "threads", "device")
 TABLES = ("grid", "variants", "slurm", "collect")
-KEYS = tuple(dict.fromkeys([*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, "graphs", *TABLES]))
+KEYS = tuple(dict.fromkeys([*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, "graphs", "tracker", *TABLES]))
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Sweep:
     slurm: SlurmSettings | None
     graphs: bool = False
     source: str = ""  # a digest of the file's keys, without any flags
+    tracker: str = "none"
 
 
 class _Column(NamedTuple):
@@ -99,6 +101,7 @@ def parsed(name: str, contents: dict[str, Any]) -> Sweep:
 
     if not isinstance(graphs := contents.get("graphs", False), bool):
         raise UsageError(f"graphs cannot be {graphs!r}. Give true or false.")
+    TRACKERS.find(tracker := contents.get("tracker", "none"))
 
     collections = {}
     for namespace, recipe in collect.items():
@@ -124,7 +127,7 @@ def parsed(name: str, contents: dict[str, Any]) -> Sweep:
         Entry(kind.config.but(benchmark=benchmark, seed=seed), kind.scoring, kind.inference, kind.name)
         for benchmark, kind, seed in itertools.product(benchmarks, kinds, seeds)
     ]
-    return Sweep(name, Path(out).expanduser(), entries, collections, machine, slurm_settings, graphs)
+    return Sweep(name, Path(out).expanduser(), entries, collections, machine, slurm_settings, graphs, tracker=tracker)
 
 
 def _axes(grid: dict[str, Any], where: str) -> dict[str, list[Any]]:

@@ -27,7 +27,8 @@ LOG_INTERVAL_LIMITS = (4, 500)
 class Loop:
     """Trains `method` from wherever the folder's checkpoint left it.
 
-    `probe` scores the method for the learning curve, `probes` times during the last phase.
+    `probe` scores the method for the learning curve, `probes` times during the last phase. `on_log` gets each
+    line of the log.
     """
 
     def __init__(
@@ -38,8 +39,10 @@ class Loop:
         probe: Callable[[], dict[str, float]],
         probes: int,
         graphs: bool = False,
+        on_log: Callable[[dict[str, Any]], None] = lambda record: None,
     ) -> None:
         self.method, self.data, self.folder, self._probe, self._probes = method, data, folder, probe, probes
+        self._on_log = on_log
         refuse_graphs_off_cuda(graphs, method.device)
         progress = folder.load_checkpoint(method)
         self.updates: int = progress.get("updates", 0)
@@ -107,6 +110,7 @@ class Loop:
             record[name] = sum(values) / len(values)
         self._unlogged = []
         self.log.add(record | (self._probe() if _completes_a_part(steps, phase.steps, probes) else {}))
+        self._on_log(self.log.records[-1])
         if not self._console.is_terminal and _completes_a_part(steps, phase.steps, 10):  # a log shows no bar
             minutes_left = (phase.steps - steps.stop) / rate / 60
             self._console.print(f"{phase.name}: {steps.stop:,} of {phase.steps:,}, {minutes_left:.1f} min left")

@@ -21,7 +21,7 @@ from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.evaluation.results import Results, scored_splits, unmet_training_tasks, why_unscored
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
-from cdcwm_agent.runs.config import Config
+from cdcwm_agent.runs.config import Config, flat
 from cdcwm_agent.runs.finding import NamedRuns
 from cdcwm_agent.runs.folder import Description, RunFolder
 from cdcwm_agent.runs.met_tasks import refuse_met_tasks, training_marks
@@ -29,6 +29,7 @@ from cdcwm_agent.runs.standing import Benchmarks, Standing, refuse_other_data, r
 from cdcwm_agent.training import budget, hardware, preparing
 from cdcwm_agent.training.loop import Loop
 from cdcwm_agent.training.starting import Source
+from cdcwm_agent.training.tracking import TRACKERS, Tracking
 from contextual_envs.plumbing import room
 
 __all__ = ["refuse_other_data", "refuse_other_settings", "reopen", "rescore", "train", "train_to_file"]
@@ -41,12 +42,13 @@ def train(
     threads: int | None = None,
     graphs: bool = False,
     init: Path | str | None = None,
+    tracker: str = "none",
 ) -> dict[str, Any]:
     """Train and score, or do what remains of that in the folder. Returns the contents of the results file.
 
-    `init` is a finished run, whose weights to start from.
+    `init` is a finished run, whose weights to start from. `tracker` names a `Tracker` as MODULE:NAME.
     """
-    file = train_to_file(config, out, device, threads, graphs, init)
+    file = train_to_file(config, out, device, threads, graphs, init, tracker)
     return RunFolder(file.parent).read_results(file)
 
 
@@ -57,8 +59,10 @@ def train_to_file(
     threads: int | None,
     graphs: bool,
     init: Path | str | None = None,
+    tracker: str = "none",
 ) -> Path:
     """As `train`. The file is results.json, unless the folder's run was begun with other settings of scoring."""
+    TRACKERS.find(tracker)
     source = None if init is None else Source(RunFolder(init), config)
     config, named = config.but(init=source.checksum) if source else config, NamedRuns(Path("runs"))
     folder = RunFolder(out) if out else named.folder_of(config)
@@ -77,7 +81,8 @@ def train_to_file(
                 if not (out or folder.config.exists()):
                     _copy_if_trained(named, config, folder)
                 if not _is_finished(folder, config):  # another process may have been here since
-                    _finish(config, folder, torch_device, graphs, source)
+                    tracking = Tracking(tracker, folder.path, flat(config.to_json()))
+                    _finish(config, folder, torch_device, graphs, source, tracking)
     return folder.results_of(folder.description().config.scoring, config.scoring, Inference())
 
 
@@ -102,18 +107,21 @@ def _copy_if_trained(named: NamedRuns, config: Config, folder: RunFolder) -> Non
         folder.copy_training(source, config)
 
 
-def _finish(config: Config, folder: RunFolder, device: torch.device, graphs: bool, source: Source | None) -> None:
+def _finish(
+    config: Config, folder: RunFolder, device: torch.device, graphs: bool, source: Source | None, tracking: Tracking
+) -> None:
     # The checkpoints of a run that was never scored say best how far it got.
     if folder.weights.exists() and (folder.results.exists() or not folder.has_checkpoint()):
         run, method, benchmark = _reopened(folder, device)
     else:
-        run, method, benchmark = _trained(config, folder, device, graphs, source)
+        run, method, benchmark = _trained(config, folder, device, graphs, source, tracking)
     file = folder.results_of(run.config.scoring, config.scoring, Inference())
-    folder.save_results(file, _scored(folder, run, method, benchmark, config.scoring, Inference()))
+    folder.save_results(file, results := _scored(folder, run, method, benchmark, config.scoring, Inference()))
+    tracking.finish(results)
 
 
 def _trained(
-    config: Config, folder: RunFolder, device: torch.device, graphs: bool, source: Source | None
+    config: Config, folder: RunFolder, device: torch.device, graphs: bool, source: Source | None, tracking: Tracking
 ) -> tuple[Description, Method, Benchmark]:
     if config.init and not source:
         raise UsageError(f"This run starts from the weights {config.init}. Give their run folder as --init.")
@@ -148,7 +156,7 @@ def _trained(
     if not folder.config.exists():
         folder.describe(dataclasses.replace(run, privileged=method.privileged))
     with contextlib.closing(scoring.Probe(method, benchmark, run.config.scoring, config.seed)) as probe:
-        loop = Loop(method, data, folder, probe, config.scoring.curve_points, graphs)
+        loop = Loop(method, data, folder, probe, config.scoring.curve_points, graphs, tracking.log)
         loop.run(config.steps)
     loop.log.draw(f"{config.method} on {benchmark.namespace}, seed {config.seed}")
     folder.save_weights(method)

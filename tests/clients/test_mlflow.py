@@ -1,0 +1,39 @@
+"""The example tracker, on MLflow's local store. `make test-slow` installs MLflow."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from cdcwm_agent import train
+from cdcwm_agent.training.loop import Loop
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_run_that_is_stopped_and_resumed_is_one_whole_mlflow_run(monkeypatch, no_pictures):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('mlflow.db').resolve()}")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    import mlflow
+
+    def stopping(loop, phase, step, update=Loop._update):
+        if step == 25:
+            raise KeyboardInterrupt
+        update(loop, phase, step)
+
+    flags = "--benchmark point-robot --method focal --preset smoke --out run --tracker mlflow_tracker:MLflow".split()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Loop, "_update", stopping)
+        train.main(flags)
+    mlflow.end_run("KILLED")  # as the end of its process would
+    train.main(flags)
+
+    (run,) = mlflow.search_runs(output_format="list")
+    results = json.loads(Path("run/results.json").read_text())
+    assert (run.info.status, run.info.run_name) == ("FINISHED", "focal on contextual/point-robot/mixed, seed 0")
+    assert run.data.params["model.z_size"] == "5"
+    assert run.data.metrics["few_shot/id/return"] == results["few_shot"]["id"]["return"]
+    history = mlflow.MlflowClient().get_metric_history(run.info.run_id, "encoder_loss")
+    lines = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
+    assert {(each.step, each.value) for each in history} == {(line["update"], line["encoder_loss"]) for line in lines}
