@@ -5,7 +5,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,$(
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test test-slow test-gpu test-slurm test-install test-kills lint perf
+.PHONY: train test test-slow test-gpu test-slurm test-install test-kills lint docs perf
 
 train: .venv/has-agent
 	$(BIN)/python -m cdcwm_agent.train $(ARGS)
@@ -34,6 +34,9 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/has-dev
+	$(BIN)/mkdocs build --strict
 
 perf: .venv/has-dev
 	$(BIN)/python perf/environments.py

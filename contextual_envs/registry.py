@@ -127,6 +127,7 @@ def family(name: str) -> Family:
 
 
 def family_names() -> list[str]:
+    """The names of all registered families."""
     return list(_families())
 
 

@@ -17,6 +17,8 @@ VALIDATION_SEED = 2026
 
 @dataclass(frozen=True)
 class Split:
+    """A fixed list of tasks, and a function that draws fresh ones from the same ranges."""
+
     tasks: Sequence[Context]
     sample: Sampler
 

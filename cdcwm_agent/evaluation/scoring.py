@@ -33,7 +33,7 @@ class Scoring(Settings):
     protocols: tuple[str, ...] = ("zero_shot", "few_shot")
     """Any of zero_shot, few_shot, one_shot, given_context, switching and shifted_context, or MODULE:NAME."""
     splits: tuple[Literal["train", "val", "id", "ood"], ...] = ()
-    """If none are named: id and ood, where the benchmark has them."""
+    """The splits to score. If none are named: id and ood, where the benchmark has them."""
     episodes: Count = 3
     """Scored episodes per task."""
     context_episodes: CountOrZero = 3
@@ -45,6 +45,7 @@ class Scoring(Settings):
     disentanglement: bool = False
     """Also compute DCI and InfoMEC, from z after each of a task's first context transitions, over all the splits."""
     disentanglement_steps: Annotated[int, Range("a whole number from 20", 20)] = 1000
+    """How many context transitions of each task those scores use."""
     max_tasks: CountOrZero = 0
     """Score only a split's first tasks; 0 is all of them."""
     curve_points: CountOrZero = 10

@@ -35,6 +35,8 @@ class Scores:
 
 @dataclass(frozen=True)
 class Budget:
+    """How much experience a protocol may spend in each task."""
+
     scored_episodes: int
     context_episodes: int
     random_steps: int

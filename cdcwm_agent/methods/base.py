@@ -34,8 +34,9 @@ class MethodSettings(Settings):
     standardise: bool = False
     """Standardise observations with the training data's statistics."""
     schedule: Literal["constant", "cosine"] = "constant"
-    """Of all learning rates."""
+    """Whether all learning rates stay constant, or fall to zero along a cosine."""
     tasks_per_batch: Count = 16
+    """How many tasks an update draws."""
     arithmetic: Literal["fast", "plain"] = "fast"
     """`plain` is float32 with torch's own operations; `fast` computes the same, up to rounding."""
 
@@ -64,6 +65,8 @@ SMOKE_BUDGET: dict[str, Any] = CPU_BUDGET | {"tasks_per_batch": 4}
 
 @dataclass(frozen=True)
 class Preset:
+    """A method's settings at one size, and its number of updates."""
+
     steps: int  # of the last phase
     settings: MethodSettings
     # Where the method's paper departs from the shared learner settings.
@@ -83,13 +86,19 @@ class Inference(Settings):
     model_fit: bool = False
     """Infer z by how well the world model predicts the context. Our addition; reported as METHOD-fit."""
     planner: Literal["policy", "mppi"] = "policy"
+    """Whether the policy acts, or MPPI plans each action in the world model."""
     plan_horizon: Count = 3
+    """How many steps a plan has."""
     terminal_value: bool = False
     """End each plan with the learner's value."""
     plan_samples: Count = 512
+    """How many plans are tried in each iteration."""
     plan_iterations: Count = 6
+    """How often the plans are refined before acting."""
     plan_elites: Count = 64
+    """How many of the best plans, the elites, shape the next iteration."""
     plan_policy_samples: CountOrZero = 24
+    """How many of the tried plans come from the policy."""
     plan_sharpness: Rate = 0.5
     """Elites are weighted by exp(this × (value − best))."""
     window: Annotated[int, Range("a whole number from 0", 0, 10_000)] = 0
@@ -146,10 +155,12 @@ class Belief(ABC):
         return None
 
     @abstractmethod
-    def observe(self, transitions: Transitions, which: Tensor) -> None: ...
+    def observe(self, transitions: Transitions, which: Tensor) -> None:
+        """Learn from one transition of each copy."""
 
     @abstractmethod
-    def act(self, observations: Tensor, sample: bool) -> Tensor: ...
+    def act(self, observations: Tensor, sample: bool) -> Tensor:
+        """Each copy's mean action, or with `sample` an exploring one."""
 
     def start_episode(self, which: Tensor) -> None:  # noqa: B027  (optional hook)
         """The same task begins a new episode."""

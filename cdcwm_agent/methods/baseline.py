@@ -31,6 +31,8 @@ def baseline_presets(
 
 
 class Baseline(ContextMethod):
+    """Give it `encoder_loss`. z is the mean embedding of a context, and the learner sees observations and z."""
+
     def build(self) -> None:
         settings = self.settings
         self.context_encoder = self.make_context_encoder()

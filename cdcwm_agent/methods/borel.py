@@ -30,12 +30,17 @@ EPISODES_PER_TRAJECTORY = 2
 @dataclass(frozen=True)
 class BOReLSettings(MethodSettings):
     z_size: Count = 5
+    """How many numbers z has."""
     memory_size: Count = 128
+    """How many numbers the recurrent memory has."""
     decoder_hidden: Widths = (32, 32)
+    """Hidden widths of the networks that predict rewards and motion from z."""
     learning_rate: Positive = 3e-4
+    """The learning rate of the belief and its decoders."""
     kl_weight: Weight = 0.05
+    """The weight of the divergence between one step's belief and the next."""
     trajectories: Count = 32
-    """In an update of the belief."""
+    """How many trajectories an update of the belief draws."""
     loss_samples: CountOrZero = 0
     """Estimate the quadratic loss from this many beliefs and as many targets; 0 takes all."""
     belief_share: Positive = 0.02
@@ -43,7 +48,7 @@ class BOReLSettings(MethodSettings):
     reward_relabelling: bool = False
     """Start the belief's trajectories with another task's episode, under true rewards. It needs an oracle."""
     pool_trajectories: Count = 64
-    """Per task, whose beliefs are computed together for the learner."""
+    """How many trajectories of each task form the pool from which the learner draws."""
     pool_every: Count = 1000
     """Updates after which that pool is drawn again."""
 

@@ -22,8 +22,12 @@ from cdcwm_agent.updates import Chore, Metrics, Update, overrides, run_step
 
 @dataclass(frozen=True)
 class ContextSettings(MethodSettings):
+    """The settings of a method that has a context encoder."""
+
     z_size: Count = 5
+    """How many numbers z has."""
     context_hidden: Widths = (256, 256)
+    """Hidden widths of the context encoder."""
     context_size: Count = 64
     """Transitions in a training context."""
     context_episodes: CountOrZero = 0
@@ -33,9 +37,9 @@ class ContextSettings(MethodSettings):
     reward_gain: Weight = 0.0
     """Above 0, the context encoder sees standardised rewards times this."""
     learning_rate: Positive = 1e-4
-    """Of the context encoder and whatever trains with it."""
+    """The learning rate of the context encoder and whatever trains with it."""
     encoder_until: Rate = 1.0
-    """Share of training after which those are frozen, C-DCWM's world model included."""
+    """Share of training after which the context encoder is frozen, with whatever trains with it."""
     always_sees_next: bool = field(default=False, kw_only=True)
     """The context holds s′ even where only the reward varies."""
 

@@ -27,12 +27,19 @@ class CORROSettings(ContextSettings):
     context_episodes: CountOrZero = 1
     learning_rate: Positive = 3e-4
     negatives: Literal["generated", "reward-noise"] = "generated"
+    """How transitions of other tasks are made up: by a generator, or by adding noise to rewards."""
     negative_count: Count = 16
+    """How many such negatives each transition is set against."""
     reward_noise: Positive = 0.5
+    """The standard deviation of that noise."""
     anchors: Count = 64
+    """How many transitions are set against negatives in an update."""
     temperature: Positive = 0.1
+    """The temperature of the InfoNCE loss. A lower one pushes tasks apart harder."""
     generator_hidden: Widths = (128,)
+    """Hidden widths of the generator."""
     generator_latent: Count = 64
+    """How many random numbers the generator takes."""
     generator_share: Positive = 0.25
     """The generator's phase, as a share of --steps."""
     contrast_share: Positive = 1.0

@@ -19,6 +19,7 @@ from cdcwm_agent.settings import Weight
 @dataclass(frozen=True)
 class CSROSettings(ContextSettings):
     club_weight: Weight = 0.5
+    """The weight of the CLUB penalty on what z says about the behaviour."""
     club_sees_reward: bool = False
     """Wherever s′ is in the context, the reward counts as behaviour too."""
 

@@ -16,8 +16,11 @@ from cdcwm_agent.settings import Positive, Rate, Weight
 @dataclass(frozen=True)
 class DORASettings(ContextSettings):
     temperature: Positive = 100.0
+    """The temperature of the InfoNCE loss. A lower one pushes tasks apart harder."""
     key_rate: Rate = 0.005
+    """The share of the way that a task's key moves towards its z in an update."""
     debias_weight: Weight = 0.01
+    """The weight of the pull of z towards zero."""
     softmax_over: SoftmaxOver = "keys"
     """InfoNCE picks each z's key from all keys, or each key's z from all tasks' z."""
 

@@ -21,7 +21,7 @@ LEAST_VARIANCE = 1e-7
 @dataclass(frozen=True)
 class PEARLSettings(ContextSettings):
     kl_weight: Weight = 0.1
-    """Of the posteriors' divergence from N(0, I), summed over an update's tasks, in the critic's loss."""
+    """In the critic's loss, the weight of the beliefs' divergence from N(0, I), summed over an update's tasks."""
     kl_in_reward_units: bool = False
     """Multiply that weight by the variance of the rewards, since the critic's loss grows with it."""
     critic_batch: CountOrZero = 0

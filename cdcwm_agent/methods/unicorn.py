@@ -52,6 +52,7 @@ class UnicornSup(Baseline):
 @dataclass(frozen=True)
 class UnicornSSSettings(UnicornSettings):
     focal_weight: Weight = 1.0
+    """The weight of FOCAL's loss beside the decoder's."""
 
 
 class UnicornSS(UnicornSup):

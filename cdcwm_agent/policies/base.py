@@ -24,10 +24,13 @@ class LearnerSettings(Settings):
     critic_scale: Positive = 1.0
     """Multiplies the critics' widths."""
     learning_rate: Positive = 3e-4
+    """The learning rate of the policy and the critics."""
     discount: Share = 0.99
+    """The weight of a reward is multiplied by this for each step that it lies ahead."""
     target_rate: Rate = 0.005
     """How fast target networks follow."""
     reward_scale: Positive = 1.0
+    """Multiplies the rewards that the critics learn from."""
     td_steps: Count = 1
     """Rewards summed in a target before it bootstraps."""
     batch: Count = 320

@@ -29,14 +29,19 @@ SHORT_RUN = {"discriminator_rate": 1e-3, "discriminator_steps": 1, "divergence_w
 @dataclass(frozen=True)
 class BRACSettings(LearnerSettings):
     entropy_weight: Weight = 1.0
+    """The weight of the policy's entropy, which keeps its actions varied."""
     divergence_weight: Weight = 500.0
-    """Its initial value; it then adapts."""
+    """The first weight of the policy's divergence from the logged behaviour. It then adapts."""
     max_divergence_weight: Weight = 2000.0
+    """The most that this weight can become."""
     target_divergence: Weight = 0.05
+    """The weight grows while the divergence is above this, and shrinks below it."""
     value_penalty: bool = False
     """Also subtract the weighted divergence from the value's target."""
     discriminator_rate: Positive = 1e-4
+    """The learning rate of the network that estimates the divergence."""
     discriminator_steps: Count = 3
+    """How often that network trains in each update."""
 
 
 class BRAC(SquashedLearner):

@@ -16,8 +16,9 @@ from cdcwm_agent.settings import Count, Weight
 @dataclass(frozen=True)
 class CQLSettings(SACSettings):
     conservatism: Weight = 5.0
+    """The weight of the penalty on high values for actions that were not logged."""
     sampled_actions: Count = 10
-    """Drawn from each of: the uniform distribution, the policy now, and the policy at the next state."""
+    """Actions for that penalty, from each of: the uniform distribution, the policy now, and the policy next."""
 
 
 class CQL(SAC):

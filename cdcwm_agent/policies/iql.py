@@ -26,9 +26,11 @@ LOG_SIGMA_MIN, LOG_SIGMA_MAX = -5.0, 2.0
 @dataclass(frozen=True)
 class IQLSettings(LearnerSettings):
     expectile: Rate = 0.8
+    """Which expectile of Q the value follows. 0.5 is the mean, and near 1 it is the best logged action's."""
     inverse_temperature: Weight = 3.0
     """Actions are imitated with weight exp(this × advantage)."""
     max_weight: Positive = 100.0
+    """The largest weight with which an action is imitated."""
     sigma: Literal["per-state", "shared"] = "per-state"
     """A σ per state lets the policy fit hard states loosely. One for all states is the IQL paper's own form."""
 

@@ -14,9 +14,12 @@ from cdcwm_agent.settings import Weight
 @dataclass(frozen=True)
 class SACSettings(LearnerSettings):
     entropy_weight: Weight = 0.2
+    """The weight of the policy's entropy, which keeps its actions varied."""
 
 
 class SAC(SquashedLearner):
+    """Soft actor-critic on logged data, with a fixed entropy weight."""
+
     presets: ClassVar = {name: SACSettings(**shared) for name, shared in SHARED_PRESETS.items()}
     settings: SACSettings
 

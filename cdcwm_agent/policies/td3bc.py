@@ -16,10 +16,13 @@ from cdcwm_agent.settings import Count, Weight
 @dataclass(frozen=True)
 class TD3BCSettings(LearnerSettings):
     value_weight: Weight = 2.5
-    """Of the normalised Q, against imitation."""
+    """The weight of the normalised Q, against imitation."""
     target_noise: Weight = 0.2
+    """The standard deviation of the noise on a target's action."""
     target_noise_clip: Weight = 0.5
+    """The largest size of that noise."""
     policy_every: Count = 2
+    """The policy trains once in this many updates."""
 
 
 class TD3BC(SquashedLearner):

@@ -14,8 +14,8 @@ from cdcwm_agent.reporting.tables import Cell, Table, number, over, repeated_row
 PROTOCOLS = ("few_shot", "zero_shot")
 SPLITS = (("id", "ood"), ("val",), ("train",))  # the first of these that any run was scored on
 INTERVAL_NOTE = (
-    "Intervals are 95%, from resampling seeds within each benchmark. With few seeds they run narrow, and a method with "
-    "one seed on any benchmark has none."
+    "Intervals are 95%, from resampling seeds within each benchmark. With few seeds they are too narrow, and a method "
+    "with one seed on any benchmark has none."
 )
 
 
@@ -66,6 +66,11 @@ class Place:
     def runs(self) -> int:
         return sum(map(len, self.scores.values()))
 
+    def differs_from(self, other: "Place") -> bool:
+        """Resampling a few seeds gives intervals that are too narrow to decide this."""
+        p_value = statistics.stratified_p_value(list(self.scores.values()), list(other.scores.values()))
+        return p_value < 1 - statistics.CONFIDENCE
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -89,7 +94,7 @@ class Ranking:
     @property
     def note(self) -> str:
         benchmarks = ", ".join(self.places[0].scores)
-        return f"Over {benchmarks}, which count alike. {self.measure.note} {INTERVAL_NOTE}{self.left_out}"
+        return f"Over {benchmarks}. {self.measure.note} {INTERVAL_NOTE}{self.left_out}"
 
     def verdict(self, titles: Mapping[str, str]) -> str:
         """Privileged methods do not compete."""
@@ -101,10 +106,9 @@ class Ranking:
             return words
         if best.interval is None or any(place.interval is None for place in others):
             return f"{words} There are too few seeds to say whether that lead is real."
-        close = [titles[place.name] for place in others if place.interval and place.interval[1] >= best.interval[0]]
-        if close:
-            return f"{words} Its interval overlaps with the interval of: {'; '.join(close)}."
-        return f"{words} No rival's interval reaches its own."
+        if close := [titles[place.name] for place in others if not best.differs_from(place)]:
+            return f"{words} A t-test over seeds cannot tell it from: {'; '.join(close)}."
+        return f"{words} A t-test over seeds tells it from every rival, at p < 0.05."
 
     def table(self, count: int) -> Table:
         header = ["Method", "Mean", "95% interval", "Runs"]

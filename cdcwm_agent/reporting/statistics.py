@@ -31,6 +31,18 @@ def p_value(first: Sequence[float], second: Sequence[float]) -> float:
     return float(stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue)
 
 
+def stratified_p_value(first: Sequence[Sequence[float]], second: Sequence[Sequence[float]]) -> float:
+    """As `p_value`, for two means over the same benchmarks. Each has a sequence of seeds for every benchmark."""
+    samples = [*first, *second]
+    if min(map(len, samples)) < 2 or not any(map(np.ptp, samples)):
+        return 1.0
+    seeds = np.array(list(map(len, samples)))
+    variances = np.array([np.var(each, ddof=1) for each in samples]) / seeds
+    freedom = variances.sum() ** 2 / (variances**2 / (seeds - 1)).sum()  # Welch and Satterthwaite's
+    difference = sum(np.mean(ours) - np.mean(theirs) for ours, theirs in zip(first, second, strict=True))
+    return float(2 * stats.t.sf(abs(difference) / np.sqrt(variances.sum()), freedom))
+
+
 def clear_best(scores: Mapping[str, Sequence[float]]) -> str | None:
     """The one with the highest mean, if the t-test tells it from every other."""
     if len(scores) < 2:

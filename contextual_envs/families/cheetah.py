@@ -14,6 +14,8 @@ IDLE_WHILE_SETTLING = mujoco.mjtDisableBit.mjDSBL_SENSOR.value | mujoco.mjtDisab
 
 
 class Cheetah(control_suite.ControlSuiteSimulation):
+    """dm_control's cheetah, paid for running at a target speed."""
+
     model_file = control_suite.MODELS / "cheetah.xml"
     observation_size = 17
     physics_steps = 1

@@ -27,7 +27,15 @@ from contextual_envs.datasets import tiers
 
 ROOT = Path(__file__).parents[2]
 # These install, need the hub, or rewrite the checkout. Other tests cover them.
-NOT_RUN = ("make test", "pip install", "source ", "python -m contextual_envs publish", "python scripts/")
+NOT_RUN = (
+    "make test",
+    "make lint",
+    "make docs",
+    "pip install",
+    "source ",
+    "python -m contextual_envs publish",
+    "python scripts/",
+)
 SMALLER = {
     "teach": "--recipe tiny-recipe.toml",
     "collect": "--steps 40 --random-steps 30 --episodes 1 --width 8 --batch 8",
@@ -82,6 +90,9 @@ def run_command(words):
     match words:
         case ["make", "train"]:
             run_command(["python", "-m", "cdcwm_agent.train"])
+        case ["cp", source, target]:
+            shutil.copy(source, target)
+            importlib.invalidate_caches()
         case ["python", "-m", "cdcwm_agent.train", *flags] if "--steps" not in flags:
             given, config = train.parse(flags)
             train.main([*flags, "--preset", "smoke", "--out", str(given.out or config.default_folder())])
@@ -128,6 +139,6 @@ if __name__ == "__main__":
     for page in map(Path, sys.argv[1:]):
         (folder := Path(page.stem).absolute()).mkdir()
         os.environ["MINARI_DATASETS_PATH"] = str(folder / "store")
-        with contextlib.chdir(folder):
+        with contextlib.chdir(folder), mock.patch.object(sys, "path", [str(folder), *sys.path]):  # as `python -m` does
             furnish()
             follow(page)

@@ -9,7 +9,8 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = sorted(ROOT.glob("docs/reference/*.md"))
 TUTORIAL = ("from-logs", "deploying")  # test_from_logs.py runs these
 FOLLOW = Path(__file__).with_name("follow_pages.py")
 
@@ -21,7 +22,7 @@ def prose(page):
 def test_the_code_of_every_page_runs(python):
     python(FOLLOW, *(page for page in PAGES if page.stem not in TUTORIAL))
     assert Path("README/runs/cheetah-ls/cdcwm/seed0/results.json").exists()
-    assert Path("sweeps/runs/mine/report/index.html").exists()
+    assert "my_method:RewardGuess" in Path("compare/runs/compare/report/index.html").read_text(encoding="utf-8")
 
 
 def test_a_page_with_a_wrong_flag_fails(python):
@@ -30,7 +31,9 @@ def test_a_page_with_a_wrong_flag_fails(python):
     assert done.returncode and "cheetah-ls" in done.stdout and "--seed" in done.stderr
 
 
-@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("datasets/*/README.md"))], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *REFERENCE, *sorted(ROOT.glob("datasets/*/README.md"))], ids=lambda page: page.stem
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / path if path else page
@@ -41,10 +44,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert all(f"(docs/{page.name})" in prose(PAGES[0]) for page in PAGES[1:])
+    assert all(f"({page.relative_to(ROOT).as_posix()})" in prose(PAGES[0]) for page in PAGES[1:] + REFERENCE)
 
 
 def test_every_rival_and_learner_lists_its_deviations():  # 21
-    section = prose(ROOT / "docs/methods.md").partition("## The rivals' deviations")[2]
+    section = prose(ROOT / "docs/deviations.md").partition("## The rivals")[2]
     listed = re.findall(r"`([\w-]+)`", " ".join(re.findall(r"^\|(.*?)\|", section, re.M)))
     assert set(listed) >= (set(METHODS) | set(LEARNERS)) - {"cdcwm", "cdcwm-plus", "blind", "bc", "oracle"}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cdcwm_agent.reporting import figures, formats, layout, tables
+from cdcwm_agent.reporting import figures, formats, layout, statistics, tables
 from cdcwm_agent.reporting.pooling import Record
 from cdcwm_agent.reporting.ranking import ADAPTATION, SCALED, rankings
 from cdcwm_agent.reporting.titles import title, titles
@@ -82,8 +82,8 @@ def test_returns_are_ranked_only_where_nothing_measures_adaptation_and_say_so():
 @pytest.mark.parametrize(
     ("rival", "ending"),
     [
-        ([0.1, 0.2], "No rival's interval reaches its own."),
-        ([0.1, 0.85], "overlaps with the interval of: b."),
+        ([0.1, 0.2], "tells it from every rival, at p < 0.05."),
+        ([0.1, 0.5], "cannot tell it from: b."),  # though the two intervals are far apart
         ([0.1], "too few seeds to say whether that lead is real."),
     ],
 )
@@ -91,6 +91,15 @@ def test_the_verdict_claims_no_more_than_the_seeds_show(rival, ending):
     records = seeds("a", "x", [0.8, 0.9]) + seeds("b", "x", rival) + seeds("told", "x", [1, 1], privileged=True)
     verdict = rankings(records)[0].verdict(titles(records))
     assert verdict.startswith("a has the highest mean adaptation score, 0.85, among") and verdict.endswith(ending)
+
+
+def test_the_verdicts_test_is_welchs_and_errs_no_more_often_than_it_says():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(0, 1, 3), rng.normal(2, 3, 5)
+    welch = stats.ttest_ind(first, second, equal_var=False).pvalue
+    assert statistics.stratified_p_value([first], [second]) == pytest.approx(welch)
+    equals = rng.normal(np.arange(6)[:, None], np.linspace(0.05, 0.3, 6)[:, None], (1000, 2, 6, 3))
+    assert 0.025 < np.mean([statistics.stratified_p_value(*pair) < 0.05 for pair in equals]) < 0.065
 
 
 def test_the_picture_puts_each_mean_and_interval_beside_its_name():

@@ -29,32 +29,41 @@ class CDCWMSettings(ContextSettings):
     z_size: Count = 10
     context_hidden: Widths = (256, 256, 256)
     z_bound: Bound = "tanh"
-    """Applied to each transition's embedding (Table 4)."""
+    """The function that bounds each transition's embedding (the paper's Table 4)."""
     objective: Literal["wm+infonce", "wm+focal", "wm", "infonce", "focal"] = "wm+infonce"
     """What trains the context encoder (Table 12). The world model itself always trains."""
     contrastive_weight: Weight = 1.0
+    """The weight of the loss that tells tasks apart."""
     temperature: Positive = 100.0
-    """Of InfoNCE."""
+    """The temperature of the InfoNCE loss. A lower one pushes tasks apart harder."""
     key_rate: Rate = 0.005
+    """The share of the way that a task's key moves towards its z in an update."""
     latent: LatentKind = "fsq-ce"
     """The latent space and its consistency loss (Figure 5)."""
     latent_size: Count = 1024
+    """How many numbers an encoded observation has."""
     levels: Widths = (5, 3)
-    """Of FSQ; odd numbers."""
+    """How many values FSQ allows for each number of a code. They must be odd."""
     encoder_hidden: Widths = (512,)
+    """Hidden widths of the observation encoder."""
     encoder_gain: Weight = 0.0
     """Above 0, the encoder's last layer starts this large, so that codes vary from the first update."""
     head_hidden: Widths = (512, 512)
     """Hidden widths of the dynamics and of the reward head."""
     horizon: Count = 5
+    """How many steps the world model predicts in a row."""
     horizon_discount: Share = 0.99
+    """The weight of a prediction's error is multiplied by this for each step ahead."""
     windows: Count = 64
-    """Per task in an update."""
+    """How many windows of consecutive steps each task gives to an update."""
     consistency_weight: Weight = 1.0
+    """The weight of the error in the next code."""
     reward_weight: Weight = 1.0
+    """The weight of the error in the reward."""
     target_rate: Rate = 0.005
     """How fast the target encoder follows."""
     world_model_every: Count = 2
+    """The world model trains once in this many updates."""
     contrast_between: bool = False
     """On the updates between the world model's, train the context encoder on its contrastive loss alone."""
     shared_windows: Literal["if-equal", "always", "never"] = "if-equal"

@@ -21,14 +21,19 @@ class ImaginationSettings(Settings):
     boldness: Weight = 1.0
     """How far imagined rollouts may push actions from the data's, in the policy's own σ. 0 imagines nothing."""
     rollouts: Count = 8
-    """Per task in an update."""
+    """How many rollouts each task gives to an update."""
     rollout_steps: Count = 8
+    """How many steps a rollout has."""
     rollout_discount: Share = 0.97
+    """In a rollout, the weight of a reward is multiplied by this for each step ahead."""
     imagine_every: Count = 2
+    """The policy imagines once in this many updates."""
     imagine_from: Share = 0.2
     """The share of the policy's updates that only imitate."""
     value_hidden: Widths = (128, 128)
+    """Hidden widths of the network that estimates the return after a rollout's end."""
     value_rate: Positive = 2e-3
+    """The learning rate of that network."""
 
 
 class Imagination(nn.Module):

@@ -39,18 +39,21 @@ ERROR_RATE = 0.02  # at which the usual errors follow those of training
 @dataclass(frozen=True)
 class CDCWMPlusSettings(ImaginationSettings, MethodSettings):
     z_size: Count = 4
+    """How many numbers z has."""
     z_noise: Weight = 0.1
     """Added to z while the model trains, so that nearby z come to mean similar tasks."""
     z_decay: Weight = 0.01
     """The weight of ‖z‖² in the model's loss, so that z uses no more directions than it needs."""
     z_rate: Positive = 1e-2
+    """The learning rate of the training tasks' z."""
     model_hidden: Widths = (128, 128)
+    """Hidden widths of the world model's networks."""
     model_batch: Count = 32
     """Transitions per task in an update of the world model."""
     model_share: Positive = 0.5
     """The world model's phase, as a share of --steps."""
     learning_rate: Positive = 3e-3
-    """Of the world model."""
+    """The learning rate of the world model."""
 
     def unused(self) -> dict[str, str]:
         names = [] if self.boldness else [name for name in vars(ImaginationSettings()) if name != "boldness"]

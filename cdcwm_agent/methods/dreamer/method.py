@@ -36,18 +36,29 @@ class DreamerSettings(MethodSettings):
     coder_hidden: Widths = (1024,) * 5
     """Hidden widths of the encoder and of the decoder."""
     head_hidden: Widths = (512, 512)
+    """Hidden widths of the actor, the critic, and the heads for rewards and endings."""
     memory_size: Count = 512
+    """How many numbers the recurrent memory has."""
     variables: Count = 32
+    """How many discrete variables the random part of the state has."""
     classes: Count = 32
+    """How many values each of those can take."""
     bins: Count = 255
+    """How many bins a predicted reward or value is spread over."""
     sequence_length: Count = 64
+    """The most steps in a training sequence."""
     imagination_steps: Count = 15
+    """How many steps an imagined rollout has."""
     imagination_starts: CountOrZero = 0
     """Posterior states to imagine from in an update; 0 takes all."""
     discount: Share = 0.997
+    """The weight of a reward is multiplied by this for each step that it lies ahead."""
     return_lambda: Share = 0.95
+    """The λ of λ-returns. Near 1, they rely on rewards more than on the critic."""
     entropy_weight: Weight = 3e-4
+    """The weight of the policy's entropy, which keeps its actions varied."""
     learning_rate: Positive = 1e-4
+    """The learning rate of the world model."""
     behaviour_rate: Positive = 3e-5
     """The learning rate of the actor and of the critic."""
 

@@ -31,16 +31,21 @@ class GENTLESettings(ContextSettings):
     models: Literal["deterministic", "probabilistic", "oracle"] = "deterministic"
     """What labels pseudo-transitions. oracle is the paper's variant with the true models."""
     pseudo_share: Share = 0.95
-    """Of each training context."""
+    """The share of each training context that is made of relabelled transitions."""
     relabel_every: Count = 400
+    """Transitions are relabelled once in this many updates."""
     relabel_size: Count = 2560
     """States drawn from each task at each relabelling."""
     recipients: Count = 3
     """Other tasks that receive each task's states, if there are that many."""
     members: Count = 7
+    """How many models each task's ensemble has."""
     ensemble_width: Count = 256
+    """The hidden width of those models."""
     ensemble_batch: Count = 256
+    """How many transitions each of those models gets in an update."""
     ensemble_rate: Positive = 1e-3
+    """The learning rate of those models."""
     ensemble_share: Rate = 0.05
     """The ensembles' phase is at most this share of --steps."""
 

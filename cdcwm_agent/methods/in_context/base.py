@@ -18,11 +18,15 @@ from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Wi
 @dataclass(frozen=True)
 class TransformerSettings(MethodSettings):
     width: Count = 512
+    """How many numbers a token has."""
     heads: Count = 4
+    """How many attention heads each block has."""
     depth: Count = 4
+    """How many blocks the transformer has."""
     feed_forward: Count = 2048
     """The hidden width of each block."""
     dropout: Share = 0.1
+    """The share of numbers that are dropped in training."""
     embedding_hidden: Widths = ()
     """Hidden widths of the network that makes a token from a transition."""
     window: Count = 100
@@ -47,7 +51,9 @@ class ImitationSettings(TransformerSettings):
     head_hidden: Widths = ()
     """Hidden widths of the network that gives the action. If there are any, it also sees the observation."""
     learning_rate: Positive = 3e-4
+    """The learning rate of all networks."""
     weight_decay: Weight = 0.0
+    """How strongly AdamW pulls the weights towards zero."""
     clip: Positive = 1.0
     """The largest norm of a gradient."""
     favour_returns: Weight = 0.0

@@ -18,7 +18,7 @@ class HistorySettings(TransformerSettings):
     history_episodes: Count = 4
     """The most episodes in a training history."""
     order: Order = "auto"
-    """Of those episodes. `auto` is the dataset's on a history tier, and elsewhere by return, worst first."""
+    """The order of those episodes. `auto` is the dataset's on a history tier, and elsewhere by return, worst first."""
 
 
 class ReadsHistories(InContextMethod):

@@ -33,10 +33,11 @@ from cdcwm_agent.updates import Metrics, Update
 @dataclass(frozen=True)
 class MACAWSettings(MethodSettings):
     hidden: Widths = (100, 100, 100)
-    """Of the policy."""
+    """Hidden widths of the policy."""
     value_hidden: Widths = (100, 100, 100)
+    """Hidden widths of the value function."""
     advantage_hidden: Count = 32
-    """Of the policy's second head, which predicts the advantage."""
+    """The hidden width of the policy's second head, which predicts the advantage."""
     embedding: Count = 100
     """The size of the vector from which each layer's weights are computed."""
     support: Count = 256
@@ -52,21 +53,25 @@ class MACAWSettings(MethodSettings):
     favour_returns: Weight = 0.0
     """Draw those from an episode in proportion to exp(−this × the share of its task's episodes that earned more)."""
     discount: Share = 0.99
+    """The weight of a reward is multiplied by this for each step that it lies ahead."""
     standardise_returns: bool = False
     """Standardise values, times 1 − discount, as if they were rewards, so that they lie near ±1 in any benchmark."""
     sigma: Positive = 0.2
+    """The policy's standard deviation."""
     inverse_temperature: Weight = 1.0
     """The outer loss imitates an action with weight exp(this × standardised advantage). The inner one uses 1."""
     max_weight: Positive = 20.0
+    """The largest weight with which an action is imitated."""
     inner_rate: Positive = 1e-3
-    """At the start. Each tensor then learns its own."""
+    """The size of the adapting step at the start. Each tensor then learns its own."""
     advantage_weight: Positive = 0.01
-    """Of the second head's error in the inner loss, at the start."""
+    """The weight of the second head's error in the inner loss, at the start."""
     learning_rate: Positive = 1e-4
-    """Of the policy."""
+    """The learning rate of the policy."""
     value_learning_rate: Positive = 1e-5
+    """The learning rate of the value function."""
     rate_learning_rate: Positive = 1e-3
-    """Of the inner rates and the second head's weight."""
+    """The learning rate of the inner rates and the second head's weight."""
     adapt_every: Count = 10
     """Steps between adaptations within an episode. It also adapts as each episode starts."""
 

@@ -1,0 +1,212 @@
+"""Write the pages under docs/reference from the code: its public names, its settings, and the keys of results.json."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import re
+import typing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import docstring_parser
+
+from cdcwm_agent.evaluation import result_keys
+from cdcwm_agent.evaluation.protocols import UNLIMITED
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.policies import LEARNERS
+from cdcwm_agent.runs import presets
+from cdcwm_agent.runs.config import configure
+from cdcwm_agent.settings import Settings
+
+FOLDER = Path(__file__).parents[1] / "docs/reference"
+NOTICE = "<!-- scripts/reference_pages.py writes this page. -->"
+# What programs may rely on, by module. None stands for the module's __all__.
+PUBLIC: dict[str, dict[str, str | None]] = {
+    "Environments and datasets": {
+        "contextual_envs": None,
+        "contextual_envs.datasets": None,
+        "contextual_envs.datasets.floors": "split_means",
+        "contextual_envs.wrappers": "ContextInObservation Trials",
+        "contextual_envs.families.cheetah": "Cheetah",
+    },
+    "Training and using an agent": {
+        "cdcwm_agent": None,
+        "cdcwm_agent.runs.config": "configure",
+        "cdcwm_agent.training.run": "train",
+        "cdcwm_agent.training.tracking": "Tracker",
+    },
+    "Writing a method, a learner or a protocol": {
+        "cdcwm_agent.methods": "METHODS",
+        "cdcwm_agent.methods.base": "Belief Method Phase Preset",
+        "cdcwm_agent.methods.baseline": "Baseline baseline_presets",
+        "cdcwm_agent.methods.context": "ContextMethod ContextSettings RunningMean",
+        "cdcwm_agent.methods.stepping": "SteppedBelief",
+        "cdcwm_agent.methods.whole_context": "WholeContext",
+        "cdcwm_agent.updates": "Chore Metrics Update",
+        "cdcwm_agent.data.batches": (
+            "Batch Contexts Histories InnerWindows Labelled OnwardWindows SupportAndQuery Tasks WholeEpisodes"
+        ),
+        "cdcwm_agent.data.sequences": "ThinnedHistories WithReturns",
+        "cdcwm_agent.data.store": "Transitions",
+        "cdcwm_agent.networks.optimising": "Optimiser",
+        "cdcwm_agent.policies.base": "Learner",
+        "cdcwm_agent.policies.sac": "SAC",
+        "cdcwm_agent.evaluation.protocols": "Budget NewTrial Scores Trial",
+    },
+}
+# These cannot have docstrings.
+VALUES = {
+    "Context": "The type of a task's parameters: a dictionary from their names to their values.",
+    "METHODS": "The methods that ship with the package, by name.",
+    "Metrics": "The type of what an update returns for the log: a dictionary of named tensors.",
+    "NewTrial": "The type of the function that gives a protocol a fresh `Trial`.",
+}
+WITH_MEMBERS = ("Agent", "Belief", "Family", "Method", "Tracker", "Trial")
+
+
+def public_names() -> Iterator[tuple[str, str, str]]:
+    """Each with its heading and its module."""
+    for heading, modules in PUBLIC.items():
+        for module, names in modules.items():
+            yield from ((heading, module, name) for name in (names or "").split() or _module(module).__all__)
+
+
+def names_page() -> str:
+    parts = [
+        "# Public names",
+        "Programs can rely on these names in every later version. They can also rely on the environment ids, the "
+        "commands and their flags, the keys of sweep files, and the [file formats](../reliability.md#formats). "
+        "A module that has moved still imports from its old path.",
+    ]
+    rows: dict[tuple[str, str], list[Sequence[str]]] = {}
+    for heading, module, name in public_names():
+        found, own = getattr(_module(module), name), rows.setdefault((heading, module), [])
+        own.append((f"`{name}`", VALUES[name]) if name in VALUES else _described(name, found))
+        if name in WITH_MEMBERS:
+            members = (each for each in vars(found).items() if inspect.isfunction(each[1]) and each[1].__doc__)
+            own += [_described(f"{name}.{member}", function) for member, function in members if member[0] != "_"]
+    for (heading, module), own in rows.items():
+        parts += [] if f"## {heading}" in parts else [f"## {heading}"]
+        parts += [f"### `{module}`", _table(["Name", "What it is"], own)]
+    return _page(parts)
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(name)
+
+
+def _described(name: str, found: Any) -> tuple[str, str]:
+    if not (words := found.__doc__) or words.startswith(f"{name}("):  # a dataclass makes one up
+        raise ValueError(f"{name} is public. Give it a docstring.")
+    if inspect.isfunction(plain := inspect.unwrap(found)):
+        given = (each for each in inspect.signature(plain).parameters.values() if each.name != "self")
+        name += f"({', '.join(map(_parameter, given))})"
+    return f"`{name}`", words.split("\n\n")[0]
+
+
+def _parameter(parameter: inspect.Parameter) -> str:
+    if callable(parameter.default) and parameter.default is not parameter.empty:  # whose text would hold an address
+        return f"{parameter.name}=…"
+    return str(parameter.replace(annotation=parameter.empty)).replace(str(UNLIMITED), "unlimited")
+
+
+def settings_page() -> str:
+    versions = [f"{preset}-{number}" for preset, number in presets.NEWEST.items()]
+    scorings = [configure(preset=version).scoring for version in versions]
+    parts = [
+        "# Settings",
+        "A setting such as `model.z_size` is written so in a [sweep file](../sweeps.md), and as `--model.z-size` on "
+        "the command line. The columns give its value in the newest version of each [preset](../training.md#presets). "
+        "Every command also lists its own flags under `--help`.",
+        "## Scoring",
+        _settings_table("scoring", versions, scorings),
+        "## Inference",
+        "These say how a trained agent acts, so changing them needs no new training.",
+        _settings_table("inference", ["Default"], [Inference()]),
+        "## Amount of data",
+        _settings_table("data", ["Default"], [configure().data]),
+        "## Learners",
+    ]
+    for name, learner in LEARNERS.items():
+        groups = [presets.pick(learner.presets, *presets.parsed(version), name) for version in versions]
+        parts += [f"### `{name}`", _settings_table("policy", versions, groups)]
+    parts.append("## Methods")
+    for name, method in METHODS.items():
+        chosen = [presets.pick(method.presets, *presets.parsed(version), name) for version in versions]
+        steps = ["`steps`", *(f"{each.steps:,}" for each in chosen), "The number of updates in the last phase."]
+        parts += [f"### `{name}`", _settings_table("model", versions, [each.settings for each in chosen], [steps])]
+        for version, each in zip(versions, chosen, strict=True):
+            if changes := ", ".join(
+                f"`policy.{key}` to {_value(to)}" for key, to in (each.learner_changes or {}).items()
+            ):
+                parts.append(f"At `{version}`, it changes the learner's {changes}.")
+    return _page(parts)
+
+
+def _settings_table(group: str, columns: list[str], values: list[Any], first: Iterable[Sequence[str]] = ()) -> str:
+    kind, rows = type(values[0]), list(first)
+    for field in dataclasses.fields(kind):
+        words = _meanings(kind)[field.name]
+        if typing.get_origin(hint := typing.get_type_hints(kind)[field.name]) is typing.Literal:
+            words += f" It is one of {', '.join(f'`{choice}`' for choice in typing.get_args(hint))}."
+        rows.append([f"`{group}.{field.name}`", *(_value(getattr(each, field.name)) for each in values), words])
+    return _table(["Setting", *columns, "Meaning"], rows)
+
+
+@functools.cache
+def _meanings(kind: type) -> dict[str, str]:
+    """The docstrings under the fields, inherited ones included."""
+    inherited = [_meanings(base) for base in kind.__bases__[::-1] if issubclass(base, Settings)]
+    own = {each.arg_name: each.description for each in docstring_parser.parse_from_object(kind).params}
+    return {name: words for meanings in (*inherited, own) for name, words in meanings.items() if words}
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_value, value)) or "none"
+    return str(value).lower() if isinstance(value, bool | str) else f"{value:g}"
+
+
+def results_page() -> str:
+    def keys(meanings: Mapping[str, str]) -> str:
+        return _table(["Key", "Meaning"], [(f"`{key}`", words) for key, words in meanings.items()])
+
+    return _page(
+        [
+            "# `results.json`",
+            "A [run folder](../training.md#the-run-folder) keeps its scores in this file, and any that were taken with "
+            'other settings in files of the same form. The return under `few_shot` on `id` is `["few_shot"]["id"]'
+            '["return"]`. [Offline estimates](../offline.md#options-and-files) have a file of their own.',
+            "## The file",
+            "Each [protocol](../protocols.md) that was scored is a key, which holds an *entry* for each split. These "
+            "are the other keys.",
+            keys(result_keys.FILE),
+            "## An entry",
+            "Its figures are means over the split's tasks.",
+            keys(result_keys.ENTRY),
+            *(part for name, own in result_keys.ADDED_BY.items() for part in (f"`{name}` adds these.", keys(own))),
+            "## An entry's `adaptation_scale`",
+            keys(result_keys.SCALE),
+            "## One of an entry's `tasks`",
+            keys(result_keys.TASK),
+        ]
+    )
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ([re.sub(r"\s+", " ", cell).strip() for cell in row] for row in (header, ["---"] * len(header), *rows))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _page(parts: Sequence[str]) -> str:
+    return "\n\n".join([*parts, NOTICE]) + "\n"
+
+
+PAGES = {FOLDER / "names.md": names_page, FOLDER / "settings.md": settings_page, FOLDER / "results.md": results_page}
+
+if __name__ == "__main__":
+    for file, page in PAGES.items():
+        file.write_text(page(), encoding="utf-8")

@@ -1,0 +1,63 @@
+"""The reference is what the code gives today, and is complete. The site refuses a broken link."""
+
+import ast
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+from cdcwm_agent import train
+from cdcwm_agent.evaluation import result_keys
+from cdcwm_agent.evaluation.protocols import PROTOCOLS
+
+ROOT = Path(__file__).parents[2]
+REFERENCE = runpy.run_path(str(ROOT / "scripts/reference_pages.py"))
+
+
+@pytest.mark.parametrize("file", REFERENCE["PAGES"], ids=lambda file: file.name)
+def test_the_pages_are_current(file):
+    assert file.read_text(encoding="utf-8") == REFERENCE["PAGES"][file](), "Run scripts/reference_pages.py."
+
+
+def test_the_examples_import_only_public_names():
+    imported = {
+        (node.module, alias.name)
+        for file in ROOT.glob("examples/*.py")
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(("cdcwm_agent", "contextual_envs"))
+        for alias in node.names
+    }
+    assert imported and imported <= {(module, name) for _, module, name in REFERENCE["public_names"]()}
+
+
+def test_a_results_file_has_the_listed_keys_and_no_others(no_pictures):
+    def assert_listed(found, meanings):
+        assert {key for key, words in meanings.items() if not words.startswith("Only")} <= set(found) <= set(meanings)
+
+    flags = "--benchmark point-robot --method focal --preset smoke --steps 2 --out run --scoring.adaptation 0"
+    train.main([*flags.split(), "--scoring.protocols", *PROTOCOLS])
+    results = json.loads(Path("run/results.json").read_bytes())
+    assert_listed(results.keys() - PROTOCOLS.keys(), result_keys.FILE)
+    for protocol in PROTOCOLS:
+        assert_listed(entry := results[protocol]["id"], result_keys.ENTRY | result_keys.ADDED_BY.get(protocol, {}))
+        assert_listed(entry["adaptation_scale"], result_keys.SCALE)
+        assert_listed(entry["tasks"][0], result_keys.TASK)
+
+
+def test_the_site_brings_in_what_it_links_to_and_fails_on_each_broken_link(python):
+    for folder in ("scripts", "docs", "examples"):
+        Path(folder).mkdir()
+    shutil.copy(ROOT / "scripts/site_hooks.py", "scripts")
+    settings = (ROOT / "mkdocs.yml").read_text(encoding="utf-8").partition("\nnav:")[0]
+    Path("mkdocs.yml").write_text(settings)
+    Path("examples/a.py").write_text("print('<b>')\n")
+    Path("README.md").write_text("# Home\n\n[page](docs/page.md#a-part)\n")
+    links = "[home](../README.md) [a](../examples/a.py) [gone](../examples/gone.py) [no part](../README.md#nowhere)"
+    Path("docs/page.md").write_text(f"# Page\n\n## A part\n\n{links}\n")
+    done = python(*"-m mkdocs build --strict".split(), check=False)
+    assert done.returncode and "2 warnings" in done.stdout + done.stderr
+    assert "gone.py" in done.stderr and "#nowhere" in done.stderr
+    assert 'href="project/examples/a.py.html"' in Path("site/page.html").read_text("utf-8")
+    assert "&lt;b&gt;" in Path("site/project/examples/a.py.html").read_text("utf-8")
