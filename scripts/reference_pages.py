@@ -64,6 +64,7 @@ VALUES = {
     "Metrics": "The type of what an update returns for the log: a dictionary of named tensors.",
     "NewTrial": "The type of the function that gives a protocol a fresh `Trial`.",
 }
+STEPS = "The number of updates that train the policy. Some methods first train other parts, in earlier phases."
 WITH_MEMBERS = ("Agent", "Belief", "Family", "Method", "Tracker", "Trial")
 
 
@@ -136,7 +137,7 @@ def settings_page() -> str:
     parts.append("## Methods")
     for name, method in METHODS.items():
         chosen = [presets.pick(method.presets, *presets.parsed(version), name) for version in versions]
-        steps = ["`steps`", *(f"{each.steps:,}" for each in chosen), "The number of updates in the last phase."]
+        steps = ["`steps`", *(f"{each.steps:,}" for each in chosen), STEPS]
         parts += [f"### `{name}`", _settings_table("model", versions, [each.settings for each in chosen], [steps])]
         for version, each in zip(versions, chosen, strict=True):
             if changes := ", ".join(
@@ -148,7 +149,8 @@ def settings_page() -> str:
 
 def _settings_table(group: str, columns: list[str], values: list[Any], first: Iterable[Sequence[str]] = ()) -> str:
     kind, rows = type(values[0]), list(first)
-    for field in dataclasses.fields(kind):
+    never_used = set.intersection(*({*each.unused()} for each in values)) if group == "model" else set()
+    for field in (field for field in dataclasses.fields(kind) if field.name not in never_used):
         words = _meanings(kind)[field.name]
         if typing.get_origin(hint := typing.get_type_hints(kind)[field.name]) is typing.Literal:
             words += f" It is one of {', '.join(f'`{choice}`' for choice in typing.get_args(hint))}."

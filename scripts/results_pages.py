@@ -67,6 +67,10 @@ def paper(
     return figure and figure.mean
 
 
+def papers_best_baseline(family: str, *way: str) -> float:
+    return max(figure for rival in BASELINES if (figure := paper(family, rival, *way)) is not None)
+
+
 def cell(by_seed: dict[int, float], theirs: float | None = None, digits: int = 0, seeds: int = SEEDS) -> str:
     values = list(by_seed.values())
     text = number(np.mean(values), digits) if values else "not run"
@@ -149,7 +153,7 @@ def floor_methods(scores: Scores) -> Rows:
 
 
 def families(scores: Scores) -> Rows:
-    theirs = np.array([[paper(each, "cdcwm"), max(paper(each, rival) for rival in BASELINES)] for each in FAMILIES])
+    theirs = np.array([[paper(each, "cdcwm"), papers_best_baseline(each)] for each in FAMILIES])
     means = [scores.family_means(method) for method in OURS]
     shares = [f"{np.mean(list(each.values())) / theirs[:, 0].mean():.1%}" if each else "" for each in means]
     return [
@@ -213,7 +217,7 @@ def meta_world(scores: Scores) -> Rows:
         ours = [cell(scores.by_seed(benchmark, method, *way), seeds=1) for method in OURS]
         if paper(benchmark, "cdcwm", *way) is None:
             return [f"`{benchmark}`, `{split}`", *ours, "none", "none"]
-        best = max(paper(benchmark, rival, *way) for rival in BASELINES)
+        best = papers_best_baseline(benchmark, *way)
         return [f"`{benchmark}`, `{split}`", *ours, number(paper(benchmark, "cdcwm", *way)), number(best)]
 
     return [

@@ -49,7 +49,7 @@ class Scoring(Settings):
     max_tasks: CountOrZero = 0
     """Score only a split's first tasks; 0 is all of them."""
     curve_points: CountOrZero = 10
-    """How often training pauses to score one zero_shot episode per val task."""
+    """How many times the last phase pauses to score one zero_shot episode per val task, or else per train task."""
     context_steps: CountOrZero = 0
     """Unscored steps of few_shot, however its episodes end. Giving this or context-episodes sets the other to 0."""
 

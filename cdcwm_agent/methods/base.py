@@ -104,7 +104,7 @@ class Inference(Settings):
     window: Annotated[int, Range("a whole number from 0", 0, 10_000)] = 0
     """Infer z from only this many of the latest transitions, so that an earlier task is forgotten; 0 is all of them."""
     filter_spread: Weight = FILTERS["filter_spread"]
-    """For cdcwm-plus: a filter's prior, in distances between tasks. With 0, z stays among the training tasks."""
+    """For cdcwm-plus: how far a guess may stray from its training task, in distances between tasks."""
     filter_retention: Rate = FILTERS["filter_retention"]
     """At each step, a filter keeps this share of what earlier steps told it."""
     filter_memory: Positive = FILTERS["filter_memory"]

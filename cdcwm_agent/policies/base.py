@@ -32,7 +32,7 @@ class LearnerSettings(Settings):
     reward_scale: Positive = 1.0
     """Multiplies the rewards that the critics learn from."""
     td_steps: Count = 1
-    """Rewards summed in a target before it bootstraps."""
+    """How many real rewards the critic sums before it adds its own estimate of the rest."""
     batch: Count = 320
     """Transitions per task in an update."""
     favour_returns: Weight = 0.0

@@ -37,7 +37,7 @@ class CDCWMSettings(ContextSettings):
     temperature: Positive = 100.0
     """The temperature of the InfoNCE loss. A lower one pushes tasks apart harder."""
     key_rate: Rate = 0.005
-    """The share of the way that a task's key moves towards its z in an update."""
+    """The share of the way that a task's key moves towards its z in an update of the world model."""
     latent: LatentKind = "fsq-ce"
     """The latent space and its consistency loss (Figure 5)."""
     latent_size: Count = 1024

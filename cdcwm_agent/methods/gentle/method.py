@@ -27,7 +27,7 @@ class GENTLESettings(ContextSettings):
     context_size: Count = 256
     learning_rate: Positive = 3e-4
     relabelling: Literal["both", "policy", "dynamics", "none"] = "both"
-    """policy: a task's own states get the current policy's actions. dynamics: other tasks receive them too."""
+    """Who gets a task's states with the current policy's actions: itself (policy), other tasks (dynamics), or both."""
     models: Literal["deterministic", "probabilistic", "oracle"] = "deterministic"
     """What labels pseudo-transitions. oracle is the paper's variant with the true models."""
     pseudo_share: Share = 0.95
