@@ -5,27 +5,38 @@
 MLflow keeps them in the local file mlflow.db, unless MLFLOW_TRACKING_URI names another place.
 """
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
-import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient
 
 from cdcwm_agent.training.tracking import Tracker
+
+DEFAULT_EXPERIMENT = "0"
 
 
 class MLflow(Tracker):
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
-        # A run that resumes carries on in the same MLflow run.
-        key = hashlib.sha256(repr((folder, settings)).encode()).hexdigest()
-        earlier = mlflow.search_runs(filter_string=f"tags.key = '{key}'", output_format="list")
-        name = "{method} on {benchmark}, seed {seed}".format_map(settings)
-        mlflow.start_run(earlier[0].info.run_id if earlier else None, run_name=name, tags={"key": key})
-        mlflow.log_params(settings | {"folder": folder})
+        note = folder / "mlflow-run"  # so that a run that resumes carries on in the same MLflow run
+        with FileLock("mlflow.lock"):  # two jobs that set up a new store at once would ruin it
+            self.client = MlflowClient()
+            if not note.exists():
+                name = "{method} on {benchmark}, seed {seed}".format_map(settings)
+                run = self.client.create_run(DEFAULT_EXPERIMENT, run_name=name, tags={"folder": str(folder)})
+                for key, value in settings.items():
+                    self.client.log_param(run.info.run_id, key, value)
+                note.write_text(run.info.run_id)
+        self.run_id = note.read_text()
+        self.client.update_run(self.run_id, "RUNNING")
 
     def log(self, update: int, metrics: dict[str, float]) -> None:
-        mlflow.log_metrics(metrics, step=update)
+        for key, value in metrics.items():
+            self.client.log_metric(self.run_id, key, value, step=update)
 
     def finish(self, scores: dict[str, float]) -> None:
-        mlflow.log_metrics(scores)
-        mlflow.end_run()
+        self.log(0, scores)
+        self.client.set_terminated(self.run_id, "FINISHED")
+
+    def stop(self, error: BaseException) -> None:
+        self.client.set_terminated(self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")

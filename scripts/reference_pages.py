@@ -149,9 +149,10 @@ def settings_page() -> str:
 
 def _settings_table(group: str, columns: list[str], values: list[Any], first: Iterable[Sequence[str]] = ()) -> str:
     kind, rows = type(values[0]), list(first)
-    never_used = set.intersection(*({*each.unused()} for each in values)) if group == "model" else set()
-    for field in (field for field in dataclasses.fields(kind) if field.name not in never_used):
+    for field in dataclasses.fields(kind):
         words = _meanings(kind)[field.name]
+        if reason := values[0].unused().get(field.name):
+            words += f" It has no effect {reason}."
         if typing.get_origin(hint := typing.get_type_hints(kind)[field.name]) is typing.Literal:
             words += f" It is one of {', '.join(f'`{choice}`' for choice in typing.get_args(hint))}."
         rows.append([f"`{group}.{field.name}`", *(_value(getattr(each, field.name)) for each in values), words])

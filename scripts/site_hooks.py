@@ -8,7 +8,7 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
-LINK = re.compile(r"(?<=\]\()(?!https:)[^)#]+")
+LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+")
 LANGUAGES = {".py": "python", ".toml": "toml"}
 
 
@@ -55,5 +55,5 @@ def _contents(path: Path) -> tuple[str | bytes, list[Path]]:
     text = path.read_text(encoding="utf-8")
     if path.suffix != ".md":
         return f"{title}````{LANGUAGES.get(path.suffix, 'text')}\n{text}````\n", []
-    prose_and_code = re.split(r"(^```.*?^```)", text, flags=re.M | re.S)
-    return "".join(part if part.startswith("```") else LINK.sub(moved, part) for part in prose_and_code), targets
+    prose_and_code = re.split(r"(^```.*?^```|`[^`]+`)", text, flags=re.M | re.S)
+    return "".join(part if part.startswith("`") else LINK.sub(moved, part) for part in prose_and_code), targets

@@ -104,7 +104,7 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
             groups = [[each for each in same if each.name == name] for name in names]
             reasons = [_reason([scales[each.file] for each in group if each.file in scales]) for group in groups]
             table.add_comparison(benchmark, groups, protocol, split, SCORE, reasons)
-            table.note += _doubts(benchmark, same, protocol, split)
+            table.note += doubts(benchmark, same, protocol, split)
         if table.rows:
             yield table
 
@@ -114,16 +114,16 @@ def _reason(scales: Sequence[Scale]) -> str:
     return NOT_MEASURED if scales and all(each.is_too_narrow for each in scales) else ""
 
 
-def _doubts(benchmark: str, row: Sequence[Record], protocol: str, split: str) -> str:
-    doubts = []
+def doubts(benchmark: str, row: Sequence[Record], protocol: str, split: str) -> str:
+    found = []
     for each in row:
         if (entry := each.entry(protocol, split)) and entry[SCORE] is not None:
             scale = Scale.of(entry)
-            doubts += [scale.note] if scale.note else []
+            found += [scale.note] if scale.note else []
             blind = _returns(row, "blind", protocol, split, len(entry["tasks"]))
             if any(scale.floor is not None and value > scale.floor for value in blind.values()):
-                doubts.append("blind beats the shipped floor, so a score up to its own shows no adaptation.")
-    return "".join(f" On {benchmark}: {doubt}" for doubt in dict.fromkeys(doubts))
+                found.append("blind beats the shipped floor, so a score up to its own shows no adaptation.")
+    return "".join(f" On {benchmark}: {doubt}" for doubt in dict.fromkeys(found))
 
 
 def floors_table(records: Sequence[Record]) -> Table:

@@ -1,5 +1,7 @@
 """The report's answer: one score for each method, over the benchmarks that the methods share."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cdcwm_agent.evaluation.results import SCORE
-from cdcwm_agent.reporting import statistics
+from cdcwm_agent.reporting import adaptation, statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.reporting.tables import Cell, Table, number, over, repeated_rows, scaled, scored_ways, unchecked_note
+from cdcwm_agent.reporting.titles import titles
 
-PROTOCOLS = ("few_shot", "zero_shot")
-SPLITS = (("id", "ood"), ("val",), ("train",))  # the first of these that any run was scored on
+PROTOCOLS = ("few_shot", "zero_shot")  # which are averaged; any other is ranked alone
+SPLITS = (("id", "ood"), ("val",), ("train",))  # likewise
 INTERVAL_NOTE = (
     "Intervals are 95%, from resampling seeds within each benchmark. With few seeds they are too narrow, and a method "
     "with one seed on any benchmark has none."
@@ -35,7 +38,7 @@ ADAPTATION = Measure(
 SCALED = Measure(
     "scaled score",
     ("random actions, or no success", "teacher, or every success"),
-    "These benchmarks have no adaptation score, so a high score does not show that a method adapts. It is the success "
+    "This is no adaptation score, so a high one does not show that a method adapts. It is the success "
     "rate where there is one, and otherwise the return scaled from random actions (0) to the teacher (1).",
     scaled,
 )
@@ -45,6 +48,10 @@ class Way(NamedTuple):
     benchmark: str
     protocol: str
     split: str
+    tasks: int  # how many of the split's were scored
+
+
+Run = Mapping[Way, float]
 
 
 @dataclass(frozen=True)
@@ -54,13 +61,15 @@ class Place:
     name: str
     is_privileged: bool
     scores: Mapping[str, Sequence[float]]  # by benchmark, then by seed
-    mean: float
-    interval: tuple[float, float] | None
 
-    @classmethod
-    def of(cls, name: str, is_privileged: bool, scores: Mapping[str, Sequence[float]]) -> "Place":
-        mean, low, high = statistics.aggregates(list(scores.values()))["Mean"]
-        return cls(name, is_privileged, scores, mean, (low, high) if min(map(len, scores.values())) > 1 else None)
+    @property
+    def mean(self) -> float:
+        return float(np.mean([np.mean(seeds) for seeds in self.scores.values()]))
+
+    @functools.cached_property
+    def interval(self) -> tuple[float, float] | None:
+        by_benchmark = list(self.scores.values())
+        return statistics.aggregates(by_benchmark)["Mean"][1:] if min(map(len, by_benchmark)) > 1 else None
 
     @property
     def runs(self) -> int:
@@ -74,41 +83,105 @@ class Place:
 
 @dataclass(frozen=True)
 class Ranking:
-    preset: str
+    records: Sequence[Record]  # all of one preset, ranked or not
     measure: Measure
     ways: Sequence[Way]
     places: Sequence[Place]  # best first
-    left_out: str
 
     @property
-    def weight(self) -> tuple[bool, bool, int]:
+    def preset(self) -> str:
+        return self.records[0].preset
+
+    @property
+    def benchmarks(self) -> list[str]:
+        return list(self.places[0].scores)
+
+    @property
+    def weight(self) -> tuple[int, ...]:
         """A page opens with the ranking that says most."""
-        return self.measure is ADAPTATION, len(self.places) > 1, sum(place.runs for place in self.places)
+        first, scores = (
+            self.ways[0],
+            sum(len(place.scores[way.benchmark]) for place in self.places for way in self.ways),
+        )
+        is_real, compares = not self.preset.startswith("smoke"), len(self.places) > 1
+        return (
+            is_real,
+            compares,
+            first.split != "train",
+            self.measure is ADAPTATION,
+            first.protocol in PROTOCOLS,
+            scores,
+        )
+
+    def meetings(self) -> set[tuple[str, tuple[str, str]]]:
+        """Each benchmark, with each pair of methods."""
+        pairs = itertools.combinations(sorted(place.name for place in self.places), 2)
+        return set(itertools.product(self.benchmarks, pairs))
 
     @property
     def title(self) -> str:
-        protocols, splits = (" and ".join(dict.fromkeys(names)) for names in list(zip(*self.ways, strict=True))[1:])
-        benchmarks = over(self.places[0].scores)
-        return f"Mean {self.measure.name} under {protocols} on {splits}, {benchmarks}, preset {self.preset}"
+        protocols = " and ".join(dict.fromkeys(way.protocol for way in self.ways))
+        splits = " and ".join(dict.fromkeys(way.split for way in self.ways))
+        return f"Mean {self.measure.name} under {protocols} on {splits}, {over(self.benchmarks)}, preset {self.preset}"
 
     @property
     def note(self) -> str:
-        benchmarks = ", ".join(self.places[0].scores)
-        return f"Over {benchmarks}. {self.measure.note} {INTERVAL_NOTE}{self.left_out}"
+        words = f"Over {', '.join(self.benchmarks)}. {self.measure.note} {INTERVAL_NOTE}"
+        return words + "".join(dict.fromkeys([*self._omissions(), *self._doubts()]))
 
-    def verdict(self, titles: Mapping[str, str]) -> str:
-        """Privileged methods do not compete."""
-        best, *others = [place for place in self.places if not place.is_privileged] or self.places[:1]
-        words = f"{titles[best.name]} has {'the highest' if others else 'a'} mean {self.measure.name}"
-        words += f"{',' if others else ' of'} {number(best.mean, 2)}"
-        words += ", among the methods without privileges." if best is not self.places[0] else "."
-        if not others:
-            return words
-        if best.interval is None or any(place.interval is None for place in others):
+    def _omissions(self) -> Iterator[str]:
+        ranked, names = {place.name for place in self.places}, titles(self.records)
+        repeats, counted = _repeats(self.records), {way[:3] for way in self.ways}
+        others = dict.fromkeys(
+            each.benchmark for each in self.records if each.benchmark not in self.benchmarks + repeats
+        )
+        every = itertools.product(self.benchmarks, dict.fromkeys((way.protocol, way.split) for way in self.ways))
+        gaps = ["{} under {} on {}".format(name, *way) for name, way in every if (name, *way) not in counted]
+        for words, absent in {
+            "Benchmarks left out, since not every ranked method has such a score there": [*others, *gaps],
+            "Left out so that no benchmark counts twice": repeats,
+            "Methods left out, since they lack some of these scores": [names[n] for n in names if n not in ranked],
+        }.items():
+            if absent:
+                yield f" {words}: {'; '.join(absent)}."
+        expected = sum(each.name in ranked and each.benchmark in self.benchmarks for each in self.records)
+        if lacking := expected - sum(place.runs for place in self.places):
+            yield f" Runs of the ranked methods that are missing, or lack some of these scores: {lacking}."
+
+    def _doubts(self) -> Iterator[str]:
+        rows = grouped(self.records, lambda each: each.benchmark)
+        for benchmark, protocol, split, _ in self.ways:
+            yield unchecked_note(rows[benchmark], split)
+            if self.measure is ADAPTATION:
+                yield adaptation.doubts(benchmark, rows[benchmark], protocol, split)
+
+    @property
+    def verdict(self) -> str:
+        """Privileged methods do not compete with the others."""
+        names = titles(self.records)
+        best, *rivals = [place for place in self.places if not place.is_privileged] or self.places
+        scope = f"{over(self.benchmarks)} at the preset {self.preset}".replace("over", "Over", 1)
+        if not rivals:
+            return f"{scope}, {names[best.name]} has a mean {self.measure.name} of {number(best.mean, 2)}."
+        leaders = [names[place.name] for place in (best, *rivals) if place.mean == best.mean]
+        field = f"{len(rivals) + 1} methods" + (
+            f", out of this preset's {len(names)}" if len(names) > len(rivals) + 1 else ""
+        )
+        words = f"{scope}, we can compare {field}. The highest mean {self.measure.name} is {number(best.mean, 2)}"
+        if len(leaders) > 1:
+            return f"{words}, which these share: {'; '.join(leaders)}."
+        words += f", by {leaders[0]}."
+        untested = [names[place.name] for place in rivals if not (best.interval and place.interval)]
+        close = [
+            names[place.name] for place in rivals if best.interval and place.interval and not best.differs_from(place)
+        ]
+        if len(untested) == len(rivals):
             return f"{words} There are too few seeds to say whether that lead is real."
-        if close := [titles[place.name] for place in others if not best.differs_from(place)]:
-            return f"{words} A t-test over seeds cannot tell it from: {'; '.join(close)}."
-        return f"{words} A t-test over seeds tells it from every rival, at p < 0.05."
+        if close:
+            words += f" A t-test over seeds cannot tell it from: {'; '.join(close)}."
+        else:
+            words += f" A t-test over seeds tells it from {'some' if untested else 'each'} of the others, at p < 0.05."
+        return words + (f" These have too few seeds for the test: {'; '.join(untested)}." if untested else "")
 
     def table(self, count: int) -> Table:
         header = ["Method", "Mean", "95% interval", "Runs"]
@@ -125,61 +198,67 @@ class Ranking:
 
 
 def rankings(records: Sequence[Record]) -> list[Ranking]:
-    """For one preset, weightiest first. Methods meet only where all have scores, so each such set gets a ranking."""
-    chosen = _headline_ways(scored_ways(records))
-    scored = [each for each in records if any(each.entry(*way) for way in chosen)]
-    repeats = repeated_rows(scored)
-    counted = [each for each in scored if each.benchmark not in repeats]
-    for measure in (ADAPTATION, SCALED):
-        if found := sorted(_rankings(records, counted, chosen, measure), key=lambda each: each.weight, reverse=True):
-            return [found[0], *(each for each in found[1:] if len(each.places) > 1)]
-    return []
+    """For one preset, weightiest first. Each further one lets two methods meet on a benchmark for the first time."""
+    repeats = _repeats(records)
+    counted = [each for each in records if each.benchmark not in repeats]
+    protocols = dict.fromkeys(PROTOCOLS if name in PROTOCOLS else (name,) for name, _ in scored_ways(counted))
+    candidates = [
+        ranking
+        for measure, together, splits in itertools.product((ADAPTATION, SCALED), protocols, SPLITS)
+        for ranking in _candidates(records, measure, _runs(counted, measure, together, splits))
+    ]
+    kept, met = list[Ranking](), set[tuple[str, tuple[str, str]]]()
+    for ranking in sorted(candidates, key=lambda each: each.weight, reverse=True):
+        if not kept or not ranking.meetings() <= met:
+            kept.append(ranking)
+            met |= ranking.meetings()
+    return kept
 
 
-def _headline_ways(ways: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    ways = next(filter(None, ([way for way in ways if way[1] in splits] for splits in SPLITS)), [])
-    return [way for way in ways if way[0] in PROTOCOLS] or ways
+def _repeats(records: Sequence[Record]) -> list[str]:
+    return repeated_rows([each for each in records if each.results])
 
 
-def _rankings(
-    records: Sequence[Record], counted: Sequence[Record], chosen: Sequence[tuple[str, str]], measure: Measure
-) -> Iterator[Ranking]:
-    def scores(record: Record) -> dict[Way, float]:
-        entries = {Way(record.benchmark, *way): record.entry(*way) for way in chosen}
-        return {way: score for way, entry in entries.items() if entry and (score := measure.of(entry)) is not None}
+def _runs(
+    records: Sequence[Record], measure: Measure, protocols: Sequence[str], splits: Sequence[str]
+) -> dict[str, list[Run]]:
+    """By method, those that have any such score."""
+    runs: dict[str, list[Run]] = {}
+    for record in records:
+        scores = {
+            Way(record.benchmark, protocol, split, len(entry["tasks"])): score
+            for protocol, split in itertools.product(protocols, splits)
+            if (entry := record.entry(protocol, split)) and (score := measure.of(entry)) is not None
+        }
+        if scores:
+            runs.setdefault(record.name, []).append(scores)
+    return runs
 
-    runs = {name: list(map(scores, own)) for name, own in grouped(counted, lambda each: each.name).items()}
+
+def _candidates(records: Sequence[Record], measure: Measure, runs: Mapping[str, Sequence[Run]]) -> Iterator[Ranking]:
+    """Methods meet only in ways that all of them were scored in: those of one method, of two, or of all."""
     every_way = list(dict.fromkeys(way for own in runs.values() for run in own for way in run))
-    covered = list(filter(None, (frozenset(way for run in own for way in run) for own in runs.values())))
+    covered = dict.fromkeys(ways for own in runs.values() for ways in _coverages(own))
+    overlaps = (first & second for first, second in itertools.combinations(covered, 2))
     privileged = {each.name for each in records if each.privileged}
-    for shared in filter(None, dict.fromkeys([*covered, frozenset(every_way).intersection(*covered)])):
+    for shared in filter(None, dict.fromkeys([*covered, *overlaps, frozenset(every_way).intersection(*covered)])):
         ways = [way for way in every_way if way in shared]
         means = {name: _seed_means(own, ways) for name, own in runs.items()}
-        places = [Place.of(name, name in privileged, own) for name, own in means.items() if all(own.values())]
-        if places:
-            places.sort(key=lambda place: -place.mean)
-            yield Ranking(records[0].preset, measure, ways, places, _left_out(records, ways, places))
+        if places := [Place(name, name in privileged, own) for name, own in means.items() if all(own.values())]:
+            yield Ranking(records, measure, ways, sorted(places, key=lambda place: -place.mean))
 
 
-def _seed_means(runs: Sequence[Mapping[Way, float]], ways: Sequence[Way]) -> dict[str, list[float]]:
+def _coverages(runs: Sequence[Run]) -> tuple[frozenset[Way], frozenset[Way]]:
+    """The ways that any of a method's seeds was scored in, and those that all on that benchmark were."""
+    of_any = frozenset(way for run in runs for way in run)
+    lacking = {way for run in runs for way in of_any - run.keys() if way.benchmark == next(iter(run)).benchmark}
+    return of_any, of_any - lacking
+
+
+def _seed_means(runs: Sequence[Run], ways: Sequence[Way]) -> dict[str, list[float]]:
     """By benchmark, for the seeds that were scored in all of its ways."""
     means = {}
     for benchmark in dict.fromkeys(way.benchmark for way in ways):
         own = [way for way in ways if way.benchmark == benchmark]
         means[benchmark] = [float(np.mean([run[way] for way in own])) for run in runs if run.keys() >= set(own)]
     return means
-
-
-def _left_out(records: Sequence[Record], ways: Sequence[Way], places: Sequence[Place]) -> str:
-    ranked, names = places[0].scores, {place.name for place in places}
-    inside = [each for each in records if each.benchmark in ranked and each.name in names]
-    every = dict.fromkeys(way[1:] for way in ways)
-    gaps = [f"{name} under {p} on {s}" for name in ranked for p, s in every if Way(name, p, s) not in ways]
-    absent = [*dict.fromkeys(each.benchmark for each in records if each.benchmark not in ranked), *gaps]
-    note = f" Left out, for want of such scores from all these methods: {'; '.join(absent)}." if absent else ""
-    if unranked := len({each.name for each in records} - names):
-        note += f" Methods that lack some of these scores, and are not ranked here: {unranked}."
-    if lacking := len(inside) - sum(place.runs for place in places):
-        note += f" Runs of these methods that are missing, or lack some of these scores: {lacking}."
-    splits = dict.fromkeys(way.split for way in ways)
-    return note + "".join(dict.fromkeys(unchecked_note(inside, split) for split in splits))

@@ -81,8 +81,8 @@ def train_to_file(
                 if not (out or folder.config.exists()):
                     _copy_if_trained(named, config, folder)
                 if not _is_finished(folder, config):  # another process may have been here since
-                    tracking = Tracking(tracker, folder.path, flat(config.to_json()))
-                    _finish(config, folder, torch_device, graphs, source, tracking)
+                    with Tracking(tracker, folder.path, flat(config.to_json())) as tracking:
+                        _finish(config, folder, torch_device, graphs, source, tracking)
     return folder.results_of(folder.description().config.scoring, config.scoring, Inference())
 
 
@@ -113,6 +113,7 @@ def _finish(
     # The checkpoints of a run that was never scored say best how far it got.
     if folder.weights.exists() and (folder.results.exists() or not folder.has_checkpoint()):
         run, method, benchmark = _reopened(folder, device)
+        tracking.start()
     else:
         run, method, benchmark = _trained(config, folder, device, graphs, source, tracking)
     file = folder.results_of(run.config.scoring, config.scoring, Inference())
@@ -155,6 +156,7 @@ def _trained(
 
     if not folder.config.exists():
         folder.describe(dataclasses.replace(run, privileged=method.privileged))
+    tracking.start()
     with contextlib.closing(scoring.Probe(method, benchmark, run.config.scoring, config.seed)) as probe:
         loop = Loop(method, data, folder, probe, config.scoring.curve_points, graphs, tracking.log)
         loop.run(config.steps)

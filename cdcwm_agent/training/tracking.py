@@ -15,13 +15,16 @@ class Tracker:
     """Subclass this, and name your class with `--tracker MODULE:NAME`. It is made each time a run starts or resumes."""
 
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
-        """`folder` is the run's, as an absolute path. `settings` have dotted names, such as `model.z_size`."""
+        """`folder` is the run's, and may take files of yours. `settings` have dotted names, such as `model.z_size`."""
 
     def log(self, update: int, metrics: dict[str, float]) -> None:
         """Called for each line of metrics.jsonl. A resumed run repeats the updates since its last checkpoint."""
 
     def finish(self, scores: dict[str, float]) -> None:
         """Called once the scores are saved. They have names such as `few_shot/id/return`."""
+
+    def stop(self, error: BaseException) -> None:
+        """Called in place of `finish` if the run fails or is interrupted. A process that is killed calls neither."""
 
 
 def _checked(name: str, found: Any) -> type[Tracker]:
@@ -34,11 +37,22 @@ TRACKERS = Registry[type[Tracker]]("tracker", _checked, {"none": Tracker})
 
 
 class Tracking:
-    """Feeds a tracker. One that cannot start stops the run at once, and one that fails later costs only a warning."""
+    """Feeds a tracker. One that cannot start stops the run, and one that fails later costs only a warning."""
 
     def __init__(self, name: str, folder: Path, settings: dict[str, Any]) -> None:
-        self._name, self._tracker = name, TRACKERS.find(name)(folder.resolve(), settings)
-        self._said: set[str] = set()
+        self._name, self._arguments = name, (folder.resolve(), settings)
+        self._tracker, self._said = Tracker(*self._arguments), set[str]()
+
+    def __enter__(self) -> "Tracking":
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is not None:
+            self._call(self._tracker.stop, error)
+
+    def start(self) -> None:
+        """Only once the folder is a run's, so that the tracker may keep files there."""
+        self._tracker = TRACKERS.find(self._name)(*self._arguments)
 
     def log(self, record: Mapping[str, Any]) -> None:
         self._call(

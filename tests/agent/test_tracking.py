@@ -22,12 +22,16 @@ class Keeper(Tracker):
     def __init__(self, folder, settings):
         self.folder, self.settings, self.lines, self.scores = folder, settings, {}, None
         self.made.append(self)
+        (folder / "tracker.log").touch()
 
     def log(self, update, metrics):
         self.lines[update] = metrics
 
     def finish(self, scores):
         self.scores = scores
+
+    def stop(self, error):
+        self.error = error
 
 
 class Offline(Tracker):
@@ -50,6 +54,19 @@ def test_it_gets_the_settings_every_line_and_the_scores_once():
         kept.scores["few_shot/id/return"]
         == json.loads(Path("run/results.json").read_text())["few_shot"]["id"]["return"]
     )
+
+
+def test_it_hears_of_a_failure_and_its_own_files_do_not_block_the_next_try(monkeypatch):
+    Keeper.made.clear()
+    flags = f"{QUICK} --out run --tracker {__name__}:Keeper".split()
+    for broken in ("cdcwm_agent.training.run.open_benchmark", "cdcwm_agent.training.loop.Loop.run"):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(broken, lambda *_: 1 / 0)
+            train.main(flags)
+    train.main(flags)
+    failed, finished = Keeper.made
+    assert isinstance(failed.error, ZeroDivisionError) and failed.scores is None
+    assert finished.scores and not hasattr(finished, "error")
 
 
 def test_one_that_fails_warns_once_and_changes_nothing():

@@ -1,6 +1,12 @@
 """The example tracker, on MLflow's local store. `make test-slow` installs MLflow."""
 
+import contextlib
 import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,7 +32,7 @@ def test_a_run_that_is_stopped_and_resumed_is_one_whole_mlflow_run(monkeypatch, 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Loop, "_update", stopping)
         train.main(flags)
-    mlflow.end_run("KILLED")  # as the end of its process would
+    assert [each.info.status for each in mlflow.search_runs(output_format="list")] == ["KILLED"]
     train.main(flags)
 
     (run,) = mlflow.search_runs(output_format="list")
@@ -37,3 +43,19 @@ def test_a_run_that_is_stopped_and_resumed_is_one_whole_mlflow_run(monkeypatch, 
     history = mlflow.MlflowClient().get_metric_history(run.info.run_id, "encoder_loss")
     lines = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
     assert {(each.step, each.value) for each in history} == {(line["update"], line["encoder_loss"]) for line in lines}
+
+
+def test_parallel_jobs_share_a_new_store_and_a_folder_that_is_made_again_is_another_run(monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2] / "examples"), prepend=os.pathsep)
+    program = (
+        "import pathlib, sys, mlflow_tracker; (folder := pathlib.Path(sys.argv[1])).mkdir(); "
+        "mlflow_tracker.MLflow(folder, dict(method='m', benchmark='b', seed=0)).finish({'score': 1.0})"
+    )
+    for names in ("ab", "a"):
+        shutil.rmtree("a", ignore_errors=True)
+        jobs = [subprocess.Popen([sys.executable, "-c", program, name]) for name in names]
+        assert [job.wait() for job in jobs] == [0] * len(names)
+    with contextlib.closing(sqlite3.connect("mlflow.db")) as store:
+        assert store.execute("select status from runs").fetchall() == [("FINISHED",)] * 3

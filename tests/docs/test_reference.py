@@ -55,9 +55,10 @@ def test_the_site_brings_in_what_it_links_to_and_fails_on_each_broken_link(pytho
     Path("examples/a.py").write_text("print('<b>')\n")
     Path("README.md").write_text("# Home\n\n[page](docs/page.md#a-part)\n")
     links = "[home](../README.md) [a](../examples/a.py) [gone](../examples/gone.py) [no part](../README.md#nowhere)"
-    Path("docs/page.md").write_text(f"# Page\n\n## A part\n\n{links}\n")
+    Path("docs/page.md").write_text(f"# Page\n\n## A part\n\n{links}\n\n`f[0](x)` [mail](mailto:a@b.example)\n")
     done = python(*"-m mkdocs build --strict".split(), check=False)
     assert done.returncode and "2 warnings" in done.stdout + done.stderr
     assert "gone.py" in done.stderr and "#nowhere" in done.stderr
-    assert 'href="project/examples/a.py.html"' in Path("site/page.html").read_text("utf-8")
+    page = Path("site/page.html").read_text("utf-8")
+    assert 'href="project/examples/a.py.html"' in page and "f[0](x)" in page and '"mailto:a@b.example"' in page
     assert "&lt;b&gt;" in Path("site/project/examples/a.py.html").read_text("utf-8")

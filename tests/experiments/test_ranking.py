@@ -1,26 +1,29 @@
 """The ranking that opens a report, the shape of its tables, and the names of variants, on made-up scores."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from cdcwm_agent.evaluation.adaptation import Scale
 from cdcwm_agent.reporting import figures, formats, layout, statistics, tables
 from cdcwm_agent.reporting.pooling import Record
 from cdcwm_agent.reporting.ranking import ADAPTATION, SCALED, rankings
 from cdcwm_agent.reporting.titles import title, titles
 
 
-def run(name, benchmark, seed, scores, privileged=False, adapts=True):
+def run(name, benchmark, seed, scores, privileged=False, adapts=True, tasks=10, preset="cpu"):
     """`scores` map "protocol split" to an adaptation score. One number stands for few_shot on id."""
-    results = {"scoring": {"protocols": []}}
+    results = {"method": name, "scoring": {"protocols": []}}
     for way, score in (scores if isinstance(scores, dict) else {"few_shot id": scores}).items():
         protocol, split = way.split()
         entry = {"return": 100 * score, "success": None, "random_return": 0, "expert_return": 200}
+        entry |= {"tasks": [{}] * tasks, "adaptation_scale": vars(Scale(0, "", 100, "", -100))}
         results.setdefault(protocol, {})[split] = entry | {"adaptation_score": score if adapts else None}
         results["scoring"]["protocols"].append(protocol)
-    return Record(benchmark, "cpu", name, seed, Path(name), name, benchmark, results=results, privileged=privileged)
+    return Record(benchmark, preset, name, seed, Path(name), name, benchmark, results=results, privileged=privileged)
 
 
 def seeds(name, benchmark, scores, **keywords):
@@ -42,8 +45,8 @@ def test_the_headline_averages_two_protocols_and_both_held_out_splits_and_nothin
 
 
 def test_other_splits_and_protocols_stand_in_where_those_were_not_scored():
-    (ranking,) = rankings([run("a", "one", 0, {"one_shot val": 0.2, "given_context val": 0.4, "one_shot train": 9})])
-    assert means(ranking) == [("a", 0.3)] and " on val," in ranking.title
+    (ranking,) = rankings([run("a", "one", 0, {"one_shot val": 0.2, "few_shot train": 9})])
+    assert means(ranking) == [("a", 0.2)] and " on val," in ranking.title
 
 
 def test_the_interval_is_scipys_stratified_bootstrap():
@@ -60,13 +63,13 @@ def test_a_method_gains_nothing_by_skipping_a_hard_benchmark_or_split():
     records = [each for name in "ab" for place in ("easy", "hard") for each in seeds(name, place, [both] * 2)]
     records += [run("a", "hard", 2, {"few_shot id": 1.0}), run("skips", "easy", 0, dict.fromkeys(both, 0.9))]
     first, second = rankings(records)
-    assert means(first) == [("a", 0.5), ("b", 0.5)] and "not ranked here: 1." in first.note
+    assert means(first) == [("a", 0.5), ("b", 0.5)] and "these scores: skips." in first.note
     assert "lack some of these scores: 1." in first.note
-    assert means(second)[0] == ("skips", 0.9) and "over easy" in second.title and "methods: hard." in second.note
+    assert means(second)[0] == ("skips", 0.9) and "over easy" in second.title and "there: hard." in second.note
 
 
 def test_methods_with_no_benchmark_list_in_common_meet_where_they_overlap():
-    records = [run(name, place, 0, 0.5) for name, places in (("a", "xy"), ("b", "yz")) for place in places]
+    records = [run(name, place, 0, 0.5) for name, places in (("a", "xy"), ("b", "yz"), ("c", "w")) for place in places]
     (ranking,) = rankings(records)
     assert [list(place.scores) for place in ranking.places] == [["y"], ["y"]]
 
@@ -74,23 +77,55 @@ def test_methods_with_no_benchmark_list_in_common_meet_where_they_overlap():
 def test_returns_are_ranked_only_where_nothing_measures_adaptation_and_say_so():
     flat = seeds("a", "flat", [1.0, 1.2], adapts=False)
     (ranking,) = rankings(flat)
-    assert ranking.measure is SCALED and means(ranking) == [("a", 0.55)] and "does not show that" in ranking.note
+    assert ranking.measure is SCALED and means(ranking) == [("a", 0.55)] and "does not show" in ranking.note
     (ranking,) = rankings(flat + seeds("a", "steep", [0.1, 0.3]))
-    assert ranking.measure is ADAPTATION and means(ranking) == [("a", 0.2)] and "methods: flat." in ranking.note
+    assert ranking.measure is ADAPTATION and means(ranking) == [("a", 0.2)] and "there: flat." in ranking.note
 
 
 @pytest.mark.parametrize(
     ("rival", "ending"),
     [
-        ([0.1, 0.2], "tells it from every rival, at p < 0.05."),
+        ([0.1, 0.2], "tells it from each of the others, at p < 0.05."),
         ([0.1, 0.5], "cannot tell it from: b."),  # though the two intervals are far apart
         ([0.1], "too few seeds to say whether that lead is real."),
+        ([0.8, 0.9], "0.85, which these share: a; b."),
     ],
 )
 def test_the_verdict_claims_no_more_than_the_seeds_show(rival, ending):
     records = seeds("a", "x", [0.8, 0.9]) + seeds("b", "x", rival) + seeds("told", "x", [1, 1], privileged=True)
-    verdict = rankings(records)[0].verdict(titles(records))
-    assert verdict.startswith("a has the highest mean adaptation score, 0.85, among") and verdict.endswith(ending)
+    verdict = rankings(records)[0].verdict
+    assert verdict.startswith("Over x at the preset cpu, we can compare 2 methods, out of this preset's 3. The highest")
+    assert "score is 0.85" in verdict and verdict.endswith(ending)
+
+
+def test_a_rival_with_one_seed_does_not_stop_the_others_being_tested():
+    (ranking,) = rankings(seeds("a", "x", [0.8, 0.9]) + seeds("b", "x", [0.1, 0.2]) + seeds("c", "x", [0.0]))
+    assert "by a. A t-test over seeds tells it from some" in ranking.verdict and ranking.verdict.endswith("test: c.")
+
+
+def test_scores_on_fewer_tasks_do_not_meet_those_on_all():
+    records = seeds("a", "x", [0.5, 0.6]) + seeds("b", "x", [0.3, 0.4]) + seeds("few", "x", [1, 1], tasks=1)
+    assert [means(each) for each in rankings(records)] == [[("a", 0.55), ("b", 0.35)]]
+
+
+def test_one_run_that_was_scored_further_does_not_push_the_others_out():
+    records = seeds("a", "x", [{"few_shot id": 0.5, "zero_shot id": 0.5}, *[0.9] * 4])
+    records += seeds("b", "x", [{"few_shot id": 0.6, "zero_shot id": 0.6}, *[0.3] * 4])
+    assert [means(each) for each in rankings(records)] == [[("a", 0.82), ("b", 0.36)]]
+    on_val = [each for name in "ab" for each in seeds(name, "x", [{"few_shot val": 0.5}] * 2)]
+    assert len(rankings([*on_val, run("c", "x", 0, 0.9)])[0].places) == 2
+
+
+def test_a_smoke_test_never_outweighs_a_real_run():
+    (smoke,) = rankings([each for name in "abc" for each in seeds(name, "x", [0.1, 0.2], preset="smoke")])
+    assert smoke.weight < rankings([run("a", "x", 0, 0.5)])[0].weight
+
+
+def test_two_versions_of_a_benchmarks_data_count_for_neither_and_the_note_says_why():
+    twice = [replace(run("a", f"x (data {mark})", 0, 0.9), namespace="x") for mark in "12"]
+    (ranking,) = rankings([*twice, run("a", "y", 0, 0.1)])
+    assert means(ranking) == [("a", 0.1)] and "counts twice: x (data 1); x (data 2)." in ranking.note
+    assert "Benchmarks left out" not in ranking.note and not rankings(twice)
 
 
 def test_the_verdicts_test_is_welchs_and_errs_no_more_often_than_it_says():
