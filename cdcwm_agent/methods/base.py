@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -71,6 +71,16 @@ class Preset:
     settings: MethodSettings
     # Where the method's paper departs from the shared learner settings.
     learner_changes: Mapping[str, Any] | None = None
+    # In an older version, the newest that it was made beside. `dataclasses.replace` drops it.
+    newest: "Preset | None" = field(default=None, init=False, compare=False, repr=False)
+
+
+def versions(name: str, *oldest_first: Preset) -> dict[str, Preset]:
+    """The entries of a method's `presets` for every version of one preset."""
+    *older, newest = oldest_first
+    for each in older:
+        object.__setattr__(each, "newest", newest)
+    return {name: newest} | {f"{name}-{number}": each for number, each in enumerate(older, start=1)}
 
 
 # Only cdcwm-plus has filters, so results from before it behave as under these defaults.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Request
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import BASELINE_LEARNER, BASELINE_NETWORKS, BASELINE_STEPS, SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import BASELINE_LEARNER, BASELINE_NETWORKS, BASELINE_STEPS, SMOKE_STEPS, Preset, versions
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.optimising import Optimiser
@@ -23,8 +23,11 @@ def baseline_presets(
     shared: dict[str, Any] = BASELINE_NETWORKS | {"always_sees_next": True}
     shared = {name: value for name, value in shared.items() if name not in own_defaults}
     return {
-        "paper": Preset(BASELINE_STEPS["paper"], settings(**shared | dict(paper or {})), BASELINE_LEARNER),
-        "paper-1": Preset(BASELINE_STEPS["paper"], settings()),
+        **versions(
+            "paper",
+            Preset(BASELINE_STEPS["paper"], settings()),
+            Preset(BASELINE_STEPS["paper"], settings(**shared | dict(paper or {})), BASELINE_LEARNER),
+        ),
         "cpu": Preset(BASELINE_STEPS["cpu"], settings(**CPU_CONTEXT | small)),
         "smoke": Preset(SMOKE_STEPS, settings(**SMOKE_CONTEXT | small)),
     }

@@ -20,16 +20,18 @@ from cdcwm_agent.methods.base import (
     Method,
     MethodSettings,
     Preset,
+    versions,
 )
 from cdcwm_agent.updates import Chore, Update
 
 
 def _presets(**learner_changes: Any) -> dict[str, Preset]:
     return {
-        "paper": Preset(
-            BASELINE_STEPS["paper"], MethodSettings(**BASELINE_NETWORKS), BASELINE_LEARNER | learner_changes
+        **versions(
+            "paper",
+            Preset(BASELINE_STEPS["paper"], MethodSettings(), learner_changes),
+            Preset(BASELINE_STEPS["paper"], MethodSettings(**BASELINE_NETWORKS), BASELINE_LEARNER | learner_changes),
         ),
-        "paper-1": Preset(BASELINE_STEPS["paper"], MethodSettings(), learner_changes),
         "cpu": Preset(BASELINE_STEPS["cpu"], MethodSettings(**CPU_BUDGET), learner_changes),
         "smoke": Preset(SMOKE_STEPS, MethodSettings(**SMOKE_BUDGET), learner_changes),
     }

@@ -1,7 +1,8 @@
 """Presets have versions, and settings added after a run was made have the value that behaves as it did.
 
 To change a preset, raise its number in NEWEST, and keep what it was under a key such as "cpu-1" in every table of
-presets that changes. To add a setting, name its old value in the class: `old_values: ClassVar = {"dropout": 0.0}`.
+presets that changes. A method's table gets those keys from `versions`.
+To add a setting, name its old value in the class: `old_values: ClassVar = {"dropout": 0.0}`.
 """
 
 import dataclasses
@@ -41,16 +42,12 @@ def shown(preset: str, version: int) -> str:
 def pick(table: Mapping[str, Entry], preset: str, version: int, owner: str) -> Entry:
     """A version without an entry of its own is the same as the next.
 
-    So is one whose settings are of another class than the newest's: its table was copied from a parent method.
+    So is one that was made beside another newest version: someone copied that table, and put in a preset of their own.
     """
     for key in (*(f"{preset}-{number}" for number in range(version, NEWEST[preset] + 1)), preset):
-        if key in table and _kind(table[key]) is _kind(table.get(preset, table[key])):
+        if key in table and getattr(table[key], "newest", None) in (None, table.get(preset)):
             return table[key]
     raise UsageError(f"{owner} has no preset {preset}. Add it to its `presets`, or choose from: {', '.join(table)}.")
-
-
-def _kind(entry: Any) -> type:
-    return type(getattr(entry, "settings", entry))
 
 
 def as_saved(kind: type[Group], saved: Mapping[str, Any]) -> Group:

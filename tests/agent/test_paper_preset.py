@@ -1,5 +1,6 @@
 """What `paper-2` takes from the C-DCWM authors' code, against calculations by hand."""
 
+import dataclasses
 from types import SimpleNamespace
 
 import numpy as np
@@ -101,8 +102,13 @@ def test_an_outsiders_own_paper_preset_also_stands_for_the_version_that_it_inher
     class Settings(CDCWMSettings):
         pass
 
-    monkeypatch.setattr(CDCWM, "presets", CDCWM.presets | {"paper": Preset(7, Settings())})
-    assert configure(preset="paper-1").steps == 7
+    ours = CDCWM.presets
+    for settings in (Settings(), CDCWMSettings()):
+        monkeypatch.setattr(CDCWM, "presets", ours | {"paper": Preset(7, settings)})
+        assert configure(preset="paper-1").steps == 7
+    # Whoever derives every entry from ours keeps every version.
+    monkeypatch.setattr(CDCWM, "presets", {name: dataclasses.replace(each, steps=7) for name, each in ours.items()})
+    assert (configure(preset="paper-1").steps, configure(preset="paper-1").model) == (7, ours["paper-1"].settings)
 
 
 def test_the_ring_keeps_the_control_suites_agents_from_step_650_000():

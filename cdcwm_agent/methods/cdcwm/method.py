@@ -9,7 +9,7 @@ from torch import Tensor
 from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import FILTERS, SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.base import FILTERS, SMOKE_STEPS, Belief, Inference, Preset, versions
 from cdcwm_agent.methods.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
 from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
 from cdcwm_agent.methods.cdcwm.mppi import Planner
@@ -119,8 +119,11 @@ class CDCWMSettings(ContextSettings):
 
 class CDCWM(ContextMethod):
     presets: ClassVar = {
-        "paper": Preset(500_000, CDCWMSettings(softmax_over="queries", regressed_share=0.5, bounds_predictions=False)),
-        "paper-1": Preset(500_000, CDCWMSettings()),
+        **versions(
+            "paper",
+            Preset(500_000, CDCWMSettings()),
+            Preset(500_000, CDCWMSettings(softmax_over="queries", regressed_share=0.5, bounds_predictions=False)),
+        ),
         "cpu": Preset(
             30_000,
             CDCWMSettings(
