@@ -37,9 +37,11 @@ def measurable() -> list[str]:
     return [each.name for each in families if each.built_in and not catalogue.has_scripted_expert(each)]
 
 
-def mixed_hash(name: str) -> str:
-    """It changes with the family's tasks and with its teacher."""
-    return storage.recipe_hash(Order(name).recipe())
+def basis(name: str) -> str:
+    """It changes with the family's tasks and with its teacher. A recipe's hash may also vary by processor."""
+    family = (order := Order(name)).family
+    keys = {split: [floors.task_key(family, task) for task in family.tasks(split)] for split in family.splits}
+    return storage.recipe_hash(order.recipe() | {"tasks_hash": keys})
 
 
 def returns(
@@ -88,7 +90,7 @@ def measured(name: str, episodes: int = EPISODES) -> dict[str, Any]:
                 # A batch for each task, as in a build, since rounding can depend on an episode's row.
                 "ceiling": [returns(roller, [task], builds_seeds, expert)[0] for task in tasks],
             }
-    heading = {"recipe_hash": mixed_hash(name), "mujoco": storage.installed_mujoco(), "episodes": episodes}
+    heading = {"basis": basis(name), "mujoco": storage.installed_mujoco(), "episodes": episodes}
     return heading | {"fixed_task": fixed, "chosen_on": chosen_on, "splits": splits}
 
 
@@ -101,7 +103,7 @@ def with_blind(name: str, record: dict[str, Any], run: Path) -> dict[str, Any]:
     outline = (folder := RunFolder(run)).outline()
     if outline.label.split(",")[0] != "blind":
         raise UsageError(f"{run} is a run of {outline.label}. Give one of --method blind.")
-    if outline.data["recipe_hash"] != record["recipe_hash"]:
+    if outline.data["recipe_hash"] != storage.recipe_hash(Order(name).recipe()):
         raise UsageError(f"{run} was not trained on today's mixed tier of {name}. Give a run of --benchmark {name}.")
     splits = {split: {key: each[key] for key in each if key != "blind"} for split, each in record["splits"].items()}
     episodes: dict[str, int] = {}
@@ -123,7 +125,7 @@ def with_blind(name: str, record: dict[str, Any], run: Path) -> dict[str, Any]:
 def keeping_blind(name: str, record: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
     if "blind" not in earlier:
         return record
-    if earlier["recipe_hash"] != record["recipe_hash"]:
+    if earlier["basis"] != record["basis"]:
         print(f"{name} has other data now, so its blind is dropped. Train it again, and give --blind.", file=sys.stderr)
         return record
     splits = {split: earlier["splits"][split] | each for split, each in record["splits"].items()}
@@ -155,7 +157,7 @@ def main(
         raise UsageError(f"--episodes is {episodes}. Give 1 or more.")
     for name in families or measurable():
         earlier, started = floors.shipped().get(name, {}), time.process_time()
-        if again or earlier.get("recipe_hash") != mixed_hash(name) or earlier["episodes"] < episodes:
+        if again or earlier.get("basis") != basis(name) or earlier["episodes"] < episodes:
             save(name, keeping_blind(name, measured(name, episodes), earlier))
             print(f"{name} took {time.process_time() - started:.0f} CPU seconds.")
         else:

@@ -43,12 +43,21 @@ def test_the_families_have_floors():
 @pytest.mark.parametrize("name", floors.shipped())
 def test_a_floor_is_of_todays_tasks_and_teacher(name):
     family, record = contextual_envs.family(name), floors.shipped()[name]
-    assert record["recipe_hash"] == SCRIPT["mixed_hash"](name), f"Run scripts/floors.py {name}."
+    assert record["basis"] == SCRIPT["basis"](name), f"Run scripts/floors.py {name}."
     assert list(record["splits"]) == list(family.splits)
     for split, returns in record["splits"].items():
         assert returns["tasks"] == [floors.task_key(family, task) for task in family.tasks(split)]
         assert set(returns) - {"blind"} == {"tasks", "ceiling", *floors.REFERENCES} - {"blind"}
         assert np.isfinite([values for key, values in returns.items() if key != "tasks"]).all()
+
+
+def test_a_floor_outlasts_a_tasks_last_digit_but_not_another_task(monkeypatch):
+    """With AVX-512, NumPy rounds Hopper-Params's factors otherwise."""
+    shipped, tasks = floors.shipped()["point-robot"]["basis"], POINT.splits["id"].tasks
+    for shift, is_same in ((1e-15, True), (1e-6, False)):
+        with monkeypatch.context() as patch:
+            patch.setitem(tasks[0], "goal_x", tasks[0]["goal_x"] + shift)
+            assert (SCRIPT["basis"]("point-robot") == shipped) is is_same
 
 
 @pytest.mark.parametrize("name", floors.shipped())
@@ -88,7 +97,7 @@ def test_the_script_measures_only_what_is_missing_or_stale(own_file, capsys):
     before = json.loads(own_file.read_bytes())
     SCRIPT["main"](("point-robot",))
     assert "is current" in capsys.readouterr().out
-    stale = before["point-robot"] | {"recipe_hash": "another teacher's", "fixed_task": None, "blind": {}}
+    stale = before["point-robot"] | {"basis": "another teacher's", "fixed_task": None, "blind": {}}
     SCRIPT["save"]("point-robot", stale)
     SCRIPT["main"](("point-robot",))
     assert "its blind is dropped" in capsys.readouterr().err
