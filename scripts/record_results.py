@@ -14,7 +14,7 @@ from cdcwm_agent.evaluation import adaptation
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.results import SCORE
 from cdcwm_agent.runs import presets
-from cdcwm_agent.runs.folder import OFFLINE
+from cdcwm_agent.runs.folder import OFFLINE, RunFolder
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results"
 RUNS, SCORES = RESULTS / "runs", RESULTS / "scores.csv"
@@ -28,6 +28,12 @@ def thinned(metrics: Path) -> str:
         for line, record in zip(lines, map(json.loads, lines), strict=True)
         if record["step"] == record["steps"] or any(key.endswith("_return") for key in record)
     )
+
+
+def place(run: Path) -> Path:
+    """Within RUNS. A run's own folder will not do, since its name depends on which version was the newest."""
+    config = RunFolder(run).description().config
+    return Path(config.preset_version, *config.folder_with(config.preset).parts[1:])
 
 
 def copy(file: Path, folder: Path, commit: str) -> None:
@@ -84,8 +90,9 @@ def main(out: Path = Path("runs/results"), /, commit: str | None = None) -> None
     """
     commit = commit or head()
     for file in sorted({*out.rglob("results*.json")} - {*out.rglob(f"{OFFLINE}*")}):
-        name = file.relative_to(out)
-        if file.with_name("config.json").exists() and not (RUNS / name).exists():  # a sweep's own list has no config
+        if not file.with_name("config.json").exists():  # a sweep's own list
+            continue
+        if not (RUNS / (name := place(file.parent) / file.name)).exists():
             copy(file, RUNS / name.parent, commit)
             print(name)
     write_table(SCORES, list(rows(RUNS)))

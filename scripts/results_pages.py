@@ -40,12 +40,14 @@ Rows = list[list[str]]
 
 
 class Scores:
-    def __init__(self, file: Path = SCORES) -> None:
+    """The rows of one version of a preset."""
+
+    def __init__(self, file: Path = SCORES, preset: str = "cpu-1") -> None:
         self._values: dict[tuple[str, ...], dict[int, float]] = defaultdict(dict)
         with file.open(encoding="utf-8", newline="") as lines:
             for row in csv.DictReader(lines):
                 for metric, factor in (("return", 1), ("success", 100), ("adaptation", 1)):
-                    if row[metric]:
+                    if row[metric] and row["preset"] == preset:
                         key = row["benchmark"], row["method"], row["protocol"], row["split"], metric
                         self._values[key][int(row["seed"])] = factor * float(row[metric])
 
@@ -88,7 +90,7 @@ def shipped_scale(family: str, split: str) -> Scale:
 
 def recorded_scale(family: str, split: str) -> Scale:
     """That of C-DCWM's runs. Their ceiling is their own data's, which another processor may have made."""
-    run = RunFolder(min((SCORES.parent / "runs" / family / "cdcwm").iterdir()))
+    run = RunFolder(min((SCORES.parent / "runs/cpu-1" / family / "cdcwm").iterdir()))
     return Scale.of(scored(run.read_results(run.results), run.outline().data["recipe"])["few_shot"][split])
 
 

@@ -1,6 +1,7 @@
 """The published figures follow from the recorded runs, and those from the presets that they name."""
 
 import csv
+import dataclasses
 import json
 import runpy
 import shutil
@@ -13,6 +14,7 @@ from cdcwm_agent import evaluate, train
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.plan import Plan
 from cdcwm_agent.reporting import records
+from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
 from contextual_envs.datasets import floors
 
@@ -25,7 +27,7 @@ def test_the_scores_are_those_of_the_recorded_runs():  # 22
     with RECORDING["SCORES"].open(encoding="utf-8", newline="") as file:
         listed = list(csv.DictReader(file))
     assert listed == [{key: str(value) for key, value in row.items()} for row in RECORDING["rows"](RUNS)]
-    ways = {tuple(row[key] for key in ("benchmark", "method", "seed", "protocol", "split")) for row in listed}
+    ways = {tuple(row[key] for key in ("benchmark", "method", "preset", "seed", "protocol", "split")) for row in listed}
     assert len(ways) == len(listed) > 0
     for file in RUNS.rglob("results*.json"):
         assert set(json.loads(file.read_bytes())["versions"]) == {"contextual-envs", "mujoco", "torch"}
@@ -39,16 +41,17 @@ def test_the_tables_are_those_of_the_scores(page):  # 22
 
 def test_every_recorded_run_is_a_shipped_sweeps_at_an_unchanged_preset():  # 23
     names = [name for name in sweep_file.shipped_names() if name.startswith("results-")]
-    planned = {run.name: run.config for name in names for run in Plan(sweep_file.read(Path(name))).runs}
+    planned = [run.config for name in names for run in Plan(sweep_file.read(Path(name))).runs]
     for file in RUNS.rglob("config.json"):
         config = RunFolder(file.parent).description().config
-        assert config == planned[file.parent.relative_to(RUNS).as_posix()]
+        assert config in planned and RUNS / RECORDING["place"](file.parent) == file.parent
         assert config.preset == "cpu" and set(config.departures()) <= {"scoring.protocols", "scoring.splits"}
     assert not records.find(RUNS).problems
 
 
-def test_every_run_on_a_benchmark_had_the_same_data():
-    data = [RunFolder(file.parent).description().data for file in RUNS.rglob("config.json")]
+@pytest.mark.parametrize("preset", sorted(RUNS.iterdir()), ids=lambda folder: folder.name)
+def test_every_run_of_a_preset_on_a_benchmark_had_the_same_data(preset):
+    data = [RunFolder(file.parent).description().data for file in preset.rglob("config.json")]
     versions = {(each["namespace"], each["fingerprint"]) for each in data}
     assert len(versions) == len(dict(versions)) > 0
 
@@ -67,13 +70,26 @@ def test_recording_keeps_the_scores_and_the_curve_but_no_weights(no_pictures):
     assert rows["cdcwm-fit", "few_shot", "id"]["commit"] == "abc1234"
 
 
+def test_a_run_is_recorded_and_read_apart_from_the_same_run_at_another_version(tmp_path):
+    released = RUNS / "cpu-1/ant-dir/cdcwm/seed11"
+    newer = RunFolder(tmp_path / "ant-dir/cdcwm/seed11")
+    newer.path.mkdir(parents=True)
+    newer.describe(dataclasses.replace(RunFolder(released).description(), config=configure("ant-dir", seed=11)))
+    assert RECORDING["place"](newer.path) == Path(configure().preset_version, "ant-dir/cdcwm/seed11")
+
+    row = next(RECORDING["rows"](released))
+    RECORDING["write_table"](table := tmp_path / "scores.csv", [row | {"return": 1}, row | {"preset": "cpu-2"}])
+    way = "ant-dir", row["method"], row["protocol"], row["split"]
+    assert PAGES["Scores"](table).by_seed(*way) == {11: 1}
+
+
 def test_a_cell_gives_students_interval_and_owns_up_to_missing_seeds():
     assert PAGES["cell"]({11: 10.0, 12: 20.0, 13: 30.0}, 7.0) == "20 ± 25 (*7*)"  # 4.303 × 10 / √3
     assert PAGES["cell"]({11: -3.0}) == "−3, 1 of 3 seeds" and PAGES["cell"]({}) == "not run"
 
 
 def test_a_row_names_the_presets_version_the_score_and_any_privilege():
-    kept = Path(shutil.copytree(RUNS / "ant-dir/cdcwm/seed11", "kept"))
+    kept = Path(shutil.copytree(RUNS / "cpu-1/ant-dir/cdcwm/seed11", "kept"))
     results = json.loads((kept / "results.json").read_bytes())
     (kept / "results.json").write_text(json.dumps(results | {"method": "oracle", "privileged": True}))
     rows = {(row["method"], row["protocol"], row["split"]): row for row in RECORDING["rows"](kept)}

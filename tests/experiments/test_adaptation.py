@@ -224,7 +224,7 @@ def test_a_blind_on_fewer_tasks_gives_no_floor(plant):
 
 
 def test_released_results_are_scored_by_their_recipe(store, capsys):
-    runs = Path(__file__).parents[2] / "docs/results/runs"
+    runs = Path(__file__).parents[2] / "docs/results/runs/cpu-1"
     results, config = (read(runs / "ant-dir/cdcwm/seed11" / name) for name in ("results.json", "config.json"))
     scale = adaptation.scored(results, config["data"]["recipe"])["few_shot"]["ood"]["adaptation_scale"]
     assert scale["floor"] >= np.mean(floors.shipped()["ant-dir"]["splits"]["ood"]["zero actions"]) > 190
