@@ -3,7 +3,8 @@
     python perf/methods.py [METHOD ...]
 
 The data is random, with Cheetah-LS's shapes. Each method runs a hundredth of its preset, every phase included, in
-rounds that it shares with the others. A test step is one `act` and one `observe`, without an environment.
+rounds that it shares with the others, and then again on episodes as short as Point-Robot's.
+A test step is one `act` and one `observe`, without an environment.
 Some methods do more work at some steps, so a slow step, the 98th percentile, stands beside the mean.
 """
 
@@ -21,9 +22,9 @@ from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
-from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runs.config import Config, configure
 
-SHORTENING, ROUNDS = 100, 30
+SHORTENING, ROUNDS, SHORT_EPISODE = 100, 30, 20
 EARLY, LATE, TIMED_STEPS = 1_000, 10_000, 320
 
 
@@ -50,24 +51,34 @@ def test_step_seconds(method: Method) -> np.ndarray:
     return np.array([[seconds(lambda agent=agent: step(agent)) for agent in agents] for _ in range(TIMED_STEPS)])
 
 
-def main(names: list[str]) -> None:
-    torch.set_num_threads(1)
-    data, configs = random_data(), [configure(method=name) for name in names]
+def trained(configs: list[Config], data: Store) -> tuple[list[Method], np.ndarray]:
+    """Each method after its shortened run, and the seconds that a whole run would take."""
     problem = data.problem(True)
     problem = dataclasses.replace(problem, task_parameters={"goal": list(range(problem.tasks))})
     methods = [config.make_method(problem) for config in configs]
     runs = [shortened_run(method, data, config.steps) for method, config in zip(methods, configs, strict=True)]
     updater(data, "cpu", "fast", 2)()  # compiles the kernels
     data.rewards_to_go(1.0), data.rewards_to_go(configure(method="macaw").model.discount)  # made once in a whole run
-    whole_runs = SHORTENING * np.sum([list(map(seconds, turns)) for turns in zip(*runs, strict=True)], axis=0)
-    print("| Method | Updates | Per second | Minutes | Test step, ms | Slow step, ms | Step 10,000 ÷ step 1,000 |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for config, method, whole_run in zip(configs, methods, whole_runs, strict=True):
+    return methods, SHORTENING * np.sum([list(map(seconds, turns)) for turns in zip(*runs, strict=True)], axis=0)
+
+
+def main(names: list[str]) -> None:
+    torch.set_num_threads(1)
+    configs = [configure(method=name) for name in names]
+    yardstick = configure(method="cdcwm", preset="cpu-1")
+    (*methods, _), (*times_long, first_version) = trained([*configs, yardstick], random_data())
+    _, (*times_short, first_version_short) = trained([*configs, yardstick], random_data(SHORT_EPISODE))
+    print(
+        "| Method | Updates | Minutes | Share of C-DCWM's time at `cpu-1` | On short episodes "
+        "| Test step, ms | Slow step, ms | Step 10,000 ÷ step 1,000 |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for config, method, long, short in zip(configs, methods, times_long, times_short, strict=True):
         updates, times = sum(phase.steps for phase in method.phases(config.steps)), 1000 * test_step_seconds(method)
         (early, late), slow = times.mean(0), np.quantile(times[:, 1], 0.98)
         print(
-            f"| `{config.method}` | {updates:,} | {updates / whole_run:.0f} | {whole_run / 60:.1f} "
-            f"| {late:.2f} | {slow:.2f} | {late / early:.2f} |",
+            f"| `{config.method}` | {updates:,} | {long / 60:.1f} | {long / first_version:.0%} "
+            f"| {short / first_version_short:.0%} | {late:.2f} | {slow:.2f} | {late / early:.2f} |",
             flush=True,
         )
 

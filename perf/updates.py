@@ -24,10 +24,10 @@ TASKS, EPISODES, STEPS, OBSERVATION, ACTION = 20, 100, 500, 17, 6
 MATRIX = 2048
 
 
-def random_data() -> Store:
+def random_data(steps: int = STEPS) -> Store:
     tasks = torch.arange(TASKS).repeat_interleave(EPISODES)
-    table = 2 * torch.rand(len(tasks) * (STEPS + 1), OBSERVATION + ACTION + 1) - 1
-    data = Store(table, OBSERVATION, torch.full_like(tasks, STEPS), torch.zeros_like(tasks).bool(), tasks)
+    table = 2 * torch.rand(len(tasks) * (steps + 1), OBSERVATION + ACTION + 1) - 1
+    data = Store(table, OBSERVATION, torch.full_like(tasks, steps), torch.zeros_like(tasks).bool(), tasks)
     data.columns = {EXPERT_ACTIONS: table[:, :ACTION].clone()}
     return data
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -48,7 +48,7 @@ class MethodSettings(Settings):
 # What the `cpu` and `smoke` presets change for every method alike.
 # A method's number of `cpu` updates is chosen to take as long as C-DCWM's, according to perf/methods.py.
 SMOKE_STEPS = 40
-BASELINE_STEPS = {"paper": 500_000, "cpu": 44_000}  # shared by the C-DCWM paper's baselines and the references
+BASELINE_STEPS = {"paper": 500_000, "cpu": 44_000}  # in the first versions, of the paper's baselines and the references
 # How the C-DCWM authors' code trains its baselines, and so the references too.
 BASELINE_NETWORKS: dict[str, Any] = {"initialisation": "orthogonal"}
 BASELINE_LEARNER: dict[str, Any] = {"batch": 64}
@@ -81,6 +81,12 @@ def versions(name: str, *oldest_first: Preset) -> dict[str, Preset]:
     for each in older:
         object.__setattr__(each, "newest", newest)
     return {name: newest} | {f"{name}-{number}": each for number, each in enumerate(older, start=1)}
+
+
+def with_cpu_2(presets: Mapping[str, Preset], steps: int, **changes: Any) -> dict[str, Preset]:
+    """A table whose `cpu` entry stays as `cpu-1`. The second version has these updates, and these changed settings."""
+    first = replace(presets.get("cpu-1", presets["cpu"]))
+    return {**presets, **versions("cpu", first, replace(first, steps=steps, settings=first.settings.but(**changes)))}
 
 
 # Only cdcwm-plus has filters, so results from before it behave as under these defaults.

@@ -8,7 +8,15 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Request
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import BASELINE_LEARNER, BASELINE_NETWORKS, BASELINE_STEPS, SMOKE_STEPS, Preset, versions
+from cdcwm_agent.methods.base import (
+    BASELINE_LEARNER,
+    BASELINE_NETWORKS,
+    BASELINE_STEPS,
+    SMOKE_STEPS,
+    Preset,
+    versions,
+    with_cpu_2,
+)
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.optimising import Optimiser
@@ -22,7 +30,7 @@ def baseline_presets(
     own_defaults = ContextSettings().changes_from(settings())
     shared: dict[str, Any] = BASELINE_NETWORKS | {"always_sees_next": True}
     shared = {name: value for name, value in shared.items() if name not in own_defaults}
-    return {
+    presets = {
         **versions(
             "paper",
             Preset(BASELINE_STEPS["paper"], settings()),
@@ -31,6 +39,7 @@ def baseline_presets(
         "cpu": Preset(BASELINE_STEPS["cpu"], settings(**CPU_CONTEXT | small)),
         "smoke": Preset(SMOKE_STEPS, settings(**SMOKE_CONTEXT | small)),
     }
+    return with_cpu_2(presets, 27_000)
 
 
 class Baseline(ContextMethod):

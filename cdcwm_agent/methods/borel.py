@@ -1,6 +1,6 @@
 """BOReL (Dorfman et al., 2021): a recurrent Gaussian belief, and a policy on states joined with that belief."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import torch
@@ -19,12 +19,14 @@ from cdcwm_agent.methods.base import (
     MethodSettings,
     Phase,
     Preset,
+    with_cpu_2,
 )
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Weight, Widths
 from cdcwm_agent.updates import Chore, Metrics, Schedule, Update
 
 EPISODES_PER_TRAJECTORY = 2
+FIXED_COST = 45  # an update of the belief takes a time in proportion to this plus the episodes' length
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class BOReLSettings(MethodSettings):
     """How many trajectories of each task form the pool from which the learner draws."""
     pool_every: Count = 1000
     """Updates after which that pool is drawn again."""
+    timed_horizon: CountOrZero = field(default=0, kw_only=True)
+    """Above 0, belief-share and pool-every are for episodes of this length, and others scale them to take as long."""
+
+    old_values: ClassVar = {"timed_horizon": 0}
 
 
 class BOReL(Method):
@@ -84,6 +90,7 @@ class BOReL(Method):
             ),
         ),
     }
+    presets = with_cpu_2(presets, 6_500, timed_horizon=500)
     default_learner = "sac"
     settings: BOReLSettings
     pool: Tensor
@@ -122,7 +129,13 @@ class BOReL(Method):
         else:
             trajectories = WholeEpisodes(EPISODES_PER_TRAJECTORY)
             fit = Schedule.always(Update(self.fit_belief, tasks=tasks, trajectories=trajectories))
-        return [Phase("belief", max(round(settings.belief_share * steps), 1), fit), *super().phases(steps)]
+        share = settings.belief_share / self._relative_time(FIXED_COST)
+        return [Phase("belief", max(round(share * steps), 1), fit), *super().phases(steps)]
+
+    def _relative_time(self, fixed_cost: int = 0) -> float:
+        """Of a pass over whole episodes, against one over episodes of the timed horizon."""
+        timed = self.settings.timed_horizon
+        return (fixed_cost + self.problem.horizon) / (fixed_cost + timed) if timed else 1.0
 
     def schedule(self, step: int, steps: int) -> list[Update]:
         settings, learner = self.settings, self.learner
@@ -131,7 +144,8 @@ class BOReL(Method):
             Update(self.join_beliefs, tasks=Tasks(settings.tasks_per_batch), pooled=wanted),
             *learner.updates(step),
         ]
-        return updates if step % settings.pool_every else [Chore(self.renew_pool), *updates]
+        pool_every = max(round(settings.pool_every * self._relative_time()), 1)
+        return updates if step % pool_every else [Chore(self.renew_pool), *updates]
 
     def remember(self, steps: Transitions, memory: Tensor | None = None) -> Tensor:
         """The memory after each of (step, batch) transitions, (step, batch, memory)."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.methods.base import with_cpu_2
 from cdcwm_agent.methods.baseline import Baseline, baseline_presets
 from cdcwm_agent.methods.context import ContextSettings
 from cdcwm_agent.networks.context import focal_loss
@@ -28,6 +29,7 @@ class CSROSettings(ContextSettings):
 
 class CSRO(Baseline):
     presets: ClassVar = baseline_presets(CSROSettings, {"club_sees_reward": True})
+    presets = with_cpu_2(presets, 26_000)
     settings: CSROSettings
 
     def build_extras(self) -> Iterable[Tensor]:

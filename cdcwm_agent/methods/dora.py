@@ -7,6 +7,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.methods.base import with_cpu_2
 from cdcwm_agent.methods.baseline import Baseline, baseline_presets
 from cdcwm_agent.methods.context import ContextSettings
 from cdcwm_agent.networks.context import MovingKeys, SoftmaxOver
@@ -29,6 +30,7 @@ class DORASettings(ContextSettings):
 
 class DORA(Baseline):
     presets: ClassVar = baseline_presets(DORASettings, {"softmax_over": "queries"}, temperature=1.0, key_rate=0.03)
+    presets = with_cpu_2(presets, 29_000)
     settings: DORASettings
 
     def build_extras(self) -> Iterable[Tensor]:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from cdcwm_agent.data.batches import Batch, OnwardWindows
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Belief, Inference, Preset, with_cpu_2
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.window import SlidingSum
 from cdcwm_agent.settings import CountOrZero, Weight
@@ -49,6 +49,7 @@ class PEARL(ContextMethod):
         "cpu": Preset(38_000, CPU, CRITIC_INFERS),
         "smoke": Preset(SMOKE_STEPS, PEARLSettings(**SMOKE_CONTEXT)),
     }
+    presets = with_cpu_2(presets, 23_000)
     settings: PEARLSettings
     critic_trains_z = takes_window = True
 

@@ -21,12 +21,13 @@ from cdcwm_agent.methods.base import (
     MethodSettings,
     Preset,
     versions,
+    with_cpu_2,
 )
 from cdcwm_agent.updates import Chore, Update
 
 
 def _presets(**learner_changes: Any) -> dict[str, Preset]:
-    return {
+    presets = {
         **versions(
             "paper",
             Preset(BASELINE_STEPS["paper"], MethodSettings(), learner_changes),
@@ -35,6 +36,7 @@ def _presets(**learner_changes: Any) -> dict[str, Preset]:
         "cpu": Preset(BASELINE_STEPS["cpu"], MethodSettings(**CPU_BUDGET), learner_changes),
         "smoke": Preset(SMOKE_STEPS, MethodSettings(**SMOKE_BUDGET), learner_changes),
     }
+    return with_cpu_2(presets, 37_000)
 
 
 class Reference(Method):

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.settings import Settings
 
-NEWEST = {"cpu": 1, "paper": 2, "smoke": 1}
+NEWEST = {"cpu": 2, "paper": 2, "smoke": 1}
 
 Entry = TypeVar("Entry")
 Group = TypeVar("Group", bound=Settings)

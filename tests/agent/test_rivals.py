@@ -1,17 +1,20 @@
 """The other methods' losses against small independent calculations."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 import pytest
 import torch
 from torch.distributions import Categorical, Normal, kl_divergence
-from toys import array, focal_by_loops, infonce_by_loops, reached, small_method
+from toys import array, focal_by_loops, infonce_by_loops, random_store, reached, small_method
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods import csro, dreamer, gentle
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.networks import ensembles, rssm
+from cdcwm_agent.runs.config import configure
+from cdcwm_agent.updates import Chore
 
 TASKS = torch.tensor([0, 1, 1, 2])
 
@@ -194,6 +197,17 @@ def test_borel_losses(monkeypatch):
     assert [loss.item() for loss in losses.values()] == close([reconstruction, divergence])
     method.settings = method.settings.but(loss_samples=300)
     assert method.belief_losses(trajectories)["reconstruction_loss"].item() == pytest.approx(reconstruction, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("preset", "horizon", "belief_steps", "renewals"),
+    [("cpu-1", 500, 100, 5), ("cpu-1", 20, 100, 5), ("cpu-2", 500, 100, 5), ("cpu-2", 20, 838, 125)],
+)
+def test_borel_spends_on_short_episodes_the_time_that_they_save(preset, horizon, belief_steps, renewals):
+    problem = dataclasses.replace(random_store().problem(False), horizon=horizon)
+    method = configure(method="borel", preset=preset).make_method(problem)
+    assert [phase.steps for phase in method.phases(1000)] == [belief_steps, 1000]
+    assert sum(isinstance(method.schedule(step, 1000)[0], Chore) for step in range(1000)) == renewals
 
 
 def test_borels_learner_sees_the_belief_from_before_and_after_each_transition():

@@ -9,7 +9,7 @@ from torch import Tensor
 from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import FILTERS, SMOKE_STEPS, Belief, Inference, Preset, versions
+from cdcwm_agent.methods.base import FILTERS, SMOKE_STEPS, Belief, Inference, Preset, versions, with_cpu_2
 from cdcwm_agent.methods.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
 from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
 from cdcwm_agent.methods.cdcwm.mppi import Planner
@@ -156,6 +156,7 @@ class CDCWM(ContextMethod):
             ),
         ),
     }
+    presets = with_cpu_2(presets, 18_000)
     takes_window = True
     settings: CDCWMSettings
 

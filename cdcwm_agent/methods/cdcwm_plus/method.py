@@ -22,6 +22,7 @@ from cdcwm_agent.methods.base import (
     MethodSettings,
     Phase,
     Preset,
+    with_cpu_2,
 )
 from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank
 from cdcwm_agent.methods.cdcwm_plus.imagination import Imagination, ImaginationSettings
@@ -70,6 +71,7 @@ class CDCWMPlus(Method):
         "cpu": Preset(16_000, CPU),
         "smoke": Preset(SMOKE_STEPS, SMOKE),
     }
+    presets = with_cpu_2(presets, 15_000)
     fixed_learner = True  # imagination pushes the mean of IQL's Gaussian
     settings: CDCWMPlusSettings
     learner: IQL

@@ -19,6 +19,7 @@ from cdcwm_agent.methods.base import (
     Method,
     MethodSettings,
     Preset,
+    with_cpu_2,
 )
 from cdcwm_agent.methods.dreamer.rssm import RSSM, State, TwoHot, categorical_divergence, symlog
 from cdcwm_agent.networks.mlp import LayerType
@@ -102,6 +103,7 @@ class Dreamer(Method):
             ),
         ),
     }
+    presets = with_cpu_2(presets, 4_400)
     default_learner = None
     minds_what_varies = False
     settings: DreamerSettings

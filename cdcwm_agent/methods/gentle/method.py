@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cdcwm_agent.data.batches import Batch, Request, Tasks
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Phase, Preset
+from cdcwm_agent.methods.base import SMOKE_STEPS, Phase, Preset, with_cpu_2
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.gentle.ensembles import BestMembers, TaskEnsembles, bootstrap_and_holdout
 from cdcwm_agent.networks.optimising import Optimiser
@@ -95,6 +95,7 @@ class GENTLE(ContextMethod):
             ),
         ),
     }
+    presets = with_cpu_2(presets, 18_000)
     default_learner = "td3bc"
     settings: GENTLESettings
     training_rows: Tensor

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
-from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import SMOKE_STEPS, Preset, with_cpu_2
 from cdcwm_agent.methods.in_context.base import CPU_IMITATION, SMOKE_IMITATION, ImitationSettings, Imitator
 from cdcwm_agent.methods.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory
@@ -26,6 +26,7 @@ class AlgorithmDistillation(ReadsHistories, Imitator):
         "cpu": Preset(24_000, ADSettings(**CPU_IMITATION)),
         "smoke": Preset(SMOKE_STEPS, ADSettings(**SMOKE_IMITATION)),
     }
+    presets = with_cpu_2(presets, 15_000)
     settings: ADSettings
 
     def build(self) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Preset, with_cpu_2
 from cdcwm_agent.methods.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORMER
 from cdcwm_agent.methods.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory
@@ -30,6 +30,7 @@ class InContextIQL(ReadsHistories):
         "cpu": Preset(16_000, InContextIQLSettings(**CPU_TRANSFORMER, critic_batch=16), CRITIC_INFERS),
         "smoke": Preset(SMOKE_STEPS, InContextIQLSettings(**SMOKE_TRANSFORMER)),
     }
+    presets = with_cpu_2(presets, 9_700)
     settings: InContextIQLSettings
 
     def build(self) -> None:

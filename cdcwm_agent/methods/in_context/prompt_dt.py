@@ -11,7 +11,7 @@ from torch.nn import functional
 from cdcwm_agent.data.batches import Batch, Contexts, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistories, ThinnedHistory
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset, with_cpu_2
 from cdcwm_agent.methods.in_context.base import (
     CPU_IMITATION,
     SMOKE_IMITATION,
@@ -44,6 +44,7 @@ class PromptDT(Imitator):
         "cpu": Preset(22_000, PromptDTSettings(**CPU_IMITATION).but(window=16, prompt_size=32, promptless=0.25)),
         "smoke": Preset(SMOKE_STEPS, PromptDTSettings(**SMOKE_IMITATION)),
     }
+    presets = with_cpu_2(presets, 13_000)
     settings: PromptDTSettings
 
     def build(self) -> None:

@@ -22,6 +22,7 @@ from cdcwm_agent.methods.base import (
     Method,
     MethodSettings,
     Preset,
+    with_cpu_2,
 )
 from cdcwm_agent.methods.macaw.network import Adaptable, Weights, chain, inverse_softplus, linear
 from cdcwm_agent.methods.reservoir import Reservoir
@@ -109,6 +110,7 @@ class MACAW(Method):
         "cpu": Preset(30_000, CPU),
         "smoke": Preset(SMOKE_STEPS, SMOKE),
     }
+    presets = with_cpu_2(presets, 21_000)
     settings: MACAWSettings
     default_learner = None
     minds_what_varies = False
