@@ -40,17 +40,20 @@ class Tasks:
 class Contexts:
     """(task, size) transitions in no order, from all of a task's data or from that many of its `episodes`.
 
-    The first `poor_share` of the tasks get one of their worst episodes instead.
+    The first `poor_share` of the tasks get `poor_episodes` of their worst episodes instead.
     """
 
     size: int
     episodes: int = 0
     poor_share: float = 0.0
+    poor_episodes: int = 1
 
     def __call__(self, data: Store, batch: Batch) -> Transitions:
         poor = round(self.poor_share * len(batch.tasks))
         usual = data.transitions(batch.tasks[poor:], self.size, self.episodes)
-        return data.transitions(batch.tasks[:poor], self.size, 1, POOR_FAVOUR).joined(usual) if poor else usual
+        if not poor:
+            return usual
+        return data.transitions(batch.tasks[:poor], self.size, self.poor_episodes, POOR_FAVOUR).joined(usual)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -16,7 +16,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
-from cdcwm_agent.settings import Count, CountOrZero, Positive, Range, Rate, Settings, Weight
+from cdcwm_agent.settings import Count, CountOrZero, Positive, Range, Rate, Settings, Weight, versions
 from cdcwm_agent.updates import Schedule, Update, overrides
 
 # A task's true model: observations and actions to next observations and rewards, all in the method's units.
@@ -71,16 +71,6 @@ class Preset:
     settings: MethodSettings
     # Where the method's paper departs from the shared learner settings.
     learner_changes: Mapping[str, Any] | None = None
-    # In an older version, the newest that it was made beside. `dataclasses.replace` drops it.
-    newest: "Preset | None" = field(default=None, init=False, compare=False, repr=False)
-
-
-def versions(name: str, *oldest_first: Preset) -> dict[str, Preset]:
-    """The entries of a method's `presets` for every version of one preset."""
-    *older, newest = oldest_first
-    for each in older:
-        object.__setattr__(each, "newest", newest)
-    return {name: newest} | {f"{name}-{number}": each for number, each in enumerate(older, start=1)}
 
 
 def with_cpu_2(presets: Mapping[str, Preset], steps: int, **changes: Any) -> dict[str, Preset]:

@@ -14,12 +14,12 @@ from cdcwm_agent.methods.base import (
     BASELINE_STEPS,
     SMOKE_STEPS,
     Preset,
-    versions,
     with_cpu_2,
 )
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.optimising import Optimiser
+from cdcwm_agent.settings import versions
 from cdcwm_agent.updates import Metrics, Update, overrides
 
 

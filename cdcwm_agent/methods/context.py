@@ -1,6 +1,7 @@
 """Methods whose z is the mean embedding of a context of transitions."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -42,8 +43,10 @@ class ContextSettings(MethodSettings):
     """Share of training after which the context encoder is frozen, with whatever trains with it."""
     always_sees_next: bool = field(default=False, kw_only=True)
     """The context holds s′ even where only the reward varies."""
+    fills_contexts: bool = field(default=False, kw_only=True)
+    """Where an episode is shorter than a context, draw that from at least as many episodes as would fill it."""
 
-    old_values: ClassVar[dict[str, Any]] = {"always_sees_next": False}
+    old_values: ClassVar[dict[str, Any]] = {"always_sees_next": False, "fills_contexts": False}
 
 
 CPU_CONTEXT: dict[str, Any] = CPU_BUDGET | {
@@ -118,7 +121,9 @@ class ContextMethod(Method):
     def contexts(self, trains_encoder: bool) -> Request:
         settings = self.settings
         poor_share = settings.poor_contexts if trains_encoder else 0.0
-        return Contexts(settings.context_size, settings.context_episodes, poor_share)
+        fewest = math.ceil(settings.context_size / self.problem.horizon) if settings.fills_contexts else 1
+        episodes = settings.context_episodes and max(settings.context_episodes, fewest)
+        return Contexts(settings.context_size, episodes, poor_share, fewest)
 
     def tasks_and_contexts(self, trains_encoder: bool) -> dict[str, Request]:
         """What an update that infers z wants."""

@@ -30,7 +30,15 @@ class DORASettings(ContextSettings):
 
 class DORA(Baseline):
     presets: ClassVar = baseline_presets(DORASettings, {"softmax_over": "queries"}, temperature=1.0, key_rate=0.03)
-    presets = with_cpu_2(presets, 29_000)
+    presets = with_cpu_2(
+        presets,
+        29_000,
+        learning_rate=2.59e-3,
+        context_episodes=2,
+        poor_contexts=0.33,
+        reward_gain=4.5,
+        temperature=0.118,
+    )
     settings: DORASettings
 
     def build_extras(self) -> Iterable[Tensor]:

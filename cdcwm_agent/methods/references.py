@@ -20,9 +20,9 @@ from cdcwm_agent.methods.base import (
     Method,
     MethodSettings,
     Preset,
-    versions,
     with_cpu_2,
 )
+from cdcwm_agent.settings import versions
 from cdcwm_agent.updates import Chore, Update
 
 

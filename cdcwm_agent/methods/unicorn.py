@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Request
 from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.methods.base import with_cpu_2
 from cdcwm_agent.methods.baseline import Baseline, baseline_presets
 from cdcwm_agent.methods.context import ContextSettings
 from cdcwm_agent.networks.context import focal_loss
@@ -25,6 +26,7 @@ class UnicornSettings(ContextSettings):
 
 class UnicornSup(Baseline):
     presets: ClassVar = baseline_presets(UnicornSettings, {"decodes": "learner-batch"})
+    presets = with_cpu_2(presets, 27_000, learning_rate=1.82e-3, poor_contexts=0.172, reward_gain=1.12, z_size=10)
 
     @property
     def decodes_context(self) -> bool:

@@ -18,7 +18,7 @@ from cdcwm_agent.policies.base import (
     Shapes,
     ValueNetwork,
 )
-from cdcwm_agent.settings import Positive, Rate, Weight
+from cdcwm_agent.settings import Positive, Rate, Weight, versions
 
 LOG_SIGMA_MIN, LOG_SIGMA_MAX = -5.0, 2.0
 
@@ -53,6 +53,7 @@ class IQL(Learner):
         ),
         "smoke": IQLSettings(**SHARED_PRESETS["smoke"]),
     }
+    presets |= versions("cpu", presets["cpu"], presets["cpu"].but(favour_returns=3.5))
     settings: IQLSettings
 
     def __init__(self, shapes: Shapes, settings: IQLSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:

@@ -1,7 +1,7 @@
 """Presets have versions, and settings added after a run was made have the value that behaves as it did.
 
 To change a preset, raise its number in NEWEST, and keep what it was under a key such as "cpu-1" in every table of
-presets that changes. A method's table gets those keys from `versions`.
+presets that changes. A table gets those keys from `settings.versions`.
 To add a setting, name its old value in the class: `old_values: ClassVar = {"dropout": 0.0}`.
 """
 
@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from cdcwm_agent.errors import UsageError, not_one_of
-from cdcwm_agent.settings import Settings
+from cdcwm_agent.settings import Settings, can_precede
 
 NEWEST = {"cpu": 2, "paper": 2, "smoke": 1}
 
@@ -45,7 +45,7 @@ def pick(table: Mapping[str, Entry], preset: str, version: int, owner: str) -> E
     So is one that was made beside another newest version: someone copied that table, and put in a preset of their own.
     """
     for key in (*(f"{preset}-{number}" for number in range(version, NEWEST[preset] + 1)), preset):
-        if key in table and getattr(table[key], "newest", None) in (None, table.get(preset)):
+        if key in table and can_precede(table[key], table.get(preset)):
             return table[key]
     raise UsageError(f"{owner} has no preset {preset}. Add it to its `presets`, or choose from: {', '.join(table)}.")
 

@@ -12,6 +12,7 @@ from cdcwm_agent import UsageError
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.policies.iql import IQL
 from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.config import Config, configure
 from cdcwm_agent.runs.labels import label
@@ -31,6 +32,20 @@ def test_released_presets_stand_and_every_later_setting_has_an_old_value(saved):
         old = Config.from_json(saved)
     assert old == configure(old.benchmark, old.method, old.preset_version, old.learner)
     assert label(old, old.scoring, Inference()) == ",".join([old.method, *old.other_learner()])
+
+
+def test_an_outside_learners_own_preset_also_stands_for_the_version_that_it_inherits(monkeypatch):
+    assert [configure(preset=name).policy.favour_returns for name in ("cpu-1", "cpu-2")] == [8, 3.5]
+    monkeypatch.setattr(IQL, "presets", IQL.presets | {"cpu": IQL.presets["cpu"].but(expectile=0.9)})
+    assert configure(preset="cpu-1").policy.expectile == 0.9
+
+
+@pytest.mark.parametrize("method", ["cdcwm", "dora", "unicorn-sup"])
+def test_a_searched_method_has_its_best_trials_own_settings(method):
+    trials = json.loads((TESTS.parent / f"docs/results/searches/search-{method}.json").read_bytes())["trials"]
+    best = max((trial for trial in trials if trial["state"] == "finished"), key=lambda trial: sum(trial["scores"]))
+    own = {name.removeprefix("model."): value for name, value in best["changes"].items() if name.startswith("model.")}
+    assert len(trials) == 20 and own.items() <= vars(configure(method=method, preset="cpu-2").model).items()
 
 
 def test_every_version_is_on_record():

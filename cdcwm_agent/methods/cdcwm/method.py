@@ -9,7 +9,7 @@ from torch import Tensor
 from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import FILTERS, SMOKE_STEPS, Belief, Inference, Preset, versions, with_cpu_2
+from cdcwm_agent.methods.base import FILTERS, SMOKE_STEPS, Belief, Inference, Preset, with_cpu_2
 from cdcwm_agent.methods.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
 from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
 from cdcwm_agent.methods.cdcwm.mppi import Planner
@@ -18,7 +18,7 @@ from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMetho
 from cdcwm_agent.networks.context import Bound, MovingKeys, SoftmaxOver, focal_loss
 from cdcwm_agent.networks.mlp import Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow
-from cdcwm_agent.settings import Count, Positive, Rate, Share, Weight, Widths
+from cdcwm_agent.settings import Count, Positive, Rate, Share, Weight, Widths, versions
 from cdcwm_agent.updates import Metrics, Update
 
 
@@ -156,7 +156,15 @@ class CDCWM(ContextMethod):
             ),
         ),
     }
-    presets = with_cpu_2(presets, 18_000)
+    presets = with_cpu_2(
+        presets,
+        18_000,
+        learning_rate=2.13e-3,
+        context_episodes=2,
+        poor_contexts=0.362,
+        reward_gain=3.83,
+        temperature=0.268,
+    )
     takes_window = True
     settings: CDCWMSettings
 
