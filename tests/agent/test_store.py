@@ -4,6 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import labelled_store, random_store, small_method
 
+from cdcwm_agent.runs.config import configure
+
 
 @settings(derandomize=True, deadline=None)
 @given(
@@ -87,3 +89,16 @@ def test_poor_contexts_come_from_one_of_the_worst_episodes():
     episodes = method.draw_context(data, torch.zeros(400, dtype=torch.long)).observations[..., 1]
     assert (episodes[:200] == episodes[:200, :1]).all() and episodes[:200].mean() < 4
     assert episodes[200:].mean() > 20
+
+
+@pytest.mark.parametrize(
+    ("length", "asked", "usual", "poor"), [(12, 1, 1, 1), (11, 1, 2, 2), (3, 2, 4, 4), (6, 3, 3, 2), (3, 0, 12, 4)]
+)
+def test_a_filled_context_comes_from_as_many_episodes_as_would_fill_it(length, asked, usual, poor):
+    torch.manual_seed(0)
+    data = labelled_store([length] * 200, [0] * 200)
+    model = {"context_size": 12, "context_episodes": asked, "poor_contexts": 0.5, "fills_contexts": True}
+    method = configure(method="focal", preset="smoke", model=model).make_method(data.problem(True))
+    contexts = method.draw_context(data, torch.zeros(100, dtype=torch.long)).observations[..., 1]
+    counts = [len(episodes.unique()) for episodes in contexts]
+    assert (max(counts[:50]), max(counts[50:])) == (poor, usual)
