@@ -39,7 +39,7 @@ def baseline_presets(
         "cpu": Preset(BASELINE_STEPS["cpu"], settings(**CPU_CONTEXT | small)),
         "smoke": Preset(SMOKE_STEPS, settings(**SMOKE_CONTEXT | small)),
     }
-    return with_cpu_2(presets, 27_000)
+    return with_cpu_2(presets, 27_000, fills_contexts=True)
 
 
 class Baseline(ContextMethod):

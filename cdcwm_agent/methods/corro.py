@@ -64,7 +64,7 @@ class CORRO(ContextMethod):
             CORROSettings(**SMOKE_CONTEXT, anchors=16, generator_hidden=(32,), generator_latent=4, contrast_share=0.25),
         ),
     }
-    presets = with_cpu_2(presets, 23_000)
+    presets = with_cpu_2(presets, 23_000, fills_contexts=True)
     default_learner = "sac"
     critic_trains_z = True  # which is how the attention learns
     takes_window = True

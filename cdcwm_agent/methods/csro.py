@@ -29,7 +29,7 @@ class CSROSettings(ContextSettings):
 
 class CSRO(Baseline):
     presets: ClassVar = baseline_presets(CSROSettings, {"club_sees_reward": True})
-    presets = with_cpu_2(presets, 26_000)
+    presets = with_cpu_2(presets, 26_000, fills_contexts=True)
     settings: CSROSettings
 
     def build_extras(self) -> Iterable[Tensor]:

@@ -33,6 +33,7 @@ class DORA(Baseline):
     presets = with_cpu_2(
         presets,
         29_000,
+        fills_contexts=True,
         learning_rate=2.59e-3,
         context_episodes=2,
         poor_contexts=0.33,

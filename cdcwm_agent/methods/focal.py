@@ -13,7 +13,7 @@ from cdcwm_agent.networks.context import focal_loss
 
 class FOCAL(Baseline):
     presets: ClassVar = baseline_presets(ContextSettings)
-    presets = with_cpu_2(presets, 30_000)
+    presets = with_cpu_2(presets, 30_000, fills_contexts=True)
 
     def encoder_loss(self, context: Transitions, embeddings: Tensor, tasks: Tensor) -> Tensor:
         return focal_loss(embeddings.mean(1), tasks)

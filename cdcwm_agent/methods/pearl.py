@@ -49,7 +49,7 @@ class PEARL(ContextMethod):
         "cpu": Preset(38_000, CPU, CRITIC_INFERS),
         "smoke": Preset(SMOKE_STEPS, PEARLSettings(**SMOKE_CONTEXT)),
     }
-    presets = with_cpu_2(presets, 23_000)
+    presets = with_cpu_2(presets, 23_000, fills_contexts=True)
     settings: PEARLSettings
     critic_trains_z = takes_window = True
 

@@ -26,7 +26,9 @@ class UnicornSettings(ContextSettings):
 
 class UnicornSup(Baseline):
     presets: ClassVar = baseline_presets(UnicornSettings, {"decodes": "learner-batch"})
-    presets = with_cpu_2(presets, 27_000, learning_rate=1.82e-3, poor_contexts=0.172, reward_gain=1.12, z_size=10)
+    presets = with_cpu_2(
+        presets, 27_000, fills_contexts=True, learning_rate=1.82e-3, poor_contexts=0.172, reward_gain=1.12, z_size=10
+    )
 
     @property
     def decodes_context(self) -> bool:

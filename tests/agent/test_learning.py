@@ -67,14 +67,12 @@ def trained_on_point_robot(method, learner, steps, model=None, policy=None):
     return entry["return"], [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
 
 
-# One episode of 20 steps says too little about a goal for so short a run.
-WIDE = {"context_episodes": 2, "poor_contexts": 0.0}
 # Method, learner, steps, and changes to the cpu preset's model and policy.
 CHECKS = [
-    ("cdcwm", "iql", 1500, WIDE | {"latent_size": 32}, {}),
+    ("cdcwm", "iql", 1500, {"latent_size": 32}, {}),
     *((method, "iql", 1500, {}, {}) for method in ("focal", "unicorn-ss")),
-    *((method, "iql", 700, WIDE, {}) for method in ("csro", "dora", "unicorn-sup")),
-    ("attention:Attention", "iql", 700, WIDE, {}),
+    *((method, "iql", 700, {}, {}) for method in ("csro", "dora", "unicorn-sup")),
+    ("attention:Attention", "iql", 700, {}, {}),
     ("forecast:Forecast", "iql", 1500, {}, {}),
     ("cdcwm-plus", "iql", 700, {}, {}),
     ("oracle", "iql", 500, {}, {}),
@@ -84,9 +82,9 @@ CHECKS = [
     *((method, None, 600, {}, {}) for method in ("prompt-dt", "ad", "dpt")),
     ("macaw", None, 5000, {}, {}),
     *((method, "iql", 1500, {}, {}) for method in ("ic-iql", "pearl")),
-    *(("focal", learner, 500, WIDE, {}) for learner in ("cql", "td3bc", "sac")),
+    *(("focal", learner, 500, {}, {}) for learner in ("cql", "td3bc", "sac")),
     # BRAC's usual weights would clone this data, most of which is poor.
-    ("focal", "brac", 500, WIDE, {"entropy_weight": 0.05, "divergence_weight": 1.0, "max_divergence_weight": 1.0}),
+    ("focal", "brac", 500, {}, {"entropy_weight": 0.05, "divergence_weight": 1.0, "max_divergence_weight": 1.0}),
 ]
 
 

@@ -159,6 +159,7 @@ class CDCWM(ContextMethod):
     presets = with_cpu_2(
         presets,
         18_000,
+        fills_contexts=True,
         learning_rate=2.13e-3,
         context_episodes=2,
         poor_contexts=0.362,
