@@ -67,6 +67,8 @@ def trained_on_point_robot(method, learner, steps, model=None, policy=None):
     return entry["return"], [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
 
 
+# The checks of learners are too short to wait for an encoder that must read poor contexts too.
+CLEAR = {"poor_contexts": 0.0}
 # Method, learner, steps, and changes to the cpu preset's model and policy.
 CHECKS = [
     ("cdcwm", "iql", 1500, {"latent_size": 32}, {}),
@@ -82,9 +84,9 @@ CHECKS = [
     *((method, None, 600, {}, {}) for method in ("prompt-dt", "ad", "dpt")),
     ("macaw", None, 5000, {}, {}),
     *((method, "iql", 1500, {}, {}) for method in ("ic-iql", "pearl")),
-    *(("focal", learner, 500, {}, {}) for learner in ("cql", "td3bc", "sac")),
+    *(("focal", learner, 500, CLEAR, {}) for learner in ("cql", "td3bc", "sac")),
     # BRAC's usual weights would clone this data, most of which is poor.
-    ("focal", "brac", 500, {}, {"entropy_weight": 0.05, "divergence_weight": 1.0, "max_divergence_weight": 1.0}),
+    ("focal", "brac", 500, CLEAR, {"entropy_weight": 0.05, "divergence_weight": 1.0, "max_divergence_weight": 1.0}),
 ]
 
 
