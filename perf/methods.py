@@ -10,7 +10,9 @@ Some methods do more work at some steps, so a slow step, the 98th percentile, st
 
 import dataclasses
 import sys
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -21,18 +23,30 @@ from cdcwm_agent import Agent
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.methods.base import Inference, Method, Phase
 from cdcwm_agent.runs.config import Config, configure
+from cdcwm_agent.updates import Schedule
 
 SHORTENING, ROUNDS, SHORT_EPISODE = 100, 30, 20
 EARLY, LATE, TIMED_STEPS = 1_000, 10_000, 320
 
 
-def shortened_run(method: Method, data: Store, steps: int) -> list[Callable[[], object]]:
-    """Its updates in order, as one call per round."""
-    updates = [(phase, step) for phase in method.phases(steps // SHORTENING) for step in range(phase.steps)]
-    parts = (updates[len(updates) * part // ROUNDS : len(updates) * (part + 1) // ROUNDS] for part in range(ROUNDS))
-    return [lambda part=part: [phase.update(data, step, phase.steps) for phase, step in part] for part in parts]
+def sampled_steps(phase: Phase, data: Store) -> list[tuple[int, float]]:
+    """A hundredth of each kind of step, with how many each stands for. So a rare, slow step counts as it should."""
+    kinds = defaultdict(list)
+    for step in range(phase.steps):
+        updates = phase.update.updates(data, step, phase.steps) if isinstance(phase.update, Schedule) else ()
+        kinds[tuple(update.name for update in updates)].append(step)
+    samples = [(steps[::SHORTENING], len(steps)) for steps in kinds.values()]
+    return sorted((step, count / len(sample)) for sample, count in samples for step in sample)
+
+
+def shortened_run(method: Method, data: Store, steps: int) -> Iterator[float]:
+    """Makes its updates in order, and gives the seconds of a whole run that each round stands for."""
+    updates = [(phase, *sampled) for phase in method.phases(steps) for sampled in sampled_steps(phase, data)]
+    for part in range(ROUNDS):
+        turn = updates[len(updates) * part // ROUNDS : len(updates) * (part + 1) // ROUNDS]
+        yield sum(count * seconds(partial(phase.update, data, step, phase.steps)) for phase, step, count in turn)
 
 
 def test_step_seconds(method: Method) -> np.ndarray:
@@ -59,7 +73,7 @@ def trained(configs: list[Config], data: Store) -> tuple[list[Method], np.ndarra
     runs = [shortened_run(method, data, config.steps) for method, config in zip(methods, configs, strict=True)]
     updater(data, "cpu", "fast", 2)()  # compiles the kernels
     data.rewards_to_go(1.0), data.rewards_to_go(configure(method="macaw").model.discount)  # made once in a whole run
-    return methods, SHORTENING * np.sum([list(map(seconds, turns)) for turns in zip(*runs, strict=True)], axis=0)
+    return methods, np.sum(list(zip(*runs, strict=True)), axis=0)
 
 
 def main(names: list[str]) -> None:
