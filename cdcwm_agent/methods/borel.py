@@ -90,7 +90,7 @@ class BOReL(Method):
             ),
         ),
     }
-    presets = with_cpu_2(presets, 6_500, timed_horizon=500)
+    presets = with_cpu_2(presets, 9_000, timed_horizon=500)
     default_learner = "sac"
     settings: BOReLSettings
     pool: Tensor

@@ -95,7 +95,7 @@ class GENTLE(ContextMethod):
             ),
         ),
     }
-    presets = with_cpu_2(presets, 18_000, fills_contexts=True)
+    presets = with_cpu_2(presets, 24_000, fills_contexts=True)
     default_learner = "td3bc"
     settings: GENTLESettings
     training_rows: Tensor
