@@ -19,6 +19,7 @@ from contextual_envs.datasets.logs import array_files, authors, finding, matchin
 from contextual_envs.datasets.logs.authors import LEADING_OOD_TASKS
 from contextual_envs.datasets.logs.notes import Notes
 from contextual_envs.datasets.logs.options import Options, flag
+from contextual_envs.datasets.logs.roles import refuse_unknown_ignored
 from contextual_envs.datasets.logs.rows import End, Rows
 from contextual_envs.datasets.logs.spaces import Survey
 from contextual_envs.datasets.logs.spool import Spool
@@ -61,6 +62,7 @@ def import_benchmark(
         spool = stack.enter_context(contextlib.closing(Spool(storage.root())))
         survey = Survey(options, (simulation.observation_size, simulation.action_size) if simulation else None, notes)
         units = gathered(files, lambda path: _read(path, simulation, options, notes), options, survey, spool, notes)
+        refuse_unknown_ignored(logs, options, notes)
         if options.held_out:
             hold_out(units, options.held_out, logs, notes)
         if definition and simulation and not from_authors:

@@ -217,6 +217,13 @@ def test_a_system_that_runs_on_keeps_its_last_steps(ends):
     assert_hours(episodes_in(skipped, "my/other", **COLUMNS, **ends, resets="never")[0], [[0, 1, 2], [8, 9, 10]])
 
 
+def test_a_misspelt_name_to_ignore_is_refused():
+    with pytest.raises(UsageError, match=r"--ignore names 'timestmp'.*'timestamp'"):
+        imported(saved(CLEAN), **FLAGS, ignore=["timestmp"])
+    assert not minari.list_local_datasets()
+    assert_hours(episodes_in("log.csv", **FLAGS, ignore=["Timestamp"])[0], DAYS)
+
+
 def test_a_label_that_returns_or_a_count_that_restarts_begins_an_episode():
     rows = [f"{'ab'[hour // 4 % 2]},{hour % 4},{line(hour).split(',', 3)[3]}" for hour in range(12)]
     saved(["shift,step,t_in,t_out,kw,r,note", *rows])

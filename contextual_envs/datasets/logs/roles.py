@@ -43,6 +43,7 @@ class Names:
         self._source, self._names, self._kind, self._notes = source, list(names), kind, notes
         self._ignored = set(map(plain, options.ignore))
         self._taken: set[str] = set()
+        notes.names.update(names)
 
     def take(self, wanted: str) -> str:
         found = [name for name in self._names if name == wanted] or self._like(wanted)
@@ -76,6 +77,17 @@ class Names:
 
     def _like(self, wanted: str) -> list[str]:
         return [name for name in self._names if plain(name) == plain(wanted)]
+
+
+def refuse_unknown_ignored(logs: object, options: Options, notes: Notes) -> None:
+    """A misspelt name would leave its column in use. `terminals` may be absent: it says that nothing terminates."""
+    known = {*map(plain, notes.names), "terminals"}
+    for name in options.ignore:
+        if plain(name) not in known:
+            raise UsageError(
+                f"--ignore names {name!r}, which no file of {logs} has.{did_you_mean(name, sorted(notes.names))} "
+                "Correct it, or leave it out."
+            )
 
 
 def merged_flags(values: dict[str, list[np.ndarray]]) -> dict[str, np.ndarray]:
