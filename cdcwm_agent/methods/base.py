@@ -73,10 +73,13 @@ class Preset:
     learner_changes: Mapping[str, Any] | None = None
 
 
-def with_cpu_2(presets: Mapping[str, Preset], steps: int, **changes: Any) -> dict[str, Preset]:
+def with_cpu_2(
+    presets: Mapping[str, Preset], steps: int, learner_changes: Mapping[str, Any] | None = None, **changes: Any
+) -> dict[str, Preset]:
     """A table whose `cpu` entry stays as `cpu-1`. The second version has these updates, and these changed settings."""
     first = replace(presets.get("cpu-1", presets["cpu"]))
-    return {**presets, **versions("cpu", first, replace(first, steps=steps, settings=first.settings.but(**changes)))}
+    second = Preset(steps, first.settings.but(**changes), {**(first.learner_changes or {}), **(learner_changes or {})})
+    return {**presets, **versions("cpu", first, second)}
 
 
 # Only cdcwm-plus has filters, so results from before it behave as under these defaults.

@@ -26,7 +26,17 @@ class AlgorithmDistillation(ReadsHistories, Imitator):
         "cpu": Preset(24_000, ADSettings(**CPU_IMITATION)),
         "smoke": Preset(SMOKE_STEPS, ADSettings(**SMOKE_IMITATION)),
     }
-    presets = with_cpu_2(presets, 15_000)
+    presets = with_cpu_2(
+        presets,
+        15_000,
+        learning_rate=5.2e-3,
+        favour_returns=7.94,
+        poor_contexts=0.191,
+        reward_gain=1.43,
+        history_episodes=4,
+        heads=4,
+        clip=1.09,
+    )
     settings: ADSettings
 
     def build(self) -> None:

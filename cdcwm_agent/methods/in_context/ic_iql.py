@@ -30,7 +30,14 @@ class InContextIQL(ReadsHistories):
         "cpu": Preset(16_000, InContextIQLSettings(**CPU_TRANSFORMER, critic_batch=16), CRITIC_INFERS),
         "smoke": Preset(SMOKE_STEPS, InContextIQLSettings(**SMOKE_TRANSFORMER)),
     }
-    presets = with_cpu_2(presets, 9_700)
+    presets = with_cpu_2(
+        presets,
+        9_700,
+        {"learning_rate": 6.33e-4, "favour_returns": 22.0, "discount": 0.881},
+        poor_contexts=0.202,
+        reward_gain=2.67,
+        history_episodes=2,
+    )
     settings: InContextIQLSettings
 
     def build(self) -> None:
