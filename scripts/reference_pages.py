@@ -140,10 +140,9 @@ def settings_page() -> str:
         steps = ["`steps`", *(f"{each.steps:,}" for each in chosen), STEPS]
         parts += [f"### `{name}`", _settings_table("model", versions, [each.settings for each in chosen], [steps])]
         for version, each in zip(versions, chosen, strict=True):
-            if changes := ", ".join(
-                f"`policy.{key}` to {_value(to)}" for key, to in (each.learner_changes or {}).items()
-            ):
-                parts.append(f"At `{version}`, it changes the learner's {changes}.")
+            for whose, changes in (("the", each.learner_changes), ("its default", each.default_learner_changes)):
+                if listed := ", ".join(f"`policy.{key}` to {_value(to)}" for key, to in (changes or {}).items()):
+                    parts.append(f"At `{version}`, it changes {whose} learner's {listed}.")
     return _page(parts)
 
 

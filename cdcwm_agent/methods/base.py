@@ -71,6 +71,8 @@ class Preset:
     settings: MethodSettings
     # Where the method's paper departs from the shared learner settings.
     learner_changes: Mapping[str, Any] | None = None
+    # Further changes that hold only with the method's default learner, and so may name settings that others lack.
+    default_learner_changes: Mapping[str, Any] | None = None
 
 
 def with_cpu_2(

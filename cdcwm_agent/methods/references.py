@@ -1,5 +1,6 @@
 """Methods that infer nothing. They show what a benchmark gives without adapting, and with the answer in hand."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -25,8 +26,19 @@ from cdcwm_agent.methods.base import (
 from cdcwm_agent.settings import versions
 from cdcwm_agent.updates import Chore, Update
 
+# The best trial of search-blind. With the values that suit the other methods, it would make too low a floor.
+SEARCHED_FOR_BLIND = {
+    "learning_rate": 2.25e-3,
+    "favour_returns": 22.7,
+    "inverse_temperature": 0.041,
+    "expectile": 0.633,
+    "max_weight": 4.03,
+    "discount": 0.93,
+    "target_rate": 0.015,
+}
 
-def _presets(**learner_changes: Any) -> dict[str, Preset]:
+
+def _presets(searched: dict[str, Any] | None = None, **learner_changes: Any) -> dict[str, Preset]:
     presets = {
         **versions(
             "paper",
@@ -36,7 +48,8 @@ def _presets(**learner_changes: Any) -> dict[str, Preset]:
         "cpu": Preset(BASELINE_STEPS["cpu"], MethodSettings(**CPU_BUDGET), learner_changes),
         "smoke": Preset(SMOKE_STEPS, MethodSettings(**SMOKE_BUDGET), learner_changes),
     }
-    return with_cpu_2(presets, 37_000)
+    presets = with_cpu_2(presets, 37_000)
+    return presets | versions("cpu", presets["cpu-1"], replace(presets["cpu"], default_learner_changes=searched))
 
 
 class Reference(Method):
@@ -72,6 +85,8 @@ class Reference(Method):
 
 class Blind(Reference):
     """One policy for all tasks, which sees the observation alone."""
+
+    presets: ClassVar = _presets(SEARCHED_FOR_BLIND)
 
 
 class BC(Blind):

@@ -179,7 +179,10 @@ def configure(
     if kind.default_learner is not None:
         learner = learner or kind.default_learner
         learner_settings = presets.pick(LEARNERS.find(learner).presets, name, version, learner)
-        learner_settings = learner_settings.but(**chosen.learner_changes or {}).overridden(policy or {}, "policy")
+        learner_settings = learner_settings.but(**chosen.learner_changes or {})
+        if learner == kind.default_learner:
+            learner_settings = learner_settings.but(**chosen.default_learner_changes or {})
+        learner_settings = learner_settings.overridden(policy or {}, "policy")
     elif learner or policy:
         raise UsageError(f"{method} learns its own policy. Leave out --learner and the --policy settings.")
     return Config(

@@ -40,12 +40,24 @@ def test_an_outside_learners_own_preset_also_stands_for_the_version_that_it_inhe
     assert configure(preset="cpu-1").policy.expectile == 0.9
 
 
-@pytest.mark.parametrize("method", ["cdcwm", "dora", "unicorn-sup"])
-def test_a_searched_method_has_its_best_trials_own_settings(method):
+def best_trial(method, group):
     trials = json.loads((TESTS.parent / f"docs/results/searches/search-{method}.json").read_bytes())["trials"]
     best = max((trial for trial in trials if trial["state"] == "finished"), key=lambda trial: sum(trial["scores"]))
-    own = {name.removeprefix("model."): value for name, value in best["changes"].items() if name.startswith("model.")}
-    assert len(trials) == 20 and own.items() <= vars(configure(method=method, preset="cpu-2").model).items()
+    assert len(trials) == 20
+    return {name.split(".")[1]: value for name, value in best["changes"].items() if name.startswith(group)}
+
+
+@pytest.mark.parametrize("method", ["cdcwm", "dora", "unicorn-sup", "ad", "ic-iql"])
+def test_a_searched_method_has_its_best_trials_own_settings(method):
+    own = best_trial(method, "model")
+    assert own and own.items() <= vars(configure(method=method, preset="cpu-2").model).items()
+
+
+def test_blind_has_its_best_trial_with_iql_and_the_shared_settings_with_another_learner():
+    assert best_trial("blind", "policy").items() <= vars(configure(method="blind", preset="cpu-2").policy).items()
+    blind, oracle = (configure(method=name, preset="cpu-2", learner="td3bc") for name in ("blind", "oracle"))
+    assert blind.policy == oracle.policy
+    assert configure(method="oracle", preset="cpu-2").policy == configure(preset="cpu-2").policy
 
 
 def test_every_version_is_on_record():
