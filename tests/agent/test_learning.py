@@ -84,7 +84,7 @@ CHECKS = [
     *((method, None, 600, {}, {}) for method in ("prompt-dt", "ad", "dpt")),
     ("macaw", None, 5000, {}, {}),
     ("pearl", "iql", 1500, {}, {}),
-    # The values that its search chose on long episodes fail here.
+    # The values that its search chose need a whole run.
     (
         "ic-iql",
         "iql",
