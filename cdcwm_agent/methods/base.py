@@ -85,7 +85,13 @@ def with_cpu_2(
 
 
 # Only cdcwm-plus has filters, so results from before it behave as under these defaults.
-FILTERS: dict[str, Any] = {"filter_spread": 0.6, "filter_retention": 0.99, "filter_memory": 30.0, "filter_pull": 3.0}
+FILTERS: dict[str, Any] = {
+    "filter_spread": 0.6,
+    "filter_retention": 0.99,
+    "filter_memory": 30.0,
+    "filter_pull": 3.0,
+    "filter_starts": 1.0,
+}
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,8 @@ class Inference(Settings):
     """No filter falls further behind the best, in log likelihood, so any can come back when the task changes."""
     filter_pull: Weight = FILTERS["filter_pull"]
     """How strongly z prefers filters near it. With 0, it is the mean of all that are not ruled out."""
+    filter_starts: Weight = FILTERS["filter_starts"]
+    """For cdcwm-plus: how much it counts against a training task that the agent has seen nothing like its start."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

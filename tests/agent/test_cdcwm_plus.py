@@ -13,6 +13,7 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.methods.cdcwm_plus import filters
 from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank
+from cdcwm_agent.methods.cdcwm_plus.starts import Starts
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training.executor import Executor
 
@@ -35,6 +36,19 @@ class Exact:
 LINEAR = Exact(lambda observations, z: (observations * z).sum(-1))
 
 
+def bank_of(model, keys, inference):
+    return FilterBank(model, keys, Starts(len(keys), 2), inference)
+
+
+def starts_of(first):
+    """As measured from episodes of one step, whose first observations are (task, episode, 2)."""
+    tasks, episodes = first.shape[:2]
+    table = torch.cat([first.flatten(0, 1), torch.zeros(tasks * episodes, 2)], 1).repeat_interleave(2, 0)
+    ones, starts = torch.ones(tasks * episodes, dtype=torch.long), Starts(tasks, 2)
+    starts.measure(Store(table, 2, ones, ones == 0, torch.arange(tasks).repeat_interleave(episodes)))
+    return starts
+
+
 def followed(bank, truths, steps, state=None):
     """The state after that many random steps in each true task."""
     state = bank.fresh(len(truths)) if state is None else state
@@ -45,9 +59,9 @@ def followed(bank, truths, steps, state=None):
 
 def test_one_step_of_a_filter_is_a_kalman_filters():
     torch.manual_seed(0)
-    bank, observation = FilterBank(LINEAR, GRID, Inference()), torch.tensor([[0.3, -0.8]])
+    bank, observation = bank_of(LINEAR, GRID, Inference()), torch.tensor([[0.3, -0.8]])
     state = bank.stepped(bank.fresh(1), step := LINEAR.steps(observation, torch.tensor([[0.4, 0.1]])))
-    evidence, u = (array(part[0]) for part in state.split(bank.parts, 1)[1:3])
+    evidence, u = (array(part[0]) for part in state.split(bank.parts, 1)[2:4])
     row, errors = array(observation[0]), array(step.rewards - GRID @ observation[0])
     likelihoods = -np.log(1 + (errors / 0.05) ** 2)
     np.testing.assert_allclose(evidence, likelihoods - likelihoods.max(), atol=1e-5)
@@ -59,7 +73,7 @@ def test_one_step_of_a_filter_is_a_kalman_filters():
 def test_z_leaves_the_training_tasks_unless_told_not_to_and_follows_a_switch():
     torch.manual_seed(0)
     truths = torch.tensor([[0.4, -0.3], [1.7, 1.4], [-1.0, 1.0]])
-    bank, fixed = (FilterBank(LINEAR, GRID, Inference(filter_spread=spread)) for spread in (0.6, 0.0))
+    bank, fixed = (bank_of(LINEAR, GRID, Inference(filter_spread=spread)) for spread in (0.6, 0.0))
     torch.testing.assert_close(bank.z_in(state := followed(bank, truths, 60)), truths, atol=0.02, rtol=0)
     assert fixed.z_in(followed(fixed, truths, 60)).abs().max() <= 1
     moved = bank.z_in(followed(bank, truths.roll(1, 0), 40, state))
@@ -72,18 +86,38 @@ def test_going_where_z_says_searches_for_a_sparse_reward(pull, finds):
     angles = torch.arange(12) * torch.pi / 6
     goals = torch.stack([angles.cos(), angles.sin()], 1)
     model = Exact(lambda places, z: ((places - z).norm(dim=-1) < 0.3).float())
-    bank = FilterBank(model, goals, Inference(filter_pull=pull))
+    bank = bank_of(model, goals, Inference(filter_pull=pull))
     state = bank.fresh(12)
     for _ in range(60):
         state = bank.stepped(state, step := model.steps(bank.z_in(state), goals))
     assert step.rewards.all() == finds
 
 
+def test_only_entries_that_start_apart_in_different_tasks_are_evidence():
+    torch.manual_seed(0)
+    first = torch.randn(9, 30, 2)
+    assert (starts_of(first).likeness(100 * torch.randn(50, 2)) == 1).all()
+    first[..., 0] = torch.arange(9.0)[:, None]
+    expected = 1 / (1 + (2.5 - np.arange(9)) ** 2 / (0.01 * np.arange(9).var()))
+    np.testing.assert_allclose(array(starts_of(first).likeness(torch.tensor([[2.5, 100]]))[0]), expected, rtol=1e-5)
+    assert not starts_of(first[:, :1]).weights.any()  # one episode cannot show that a task always starts so
+
+
+@pytest.mark.parametrize("start_first", [True, False])
+def test_a_start_decides_between_keys_that_predict_alike_and_is_not_forgotten(start_first):
+    model, elsewhere = Exact(lambda observations, z: 0 * z.sum(-1)), [100 * torch.ones(9, 2)] * 20
+    bank = FilterBank(model, GRID, starts_of(GRID[:, None].expand(-1, 2, -1)), Inference())
+    state = bank.fresh(9)
+    for observations in [*([] if start_first else elsewhere), GRID, *elsewhere]:
+        state = bank.stepped(state, model.steps(observations, GRID))
+    torch.testing.assert_close(bank.z_in(state), GRID, atol=1e-3, rtol=0)
+
+
 def test_many_tasks_get_few_filters_that_still_cover_them_and_one_task_will_do():
     keys = torch.linspace(0, 1, 1000)[:, None] * torch.ones(2)
-    kept = FilterBank(LINEAR, keys, Inference()).keys
+    kept = bank_of(LINEAR, keys, Inference()).keys
     assert len(kept) == filters.MOST_FILTERS and torch.cdist(keys.double(), kept).amin(1).max() < 0.012
-    alone = FilterBank(LINEAR, GRID[:1], Inference())
+    alone = bank_of(LINEAR, GRID[:1], Inference())
     torch.testing.assert_close(alone.z_in(followed(alone, GRID[:1], 5)), GRID[:1])
 
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.methods.cdcwm_plus.starts import Starts
 from cdcwm_agent.methods.cdcwm_plus.world_model import WorldModel
 
 MOST_FILTERS = 128
@@ -18,14 +19,15 @@ class FilterBank:
     """Filter k guesses z = key + u · directions, where u has the prior N(0, I).
 
     A copy's whole state is one row of float64, which is zero at the start: how far z has moved, and for each filter
-    its log likelihood, its u, and the two sides of its normal equations.
+    the best likeness so far to its task's start, its log likelihood, its u, and the two sides of its normal equations.
     """
 
-    def __init__(self, model: WorldModel, keys: Tensor, settings: Inference) -> None:
-        self.model, self.settings = model, settings
-        self.keys = keys = _far_apart(keys.detach().double(), MOST_FILTERS)
+    def __init__(self, model: WorldModel, keys: Tensor, starts: Starts, settings: Inference) -> None:
+        self.model, self.starts, self.settings = model, starts, settings
+        self.tasks = _far_apart(keys.detach().double(), MOST_FILTERS)
+        self.keys = keys = keys.detach().double()[self.tasks]
         count, size = keys.shape
-        self.parts = [size, count, count * size, count * size, count * size * size]
+        self.parts = [size, count, count, count * size, count * size, count * size * size]
         self.identity = torch.eye(size, dtype=keys.dtype, device=keys.device)
         distances = torch.cdist(keys, keys)
         towards = keys[distances.argsort(dim=1, stable=True)[:, 1 : 1 + NEIGHBOURS]] - keys[:, None]
@@ -44,7 +46,7 @@ class FilterBank:
     def stepped(self, state: Tensor, steps: Transitions) -> Tensor:
         """The state, (copy, part), after one transition of each copy."""
         settings, (count, size) = self.settings, (int(each) for each in self.keys.shape)
-        moved, evidence, u, pulls, curvatures = state.split(self.parts, 1)
+        moved, likeness, evidence, u, pulls, curvatures = state.split(self.parts, 1)
         u, pulls = u.reshape(-1, count, 1, size), pulls.reshape(-1, count, size, 1)
 
         # Each filter's errors, (copy, filter, 1, output), and their slopes along u, (copy, filter, z, output).
@@ -56,7 +58,9 @@ class FilterBank:
         # The likelihood has heavy tails, since the model is wrong far from a task's own data.
         groups = [errors[..., :1], errors[..., 1:]] if self.model.problem.dynamics_vary else [errors]
         misfits = [1 + (group * group).mean(-1, keepdim=True) for group in groups]
-        evidence = evidence - torch.cat(misfits, -1).log().sum((2, 3))
+        # It is arbitrary in another task's scene, so a filter also loses until the agent has seen its task's start.
+        likeness = likeness.maximum(self.starts.likeness(steps.observations)[:, self.tasks].double())
+        evidence = evidence - torch.cat(misfits, -1).log().sum((2, 3)) + settings.filter_starts * likeness.log()
         evidence = (evidence - evidence.amax(1, keepdim=True)).clamp(min=-settings.filter_memory)
 
         # One Gauss-Newton step on that likelihood, together with all earlier ones.
@@ -76,7 +80,7 @@ class FilterBank:
         away = guesses - moved[:, None]
         nearness = -settings.filter_pull * (1 + (away * away).sum(-1) / self.pull_width).log()
         shares = (evidence - (u * u).sum((2, 3)) + nearness).softmax(1)
-        parts = (shares[..., None] * guesses).sum(1), evidence, u, pulls, curvatures
+        parts = (shares[..., None] * guesses).sum(1), likeness, evidence, u, pulls, curvatures
         return torch.cat([part.reshape(-1, width) for part, width in zip(parts, self.parts, strict=True)], 1)
 
     def _z_at(self, u: Tensor) -> Tensor:
@@ -84,13 +88,13 @@ class FilterBank:
 
 
 def _far_apart(keys: Tensor, most: int) -> Tensor:
-    """Each is the farthest from those chosen before it."""
+    """Their indices. Each is the farthest from those chosen before it."""
     if len(keys) <= most:
-        return keys
+        return torch.arange(len(keys), device=keys.device)
     chosen, distances = [], (keys - keys.mean(0)).norm(dim=1)
     for index in range(most):
-        chosen.append(keys[distances.argmax()])
-        to_newest = (keys - chosen[-1]).norm(dim=1)
+        chosen.append(distances.argmax())
+        to_newest = (keys - keys[chosen[-1]]).norm(dim=1)
         distances = distances.minimum(to_newest) if index else to_newest
     return torch.stack(chosen)
 

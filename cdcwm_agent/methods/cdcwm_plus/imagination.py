@@ -20,6 +20,8 @@ VALUED_STEPS = 2  # at a rollout's start, whose returns rest least on the value 
 class ImaginationSettings(Settings):
     boldness: Weight = 1.0
     """How far imagined rollouts may push actions from the data's, in the policy's own σ. 0 imagines nothing."""
+    caution: Weight = 8.0
+    """The push is multiplied by the share of the motion that the model predicts, to this power."""
     rollouts: Count = 8
     """How many rollouts each task gives to an update."""
     rollout_steps: Count = 8

@@ -26,6 +26,7 @@ from cdcwm_agent.methods.base import (
 )
 from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank
 from cdcwm_agent.methods.cdcwm_plus.imagination import Imagination, ImaginationSettings
+from cdcwm_agent.methods.cdcwm_plus.starts import Starts
 from cdcwm_agent.methods.cdcwm_plus.world_model import LEAST_ERROR, WorldModel
 from cdcwm_agent.methods.stepping import SteppedBelief
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
@@ -68,10 +69,10 @@ SMOKE = CDCWMPlusSettings(**SMOKE_BUDGET, model_hidden=(32,), value_hidden=(16,)
 class CDCWMPlus(Method):
     presets: ClassVar = {
         "paper": Preset(500_000, CPU.but(model_hidden=(512, 512), model_batch=256, learning_rate=3e-4, z_rate=1e-3)),
-        "cpu": Preset(16_000, CPU),
+        "cpu": Preset(16_000, CPU.but(caution=0.0)),
         "smoke": Preset(SMOKE_STEPS, SMOKE),
     }
-    presets = with_cpu_2(presets, 15_000)
+    presets = with_cpu_2(presets, 15_000, caution=CPU.caution)
     fixed_learner = True  # imagination pushes the mean of IQL's Gaussian
     settings: CDCWMPlusSettings
     learner: IQL
@@ -80,6 +81,7 @@ class CDCWMPlus(Method):
         problem, settings = self.problem, self.settings
         self.keys = nn.Parameter(0.01 * torch.randn(problem.tasks, settings.z_size))  # each training task's z
         self.world_model = WorldModel(problem, self.architecture, settings.z_size, settings.model_hidden)
+        self.starts = Starts(problem.tasks, problem.observation_size)
         self.optimiser = Optimiser(self.world_model.parameters(), settings.learning_rate)
         self.key_optimiser = Optimiser([self.keys], settings.z_rate)
         self.learner = self.make_learner(problem.observation_size + settings.z_size)  # type: ignore[assignment]
@@ -96,6 +98,7 @@ class CDCWMPlus(Method):
         return [Phase("model", math.ceil(settings.model_share * steps), schedule), *super().phases(steps)]
 
     def prepare(self, data: Store) -> None:
+        self.starts.measure(data)
         if data.tasks == 1:
             warnings.warn(
                 "cdcwm-plus learns how tasks differ from its training tasks. With one, this agent will not adapt. "
@@ -126,16 +129,17 @@ class CDCWMPlus(Method):
         batch.experience = self.learner.experience(batch.windows, POLICY_GAIN * batch.z, lambda states: states)
 
     def imagine(self, batch: Batch) -> Metrics:
-        """Imitation holds the mean like a spring of stiffness 1/σ², so this push moves it by boldness × σ × advice."""
+        """Imitation is a spring of stiffness 1/σ², so this push moves the mean by boldness × trust × σ × advice."""
         settings, starts = self.settings, batch.windows.steps.observations[0, :, : self.settings.rollouts]
         start, z = starts.flatten(0, 1), batch.z[:, None].expand(-1, starts.shape[1], -1).flatten(0, 1)
         mean, log_sigma = self.learner.gaussian(self._states(start, z))
         advice, value_loss = self.imagination.advice(
             self.world_model, lambda observations: self.act_with(observations, z, False), start, mean, z
         )
-        push = (advice * mean / log_sigma.detach().exp()).sum(-1).mean()
+        trust = (1 - self.world_model.usual_errors[1:].mean()).clamp(min=0) ** settings.caution
+        push = trust * (advice * mean / log_sigma.detach().exp()).sum(-1).mean()
         self.learner.critic_optimiser.penalise(-settings.boldness * settings.imagine_every * push)
-        return {"imagined_value_loss": value_loss}
+        return {"imagined_value_loss": value_loss, "trust": trust}
 
     def act_with(self, observations: Tensor, z: Tensor, sample: bool) -> Tensor:
         return self.learner.act(self._states(observations, z), sample)
@@ -152,4 +156,4 @@ class CDCWMPlus(Method):
         return inference
 
     def belief(self, copies: int, inference: Inference) -> Belief:
-        return SteppedBelief(self, FilterBank(self.world_model, self.keys, inference), copies)
+        return SteppedBelief(self, FilterBank(self.world_model, self.keys, self.starts, inference), copies)
