@@ -1,5 +1,6 @@
-"""Write docs/results/ablation.csv from the finished runs of the sweeps plus-ablation and plus-ablation-poor."""
+"""Put the finished runs of the sweeps plus-ablation* into docs/results/ablation.csv. Its other rows stay."""
 
+import csv
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from cdcwm_agent.evaluation.results import SCORE
 from cdcwm_agent.experiments.manifest import MANIFESTS
 
 TABLE = RESULTS / "ablation.csv"
+KEY = "variant", "benchmark", "preset", "seed", "protocol", "split"
 
 
 def rows(out: Path) -> Iterator[dict[str, Any]]:
@@ -23,16 +25,18 @@ def rows(out: Path) -> Iterator[dict[str, Any]]:
                 print(f"Not finished: {file}")
                 continue
             results = json.loads(file.read_bytes())
-            for protocol in protocols_in(results):
-                scores = results[protocol]["val"]
+            found = ((protocol, *each) for protocol in protocols_in(results) for each in results[protocol].items())
+            for protocol, split, scores in found:
                 yield {
                     "variant": entry["name"],
                     "benchmark": built_in.short_name(entry["benchmark"]),
                     "preset": entry["preset_version"],
                     "seed": entry["seed"],
                     "protocol": protocol,
+                    "split": split,
                     "return": f"{scores['return']:.3f}",
-                    "adaptation": f"{scores[SCORE]:z.4f}",
+                    "success": "" if scores["success"] is None else f"{scores['success']:.4f}",
+                    "adaptation": "" if scores[SCORE] is None else f"{scores[SCORE]:z.4f}",
                     "steps": results["steps"],
                     "minutes": f"{results['minutes']:.1f}",
                     "data": results["training_data"][:12],
@@ -48,7 +52,9 @@ def main(out: Path = Path("runs/ablation"), /, commit: str | None = None) -> Non
     lines = [row | {"commit": commit} for row in rows(out)]
     if not lines:
         raise SystemExit(f"{out} has no finished run of those sweeps.")
-    write_table(TABLE, lines)
+    with TABLE.open(encoding="utf-8", newline="") as table:
+        merged = {tuple(str(row[name]) for name in KEY): row for row in (*csv.DictReader(table), *lines)}
+    write_table(TABLE, list(merged.values()))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+import contextual_envs
 from cdcwm_agent.evaluation.adaptation import NOT_MEASURED, RANDOM, Scale, scored
 from cdcwm_agent.reporting import figures, published, statistics
 from cdcwm_agent.reporting.tables import number
@@ -34,6 +35,8 @@ OURS = ("cdcwm", "cdcwm-fit")
 COMPARED = ("cheetah-ls", "finger-speed")
 CROSSED, POINT_ROBOT = "contextual/finger-speed/crossed", "contextual/point-robot/expert"
 SCHOOLS = {"prompt-dt": "", "ad": "", "dpt": " (privileged)", "ic-iql": "", "macaw": "", "pearl": ""}
+ML10 = "ml10-goals"
+RANKED = ("cdcwm-plus", "cdcwm", "dora", "unicorn-sup", "ic-iql", "ad", "prompt-dt", "blind")
 SEEDS = 3
 
 Rows = list[list[str]]
@@ -262,14 +265,68 @@ def schools(scores: Scores, family: str) -> Rows:
     return [[f"On `{family}`", *(f"`{way}`" for way in ways)], *rows]
 
 
+def ablation_lines() -> list[dict[str, str]]:
+    with SCORES.with_name("ablation.csv").open(encoding="utf-8", newline="") as lines:
+        return list(csv.DictReader(lines))
+
+
+def ablation_ml10(scores: Scores) -> Rows:
+    columns = [(metric, split) for metric in ("success", "return") for split in ("train", "val")]
+    found: dict[str, dict[tuple[str, str], dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    for line in ablation_lines():
+        for metric, factor in (("success", 100), ("return", 1)) if line["benchmark"] == ML10 else ():
+            found[line["variant"]][metric, line["split"]][int(line["seed"])] = factor * float(line[metric])
+    header = [f"On `{ML10}`", *(f"{metric.capitalize()}, `{split}`" for metric, split in columns)]
+    return [header, *([variant, *(cell(each[column]) for column in columns)] for variant, each in found.items())]
+
+
+def ml10(scores: Scores) -> Rows:
+    newest, splits = Scores(preset="cpu-2"), ("train", "val", "id", "ood")
+    return [
+        ["Method", *(f"`{split}`" for split in splits)],
+        *(
+            [f"`{method}`", *(cell(newest.by_seed(ML10, method, "few_shot", split, "success")) for split in splits)]
+            for method in ("cdcwm-plus", "cdcwm")
+        ),
+    ]
+
+
+def suite(scores: Scores, split: str) -> Rows:
+    """The families that have any run. A seed's score is its mean over the two protocols."""
+    newest = Scores(preset="cpu-2")
+
+    def by_seed(family: str, method: str) -> dict[int, float]:
+        few, zero = (newest.by_seed(family, method, way, split, "adaptation") for way in ("few_shot", "zero_shot"))
+        return {seed: (few[seed] + zero[seed]) / 2 for seed in few}
+
+    names = [name for name in contextual_envs.suite("adapt") if any(by_seed(name, method) for method in RANKED)]
+    rows = ([f"`{method}`", *(cell(by_seed(name, method), digits=2) for name in names)] for method in RANKED)
+    return [["Method", *(f"`{name}`" for name in names)], *rows]
+
+
+def poor(scores: Scores) -> Rows:
+    newest, ways = Scores(preset="cpu-2"), ("few_shot", "zero_shot")
+
+    def row(family: str) -> list[str]:
+        returns = (newest.by_seed(f"contextual/{family}/poor", "cdcwm-plus", way, "val") for way in ways)
+        return [
+            f"`{family}`",
+            *(", ".join(number(value, 1) for value in each.values()) or "not run" for each in returns),
+        ]
+
+    return [
+        ["On the `poor` tier", *(f"`{way}`" for way in ways)],
+        *map(row, ("cheetah-hold", "cheetah-vel", "semi-circle")),
+    ]
+
+
 def ablation(scores: Scores, tier: str) -> Rows:
     """Each cell is a mean over seeds. The last column's interval is over each seed's mean of its row."""
     found: dict[str, dict[tuple[str, str], dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
-    with SCORES.with_name("ablation.csv").open(encoding="utf-8", newline="") as lines:
-        for line in csv.DictReader(lines):
-            family, _, its_tier = line["benchmark"].removeprefix("contextual/").partition("/")
-            if (its_tier or "mixed") == tier:
-                found[line["variant"]][family, line["protocol"]][int(line["seed"])] = float(line["adaptation"])
+    for line in ablation_lines():
+        family, _, its_tier = line["benchmark"].removeprefix("contextual/").partition("/")
+        if (its_tier or "mixed") == tier and line["adaptation"]:
+            found[line["variant"]][family, line["protocol"]][int(line["seed"])] = float(line["adaptation"])
     names, ways = sorted({family for each in found.values() for family, _ in each}), ("few_shot", "zero_shot")
 
     def row(variant: str) -> list[str]:
@@ -299,6 +356,7 @@ TABLES = {table.__name__: table for table in (families, protocols, baselines, cr
 TABLES |= {
     table.__name__: table for table in (headline, adaptation, every_floor, floor_methods, schools, ablation, searches)
 }
+TABLES |= {table.__name__: table for table in (ablation_ml10, ml10, suite, poor)}
 
 
 def refreshed(page: str, scores: Scores) -> str:

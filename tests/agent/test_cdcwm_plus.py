@@ -1,5 +1,7 @@
 """C-DCWM+'s filters and imagination against closed forms, and that it learns what neither data nor keys show."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -154,7 +156,7 @@ def test_imagined_returns_stop_at_a_termination_with_a_reward_of_zero():
 
 
 def test_imagination_pushes_the_policy_and_nothing_else_of_the_learner():
-    method, data = small_method("cdcwm-plus")
+    method, data = small_method("cdcwm-plus", caution=0)
     method.world_model.measure_motion(data)
     batch, pushes = Batch(tasks=torch.arange(3)), []
     batch.windows = method.learner.wanted_windows()(data, batch)
@@ -162,6 +164,22 @@ def test_imagination_pushes_the_policy_and_nothing_else_of_the_learner():
     method.join_z(batch)
     method.imagine(batch)
     assert reached(pushes[0], method, depth=2) == {"learner.policy"}
+
+
+@pytest.mark.parametrize("error, trust", [(0.1, 0.9**8), (1.5, 0.0)])
+def test_a_model_that_predicts_less_pushes_less(error, trust):
+    method, data = small_method("cdcwm-plus")
+    method.world_model.measure_motion(data)
+    batch, pushes = Batch(tasks=torch.arange(3)), []
+    batch.windows = method.learner.wanted_windows()(data, batch)
+    method.join_z(batch)
+    for each in (0.0, error):
+        twin = copy.deepcopy(method)
+        twin.learner.critic_optimiser.penalise = pushes.append
+        twin.world_model.usual_errors[1:] = each
+        torch.manual_seed(0)
+        twin.imagine(batch)
+    assert pushes[0] != 0 and pushes[1].item() == pytest.approx(trust * pushes[0].item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("boldness, least, most", [(1.0, 0.12, 1.0), (0.0, -0.06, 0.06)])
