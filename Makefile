@@ -5,10 +5,13 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,$(
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test test-slow test-gpu test-slurm test-install test-kills lint docs perf
+.PHONY: demo train test test-slow test-gpu test-slurm test-install test-kills lint docs perf
 
 train: .venv/has-agent
 	$(BIN)/python -m cdcwm_agent.train $(ARGS)
+
+demo: .venv/has-agent
+	$(BIN)/python -m cdcwm_agent.demo $(ARGS)
 
 test: .venv/has-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

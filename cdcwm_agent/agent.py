@@ -19,13 +19,14 @@ from cdcwm_agent.acting.z_policy import ZPolicy, z_of, z_policy
 from cdcwm_agent.data.columns import Columns, FarObservationWarning, listed
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.errors import UsageError
+from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.folder import RunFolder, lasting_weights
 from cdcwm_agent.training.hardware import checked_device, ordinary_torch
 from contextual_envs.plumbing import checkpoints, files
 
 BELIEF_FORMAT = 1
+TRAINED = Path(__file__).with_name("trained")  # a run folder for each family
 LARGEST = 1e15  # networks sum squares of their inputs, in float32
 LARGEST_ACTION = 1.001  # in a log, where the bounds are ±1
 
@@ -245,3 +246,14 @@ def load(run: Path | str, device: str | torch.device = "cpu", **inference: Any) 
     with ordinary_torch():
         method = folder.trained_method(description, checked_device(device))
     return Agent(method, description.spaces, method.checked_inference(settings), description.columns)
+
+
+def pretrained(name: str, device: str | torch.device = "cpu", **inference: Any) -> Agent:
+    """The `cdcwm-plus` agent that ships for `cheetah-ls` or a family of the suite `adapt`. Keywords are `load`'s."""
+    if name not in (names := pretrained_names()):
+        raise not_one_of("pretrained agent", name, names)
+    return load(TRAINED / name, device, **inference)
+
+
+def pretrained_names() -> list[str]:
+    return sorted(file.parent.name for file in TRAINED.glob("*/config.json"))

@@ -59,6 +59,23 @@ def splits_of(family: str) -> list[str]:
     return list(_family(family).splits)
 
 
+def environment(family: str, **options: Any) -> gymnasium.Env:
+    return _family(family).make(**options)
+
+
+def why_no_pictures(family: str) -> str | None:
+    """What keeps this system from drawing a family, and the remedy."""
+    from contextual_envs import RenderingError
+
+    with environment(family, render_mode="rgb_array") as env:
+        env.reset(seed=0)
+        try:
+            env.render()
+        except RenderingError as error:
+            return str(error)
+    return None
+
+
 def family_of(namespace: str) -> str | None:
     """The family whose data one of our own namespaces holds."""
     prefix, _, rest = namespace.partition("/")

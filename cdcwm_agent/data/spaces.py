@@ -62,7 +62,10 @@ class Spaces:
 
     def flat_observations(self, observations: Any, count: int) -> np.ndarray:
         """`count` stacked observations, or one on its own, to (count, observation), as methods see them."""
-        exact = self.exact_observations(observations, count)
+        return self.as_seen(self.exact_observations(observations, count))
+
+    def as_seen(self, exact: np.ndarray) -> np.ndarray:
+        """`exact_observations` in a method's units."""
         return exact.astype(np.float32) if self.scaling is None else self.scaling.standardised(exact)
 
     def exact_observations(self, observations: Any, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """All of a split's episodes in one table, and batches drawn from it without Python loops."""
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -74,7 +75,7 @@ class Store:
         self.tasks = int(tasks[-1]) + 1
         self.first_episodes = torch.searchsorted(tasks, torch.arange(self.tasks + 1, device=tasks.device))
         self.longest = int(lengths.max())
-        self.metadata: list[dict[str, Any]] = [{} for _ in range(len(lengths))]
+        self._datasets: Sequence[minari.MinariDataset] = ()
         self.columns: dict[str, Tensor] = {}
         self.is_history = False  # whether each task's episodes are those of an improving learner, in order
         self.fixed_shapes = not table.is_cpu  # otherwise a batch's padding is trimmed
@@ -95,8 +96,13 @@ class Store:
                 row += len(block)
         lengths, terminations, tasks = map(torch.tensor, zip(*episodes, strict=True))
         store = cls(torch.from_numpy(table[:row]), spaces.observation_size, lengths, terminations, tasks)
-        store.metadata = episode_metadata(datasets)
+        store._datasets = datasets
         return store
+
+    @functools.cached_property
+    def metadata(self) -> list[dict[str, Any]]:
+        """Read on first use, because that takes a fifth as long as loading, and few methods ask."""
+        return episode_metadata(self._datasets) if self._datasets else [{} for _ in range(len(self.lengths))]
 
     def to(self, device: torch.device) -> "Store":
         moved = copy.copy(self)

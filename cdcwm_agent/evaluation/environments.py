@@ -123,12 +123,14 @@ class TaskEnvironments:
             )
         outcome = Outcome(np.zeros(len(self)), np.zeros(len(self), bool), np.full(len(self), np.nan))
         self._elapsed += which
+        exact = np.zeros(self.observations.shape)
         for index in np.flatnonzero(which).tolist():
             step = self.envs[index].step(self.spaces.native_action(unit_actions[index]))
             observation, outcome.rewards[index], terminated, truncated, info = step
-            self.observations[index] = self.spaces.flat_observations(observation, 1)
+            exact[index] = self.spaces.exact_observations(observation, 1)
             outcome.ended[index] = terminated or truncated or self._elapsed[index] >= self.horizons[index]
             outcome.successes[index] = info.get("success", info.get("is_success", np.nan))
+        self.observations[which] = self.spaces.as_seen(exact[which])  # together, since one row costs as much as all
         self._refuse_nan("reward", outcome.rewards)
         self._refuse_nan("observation", self.observations)
         return outcome

@@ -20,16 +20,41 @@ from cdcwm_agent.methods.base import Inference, Method
 FRAMES_PER_SECOND = 25  # about; quicker environments have frames dropped
 
 
+class Reel:
+    """An MP4 file that plays at an environment's own speed, given a picture after every `stride` steps."""
+
+    def __init__(self, file: Path, env: gymnasium.Env) -> None:
+        rate = env.metadata.get("render_fps") or FRAMES_PER_SECOND
+        self.stride = max(round(rate / FRAMES_PER_SECOND), 1)
+        self._file, self._rate = file, rate / self.stride
+        self._writer: Generator[None, bytes | None, None] | None = None
+
+    def add(self, picture: Image.Image) -> None:
+        if self._writer is None:
+            self._writer = imageio_ffmpeg.write_frames(
+                str(self._file), picture.size, fps=self._rate, macro_block_size=2, ffmpeg_log_level="error"
+            )
+            next(self._writer)
+        self._writer.send(picture.tobytes())
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+
+
+def captioned(picture: Image.Image, words: str) -> Image.Image:
+    pen = ImageDraw.Draw(picture)
+    pen.rectangle((0, 0, picture.width, 28), fill="black")
+    pen.text((8, 5), words, fill="white", font_size=16)
+    return picture
+
+
 class Filmed(gymnasium.Wrapper):
     """Writes captioned frames to a file as it steps."""
 
     def __init__(self, env: gymnasium.Env, file: Path, scoring: Scoring) -> None:
         super().__init__(env)
-        self._file, self._scoring = file, scoring
-        rate = env.metadata.get("render_fps") or FRAMES_PER_SECOND
-        self._stride = max(round(rate / FRAMES_PER_SECOND), 1)
-        self._rate = rate / self._stride
-        self._writer: Generator[None, bytes | None, None] | None = None
+        self._reel, self._scoring = Reel(file, env), scoring
         self._episodes, self._steps, self._return = 0, 0, 0.0
         self.is_adapted = False
 
@@ -40,7 +65,7 @@ class Filmed(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         outcome = self.env.step(action)
         self._return += float(outcome[1])
-        if self._steps % self._stride == 0:
+        if self._steps % self._reel.stride == 0:
             self._write_frame()
         self._steps += 1
         return outcome
@@ -54,19 +79,10 @@ class Filmed(gymnasium.Wrapper):
             ) from error
         stage = "exploring" if self._steps >= self._scoring.random_steps else "random actions"
         stage = "adapted" if self.is_adapted else stage
-        pen = ImageDraw.Draw(picture)
-        pen.rectangle((0, 0, picture.width, 28), fill="black")
-        pen.text((8, 5), f"Episode {self._episodes}, {stage}. Return {self._return:,.1f}", fill="white", font_size=16)
-        if self._writer is None:
-            self._writer = imageio_ffmpeg.write_frames(
-                str(self._file), picture.size, fps=self._rate, macro_block_size=2, ffmpeg_log_level="error"
-            )
-            next(self._writer)
-        self._writer.send(picture.tobytes())
+        self._reel.add(captioned(picture, f"Episode {self._episodes}, {stage}. Return {self._return:,.1f}"))
 
     def close(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
+        self._reel.close()
         super().close()
 
 

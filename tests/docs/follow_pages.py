@@ -39,6 +39,7 @@ NOT_RUN = (
 SMALLER = {
     "teach": "--recipe tiny-recipe.toml",
     "collect": "--steps 40 --random-steps 30 --episodes 1 --width 8 --batch 8",
+    "cdcwm_agent.demo": "--family point-wind",
     "cdcwm_agent.tune": "--dry-run",
     "cdcwm_agent.sweep": "--preset smoke --seeds 0 --benchmarks point-robot --local",
 }
@@ -88,8 +89,8 @@ def furnish():
 
 def run_command(words):
     match words:
-        case ["make", "train"]:
-            run_command(["python", "-m", "cdcwm_agent.train"])
+        case ["make", "train" | "demo" as command]:
+            run_command(["python", "-m", f"cdcwm_agent.{command}"])
         case ["cp", source, target]:
             shutil.copy(source, target)
             importlib.invalidate_caches()
