@@ -37,6 +37,7 @@ CROSSED, POINT_ROBOT = "contextual/finger-speed/crossed", "contextual/point-robo
 SCHOOLS = {"prompt-dt": "", "ad": "", "dpt": " (privileged)", "ic-iql": "", "macaw": "", "pearl": ""}
 ML10 = "ml10-goals"
 RANKED = ("cdcwm-plus", "cdcwm", "dora", "unicorn-sup", "ic-iql", "ad", "prompt-dt", "blind")
+DEVELOPED_ON = ("cheetah-hold", "point-wind", "semi-circle")
 SEEDS = 3
 
 Rows = list[list[str]]
@@ -292,16 +293,38 @@ def ml10(scores: Scores) -> Rows:
 
 
 def suite(scores: Scores, split: str) -> Rows:
-    """The families that have any run. A seed's score is its mean over the two protocols."""
+    """A seed's score is its mean over the two protocols. The last column is over the seeds that every family has."""
     newest = Scores(preset="cpu-2")
 
     def by_seed(family: str, method: str) -> dict[int, float]:
         few, zero = (newest.by_seed(family, method, way, split, "adaptation") for way in ("few_shot", "zero_shot"))
         return {seed: (few[seed] + zero[seed]) / 2 for seed in few}
 
-    names = [name for name in contextual_envs.suite("adapt") if any(by_seed(name, method) for method in RANKED)]
-    rows = ([f"`{method}`", *(cell(by_seed(name, method), digits=2) for name in names)] for method in RANKED)
-    return [["Method", *(f"`{name}`" for name in names)], *rows]
+    def row(method: str) -> list[str]:
+        each = [by_seed(name, method) for name in names]
+        means = {seed: np.mean([own[seed] for own in each]) for seed in set.intersection(*map(set, each))}
+        texts = (", ".join(number(own[seed], 2) for seed in sorted(own)) or "–" for own in each)
+        return [f"`{method}`", *texts, number(np.mean(list(means.values())), 2) if means else "–"]
+
+    names = contextual_envs.suite("adapt")
+    return [["Method", *(f"`{name}`" + " †" * (name in DEVELOPED_ON) for name in names), "Mean"], *map(row, RANKED)]
+
+
+def plus_families(scores: Scores) -> Rows:
+    newest, ways = (
+        Scores(preset="cpu-2"),
+        [(way, split) for way in ("few_shot", "zero_shot") for split in ("id", "ood")],
+    )
+
+    def row(family: str) -> list[str]:
+        firsts = (newest.by_seed(family, "cdcwm-plus", *way) for way in ways)
+        cells = (
+            cell({11: each[11]}, paper(family, "cdcwm", *way), seeds=1) for each, way in zip(firsts, ways, strict=True)
+        )
+        return [f"`{family}`", *cells]
+
+    present = [family for family in FAMILIES if newest.by_seed(family, "cdcwm-plus")]
+    return [["Family", *(f"`{protocol}`, `{split}`" for protocol, split in ways)], *map(row, present)]
 
 
 def poor(scores: Scores) -> Rows:
@@ -356,7 +379,7 @@ TABLES = {table.__name__: table for table in (families, protocols, baselines, cr
 TABLES |= {
     table.__name__: table for table in (headline, adaptation, every_floor, floor_methods, schools, ablation, searches)
 }
-TABLES |= {table.__name__: table for table in (ablation_ml10, ml10, suite, poor)}
+TABLES |= {table.__name__: table for table in (ablation_ml10, ml10, suite, poor, plus_families)}
 
 
 def refreshed(page: str, scores: Scores) -> str:
