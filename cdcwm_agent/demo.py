@@ -14,7 +14,7 @@ from PIL import Image
 from tyro.conf import FlagCreatePairsOff
 
 from cdcwm_agent import command_line
-from cdcwm_agent.agent import pretrained
+from cdcwm_agent.agent import Agent, pretrained
 from cdcwm_agent.data import built_in
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.video import Reel, captioned
@@ -44,8 +44,8 @@ class Arguments:
 class Player:
     """A pretrained agent in an environment of its own. It is never told the task."""
 
-    def __init__(self, family: str, env: gymnasium.Env, adapts: bool) -> None:
-        self.agent, self.env, self.adapts = pretrained(family), env, adapts
+    def __init__(self, agent: Agent, env: gymnasium.Env, adapts: bool) -> None:
+        self.agent, self.env, self.adapts = agent, env, adapts
         self.name = "Adapting" if adapts else "Kept from adapting"
         self.rewards: list[list[float]] = []  # by episode, then by step
 
@@ -90,13 +90,13 @@ def main(arguments: Sequence[str]) -> None:
     for name, least in (("episodes", 1), ("seed", 0)):
         if getattr(given, name) < least:
             raise UsageError(f"--{name} is {getattr(given, name)}. Give a whole number from {least}.")
-    pretrained(given.family)  # so that a wrong name is answered with the names that have an agent
+    agents = [pretrained(given.family) for _ in range(2)]  # first, so that a wrong name gets the names that have one
     stem = given.out / f"{given.family}-{given.split}-task{given.task:02}"
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch_threads(1))
         options = {"split": given.split, "task": given.task, "render_mode": "rgb_array"} | FRAME
-        envs = [stack.enter_context(built_in.environment(given.family, **options)) for _ in range(2)]
-        players = [Player(given.family, envs[0], adapts=True), Player(given.family, envs[1], adapts=False)]
+        envs = [stack.enter_context(built_in.environment(given.family, **options)) for _ in agents]
+        players = [Player(agents[0], envs[0], adapts=True), Player(agents[1], envs[1], adapts=False)]
         parameters = ", ".join(f"{name} {value:.3g}" for name, value in envs[0].get_wrapper_attr("context").items())
         title = f"{given.family}, {given.split} task {given.task}: {parameters}"
         print(f"{title}. The agent is told none of this.", flush=True)

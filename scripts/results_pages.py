@@ -61,9 +61,13 @@ class Scores:
         return self._values[benchmark, method, protocol, split, metric]
 
     def family_means(self, method: str, *way: str) -> dict[int, float]:
-        """Over the nine families, for each seed that all of them have."""
-        families = [self.by_seed(family, method, *way) for family in FAMILIES]
-        return {seed: np.mean([each[seed] for each in families]) for seed in set.intersection(*map(set, families))}
+        """Over the nine families."""
+        return shared_means([self.by_seed(family, method, *way) for family in FAMILIES])
+
+
+def shared_means(parts: list[dict[int, float]]) -> dict[int, float]:
+    """The mean over the parts, for each seed that all of them have."""
+    return {seed: np.mean([each[seed] for each in parts]) for seed in set.intersection(*map(set, parts))}
 
 
 def paper(
@@ -302,7 +306,7 @@ def suite(scores: Scores, split: str) -> Rows:
 
     def row(method: str) -> list[str]:
         each = [by_seed(name, method) for name in names]
-        means = {seed: np.mean([own[seed] for own in each]) for seed in set.intersection(*map(set, each))}
+        means = shared_means(each)
         texts = (", ".join(number(own[seed], 2) for seed in sorted(own)) or "–" for own in each)
         return [f"`{method}`", *texts, number(np.mean(list(means.values())), 2) if means else "–"]
 
@@ -311,17 +315,14 @@ def suite(scores: Scores, split: str) -> Rows:
 
 
 def plus_families(scores: Scores) -> Rows:
-    newest, ways = (
-        Scores(preset="cpu-2"),
-        [(way, split) for way in ("few_shot", "zero_shot") for split in ("id", "ood")],
-    )
+    newest = Scores(preset="cpu-2")
+    ways = [(protocol, split) for protocol in ("few_shot", "zero_shot") for split in ("id", "ood")]
+
+    def first_seed(family: str, *way: str) -> str:
+        return cell({11: newest.by_seed(family, "cdcwm-plus", *way)[11]}, paper(family, "cdcwm", *way), seeds=1)
 
     def row(family: str) -> list[str]:
-        firsts = (newest.by_seed(family, "cdcwm-plus", *way) for way in ways)
-        cells = (
-            cell({11: each[11]}, paper(family, "cdcwm", *way), seeds=1) for each, way in zip(firsts, ways, strict=True)
-        )
-        return [f"`{family}`", *cells]
+        return [f"`{family}`", *(first_seed(family, *way) for way in ways)]
 
     present = [family for family in FAMILIES if newest.by_seed(family, "cdcwm-plus")]
     return [["Family", *(f"`{protocol}`, `{split}`" for protocol, split in ways)], *map(row, present)]
@@ -354,9 +355,8 @@ def ablation(scores: Scores, tier: str) -> Rows:
 
     def row(variant: str) -> list[str]:
         cells = [[found[variant][family, way] for way in ways] for family in names]
-        seeds = set.intersection(*(set(each) for pair in cells for each in pair))
-        texts = (" / ".join(number(np.mean([each[seed] for seed in seeds]), 2) for each in pair) for pair in cells)
-        means = {seed: np.mean([each[seed] for pair in cells for each in pair]) for seed in seeds}
+        means = shared_means([each for pair in cells for each in pair])
+        texts = (" / ".join(number(np.mean([each[seed] for seed in means]), 2) for each in pair) for pair in cells)
         return [variant, *texts, cell(means, digits=2)]
 
     return [[f"On the `{tier}` tier", *(f"`{family}`" for family in names), "Mean"], *map(row, found)]

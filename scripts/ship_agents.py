@@ -7,6 +7,7 @@ import tyro
 
 import contextual_envs
 from cdcwm_agent.agent import TRAINED
+from cdcwm_agent.data import built_in
 from cdcwm_agent.runs.folder import RunFolder
 
 FAMILIES = (*contextual_envs.suite("adapt"), "cheetah-ls")
@@ -19,7 +20,7 @@ def main(out: Path = Path("runs/results"), /) -> None:
     """
     for run in (RunFolder(file.parent) for file in sorted(out.rglob("agent.safetensors"))):
         config = run.description().config
-        family = config.default_folder().parts[1]
+        family = built_in.short_name(config.benchmark)
         is_unchanged = all(name.startswith("scoring.") for name in config.departures())
         if (
             family in FAMILIES
