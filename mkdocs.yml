@@ -52,6 +52,7 @@ nav:
       - offline.md
       - deploying.md
   - Evidence:
+      - leaderboard.md
       - results.md
       - checks.md
       - performance.md

@@ -1,4 +1,4 @@
-"""Rewrite the docs' tables and figure from docs/results/scores.csv and the shipped floors.
+"""Rewrite the docs' tables and figures from docs/results/scores.csv and the shipped floors.
 
 A table goes between the lines <!-- table: NAME --> and <!-- end -->, in any of PAGES. Words after NAME are its
 arguments.
@@ -11,20 +11,24 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import leaderboard
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from record_results import SCORES
+from recorded_scores import Rows, Scores, cell, shared_means
 
-import contextual_envs
 from cdcwm_agent.evaluation.adaptation import NOT_MEASURED, RANDOM, Scale, scored
-from cdcwm_agent.reporting import figures, published, statistics
+from cdcwm_agent.reporting import figures, published
 from cdcwm_agent.reporting.tables import number
 from cdcwm_agent.runs.folder import RunFolder
 from contextual_envs.datasets import floors
 
 ROOT = Path(__file__).parents[1]
-SCORES, FIGURE = ROOT / "docs/results/scores.csv", ROOT / "docs/results/scores.png"
-PAGES = (ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in ("results", "adaptation", "cdcwm-plus", "tuning")))
+PAGES = (
+    ROOT / "README.md",
+    *(ROOT / f"docs/{name}.md" for name in ("leaderboard", "results", "adaptation", "cdcwm-plus", "tuning")),
+)
 
 FAMILIES = (
     *("ant-dir", "cheetah-ls", "cheetah-speed", "finger-ls", "finger-speed"),
@@ -36,38 +40,11 @@ COMPARED = ("cheetah-ls", "finger-speed")
 CROSSED, POINT_ROBOT = "contextual/finger-speed/crossed", "contextual/point-robot/expert"
 SCHOOLS = {"prompt-dt": "", "ad": "", "dpt": " (privileged)", "ic-iql": "", "macaw": "", "pearl": ""}
 ML10 = "ml10-goals"
-RANKED = ("cdcwm-plus", "cdcwm", "dora", "unicorn-sup", "ic-iql", "ad", "prompt-dt", "blind")
-DEVELOPED_ON = ("cheetah-hold", "point-wind", "semi-circle")
-SEEDS = 3
-
-Rows = list[list[str]]
 
 
-class Scores:
-    """The rows of one version of a preset."""
-
-    def __init__(self, file: Path = SCORES, preset: str = "cpu-1") -> None:
-        self._values: dict[tuple[str, ...], dict[int, float]] = defaultdict(dict)
-        with file.open(encoding="utf-8", newline="") as lines:
-            for row in csv.DictReader(lines):
-                for metric, factor in (("return", 1), ("success", 100), ("adaptation", 1)):
-                    if row[metric] and row["preset"] == preset:
-                        key = row["benchmark"], row["method"], row["protocol"], row["split"], metric
-                        self._values[key][int(row["seed"])] = factor * float(row[metric])
-
-    def by_seed(
-        self, benchmark: str, method: str, protocol: str = "few_shot", split: str = "id", metric: str = "return"
-    ) -> dict[int, float]:
-        return self._values[benchmark, method, protocol, split, metric]
-
-    def family_means(self, method: str, *way: str) -> dict[int, float]:
-        """Over the nine families."""
-        return shared_means([self.by_seed(family, method, *way) for family in FAMILIES])
-
-
-def shared_means(parts: list[dict[int, float]]) -> dict[int, float]:
-    """The mean over the parts, for each seed that all of them have."""
-    return {seed: np.mean([each[seed] for each in parts]) for seed in set.intersection(*map(set, parts))}
+def family_means(scores: Scores, method: str, *way: str) -> dict[int, float]:
+    """Over the nine families."""
+    return shared_means([scores.by_seed(family, method, *way) for family in FAMILIES])
 
 
 def paper(
@@ -79,16 +56,6 @@ def paper(
 
 def papers_best_baseline(family: str, *way: str) -> float:
     return max(figure for rival in BASELINES if (figure := paper(family, rival, *way)) is not None)
-
-
-def cell(by_seed: dict[int, float], theirs: float | None = None, digits: int = 0, seeds: int = SEEDS) -> str:
-    values = list(by_seed.values())
-    text = number(np.mean(values), digits) if values else "not run"
-    if (half := statistics.half_interval(values)) is not None:
-        text += f" ± {number(half, digits)}"
-    if values and len(values) != seeds:
-        text += f", {len(values)} of {seeds} seeds"
-    return text if theirs is None else f"{text} (*{number(theirs, digits)}*)"
 
 
 def shipped_scale(family: str, split: str) -> Scale:
@@ -164,7 +131,7 @@ def floor_methods(scores: Scores) -> Rows:
 
 def families(scores: Scores) -> Rows:
     theirs = np.array([[paper(each, "cdcwm"), papers_best_baseline(each)] for each in FAMILIES])
-    means = [scores.family_means(method) for method in OURS]
+    means = [family_means(scores, method) for method in OURS]
     shares = [f"{np.mean(list(each.values())) / theirs[:, 0].mean():.1%}" if each else "" for each in means]
     return [
         ["Family", "C-DCWM", "With model fit", "The paper's C-DCWM", "The paper's best baseline"],
@@ -193,8 +160,8 @@ def protocols(scores: Scores) -> Rows:
             ]
             for family in FAMILIES
         ),
-        ["**Mean**", *(cell(scores.family_means("cdcwm", *way), papers_mean(way)) for way in ways)],
-        ["**Mean, with model fit**", *(cell(scores.family_means("cdcwm-fit", *way)) for way in ways)],
+        ["**Mean**", *(cell(family_means(scores, "cdcwm", *way), papers_mean(way)) for way in ways)],
+        ["**Mean, with model fit**", *(cell(family_means(scores, "cdcwm-fit", *way)) for way in ways)],
     ]
 
 
@@ -286,7 +253,7 @@ def ablation_ml10(scores: Scores) -> Rows:
 
 
 def ml10(scores: Scores) -> Rows:
-    newest, splits = Scores(preset="cpu-2"), ("train", "val", "id", "ood")
+    newest, splits = scores.at("cpu-2"), ("train", "val", "id", "ood")
     return [
         ["Method", *(f"`{split}`" for split in splits)],
         *(
@@ -296,26 +263,8 @@ def ml10(scores: Scores) -> Rows:
     ]
 
 
-def suite(scores: Scores, split: str) -> Rows:
-    """A seed's score is its mean over the two protocols. The last column is over the seeds that every family has."""
-    newest = Scores(preset="cpu-2")
-
-    def by_seed(family: str, method: str) -> dict[int, float]:
-        few, zero = (newest.by_seed(family, method, way, split, "adaptation") for way in ("few_shot", "zero_shot"))
-        return {seed: (few[seed] + zero[seed]) / 2 for seed in few}
-
-    def row(method: str) -> list[str]:
-        each = [by_seed(name, method) for name in names]
-        means = shared_means(each)
-        texts = (", ".join(number(own[seed], 2) for seed in sorted(own)) or "–" for own in each)
-        return [f"`{method}`", *texts, number(np.mean(list(means.values())), 2) if means else "–"]
-
-    names = contextual_envs.suite("adapt")
-    return [["Method", *(f"`{name}`" + " †" * (name in DEVELOPED_ON) for name in names), "Mean"], *map(row, RANKED)]
-
-
 def plus_families(scores: Scores) -> Rows:
-    newest = Scores(preset="cpu-2")
+    newest = scores.at("cpu-2")
     ways = [(protocol, split) for protocol in ("few_shot", "zero_shot") for split in ("id", "ood")]
 
     def first_seed(family: str, *way: str) -> str:
@@ -329,7 +278,7 @@ def plus_families(scores: Scores) -> Rows:
 
 
 def poor(scores: Scores) -> Rows:
-    newest, ways = Scores(preset="cpu-2"), ("few_shot", "zero_shot")
+    newest, ways = scores.at("cpu-2"), ("few_shot", "zero_shot")
 
     def row(family: str) -> list[str]:
         returns = (newest.by_seed(f"contextual/{family}/poor", "cdcwm-plus", way, "val") for way in ways)
@@ -375,11 +324,14 @@ def searches(scores: Scores) -> Rows:
     return [["Search", "Trials that ended", "Not pruned", "With no change", "Best"], *map(row, files)]
 
 
-TABLES = {table.__name__: table for table in (families, protocols, baselines, crossed, meta_world, point_robot)}
-TABLES |= {
-    table.__name__: table for table in (headline, adaptation, every_floor, floor_methods, schools, ablation, searches)
+TABLES = {
+    table.__name__: table
+    for table in (
+        *(headline, families, adaptation, protocols, baselines, crossed, meta_world, ml10, point_robot, schools),
+        *(plus_families, every_floor, floor_methods, ablation, ablation_ml10, poor, searches),
+        *(leaderboard.ranking, leaderboard.by_family, leaderboard.by_protocol),
+    )
 }
-TABLES |= {table.__name__: table for table in (ablation_ml10, ml10, suite, poor, plus_families)}
 
 
 def refreshed(page: str, scores: Scores) -> str:
@@ -419,7 +371,8 @@ def main() -> None:
     for page in PAGES:
         page.write_text(refreshed(page.read_text(encoding="utf-8"), scores), encoding="utf-8")
     with matplotlib.rc_context(figures.STYLE):
-        draw(scores).savefig(FIGURE, dpi=130)
+        draw(scores).savefig(SCORES.with_name("scores.png"), dpi=130)
+        leaderboard.draw(scores).savefig(SCORES.with_name("leaderboard.png"), dpi=130)
 
 
 if __name__ == "__main__":

@@ -2,41 +2,42 @@
 
 import csv
 import dataclasses
+import itertools
 import json
-import runpy
 import shutil
 import statistics
 from pathlib import Path
 
+import leaderboard
 import pytest
+import record_results
+import results_pages
+from record_results import RUNS
+from recorded_scores import Scores, cell
 
 from cdcwm_agent import evaluate, train
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.plan import Plan
-from cdcwm_agent.reporting import records
+from cdcwm_agent.reporting import ranking, records
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
 from contextual_envs.datasets import floors
 
-ROOT = Path(__file__).parents[2]
-RECORDING, PAGES = (runpy.run_path(str(ROOT / "scripts" / name)) for name in ("record_results.py", "results_pages.py"))
-RUNS = RECORDING["RUNS"]
-
 
 def test_the_scores_are_those_of_the_recorded_runs():  # 22
-    with RECORDING["SCORES"].open(encoding="utf-8", newline="") as file:
+    with record_results.SCORES.open(encoding="utf-8", newline="") as file:
         listed = list(csv.DictReader(file))
-    assert listed == [{key: str(value) for key, value in row.items()} for row in RECORDING["rows"](RUNS)]
+    assert listed == [{key: str(value) for key, value in row.items()} for row in record_results.rows(RUNS)]
     ways = {tuple(row[key] for key in ("benchmark", "method", "preset", "seed", "protocol", "split")) for row in listed}
     assert len(ways) == len(listed) > 0
     for file in RUNS.rglob("results*.json"):
         assert set(json.loads(file.read_bytes())["versions"]) == {"contextual-envs", "mujoco", "torch"}
 
 
-@pytest.mark.parametrize("page", PAGES["PAGES"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", results_pages.PAGES, ids=lambda page: page.name)
 def test_the_tables_are_those_of_the_scores(page):  # 22
     text = page.read_text(encoding="utf-8")
-    assert "<!-- table:" in text and text == PAGES["refreshed"](text, PAGES["Scores"]())
+    assert "<!-- table:" in text and text == results_pages.refreshed(text, Scores())
 
 
 def test_every_recorded_run_is_a_shipped_sweeps_at_an_unchanged_preset():  # 23
@@ -44,7 +45,7 @@ def test_every_recorded_run_is_a_shipped_sweeps_at_an_unchanged_preset():  # 23
     planned = [run.config for name in names for run in Plan(sweep_file.read(Path(name))).runs]
     for file in RUNS.rglob("config.json"):
         config = RunFolder(file.parent).description().config
-        assert config in planned and RUNS / RECORDING["place"](file.parent) == file.parent
+        assert config in planned and RUNS / record_results.place(file.parent) == file.parent
         assert config.preset == "cpu" and set(config.departures()) <= {"scoring.protocols", "scoring.splits"}
     assert not records.find(RUNS).problems
 
@@ -61,10 +62,10 @@ def test_recording_keeps_the_scores_and_the_curve_but_no_weights(no_pictures):
     evaluate.main("out/run --inference.model-fit".split())
     kept = Path("kept/run")
     for file in Path("out/run").glob("results*.json"):
-        RECORDING["copy"](file, kept, "abc1234")
+        record_results.copy(file, kept, "abc1234")
     assert {file.suffix for file in kept.iterdir()} == {".json", ".jsonl"}
     assert len((kept / "metrics.jsonl").read_text().splitlines()) == 2
-    rows = {(row["method"], row["protocol"], row["split"]): row for row in RECORDING["rows"](kept)}
+    rows = {(row["method"], row["protocol"], row["split"]): row for row in record_results.rows(kept)}
     scored = json.loads(Path("out/run/results.json").read_text())["few_shot"]["id"]["return"]
     assert float(rows["cdcwm", "few_shot", "id"]["return"]) == pytest.approx(scored, abs=1e-3)
     assert rows["cdcwm-fit", "few_shot", "id"]["commit"] == "abc1234"
@@ -75,26 +76,49 @@ def test_a_run_is_recorded_and_read_apart_from_the_same_run_at_another_version(t
     newer = RunFolder(tmp_path / "ant-dir/cdcwm/seed11")
     newer.path.mkdir(parents=True)
     newer.describe(dataclasses.replace(RunFolder(released).description(), config=configure("ant-dir", seed=11)))
-    assert RECORDING["place"](newer.path) == Path(configure().preset_version, "ant-dir/cdcwm/seed11")
+    assert record_results.place(newer.path) == Path(configure().preset_version, "ant-dir/cdcwm/seed11")
 
-    row = next(RECORDING["rows"](released))
-    RECORDING["write_table"](table := tmp_path / "scores.csv", [row | {"return": 1}, row | {"preset": "cpu-2"}])
+    row = next(record_results.rows(released))
+    record_results.write_table(table := tmp_path / "scores.csv", [row | {"return": 1}, row | {"preset": "cpu-2"}])
     way = "ant-dir", row["method"], row["protocol"], row["split"]
-    assert PAGES["Scores"](table).by_seed(*way) == {11: 1}
+    assert Scores(table).by_seed(*way) == {11: 1}
 
 
 def test_a_cell_gives_students_interval_and_owns_up_to_missing_seeds():
-    assert PAGES["cell"]({11: 10.0, 12: 20.0, 13: 30.0}, 7.0) == "20 ± 25 (*7*)"  # 4.303 × 10 / √3
-    assert PAGES["cell"]({11: -3.0}) == "−3, 1 of 3 seeds" and PAGES["cell"]({}) == "not run"
+    assert cell({11: 10.0, 12: 20.0, 13: 30.0}, 7.0) == "20 ± 25 (*7*)"  # 4.303 × 10 / √3
+    assert cell({11: -3.0}) == "−3, 1 of 3 seeds" and cell({}) == "not run"
 
 
 def test_a_row_names_the_presets_version_the_score_and_any_privilege():
     kept = Path(shutil.copytree(RUNS / "cpu-1/ant-dir/cdcwm/seed11", "kept"))
     results = json.loads((kept / "results.json").read_bytes())
     (kept / "results.json").write_text(json.dumps(results | {"method": "oracle", "privileged": True}))
-    rows = {(row["method"], row["protocol"], row["split"]): row for row in RECORDING["rows"](kept)}
+    rows = {(row["method"], row["protocol"], row["split"]): row for row in record_results.rows(kept)}
     row, entry = rows["oracle (privileged)", "few_shot", "ood"], results["few_shot"]["ood"]
     returns = floors.shipped()["ant-dir"]["splits"]["ood"]
     floor = max(statistics.mean(returns[name]) for name in floors.REFERENCES if name in returns)
     score = (entry["return"] - floor) / (entry["expert_return"] - floor)
     assert (row["preset"], float(row["adaptation"])) == ("cpu-1", pytest.approx(score, abs=1e-4))
+
+
+def test_the_leaderboard_is_what_a_report_of_the_recorded_runs_ranks():
+    found = [each for each in records.find(RUNS / leaderboard.PRESET).records if each.benchmark in leaderboard.SUITE]
+    reported = next(each for each in ranking.rankings(found) if len(each.benchmarks) == len(leaderboard.SUITE))
+    listed = leaderboard.places(Scores(preset=leaderboard.PRESET))
+    assert [(each.name, each.runs) for each in listed] == [(each.name, each.runs) for each in reported.places]
+    assert [each.mean for each in listed] == pytest.approx([each.mean for each in reported.places], abs=1e-4)
+
+
+def test_the_leaderboard_weighs_families_alike_and_ranks_no_method_that_lacks_one(tmp_path):
+    def run(method, family, seed, score):
+        named = {"benchmark": family, "method": method, "preset": leaderboard.PRESET, "seed": seed}
+        return [
+            named | {"protocol": protocol, "split": split, "return": "", "success": "", "adaptation": score}
+            for protocol, split in itertools.product(("few_shot", "zero_shot"), ("id", "ood"))
+        ]
+
+    first, *others = leaderboard.SUITE
+    lines = [line for method in ("ad", "dora") for family in others for line in run(method, family, 11, 0)]
+    lines += run("ad", first, 11, 0.3) + run("ad", first, 12, 0.9) + run("dora", first, 11, 1)[1:]
+    record_results.write_table(table := tmp_path / "scores.csv", lines)
+    assert leaderboard.ranking(Scores(table))[1:] == [["`ad`", "0.10", "none, with one seed", "0.00", "0.20", "7"]]

@@ -1,0 +1,83 @@
+"""The tables and the picture of docs/leaderboard.md. results_pages.py puts them there."""
+
+import itertools
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from recorded_scores import Rows, Scores, shared_means
+
+import contextual_envs
+from cdcwm_agent.reporting import figures
+from cdcwm_agent.reporting.ranking import ADAPTATION, PROTOCOLS, Place, Ranking
+from cdcwm_agent.reporting.tables import number
+
+PRESET = "cpu-2"
+RANKED = ("cdcwm-plus", "cdcwm", "dora", "unicorn-sup", "ic-iql", "ad", "prompt-dt", "blind")
+SUITE = contextual_envs.suite("adapt")
+DEVELOPED_ON = ("cheetah-hold", "point-wind", "semi-circle")
+HELD_OUT = ("id", "ood")
+
+
+def place(
+    scores: Scores,
+    method: str,
+    families: Sequence[str] = SUITE,
+    protocols: Sequence[str] = PROTOCOLS,
+    splits: Sequence[str] = HELD_OUT,
+) -> Place | None:
+    """A run's score is its mean over the protocols and splits. A method that lacks a family has no place."""
+
+    def of_runs(family: str) -> list[float]:
+        ways = itertools.product(protocols, splits)
+        means = shared_means([scores.by_seed(family, method, *way, "adaptation") for way in ways])
+        return [means[seed] for seed in sorted(means)]
+
+    runs = {family: of_runs(family) for family in families}
+    return Place(method, is_privileged=False, scores=runs) if all(runs.values()) else None
+
+
+def places(scores: Scores) -> list[Place]:
+    """Best first."""
+    return sorted(filter(None, (place(scores, method) for method in RANKED)), key=lambda each: -each.mean)
+
+
+def mean(found: Place | None) -> str:
+    return number(found.mean, 2) if found else "not run"
+
+
+def ranking(scores: Scores) -> Rows:
+    scores, untouched = scores.at(PRESET), [family for family in SUITE if family not in DEVELOPED_ON]
+
+    def row(each: Place) -> list[str]:
+        interval = " to ".join(number(end, 2) for end in each.interval) if each.interval else "none, with one seed"
+        halves = (mean(place(scores, each.name, families)) for families in (DEVELOPED_ON, untouched))
+        return [f"`{each.name}`", mean(each), interval, *halves, str(each.runs)]
+
+    return [["Method", "Score", "95% interval", "Families with †", "Other families", "Runs"], *map(row, places(scores))]
+
+
+def by_family(scores: Scores, split: str) -> Rows:
+    scores, columns = scores.at(PRESET), [*([family] for family in SUITE), SUITE]
+    return [
+        [f"On `{split}`", *(f"`{family}`" + " †" * (family in DEVELOPED_ON) for family in SUITE), "Mean"],
+        *(
+            [f"`{each.name}`", *(mean(place(scores, each.name, families, splits=[split])) for families in columns)]
+            for each in places(scores)
+        ),
+    ]
+
+
+def by_protocol(scores: Scores) -> Rows:
+    scores, ways = scores.at(PRESET), (*PROTOCOLS, "switching", "shifted_context")
+    return [
+        ["On `id`", *(f"`{protocol}`" for protocol in ways)],
+        *(
+            [f"`{each.name}`", *(mean(place(scores, each.name, protocols=[way], splits=["id"])) for way in ways)]
+            for each in places(scores)
+        ),
+    ]
+
+
+def draw(scores: Scores) -> Figure:
+    ranked = Ranking(records=(), measure=ADAPTATION, ways=(), places=places(scores.at(PRESET)))
+    return figures.ranking_figure(ranked, {method: method for method in RANKED})
