@@ -1,6 +1,6 @@
 """A fixed number of transitions that stand for all those seen, for beliefs that read a context at once."""
 
-import math
+import random
 
 import torch
 from torch import Tensor
@@ -8,13 +8,11 @@ from torch import Tensor
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Transitions
 
-GOLDEN = (math.sqrt(5) - 1) / 2
-
 
 class Reservoir:
     """Reservoir sampling for each copy: `kept` is (copy, slot), and fills from the first slot.
 
-    Multiples of the golden ratio stand in for random numbers, so the same experience always leaves the same sample.
+    Each draw is seeded by the count so far, so the same experience always leaves the same sample.
     """
 
     def __init__(self, problem: Problem, copies: int, size: int, device: torch.device) -> None:
@@ -30,7 +28,7 @@ class Reservoir:
 
     def add(self, transitions: Transitions, which: Tensor) -> Tensor:
         """Offers one transition to each copy in `which`. Returns the (copy, slot) mask of where they went."""
-        drawn = ((self.seen.double() * GOLDEN).frac() * (self.seen + 1)).long()
+        drawn = self.seen.new_tensor([int(random.Random(seen).random() * (seen + 1)) for seen in self.seen.tolist()])
         taken = which[:, None] & (self._slots == self.seen.where(self.seen < len(self._slots), drawn)[:, None])
         rows, slots = taken.nonzero(as_tuple=True)
         for kept, newest in zip(self.kept, transitions, strict=True):

@@ -132,4 +132,5 @@ def test_a_reservoir_is_spread_over_all_that_was_seen():
         step = Transitions(torch.zeros(2, 3), torch.zeros(2, 1), torch.full((2,), float(time)), torch.zeros(2, 3))
         reservoir.add(step, torch.tensor([True, time < 5]))
     assert torch.histc(reservoir.kept.rewards[0], 3, 0, 600).min() >= 6
+    assert (reservoir.kept.rewards[0] < 32).sum() <= 4  # 1.7 on average
     assert reservoir.kept.rewards[1, reservoir.filled[1]].tolist() == [0, 1, 2, 3, 4]
