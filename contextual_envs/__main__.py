@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import tyro
 
 from contextual_envs.commands import COMMANDS
-from contextual_envs.errors import ContextualError, UsageError, unknown
+from contextual_envs.errors import ContextualError, UsageError
 from contextual_envs.plumbing import parsing, stopping
+from contextual_envs.plumbing.errors import not_one_of
 
 PROG = "python -m contextual_envs"
 
@@ -22,14 +23,14 @@ def main(arguments: Sequence[str]) -> None:
         return
     name, *rest = arguments
     if name not in COMMANDS:
-        raise unknown("command", name, COMMANDS)
+        raise not_one_of("command", name, COMMANDS)
     signature = inspect.signature(COMMANDS[name])
     flags = [
         f"--{key.replace('_', '-')}" for key, each in signature.parameters.items() if each.default is not each.empty
     ]
     for word in rest:
         if word.startswith("--") and word.partition("=")[0].replace("_", "-") not in (*flags, "--help"):
-            raise unknown("flag", word, [*flags, "--help"])
+            raise not_one_of("flag", word, [*flags, "--help"])
 
     # Parsing is kept apart from running, so that no error of the command is taken for a bad argument.
     def parsed(*positional: object, **keywords: object) -> inspect.BoundArguments:

@@ -2,6 +2,7 @@
 
 import gymnasium
 
+ENTRY_POINT = "contextual_envs.env:ContextualEnv"
 # Each id's family (the first, where several share the id) and steps per episode. A test holds them to the families.
 BUILT_IN = {
     "ContextualAntDir-v0": ("ant-dir", 200),
@@ -35,7 +36,7 @@ BUILT_IN = {
 def register_id(env_id: str, family_address: str, horizon: int) -> None:
     gymnasium.register(
         env_id,
-        entry_point="contextual_envs.env:ContextualEnv",
+        entry_point=ENTRY_POINT,
         vector_entry_point="contextual_envs.vector:ContextualVectorEnv",
         max_episode_steps=horizon,
         disable_env_checker=True,  # its complaints would pre-empt our more exact ones

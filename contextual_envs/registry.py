@@ -44,18 +44,23 @@ class Family:
     teacher_wiring: Callable[[Context], np.ndarray] | None = None
     # Where `teach` writes and `build` reads a teacher of your own family; `teachers/NAME.npz` if None.
     teacher_file: Path | None = None
-    # Episodes per training task: in the `mixed` and `crossed` tiers, and in the other three.
+    # Episodes per training task: in the tiers `mixed`, `crossed`, `poor` and `history`, and in the others.
     mixed_episodes: int | None = None  # enough for 200,000 transitions if None
     plain_episodes: int = 50
 
     @property
     def built_in(self) -> bool:
-        return self.module == "contextual_envs"
+        return self.module == __package__ and self.env_id in ids.BUILT_IN
+
+    @property
+    def is_importable(self) -> bool:
+        """Whether another process can find it."""
+        return self.built_in or self.module not in (__package__, "__main__")
 
     @property
     def address(self) -> str:
         """The name by which `family()` finds this family in a fresh process."""
-        return self.name if self.built_in else f"{self.module}:{self.name}"
+        return self.name if self.module == __package__ else f"{self.module}:{self.name}"
 
     def tasks(self, split: str) -> list[Context]:
         """The split's fixed tasks, in order."""

@@ -65,3 +65,14 @@ def gentle_splits(draw: Callable[[np.random.Generator | np.random.RandomState], 
     legacy = np.random.RandomState(1337)
     tasks = [draw(legacy) for _ in range(20)]
     return {"train": Split(tasks[:10], draw), "val": validation_split(draw), "id": Split(tasks[10:], draw)}
+
+
+def forty_task_splits(name: str, value_of_task: Callable[[float], float]) -> dict[str, Split]:
+    """Tasks k = 0…39, of which five at each end are `ood`. Samplers draw k uniformly between them."""
+
+    def split(*spans: tuple[int, int]) -> Split:
+        tasks = [{name: value_of_task(k)} for first, last in spans for k in range(first, last + 1)]
+        draw = boxes(*({"k": span} for span in spans))
+        return Split(tasks, lambda rng: {name: value_of_task(draw(rng)["k"])})
+
+    return standard_splits(split((5, 34)), split((0, 4), (35, 39)))

@@ -7,10 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from contextual_envs import registry
+from contextual_envs.arguments import is_whole
 from contextual_envs.datasets.catalogue import load_teacher
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import UsageError, did_you_mean
 from contextual_envs.registry import Family
+
+
+def teacher(name: str, path: Path | str | None = None) -> "Expert":
+    """A family's teacher, or the one that `teach` wrote to `path`. Its `act(obs, context)` gives mean actions."""
+    return Expert(registry.family(name), Path(path) if path else None)
 
 
 class Expert:
@@ -81,7 +88,7 @@ class Expert:
         named = {"medium": self.medium_level, "expert": self.levels - 1}
         if level is None or (isinstance(level, str) and level in named):
             return named[level or "expert"]
-        if isinstance(level, bool) or not isinstance(level, int | np.integer) or not 0 <= level < self.levels:
+        if not is_whole(level) or not 0 <= level < self.levels:
             raise UsageError(
                 f"The teacher has no level {level!r}.{did_you_mean(level, named)} "
                 f"Give 0 to {self.levels - 1}, 'medium' or 'expert'."

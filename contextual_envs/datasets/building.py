@@ -58,22 +58,28 @@ def build(
         )
     if workers is not None and workers < 1:
         raise UsageError(f"--workers is {workers}. Give 1 or more.")
-    if order.family.module == "__main__":
-        workers = 1  # other processes cannot import the family
+    if not order.family.is_importable:
+        workers = 1
     if order.teacher is None and not order.family.built_in:  # workers may run in another folder
         order = dataclasses.replace(order, teacher=teacher_file(order.family).resolve())
 
     recipe = order.recipe()
     tasks = {storage.dataset_id(namespace, split, task): (split, task) for split, task in order.tasks()}
     _say_if_splits_fall_short(order)
-    if claiming.is_made(namespace, recipe) and not (overwrite and claiming.other_mujocos(namespace)):
+    if claiming.is_made(namespace, recipe, order.family) and not (overwrite and claiming.other_mujocos(namespace)):
+        if overwrite:
+            print(
+                f"{namespace} already has this recipe, so --overwrite replaces nothing. If you have changed the "
+                "family's reward or physics, give its env_id a new version.",
+                file=sys.stderr,
+            )
         return namespace
     sizes = {split: dataset_bytes(order.family, order.episodes_in(split), labels) for split in order.family.splits}
     storage.refuse_without_room(
         namespace, [sizes[tasks[name][0]] for name in storage.missing(tasks)], "Give fewer --episodes"
     )
     workers = workers or room.workers_that_fit(joblib.cpu_count(), WORKER_BYTES)
-    with claiming.claim(namespace, list(tasks), recipe, order.family.varies, overwrite):
+    with claiming.claim(namespace, list(tasks), recipe, order.family.varies, overwrite, order.family):
         jobs = [
             joblib.delayed(_build_task)(order, json.dumps(recipe), storage.root(), dataset, *tasks[dataset])
             for dataset in storage.missing(tasks)

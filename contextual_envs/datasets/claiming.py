@@ -13,14 +13,28 @@ from contextual_envs.datasets import storage
 from contextual_envs.datasets.remedies import remedy
 from contextual_envs.plumbing import files
 from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.registry import Family
 
 REPLACED = ".replaced"  # in the store; holds what was overwritten and cannot be rebuilt
 
 
-def is_made(namespace: str, recipe: dict[str, Any]) -> bool:
+def definition_of(family: Family) -> dict[str, Any]:
+    """What a recipe may leave out. It stands beside the recipe, so that the hashes of existing benchmarks stay."""
+    tasks = {split: family.tasks(split) for split in family.splits}
+    return {"env_id": family.env_id, "horizon": family.horizon, "tasks_hash": storage.recipe_hash(tasks)}
+
+
+def _redefinition(existing: dict[str, Any], family: Family | None) -> str:
+    """How the family has changed since the benchmark was begun, in words. Version 0.1.0 recorded no definition."""
+    if family is None or "definition" not in existing:
+        return ""
+    return storage.differences(existing["definition"], definition_of(family))
+
+
+def is_made(namespace: str, recipe: dict[str, Any], family: Family | None = None) -> bool:
     """A whole benchmark stays valid under any MuJoCo. Asking writes nothing, so a store may be read-only."""
     existing = storage.namespace_metadata(namespace)
-    is_same = existing.get("recipe_hash") == storage.recipe_hash(recipe)
+    is_same = existing.get("recipe_hash") == storage.recipe_hash(recipe) and not _redefinition(existing, family)
     return is_same and "tasks" in existing and not storage.missing(existing["tasks"])
 
 
@@ -33,27 +47,35 @@ def other_mujocos(namespace: str) -> list[str]:
 
 @contextlib.contextmanager
 def claim(
-    namespace: str, dataset_ids: Sequence[str], recipe: dict[str, Any], varies: str, overwrite: bool = False
+    namespace: str,
+    dataset_ids: Sequence[str],
+    recipe: dict[str, Any],
+    varies: str,
+    overwrite: bool = False,
+    family: Family | None = None,
 ) -> Iterator[None]:
-    """Hold a namespace for writing. Datasets already made by this recipe, and with this MuJoCo, are kept.
+    """Hold a namespace for writing. Datasets already made by this recipe, family and MuJoCo are kept.
 
     The expected ids are recorded first, so that readers can tell a half-made benchmark from a whole one.
     """
     folder = storage.root() / storage.checked_namespace(namespace)
     with storage.exclusively(namespace):
         existing, made = storage.namespace_metadata(namespace), storage.present(namespace)
-        is_new = existing.get("recipe_hash") != storage.recipe_hash(recipe)
+        redefinition = _redefinition(existing, family)
+        is_new = existing.get("recipe_hash") != storage.recipe_hash(recipe) or bool(redefinition)
         others = other_mujocos(namespace) if overwrite or storage.missing(dataset_ids) else []
         _refuse_others_data(namespace, existing, made, to_replace=is_new or bool(others))
         if (is_new or others) and (made or any(folder.glob(f"{storage.CHECKPOINTS}/*"))):
             if not overwrite:
-                raise _conflict(namespace, existing, recipe, [] if is_new else others)
-            _clear(namespace, made)
+                raise _conflict(namespace, existing, recipe, [] if is_new else others, redefinition)
+            _clear(namespace, made, is_redefined=bool(redefinition))
         for leftover in folder.glob("*/.*.partial/"):
             shutil.rmtree(leftover, ignore_errors=True)
 
         if is_new or others or "tasks" not in existing:
             metadata = existing | {"tasks": list(dataset_ids), "varies": varies} | storage.provenance(recipe)
+            metadata.pop("definition", None)
+            metadata |= {"definition": definition_of(family)} if family else {}
             files.remove_drafts(folder / storage.NAMESPACE_FILE)
             files.write_whole(folder / storage.NAMESPACE_FILE, json.dumps(metadata, indent=1).encode())
         for parent in storage.parents(dataset_ids):
@@ -76,14 +98,16 @@ def _refuse_others_data(namespace: str, existing: dict[str, Any], made: list[str
         raise UsageError(f"{namespace} already holds other datasets, such as {foreign[0]}. Give another namespace.")
 
 
-def _conflict(namespace: str, existing: dict[str, Any], recipe: dict[str, Any], mujocos: list[str]) -> UsageError:
+def _conflict(
+    namespace: str, existing: dict[str, Any], recipe: dict[str, Any], mujocos: list[str], redefinition: str
+) -> UsageError:
     way_out = "replace it with --overwrite"
     if recipe["source"] == "collect":  # which has no such flag
         way_out = f"move {storage.root() / namespace} out of the store"
     if not mujocos:
         before = {key: value for key, value in existing.get("recipe", {}).items() if key != "mujoco"}
         return UsageError(
-            f"{namespace} was made by another recipe ({storage.differences(before, recipe)}). "
+            f"{namespace} was made by another recipe ({storage.differences(before, recipe) or redefinition}). "
             f"Give another --namespace, or {way_out}."
         )
     finish = f"Finish it with mujoco=={mujocos[0]} installed, give" if len(mujocos) == 1 else "Give"
@@ -93,10 +117,10 @@ def _conflict(namespace: str, existing: dict[str, Any], recipe: dict[str, Any], 
     )
 
 
-def _clear(namespace: str, made: list[str]) -> None:
+def _clear(namespace: str, made: list[str], is_redefined: bool) -> None:
     """Remove the datasets that `build` could make again, and move everything else aside."""
     root = storage.root()
-    spare = {name for name in made if _is_spare(name)}
+    spare = {name for name in made if not is_redefined and _is_spare(name)}
     kept = [name for name in made if name not in spare]
     if any((root / namespace).glob(f"{storage.CHECKPOINTS}/*")):
         kept.append(f"{namespace}/{storage.CHECKPOINTS}")

@@ -11,13 +11,13 @@ import numpy as np
 from contextual_envs import registry
 from contextual_envs.datasets import storage
 from contextual_envs.datasets.orders import GOAL_SUFFIX
+from contextual_envs.ids import ENTRY_POINT
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import UsageError
 
 FILE = Path(__file__).with_suffix(".json")
 # The behaviours that ignore the task. A split has `blind` only if a run of that method has been recorded.
 REFERENCES = ("fixed teacher", "blind", "zero actions", "random actions")
-ENTRY_POINT = "contextual_envs.env:ContextualEnv"
 CHOOSING = ("family", "split", "task", "context")
 RENDERING = ("render_mode", "width", "height", "camera_id", "camera_name")
 

@@ -1,4 +1,4 @@
-"""One file of back-to-back transitions as a table, and its episodes. `logs` does the work, as it does for `import`."""
+"""The names that version 0.1.0 had for reading one file of transitions. `logs` does the work, as for `import`."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,6 @@
 """Making a benchmark from logs: tables, arrays in the field's layouts, or the C-DCWM authors' released files."""
 
 import contextlib
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -25,6 +24,7 @@ from contextual_envs.datasets.logs.spaces import Survey
 from contextual_envs.datasets.logs.spool import Spool
 from contextual_envs.datasets.logs.units import Unit, gathered, hold_out, named_ids, places
 from contextual_envs.errors import UsageError, require
+from contextual_envs.plumbing.files import sha256
 from contextual_envs.simulation import Simulation
 
 __all__ = ["LEADING_OOD_TASKS", "Task", "import_benchmark"]
@@ -139,8 +139,9 @@ def _match_tasks(
                 "Give one for each task."
             )
     for unit, task in zip(units, places(units), strict=True):
-        source = f"{unit.files[0]}" + (f", unit {unit.name!r}," if unit.name not in str(unit.files[0]) else "")
-        matching.check(family, simulation, task, spool.get(unit.tickets[0]), source, notes)
+        for ticket, path in unit.tickets.items():
+            source = f"{path}" + (f", unit {unit.name!r}," if unit.name not in str(path) else "")
+            matching.check(family, simulation, task, spool.get(ticket), source, notes)
 
 
 def _recipe(
@@ -173,8 +174,7 @@ def _recipe(
 def _digest(path: Path) -> str:
     if path.is_dir():
         return storage.recipe_hash({file.name: _digest(file) for file in path.glob("[!.]*.npy")})
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256(path)
 
 
 def _relative(path: Path, logs: Path) -> str:

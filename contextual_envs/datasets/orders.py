@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from contextual_envs import registry
+from contextual_envs.arguments import is_whole
 from contextual_envs.datasets import storage, tiers
 from contextual_envs.datasets.catalogue import load_teacher
 from contextual_envs.parameters import Context
@@ -39,7 +40,7 @@ class Order:
         if self.tier not in tiers.TIERS:
             raise not_one_of("tier", self.tier, tiers.TIERS)
         for flag, value in self._counts.items():
-            if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+            if not is_whole(value) or value < 1:
                 raise UsageError(f"{flag} is {value!r}. Give 1 or more, as a whole number.")
         if (self.episodes or 0) > storage.MOST_EPISODES:
             raise UsageError(f"--episodes is {self.episodes:,}. Give at most {storage.MOST_EPISODES:,} per task.")

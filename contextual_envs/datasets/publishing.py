@@ -4,7 +4,6 @@ Minari's own upload takes several commits for each dataset, and lists a namespac
 uploads its file. Here everything goes in one commit, so readers find the benchmark whole or not at all.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -19,6 +18,7 @@ from minari.storage.remotes import DEFAULT_REMOTE
 from contextual_envs.datasets import storage
 from contextual_envs.datasets.verifying import verify
 from contextual_envs.errors import UsageError, require
+from contextual_envs.plumbing.files import sha256
 
 # Minari finds what a repository holds through these keys of the namespace file at its top.
 INDEX_KEYS = ("datasets", "namespaces")
@@ -90,8 +90,7 @@ class Repository:
             return False
         if entry.lfs is None:  # only small files are kept outside Git LFS
             return self.read(path) == file.read_bytes()
-        with file.open("rb") as opened:
-            return hashlib.file_digest(opened, "sha256").hexdigest() == entry.lfs.sha256
+        return sha256(file) == entry.lfs.sha256
 
     def commit(self, additions: dict[str, Path | bytes], message: str) -> None:
         """The hub refuses it if another commit came in between, whose entries in the index it would drop."""

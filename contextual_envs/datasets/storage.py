@@ -23,7 +23,7 @@ from minari.storage import get_dataset_path
 
 from contextual_envs.datasets.episodes import Episode
 from contextual_envs.plumbing import files, locks, room
-from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.plumbing.errors import UsageError, newer_format
 
 FORMAT_VERSION = 1
 MINARI_FORMAT = "0.5.4"  # later versions write the same files, but a Minari refuses any that name a later one
@@ -83,8 +83,7 @@ def made_with(metadata: dict[str, Any]) -> str | None:
 
 
 def checksum(data_folder: Path) -> str:
-    with (data_folder / DATA_FILE).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return files.sha256(data_folder / DATA_FILE)
 
 
 def namespace_metadata(namespace: str) -> dict[str, Any]:
@@ -121,7 +120,7 @@ def refuse_newer_format(name: str, metadata: dict[str, Any]) -> None:
     """Other people's data may use the key for a format of their own, so ours is known by its `recipe_hash`."""
     found = metadata.get("format_version")
     if "recipe_hash" in metadata and found not in range(1, FORMAT_VERSION + 1):
-        raise UsageError(f"{name} has dataset format {found}, newer than {FORMAT_VERSION}. Upgrade contextual-envs.")
+        raise newer_format(name, "dataset", found, FORMAT_VERSION)
 
 
 def estimated_bytes(episodes: int, steps: int, numbers_per_step: int, reports: int = 0) -> int:

@@ -7,32 +7,21 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from contextual_envs import registry
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing import files
-from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.plumbing.errors import UsageError, newer_format
 from contextual_envs.registry import Family
 from contextual_envs.simulation import Simulation
-
-if TYPE_CHECKING:
-    from contextual_envs.datasets.acting import Expert
 
 FORMAT_VERSION = 1
 INPUT_LIMIT = 10.0  # on standardised inputs
 
 # Observations (batch, observation) and standard normal noise (batch, action) to unclipped actions.
 Policy = Callable[[np.ndarray, np.ndarray], np.ndarray]
-
-
-def teacher(name: str, path: Path | str | None = None) -> "Expert":
-    """A family's teacher, or the one that `teach` wrote to `path`. Its `act(obs, context)` gives mean actions."""
-    from contextual_envs.datasets.acting import Expert  # which imports this module
-
-    return Expert(registry.family(name), Path(path) if path else None)
 
 
 def wiring(family: Family, tasks: Sequence[Context]) -> Callable[[np.ndarray], np.ndarray]:
@@ -136,9 +125,7 @@ class NetworkTeacher(Teacher):
         except Exception as error:  # a damaged archive can fail in any way inside zipfile or NumPy
             raise UsageError(f"{path} is damaged, or is not a teacher's file. Give one that `teach` wrote.") from error
         if found > FORMAT_VERSION:
-            raise UsageError(
-                f"{path} has teacher format {found}, newer than {FORMAT_VERSION}. Upgrade contextual-envs."
-            )
+            raise newer_format(path, "teacher", found, FORMAT_VERSION)
         if taught != family.name:
             raise UsageError(f"{path} teaches {taught}, not {family.name}. Give a teacher of {family.name}.")
         return loaded

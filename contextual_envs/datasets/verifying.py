@@ -12,9 +12,9 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from contextual_envs.datasets import opening, replaying, storage
 from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.plumbing.ranges import BOUNDS_SLACK
 
 REPLAY_TOLERANCE = replaying.TOLERANCE
-BOUNDS_TOLERANCE = 5e-4  # of a space's width, for rounding; the agent allows as much
 
 
 @dataclass
@@ -88,7 +88,7 @@ def episode_faults(dataset: minari.MinariDataset, episode: minari.EpisodeData, r
         *_arrays("observations", episode.observations, dataset.observation_space, length + 1),
         *_arrays("actions", episode.actions, dataset.action_space, length),
     ):
-        slack = BOUNDS_TOLERANCE * np.nan_to_num(space.high.astype(float) - space.low, posinf=0)
+        slack = BOUNDS_SLACK * np.nan_to_num(space.high.astype(float) - space.low, posinf=0)
         if len(values) != rows or values.size != rows * space.low.size:
             yield f"{key} have shape {values.shape}, not {(rows, *space.shape)}"
         elif not np.isfinite(values := values.reshape(rows, *space.shape)).all():

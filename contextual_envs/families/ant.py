@@ -8,7 +8,7 @@ import numpy as np
 from contextual_envs.families import locomotion
 from contextual_envs.parameters import Context, Parameter
 from contextual_envs.registry import Family, register
-from contextual_envs.splits import gentle_splits
+from contextual_envs.splits import forty_task_splits, gentle_splits
 
 DIRECTION = Parameter("direction", "rad", "where to run, anticlockwise from the x axis")
 
@@ -56,7 +56,7 @@ register(
         summary="An ant runs in one of forty evenly spaced directions.",
         simulation=Ant,
         parameters=(DIRECTION,),
-        splits=locomotion.forty_task_splits("direction", lambda k: 2 * math.pi * k / 40),
+        splits=forty_task_splits("direction", lambda k: 2 * math.pi * k / 40),
         varies="reward",
         horizon=locomotion.HORIZON,
         teacher_features=heading,

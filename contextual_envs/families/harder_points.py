@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from contextual_envs.families import locomotion
 from contextual_envs.families.point_robot import STRIDE, VIEW_RADIUS, PointRobot
 from contextual_envs.parameters import Context, Parameter
 from contextual_envs.registry import Family, register
 from contextual_envs.simulation import FRAME_SIZE
-from contextual_envs.splits import Split, standard_splits
+from contextual_envs.splits import Split, forty_task_splits, standard_splits
 
 HOVER_TOLERANCE = 0.015  # the distance that halves the reward
 GOAL_RADIUS = 0.2
@@ -86,7 +85,7 @@ register(
         summary="A point in the plane searches a half circle for a goal that pays only from nearby.",
         simulation=SearchingPoint,
         parameters=(Parameter("angle", "rad", "where the goal lies on the unit circle, from the x axis"),),
-        splits=locomotion.forty_task_splits("angle", lambda k: math.pi * k / 39),
+        splits=forty_task_splits("angle", lambda k: math.pi * k / 39),
         varies="reward",
         horizon=60,
         teacher_features=lambda context: [math.cos(context["angle"]), math.sin(context["angle"])],

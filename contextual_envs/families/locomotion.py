@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from contextual_envs.parameters import Context, Parameter, flattened
 from contextual_envs.physics import MujocoSimulation
-from contextual_envs.splits import Split, boxes, gentle_splits, standard_splits
+from contextual_envs.splits import Split, forty_task_splits, gentle_splits
 
 MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 HORIZON = 200
@@ -73,17 +72,6 @@ class UprightRunner(LocomotionSimulation):
         pose_size = len(self.qpos) - 1
         mujoco.mj_resetData(self.model, self.data)
         self.set_state(np.append(0.0, observation[:pose_size]), observation[pose_size:])
-
-
-def forty_task_splits(name: str, value_of_task: Callable[[float], float]) -> dict[str, Split]:
-    """Tasks k = 0…39, of which five at each end are `ood`. Samplers draw k uniformly between them."""
-
-    def split(*spans: tuple[int, int]) -> Split:
-        tasks = [{name: value_of_task(k)} for first, last in spans for k in range(first, last + 1)]
-        draw = boxes(*({"k": span} for span in spans))
-        return Split(tasks, lambda rng: {name: value_of_task(draw(rng)["k"])})
-
-    return standard_splits(split((5, 34)), split((0, 4), (35, 39)))
 
 
 def scale_splits(name: str) -> dict[str, Split]:

@@ -5,9 +5,10 @@ import math
 
 import numpy as np
 
-from contextual_envs.families import cheetah, locomotion
+from contextual_envs.families import cheetah
 from contextual_envs.parameters import Context, Parameter
 from contextual_envs.registry import Family, register
+from contextual_envs.splits import forty_task_splits
 
 TARGET_SPEED = 6.0  # m/s
 
@@ -43,7 +44,7 @@ register(
         summary="A cheetah runs although the commands for its back and front legs are mixed.",
         simulation=MiswiredCheetah,
         parameters=(Parameter("angle", "rad", "0 is the true wiring, ±π/2 swaps the legs, and ±π reverses them"),),
-        splits=locomotion.forty_task_splits("angle", lambda k: 2 * math.pi * (k - 19.5) / 40),
+        splits=forty_task_splits("angle", lambda k: 2 * math.pi * (k - 19.5) / 40),
         varies="dynamics",
         horizon=250,
         teacher_features=_corner_features,

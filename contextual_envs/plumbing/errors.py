@@ -21,3 +21,7 @@ def did_you_mean(given: object, valid: Iterable[object]) -> str:
 def not_one_of(kind: str, given: object, valid: Iterable[object]) -> UsageError:
     names = [str(choice) for choice in valid]
     return UsageError(f"Unknown {kind} {given!r}.{did_you_mean(given, names)} Choose from: {', '.join(names)}.")
+
+
+def newer_format(subject: object, kind: str, found: object, known: int) -> UsageError:
+    return UsageError(f"{subject} has {kind} format {found}, newer than {known}. Upgrade contextual-envs.")

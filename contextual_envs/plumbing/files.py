@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and text as editors save it."""
 
 import glob
+import hashlib
 import json
 import os
 import re
@@ -10,6 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from contextual_envs.plumbing.errors import UsageError
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def draft_of(path: Path) -> Path:

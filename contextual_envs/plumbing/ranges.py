@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 
 from contextual_envs.plumbing.errors import UsageError, not_one_of
 
+BOUNDS_SLACK = 5e-4  # how far logged values may pass their bounds through rounding, as a share of the bounds' width
+
 
 @dataclass(frozen=True)
 class Range:

@@ -52,7 +52,7 @@ def collect(
     if absent := storage.missing(wanted):
         _refuse_without_room(family, recipe, namespace, len(absent))
     # The namespace is held only briefly, so that the jobs of a cluster can share it.
-    claim = functools.partial(claiming.claim, namespace, list(tasks), record, family.varies)
+    claim = functools.partial(claiming.claim, namespace, list(tasks), record, family.varies, family=family)
     with claim():
         pass
     for name in wanted:

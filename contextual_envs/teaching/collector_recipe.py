@@ -7,14 +7,16 @@ from typing import Annotated, Literal, get_args
 
 from contextual_envs.datasets.episodes import Episode
 from contextual_envs.datasets.storage import MOST_EPISODES
-from contextual_envs.errors import UsageError, unknown
+from contextual_envs.errors import UsageError
 from contextual_envs.plumbing import ranges
+from contextual_envs.plumbing.errors import not_one_of
 from contextual_envs.plumbing.ranges import Count, Positive, Range, Rate
 from contextual_envs.registry import Family
+from contextual_envs.suites import SUITES
 
 Algorithm = Literal["droq", "droq-ring", "sac"]
 RING = 200_000  # the transitions that the C-DCWM authors' collector keeps
-GENTLE_FAMILIES = ("point-robot", "cheetah-dir", "cheetah-vel", "ant-dir-uniform", "hopper-params", "walker-params")
+GENTLE_FAMILIES = SUITES["gentle"]
 
 
 @dataclass(frozen=True)
@@ -72,4 +74,4 @@ def paper_recipe(family: Family, algorithm: Algorithm | None = None) -> Collecto
     if algorithm == "sac":
         steps = 100_000 if family.name == "point-robot" else 1_000_000
         return CollectorRecipe("sac", steps, 5_000, steps, family.plain_episodes, width=1024)
-    raise unknown("algorithm", algorithm, get_args(Algorithm))
+    raise not_one_of("algorithm", algorithm, get_args(Algorithm))

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from contextual_envs.errors import DivergedError, UsageError
+from contextual_envs.errors import DivergedError
 from contextual_envs.plumbing.checkpoints import Checkpoints
+from contextual_envs.plumbing.errors import newer_format
 
 FORMAT_VERSION = 1
 
@@ -21,9 +22,7 @@ def save(checkpoints: Checkpoints, model: nn.Module, optimiser: torch.optim.Opti
 def load(checkpoints: Checkpoints) -> dict[str, Any] | None:
     saved = checkpoints.load()
     if saved and (found := saved["format_version"]) > FORMAT_VERSION:
-        raise UsageError(
-            f"{checkpoints.latest} has checkpoint format {found}, newer than {FORMAT_VERSION}. Upgrade contextual-envs."
-        )
+        raise newer_format(checkpoints.latest, "checkpoint", found, FORMAT_VERSION)
     return saved
 
 

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from contextual_envs.datasets.catalogue import teacher_file
 from contextual_envs.datasets.teacher import NetworkTeacher
-from contextual_envs.errors import UsageError, unknown
+from contextual_envs.errors import UsageError
 from contextual_envs.plumbing import files, ranges
+from contextual_envs.plumbing.errors import not_one_of
 from contextual_envs.plumbing.ranges import Count, CountOrZero, Positive, Range, Rate, Weight
 from contextual_envs.registry import Family
 
@@ -54,7 +55,7 @@ class Recipe:
         names = [field.name for field in dataclasses.fields(cls)]
         for key in settings:
             if key not in names:
-                raise unknown("recipe setting", key, names)
+                raise not_one_of("recipe setting", key, names)
         return cls(**settings)
 
     @classmethod

@@ -51,6 +51,21 @@ def test_logs_of_other_velocities_are_not_given_the_familys_tasks(store):
     assert len(datasets) == 10 and "not equal" not in said
 
 
+def test_every_file_of_a_unit_is_checked_against_its_task():
+    tasks = contextual_envs.family("point-robot").tasks("train")
+    for task, context in enumerate(tasks):
+        write(f"logs/train/unit{task}/a.npz", rolled_out("point-robot", context))
+    write("logs/train/unit0/b.npz", rolled_out("point-robot", tasks[5]))
+    with pytest.raises(UsageError, match=r"b\.npz would be task 0 .* Task 5 of train fits better"):
+        imported("logs", family="point-robot", task_folders=True)
+
+
+def test_huge_episode_numbers_stay_apart():
+    arrays = only(rows_of(known()))
+    write("logs/a.npz", arrays | {"episode": 1_700_000_000_000_000_000 + np.arange(len(arrays["rewards"])) // 19})
+    assert "episodes: 3)" in imported("logs", episode="episode")[1]
+
+
 def test_logs_of_the_familys_tasks_in_another_order_are_refused():
     write_family("hopper-mass", contextual_envs.family("hopper-mass").tasks("train")[::-1])
     with pytest.raises(UsageError, match="Task 19 of train fits better"):

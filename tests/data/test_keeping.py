@@ -2,20 +2,24 @@
 
 import shlex
 import shutil
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+import gymnasium
 import minari
 import numpy as np
 import pytest
 from logs import amend, contents, save
 
 import contextual_envs
-from contextual_envs import ContextualError, UsageError
+from contextual_envs import ContextualError, Split, UsageError, registry
 from contextual_envs.__main__ import main
-from contextual_envs.datasets import build, catalogue, storage
+from contextual_envs.datasets import build, building, catalogue, storage
 from contextual_envs.datasets.importing import import_benchmark
 from contextual_envs.datasets.verifying import verify
+from contextual_envs.teaching.collect import collect
+from contextual_envs.teaching.collector_recipe import CollectorRecipe
 
 SMALL = {"episodes": 1, "max_tasks": 1, "namespace": "my/small", "workers": 1}
 TASK = "my/small/val/task00-v0"
@@ -127,6 +131,47 @@ def test_overwrite_removes_what_can_be_rebuilt_and_keeps_the_namespaces_descript
     build("point-robot", "expert", **SMALL, overwrite=True)
     assert len(list(store.rglob("*.hdf5"))) == 3
     assert minari.namespace.get_namespace_metadata("my/small")["description"] == "Mine."
+
+
+@pytest.fixture
+def define(monkeypatch):
+    """Registers a family of one's own, in place of its earlier form, as a new process would."""
+    monkeypatch.setattr(registry, "_FAMILIES", dict(registry._families()))
+    monkeypatch.setattr(gymnasium.envs.registration, "registry", dict(gymnasium.registry))
+    robot = contextual_envs.family("point-robot")
+    teacher = catalogue.load_teacher(robot)
+    teacher.record["family"] = "mine"
+    teacher.save(Path("teachers/mine.npz"))
+
+    def defined(horizon=5, goal=1.0):
+        registry._FAMILIES.pop("mine", None), gymnasium.envs.registration.registry.pop("Mine-v0", None)
+        building._roller.cache_clear()
+        splits = {"train": Split([{"goal_x": goal, "goal_y": y} for y in (0.0, 1.0)], None)}
+        return registry.register(replace(robot, name="mine", env_id="Mine-v0", horizon=horizon, splits=splits))
+
+    return defined
+
+
+def test_a_build_notices_a_changed_horizon(define, store, capsys):
+    assert not define().built_in
+    build("mine", "expert", episodes=1, namespace="my/own", workers=2, overwrite=True)
+    build("mine", "expert", episodes=1, namespace="my/own", overwrite=True)
+    assert capsys.readouterr().err.count("replaces nothing") == 1
+    define(horizon=9)
+    with pytest.raises(UsageError, match="horizon is 5, not 9"):
+        build("mine", "expert", episodes=1, namespace="my/own")
+    build("mine", "expert", episodes=1, namespace="my/own", overwrite=True)
+    assert minari.load_dataset("my/own/train/task00-v0").total_steps == 9
+    assert len(list(store.glob(".replaced/**/*.hdf5"))) == 2
+
+
+def test_collecting_never_mixes_two_forms_of_a_family(define, store):
+    recipe = CollectorRecipe("sac", 3, 2, 3, 1, width=4, batch=2)
+    collect(define(), recipe, "my/own", 0, "cpu")
+    with pytest.raises(UsageError, match="tasks_hash differs"):
+        collect(define(goal=-1.0), recipe, "my/own", 1, "cpu")
+    collect(define(), recipe, "my/own", 1, "cpu")
+    assert len(storage.present("my/own")) == 2
 
 
 def test_a_resumed_build_never_mixes_two_mujocos(store, monkeypatch):

@@ -19,6 +19,7 @@ from contextual_envs.plumbing import room
 
 COPIES_IN_MEMORY = 3  # as read, in order, and as episodes
 NEEDED = ("observations", "actions", "rewards")
+LABELS = ("episode", "copy")
 VECTORS = ("observations", "actions", "next_observations")
 RELEASED_KEYS = {*NEEDED, "terminals", "timeouts", "next_observations"}
 
@@ -143,6 +144,8 @@ def _rows(path: Path, arrays: dict[str, list[np.ndarray]], options: Options, not
                 f"{path}: {role} has shape {values.shape} beside {count} rewards. Give one row per transition."
             )
         values = values.reshape(count, -1) if role in VECTORS else values.reshape(count)
+        if role in LABELS:  # as floats, large numbers that lie close together would become one
+            return values
         if role not in roles.FLAGS:
             return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64, copy=False)
         if not np.isin(values, (0, 1)).all():
@@ -153,7 +156,7 @@ def _rows(path: Path, arrays: dict[str, list[np.ndarray]], options: Options, not
     flags, single = roles.merged_flags(arrays), {role: found[0] for role, found in arrays.items()}
     if single.get("next_observations", single["observations"]).shape != single["observations"].shape:
         raise UsageError(f"{path}: next_observations and observations differ in shape. Give both the same.")
-    codes = {role: np.unique(single[role], return_inverse=True)[1] for role in ("episode", "copy") if role in single}
+    codes = {role: np.unique(single[role], return_inverse=True)[1] for role in LABELS if role in single}
     rows = Rows(
         str(path),
         single["observations"],

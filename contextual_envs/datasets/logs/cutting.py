@@ -10,7 +10,7 @@ from contextual_envs.datasets.episodes import Episode
 from contextual_envs.datasets.logs import motion
 from contextual_envs.datasets.logs.notes import Notes
 from contextual_envs.datasets.logs.options import Options
-from contextual_envs.datasets.logs.rows import FLAGGED, MARKED, End, Rows, after, before, every
+from contextual_envs.datasets.logs.rows import FLAGGED, MARKED, End, Rows, after, before, every, firsts
 
 LARGEST = np.finfo(np.float32).max
 REASONS = {
@@ -94,7 +94,7 @@ class Cut:
             self.is_closing = follows_flag
         else:
             is_open = np.isnan(rows.rewards) & ~rows.has(End.TERMINAL) & (rows.next_observations is None)
-            self.is_closing = is_last & (is_idle | is_open) & ~np.append(True, is_last[:-1])
+            self.is_closing = is_last & (is_idle | is_open) & ~firsts(is_last)
             follows_flag &= ~after(rows.has(End.LABEL))
             if is_idle[follows_flag].all() and not is_idle[0]:
                 self.is_closing |= follows_flag
@@ -119,7 +119,7 @@ class Cut:
                 "--late is for rows without next observations, and without automatic resets. Leave it out."
             )
         if "reward" in parts:
-            unearned = np.append(True, is_last[:-1]) & (np.nan_to_num(rows.rewards) != 0)
+            unearned = firsts(is_last) & (np.nan_to_num(rows.rewards) != 0)
             remark = "Rewards on an episode's first row follow no logged action, and are dropped ({} in all)."
             self._notes.say(rows.source, remark, unearned.sum())
         keys = [key for key, part in (("rewards", "reward"), ("actions", "actions")) if part in parts]
@@ -177,7 +177,7 @@ class Cut:
         place, entry, key = min(faults, key=lambda fault: fault[0])
         fault = f"{rows.column(key, entry)} has {'no finite number' if rows.columns else 'NaN or infinity'}"
         fault += f" in {rows.row(place, key)}"
-        starts = np.append(True, (rows.has(MARKED | End.FILE) | self.is_closing)[:-1]) & ~self.is_closing
+        starts = firsts(rows.has(MARKED | End.FILE) | self.is_closing) & ~self.is_closing
         if np.isnan(rows.rewards[starts]).all() and not self.options.late and (starts.sum() > 1 or is_gap.sum() == 1):
             late = "reward actions" if np.isnan(rows.actions[starts]).all() else "reward"
             raise rows.error(

@@ -5,7 +5,7 @@ import numpy as np
 from contextual_envs.datasets.logs import motion
 from contextual_envs.datasets.logs.cutting import Cut
 from contextual_envs.datasets.logs.notes import Notes
-from contextual_envs.datasets.logs.rows import FLAGGED, MARKED, End, after, before, rows_since
+from contextual_envs.datasets.logs.rows import FLAGGED, MARKED, End, after, before, firsts, rows_since
 
 LONGEST_SOUGHT = 5000  # rows between resets
 RARE = 0.05  # a reward of exactly 0 that is rarer than this elsewhere is no chance where it always comes
@@ -105,7 +105,7 @@ def _idle_step_after_flags(cut: Cut) -> None:
 
 def _late_rewards(cut: Cut) -> None:
     rows = cut.rows
-    starts = np.append(True, ((rows.ends > 0) | cut.is_closing)[:-1]) & ~cut.is_closing
+    starts = firsts((rows.ends > 0) | cut.is_closing) & ~cut.is_closing
     if not cut.options.late and starts.sum() > 1 and _are_zero_only_there(cut, starts):
         raise rows.error(
             "Every episode's first reward is 0, and hardly any other is. If each reward is logged on the row after "

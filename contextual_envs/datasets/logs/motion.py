@@ -5,6 +5,7 @@ import numpy as np
 from contextual_envs.datasets.logs.rows import Rows
 
 SAMPLE = 4096
+MOST_COPIES = 64  # that are looked for in one file
 NEGLIGIBLE = 1e-4  # of an ordinary step
 LEAP = 5  # ordinary steps
 LEAP_OVER_NEIGHBOURS = 3  # so that neither a fast transient nor a spike is one
@@ -129,9 +130,9 @@ def run_on_smoothly(rows: Rows, ends: np.ndarray, is_inner: np.ndarray) -> bool:
     return bool(is_expected and 2 * (is_smooth & is_ordinary)[moving].sum() > moving.sum())
 
 
-def interleaving(rows: Rows, is_last: np.ndarray, most: int = 64) -> int | None:
+def interleaving(rows: Rows, is_last: np.ndarray) -> int | None:
     """The number of copies that seem to take turns: rows so far apart are alike, and neighbours are not."""
-    seen, most = rows.observations, min(most, len(rows) // 8)
+    seen, most = rows.observations, min(MOST_COPIES, len(rows) // 8)
     if most < 2 or not len(some := sampled(np.flatnonzero(~is_last[:-most]), 256)):
         return None
     steps = np.array([np.median(sizes(seen[some], seen[some + lag]), axis=0) for lag in range(1, most + 1)])

@@ -7,7 +7,7 @@ import numpy as np
 from contextual_envs.datasets.logs import motion
 from contextual_envs.datasets.logs.notes import Notes
 from contextual_envs.datasets.logs.options import Options
-from contextual_envs.datasets.logs.rows import FLAGGED, End, Rows, after, before, changes
+from contextual_envs.datasets.logs.rows import FLAGGED, End, Rows, after, before, changes, firsts
 
 MOST_COPIES = 1024
 JITTER = 0.5  # of the usual time between rows
@@ -67,7 +67,7 @@ def _by_label(rows: Rows, notes: Notes) -> Rows:
     """A label that returns later, as a weekday does, starts another episode, unless episodes take turns."""
     assert rows.labels is not None and rows.copies is not None
     labels = rows.copies * (int(rows.labels.max()) + 1) + rows.labels
-    rows, run_labels = replace(rows, labels=labels), labels[np.append(True, changes(labels)[:-1])]
+    rows, run_labels = replace(rows, labels=labels), labels[firsts(changes(labels))]
     if len(np.unique(run_labels)) < len(run_labels):
         if 2 * len(run_labels) > len(rows):
             _, first, code = np.unique(labels, return_index=True, return_inverse=True)
@@ -116,9 +116,7 @@ def _unpadded(rows: Rows, notes: Notes) -> Rows:
     for values in (rows.observations, rows.actions, rows.next_observations):
         is_used = is_used if values is None else is_used | values.any(axis=1)
     places, stretch = np.arange(len(rows)), after(rows.has(End.FILE)).cumsum()
-    last_used = np.maximum.reduceat(
-        np.where(is_used, places, -1), np.flatnonzero(np.append(True, changes(stretch)[:-1]))
-    )
+    last_used = np.maximum.reduceat(np.where(is_used, places, -1), np.flatnonzero(firsts(changes(stretch))))
     kept = places <= last_used[stretch]
     # A system may also come to rest at zero, but then it does not get there in one step from the end of an episode.
     edges = last_used[(last_used >= 0) & ~rows.has(End.FILE)[last_used]]
@@ -162,7 +160,7 @@ def _forwards(rows: Rows, notes: Notes) -> Rows:
     if backwards <= max(2 * forwards, 0.2) or rows.times is not None:
         return rows
     is_last = np.append(~motion.continues(rows, slice(1, None), slice(-1)), True) | rows.has(End.LABEL | End.FILE)
-    is_first = np.append(True, is_last[:-1])
+    is_first = firsts(is_last)
     if (misplaced := rows.has(FLAGGED) & is_last & ~is_first).any():
         raise rows.error(
             f"Its episodes run backwards, yet {rows.row(misplaced.argmax())}, a first step, is flagged as a last one. "

@@ -106,6 +106,11 @@ def before(mask: np.ndarray) -> np.ndarray:
     return np.append(mask[1:], False)
 
 
+def firsts(is_last: np.ndarray) -> np.ndarray:
+    """The rows that begin the stretches which those end."""
+    return np.append(True, is_last[:-1])
+
+
 def rows_since(last_rows: np.ndarray) -> np.ndarray:
     """Each row's count from 1, starting afresh after each of `last_rows`."""
     places = np.arange(len(last_rows))

@@ -8,8 +8,8 @@ from contextual_envs.datasets.logs.cutting import LARGEST, Cut, Steps
 from contextual_envs.datasets.logs.notes import Notes, listed
 from contextual_envs.datasets.logs.options import Action, Options
 from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.plumbing.ranges import BOUNDS_SLACK
 
-SLACK = 5e-4  # of the bounds' width, for rounding; `verify` and the agent allow as much
 DETAIL = 1e-3  # of an ordinary step; float32 is enough if its rounding stays below this
 FILLED = 0.9  # of the largest action, to both sides of zero
 KEYS = ("observations", "actions", "rewards")
@@ -69,7 +69,7 @@ class Survey:
         rows = cut.rows
         values = rows.actions[:, entry]
         excess = np.where(cut.is_step, np.maximum(low - values, values - high), 0)
-        if (is_outside := excess > SLACK * (high - low)).any():
+        if (is_outside := excess > BOUNDS_SLACK * (high - low)).any():
             place = is_outside.argmax()
             fault = f"{rows.column('actions', entry)} is {values[place]:.7g} in {rows.row(place, 'actions')}"
             if self._is_family:
@@ -113,7 +113,9 @@ class Survey:
         # Simulators mostly take actions in ±1 or another such range, and a log seldom reaches both ends exactly.
         if not self._from_tables and min(-self._low.max(), self._high.min()) >= FILLED * self._limit:
             return -self._limit, self._limit
-        fills_unit_range = max(-self._low.min(), self._high.max()) <= 1 + SLACK and low < 0 < high and high - low > 0.5
+        fills_unit_range = (
+            max(-self._low.min(), self._high.max()) <= 1 + BOUNDS_SLACK and low < 0 < high and high - low > 0.5
+        )
         return (min(low, -1), max(high, 1)) if fills_unit_range and not self._from_tables else (low, high)
 
 

@@ -30,7 +30,7 @@ class Unit:
     name: str
     split: str
     files: list[Path] = field(default_factory=list)
-    tickets: list[int] = field(default_factory=list)  # of its steps in the spool
+    tickets: dict[int, Path] = field(default_factory=dict)  # of its steps in the spool, each with its file
     episodes: int = 0
     steps: int = 0
 
@@ -95,7 +95,7 @@ def _add(unit: Unit, path: Path, cut: Cut, survey: Survey, spool: Spool) -> None
         raise UsageError(f"{path} has over {storage.MOST_EPISODES:,} episodes. Check its flags, or import fewer.")
     if len(steps.rewards):
         survey.add(cut, steps)
-        unit.tickets.append(spool.put(steps))
+        unit.tickets[spool.put(steps)] = path
 
 
 def _compare_names(units: list[Unit], notes: Notes) -> None:
