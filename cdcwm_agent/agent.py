@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,18 +16,18 @@ from cdcwm_agent.acting import logs
 from cdcwm_agent.acting.belief_state import Beliefs
 from cdcwm_agent.acting.z_policy import ZPolicy, z_of, z_policy
 from cdcwm_agent.data.columns import Columns, FarObservationWarning, listed
-from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.spaces import LARGEST_ACTION, Spaces
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.methods.base import Inference, Method
-from cdcwm_agent.runs.folder import RunFolder, lasting_weights
+from cdcwm_agent.runs.folder import RunFolder, weights_digest
 from cdcwm_agent.training.hardware import checked_device, ordinary_torch
 from contextual_envs.plumbing import checkpoints, files
+from contextual_envs.plumbing.errors import newer_format
 
 BELIEF_FORMAT = 1
 TRAINED = Path(__file__).with_name("trained")  # a run folder for each family
 LARGEST = 1e15  # networks sum squares of their inputs, in float32
-LARGEST_ACTION = 1.001  # in a log, where the bounds are ±1
 
 
 @contextlib.contextmanager
@@ -150,10 +149,7 @@ class Agent:
         if "belief_format" not in (saved := _contents(path)):
             raise UsageError(f"{path} is damaged, or is not a saved belief. Give a file that save_belief() wrote.")
         if saved["belief_format"] > BELIEF_FORMAT:
-            raise UsageError(
-                f"{path} has belief format {saved['belief_format']}, newer than {BELIEF_FORMAT}. "
-                "Upgrade contextual-envs."
-            )
+            raise newer_format(path, "belief", saved["belief_format"], BELIEF_FORMAT)
         if saved["weights"] != self._weights_digest:
             raise UsageError(f"{path} is the belief of another run. Load that run, or adapt() this one to the logs.")
         if others := {name: was for name, was in saved["inference"].items() if vars(self._inference).get(name) != was}:
@@ -185,7 +181,7 @@ class Agent:
 
     @functools.cached_property
     def _weights_digest(self) -> str:
-        return hashlib.sha256(checkpoints.encoded(lasting_weights(self.method))).hexdigest()[:16]
+        return weights_digest(self.method)
 
     def _act_on_each(self, observations: Tensor, sample: bool) -> Tensor:
         if not len(observations):

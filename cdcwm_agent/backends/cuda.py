@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from cdcwm_agent.backends.tracing import NotAGraphError, Trace, named
+from cdcwm_agent.backends.tracing import NotAGraphError, Trace, count, named, refuse_unscheduled
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Method, Phase
 from cdcwm_agent.training.executor import Executor
-from cdcwm_agent.updates import Metrics, Schedule, Update, suits_a_graph
+from cdcwm_agent.updates import Metrics, Update, suits_a_graph
 
 WARM_UPS = 3  # the first makes optimisers' memories, and the other two are compared
-MOST_GRAPHS = 16
 
 
 class EagerOnCuda(Executor):
@@ -41,9 +40,11 @@ class Graphs(EagerOnCuda):
         self.replays: dict[tuple[Update, ...], Callable[[], Metrics]] = {}
 
     def step(self, phase: Phase, step: int) -> Metrics:
-        if not isinstance(phase.update, Schedule):
-            raise _refusal(f"the phase {phase.name!r} is one function of the step. Give it a Schedule")
-        return super().step(phase, step)
+        try:
+            refuse_unscheduled(phase)
+            return super().step(phase, step)
+        except NotAGraphError as error:
+            raise UsageError(f"This method cannot run as a graph: {error}, or leave out --graphs.") from error
 
     def run(self, updates: Sequence[Update]) -> Metrics:
         if not suits_a_graph(choice := tuple(updates)):
@@ -56,16 +57,14 @@ class Graphs(EagerOnCuda):
         return self.replays[choice]()
 
     def _warm_up(self, choice: tuple[Update, ...]) -> Metrics:
-        self._counts[choice] += 1
-        if len(self._counts) > MOST_GRAPHS:
-            raise _refusal("the schedule keeps making new updates. Give it methods, not lambdas or partials")
+        count(choice, self._counts)
         try:
             with self.aside(), Trace() as trace:
                 metrics = _detached(super().run(choice))
             if self._counts[choice] > 1:
                 self._traces.setdefault(choice, trace).refuse_other(trace)
         except NotAGraphError as error:
-            raise _refusal(f"in {named(choice)}, {error}") from error
+            raise NotAGraphError(f"in {named(choice)}, {error}") from error
         return metrics
 
     @contextlib.contextmanager
@@ -92,7 +91,3 @@ class Graphs(EagerOnCuda):
 def _detached(metrics: Metrics) -> Metrics:
     """An autograd graph that outlived its step would tie the parameters to that step's stream."""
     return {name: value.detach() for name, value in metrics.items()}
-
-
-def _refusal(reason: str) -> UsageError:
-    return UsageError(f"This method cannot run as a graph: {reason}, or leave out --graphs.")

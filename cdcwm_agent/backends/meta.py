@@ -7,12 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from cdcwm_agent.backends.cuda import MOST_GRAPHS
-from cdcwm_agent.backends.tracing import NotAGraphError, Trace, named
+from cdcwm_agent.backends.tracing import NotAGraphError, Trace, count, named, refuse_unscheduled
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods.base import Method, Phase
 from cdcwm_agent.training.executor import Executor
-from cdcwm_agent.updates import Metrics, Schedule, Update, run_step, suits_a_graph
+from cdcwm_agent.updates import Metrics, Update, run_step, suits_a_graph
 
 
 class Rehearsal(Executor):
@@ -31,16 +30,13 @@ class Rehearsal(Executor):
         self._traces: dict[tuple[Update, ...], Trace] = {}
 
     def step(self, phase: Phase, step: int) -> Metrics:
-        if not isinstance(phase.update, Schedule):
-            raise NotAGraphError(f"the phase {phase.name!r} is one function of the step. Give it a Schedule")
+        refuse_unscheduled(phase)
         return super().step(phase, step)
 
     def run(self, updates: Sequence[Update]) -> Metrics:
         if not suits_a_graph(choice := tuple(updates)):
             return super().run(choice)
-        self.counts[choice] += 1
-        if len(self.counts) > MOST_GRAPHS:
-            raise NotAGraphError("the schedule keeps making new updates. Give it methods, not lambdas or partials")
+        count(choice, self.counts)
         try:
             if self.counts[choice] == 1:  # which makes optimisers' memories and samplers' tables
                 metrics = super().run(choice)

@@ -1,6 +1,7 @@
 """A graph replays one step's operations on the same memory. A trace shows whether that would be right."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,10 @@ from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cdcwm_agent.updates import Update
+from cdcwm_agent.methods.base import Phase
+from cdcwm_agent.updates import Schedule, Update
+
+MOST_GRAPHS = 16
 
 
 class NotAGraphError(RuntimeError):
@@ -67,6 +71,18 @@ class Trace(TorchDispatchMode):
                         f"{ours[0]} gets {first} at one step, and {second} at another. "
                         "Keep what changes in a buffer of fixed shape, and change it in place"
                     )
+
+
+def refuse_unscheduled(phase: Phase) -> None:
+    if not isinstance(phase.update, Schedule):
+        raise NotAGraphError(f"the phase {phase.name!r} is one function of the step. Give it a Schedule")
+
+
+def count(choice: tuple[Update, ...], counts: Counter[tuple[Update, ...]]) -> None:
+    """Each different choice of updates needs a graph of its own."""
+    counts[choice] += 1
+    if len(counts) > MOST_GRAPHS:
+        raise NotAGraphError("the schedule keeps making new updates. Give it methods, not lambdas or partials")
 
 
 def named(updates: Sequence[Update]) -> str:

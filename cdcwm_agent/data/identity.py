@@ -1,7 +1,6 @@
 """Telling whether training data is still what a run was started on."""
 
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -33,10 +32,9 @@ def identity(benchmark: Benchmark, data: Store | None = None) -> dict[str, Any]:
         }
         for index, task in enumerate(benchmark.tasks("train"))
     }
-    contents = json.dumps([facts["contents"] for facts in datasets.values()])
     return {
         "namespace": benchmark.namespace,
-        "fingerprint": hashlib.sha256(contents.encode()).hexdigest()[:16],
+        "fingerprint": digest_of([facts["contents"] for facts in datasets.values()]),
         "datasets": datasets,
     } | {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}
 
@@ -119,3 +117,7 @@ def _digest(data: Store, task: int) -> str:
     for part in (data.table[first_row : first_row + int((lengths + 1).sum())], lengths, data.terminated[episodes]):
         digest.update(part.numpy().data)
     return digest.hexdigest()[:16]
+
+
+def logs_digest(benchmark: Benchmark, split: str) -> str:
+    return digest_of([[dataset.id, checksum(dataset)] for dataset in benchmark.splits.get(split, ())])

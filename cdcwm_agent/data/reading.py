@@ -7,7 +7,7 @@ import numpy as np
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import refuse_damage
-from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.spaces import LARGEST_ACTION, Spaces
 from cdcwm_agent.errors import UsageError
 
 
@@ -63,8 +63,8 @@ def checked_episodes(dataset: minari.MinariDataset, spaces: Spaces) -> Iterator[
                 if not np.isfinite(columns).all():
                     where += _named(dataset, name, ~np.isfinite(columns))
                     raise UsageError(f"{where} has NaN or infinite {name}. Repair or drop that episode.")
-            if np.abs(block[:, size:-1]).max() > 1.001:
-                where += _named(dataset, "actions", np.abs(block[:, size:-1]) > 1.001)
+            if np.abs(block[:, size:-1]).max() > LARGEST_ACTION:
+                where += _named(dataset, "actions", np.abs(block[:, size:-1]) > LARGEST_ACTION)
                 raise UsageError(f"{where} has actions outside {spaces.action}. Clip them, or declare wider bounds.")
             if np.any(episode.terminations[:-1]):
                 raise UsageError(f"{where} goes on after terminating. Split it into episodes at each termination.")

@@ -11,6 +11,9 @@ from minari.serialization import deserialize_space, serialize_space
 
 from cdcwm_agent.data.scaling import Scaling
 from cdcwm_agent.errors import UsageError
+from contextual_envs.plumbing.ranges import BOUNDS_SLACK
+
+LARGEST_ACTION = 1 + 2 * BOUNDS_SLACK  # in a log, where the bounds are ±1
 
 
 @dataclass(frozen=True)

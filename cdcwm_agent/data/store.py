@@ -28,6 +28,11 @@ class Transitions(NamedTuple):
     rewards: Tensor
     next_observations: Tensor
 
+    @staticmethod
+    def zeros(problem: Problem, *axes: int, device: torch.device) -> "Transitions":
+        shapes = (problem.observation_size,), (problem.action_size,), (), (problem.observation_size,)
+        return Transitions(*(torch.zeros(*axes, *shape, device=device) for shape in shapes))
+
     def map(self, function: Callable[[Tensor], Tensor]) -> "Transitions":
         return Transitions(*map(function, self))
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs import json_files
 from contextual_envs.plumbing import locks
 
 MANIFESTS = "sweeps"
@@ -14,11 +14,10 @@ def add(out: Path, sweep: str, source: str, expected: list[dict[str, Any]]) -> N
 
     `source` is a digest of that file.
     """
-    folder = RunFolder(out / MANIFESTS)
-    file = folder.path / f"{sweep}.json"
-    folder.path.mkdir(parents=True, exist_ok=True)
-    with locks.held(folder.path / ".lock", file, wait=True):
-        earlier = folder.read_json(file) if file.exists() else {}
+    file = out / MANIFESTS / f"{sweep}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with locks.held(file.with_name(".lock"), file, wait=True):
+        earlier = json_files.read(file, "sweep") if file.exists() else {}
         asked = {entry["file"] for entry in expected}
         names = {entry["label"]: entry["name"] for entry in expected}
         kept = [
@@ -26,4 +25,4 @@ def add(out: Path, sweep: str, source: str, expected: list[dict[str, Any]]) -> N
             for entry in earlier.get("expected", ())
             if entry["file"] not in asked and (earlier.get("source") == source or (out / entry["file"]).exists())
         ]
-        folder.write_json(file, {"expected": expected + kept, "source": source})
+        json_files.write(file, {"expected": expected + kept, "source": source})

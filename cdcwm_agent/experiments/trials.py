@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments.search_file import Axis, Changes, Interval, Search
-from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs import json_files
 
 SEARCHES = "searches"
 RANDOM_TRIALS = 6  # that end before TPE has a say
@@ -41,8 +41,8 @@ class Trial:
 class Trials:
     def __init__(self, search: Search) -> None:
         self.search = search
-        self._folder = RunFolder(search.unchanged.out / SEARCHES)
-        saved = self._folder.read_json(self.file(".json")) if self.file(".json").exists() else {}
+        self._folder = search.unchanged.out / SEARCHES
+        saved = json_files.read(self.file(".json"), "search") if self.file(".json").exists() else {}
         try:
             self.all = [Trial(**each) for each in saved["trials"]] if saved else []
             self._grounds: dict[str, dict[str, Any]] = saved["grounds"] if saved else {}
@@ -54,7 +54,7 @@ class Trials:
         return iter(self.all)
 
     def file(self, suffix: str) -> Path:
-        return self._folder.path / f"{self.search.name}{suffix}"
+        return self._folder / f"{self.search.name}{suffix}"
 
     def having(self, *states: str) -> list[Trial]:
         return [trial for trial in self if trial.state in states]
@@ -66,7 +66,7 @@ class Trials:
     def save(self) -> None:
         trials = [dataclasses.asdict(trial) for trial in self]
         contents = {"definition": self.search.definition(), "grounds": self._grounds, "trials": trials}
-        self._folder.write_json(self.file(".json"), contents)
+        json_files.write(self.file(".json"), contents)
 
     def propose(self) -> Trial | None:
         """The first trial changes nothing. Settings that cannot go together make a trial that is refused.

@@ -12,7 +12,8 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from cdcwm_agent.acting.z_policy import ZPolicy
-from cdcwm_agent.agent import LARGEST, LARGEST_ACTION, Agent
+from cdcwm_agent.agent import LARGEST, Agent
+from cdcwm_agent.data.spaces import LARGEST_ACTION
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.stepping import SteppedBelief

@@ -208,7 +208,7 @@ class Method(nn.Module, ABC):
     takes_window: ClassVar[bool] = False  # whether `belief` obeys `inference.window`; say it again if you replace that
     columns: ClassVar[tuple[str, ...]] = ()  # of the episodes' `infos`, for a privileged method's batches
     observation_mean: Tensor
-    observation_std: Tensor
+    observation_std: Tensor  # ours use `scaling`, but methods written for version 0.1.0 may read these two
 
     def __init__(
         self, problem: Problem, settings: Any, learner: type[Learner] | None, learner_settings: LearnerSettings | None

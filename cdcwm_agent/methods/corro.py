@@ -142,6 +142,9 @@ class CORRO(ContextMethod):
         """(task, transition, z) to (task, z)."""
         return (self.attention(embeddings).softmax(1) * embeddings).sum(1)
 
+    def z_of(self, context: Transitions) -> Tensor:
+        return self.aggregate(self.context_encoder.embed(context))
+
     def attend(self, batch: Batch) -> None:
         with torch.no_grad():
             embeddings = self.context_encoder.embed(batch.context)

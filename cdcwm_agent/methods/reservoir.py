@@ -16,8 +16,7 @@ class Reservoir:
     """
 
     def __init__(self, problem: Problem, copies: int, size: int, device: torch.device) -> None:
-        shapes = (problem.observation_size,), (problem.action_size,), (), (problem.observation_size,)
-        self.kept = Transitions(*(torch.zeros(copies, size, *shape, device=device) for shape in shapes))
+        self.kept = Transitions.zeros(problem, copies, size, device=device)
         self.seen = torch.zeros(copies, dtype=torch.long, device=device)
         self._slots = torch.arange(size, device=device)
 

@@ -48,9 +48,8 @@ class WindowBelief(Belief):
     """
 
     def __init__(self, method: Encodes, copies: int, size: int, z_size: int) -> None:
-        self.method, self._size, problem = method, size, method.problem
-        shapes = (problem.observation_size,), (problem.action_size,), (), (problem.observation_size,)
-        self._window = Transitions(*(torch.zeros(copies, size, *shape, device=method.device) for shape in shapes))
+        self.method, self._size = method, size
+        self._window = Transitions.zeros(method.problem, copies, size, device=method.device)
         self._counts = torch.zeros(copies, dtype=torch.long, device=method.device)
         self._z = torch.zeros(copies, z_size, device=method.device)
         self._stale = torch.zeros(copies, dtype=torch.bool, device=method.device)

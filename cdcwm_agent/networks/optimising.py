@@ -43,9 +43,7 @@ class Optimiser(nn.Module):
 
     def minimise(self, loss: Tensor) -> None:
         """One step. Gradients reach this optimiser's parameters and no others."""
-        while self._penalties:
-            loss = loss + self._penalties.pop()
-        self._step([each.contiguous() for each in torch.autograd.grad(loss, self._trained, materialize_grads=True)])
+        minimise_together([self], loss)
 
     @torch.no_grad()
     def _step(self, gradients: list[Tensor]) -> None:
@@ -92,6 +90,9 @@ class Optimiser(nn.Module):
 
 def minimise_together(optimisers: Sequence[Optimiser], loss: Tensor) -> None:
     """One step of each, from one backward pass. They may have their own rates, but share no parameter."""
+    for optimiser in optimisers:
+        while optimiser._penalties:
+            loss = loss + optimiser._penalties.pop()
     trained = [each for optimiser in optimisers for each in optimiser._trained]
     gradients = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
     for optimiser in optimisers:

@@ -13,6 +13,7 @@ from cdcwm_agent.reporting.tables import (
     SEEDS_NOTE,
     Cell,
     Table,
+    by_name,
     comparison,
     is_due,
     number,
@@ -96,12 +97,12 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
         known = {file for file, scale in scales.items() if scale.floor is not None and scale.ceiling is not None}
         benchmarks = {each.benchmark for each in records if each.file in known}
         shown = [each for each in records if each.benchmark in benchmarks]
-        names = list(dict.fromkeys(each.name for each in shown if is_due(each, split) or each.file in scales))
+        names = list(dict.fromkeys(each.name for each in shown if is_due(each, protocol, split) or each.file in scales))
         title = f"Adaptation score under {protocol} on {split}, preset {preset}"
         note = f"{SCORE_NOTE} {SEEDS_NOTE}{unchecked_note(shown, split)}"
         table = comparison(f"{preset}-{path_text(protocol)}-{split}-adaptation", title, note, "Benchmark", names)
         for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
-            groups = [[each for each in same if each.name == name] for name in names]
+            groups = by_name(same, names)
             reasons = [_reason([scales[each.file] for each in group if each.file in scales]) for group in groups]
             table.add_comparison(benchmark, groups, protocol, split, SCORE, reasons)
             table.note += doubts(benchmark, same, protocol, split)

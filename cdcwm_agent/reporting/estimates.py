@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cdcwm_agent.data.identity import changes
+from cdcwm_agent.data.identity import changes, logs_digest
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.offline import table
 from cdcwm_agent.methods.base import Inference
@@ -13,7 +13,6 @@ from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runs.labels import scored_label
 from cdcwm_agent.runs.standing import Benchmarks, is_of_weights
-from cdcwm_agent.training.judging import logs_digest
 
 
 @dataclass(frozen=True)

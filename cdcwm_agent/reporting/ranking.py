@@ -69,7 +69,7 @@ class Place:
     @functools.cached_property
     def interval(self) -> tuple[float, float] | None:
         by_benchmark = list(self.scores.values())
-        return statistics.aggregates(by_benchmark)["Mean"][1:] if min(map(len, by_benchmark)) > 1 else None
+        return statistics.aggregates(by_benchmark)["Mean"][1:] if statistics.can_resample(by_benchmark) else None
 
     @property
     def runs(self) -> int:

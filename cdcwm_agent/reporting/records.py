@@ -20,7 +20,7 @@ from cdcwm_agent.reporting.estimates import Estimate
 from cdcwm_agent.reporting.pooling import Key, Record, grouped, merged, outdated, told_apart
 from cdcwm_agent.reporting.titles import PRIVILEGED
 from cdcwm_agent.reporting.walking import folders
-from cdcwm_agent.runs import presets
+from cdcwm_agent.runs import json_files, presets
 from cdcwm_agent.runs.config import preset_scoring
 from cdcwm_agent.runs.folder import OFFLINE, SUPERSEDED, Outline, RunFolder
 from cdcwm_agent.runs.labels import scored_label
@@ -114,7 +114,7 @@ def _expected(places: list[Path], sweep: str | None) -> Iterator[Record]:
         raise not_one_of("sweep", sweep, names)
     for manifest in manifests:
         if sweep in (None, manifest.stem):
-            for entry in RunFolder(manifest.parent).read_json(manifest).get("expected", ()):
+            for entry in json_files.read(manifest, "sweep").get("expected", ()):
                 preset, file = presets.shown(*presets.recorded(entry)), manifest.parent.parent / entry["file"]
                 record = Record(entry["benchmark"], preset, entry["label"], entry["seed"], file, entry["name"] or "")
                 yield replace(record, privileged=entry.get("privileged", False))

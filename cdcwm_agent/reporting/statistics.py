@@ -25,10 +25,7 @@ def half_interval(scores: Sequence[float]) -> float | None:
 
 def p_value(first: Sequence[float], second: Sequence[float]) -> float:
     """Of Welch's two-sided t-test. It is 1 where the scores give the test nothing to go on."""
-    if min(len(first), len(second)) < 2 or np.ptp(first) == np.ptp(second) == 0:
-        return 1.0
-    moments = (moment for each in (first, second) for moment in (np.mean(each), np.std(each, ddof=1), len(each)))
-    return float(stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue)
+    return stratified_p_value([first], [second])
 
 
 def stratified_p_value(first: Sequence[Sequence[float]], second: Sequence[Sequence[float]]) -> float:
@@ -60,6 +57,11 @@ AGGREGATES: dict[str, Callable[[list[np.ndarray]], np.ndarray]] = {
     "Mean": lambda scores: np.mean([each.mean(1) for each in scores], axis=0),
     "Optimality gap": lambda scores: np.mean([(1 - each).clip(min=0).mean(1) for each in scores], axis=0),
 }
+
+
+def can_resample(by_benchmark: Sequence[Sequence[float]]) -> bool:
+    """A benchmark with one seed would seem to have no noise, and make an interval too narrow."""
+    return min(map(len, by_benchmark)) > 1
 
 
 def aggregates(by_benchmark: Sequence[Sequence[float]]) -> dict[str, Estimate]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cdcwm_agent.data.benchmark import SPLITS
 from cdcwm_agent.evaluation.protocols import PROTOCOLS, protocols_in
+from cdcwm_agent.evaluation.scoring import under
 from cdcwm_agent.evaluation.table import DISENTANGLEMENT
 from cdcwm_agent.reporting import published, statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
@@ -23,8 +24,9 @@ PRIVILEGED_NOTE = "A privileged method may see task parameters or expert labels,
 AGGREGATE_NOTE = (
     "A score is the success rate where there is one, and otherwise the return scaled from random actions (0) to the "
     "teacher (1). Brackets are 95% intervals from resampling seeds within each benchmark. "
-    "With few seeds they run narrow."
+    "With few seeds they run narrow, and a method with one seed on any benchmark has none."
 )
+UNEVEN_NOTE = " The IQM pools all runs, so it gives more weight to the benchmarks where a method has more seeds."
 
 
 @dataclass(frozen=True)
@@ -98,13 +100,13 @@ class Table:
             [factor * value for each in group if (value := _value(each, section, split, metric)) is not None]
             for group in groups
         ]
-        if not any([*scores, *reasons]) and not any(is_due(each, split) for group in groups for each in group):
+        if not any([*scores, *reasons]) and not any(is_due(each, section, split) for group in groups for each in group):
             return
         best = statistics.clear_best({str(index): each for index, each in enumerate(scores) if each})
         theirs = [published.figure(group[0], section, split, metric) if group else None for group in groups]
         ours = [Cell(heading)]
         for index, (group, values, figure) in enumerate(zip(groups, scores, theirs, strict=True)):
-            absent = len(group) - len(values) if values else sum(is_due(each, split) for each in group)
+            absent = len(group) - len(values) if values else sum(is_due(each, section, split) for each in group)
             summary = Summary(values, absent, is_best=best == str(index))
             reason = reasons[index] if reasons else ""
             ours.append(Cell(aside=reason) if reason else summary.cell(digits))
@@ -149,7 +151,7 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
         for metric, words in (("return", "Return"), ("success", "Success rate (%)")):
             measured = {each.benchmark for each in records if _value(each, protocol, split, metric) is not None}
             unstarted = {each.benchmark for each in records} - {
-                each.benchmark for each in records if not is_due(each, split)
+                each.benchmark for each in records if not is_due(each, protocol, split)
             }
             if not measured:
                 continue
@@ -159,14 +161,16 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
                 if each.benchmark in measured or (metric == "return" and each.benchmark in unstarted)
             ]
             names = list(
-                dict.fromkeys(each.name for each in shown if is_due(each, split) or each.entry(protocol, split))
+                dict.fromkeys(
+                    each.name for each in shown if is_due(each, protocol, split) or each.entry(protocol, split)
+                )
             )
             title = f"{words} under {protocol} on {split}, preset {preset}"
             table = comparison(
                 f"{preset}-{path_text(protocol)}-{split}-{metric}", title, SEEDS_NOTE, "Benchmark", names
             )
             for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
-                table.add_comparison(benchmark, _by_name(same, names), protocol, split, metric)
+                table.add_comparison(benchmark, by_name(same, names), protocol, split, metric)
             table.note += unchecked_note(shown, split)
             yield table
 
@@ -185,7 +189,7 @@ def disentanglement_tables(records: Sequence[Record]) -> Iterator[Table]:
             )
             table = comparison(f"{preset}-disentanglement-{(count := count + 1)}", title, note, "Score", names)
             for metric in DISENTANGLEMENT:
-                table.add_comparison(metric.capitalize(), _by_name(same, names), "disentanglement", splits, metric)
+                table.add_comparison(metric.capitalize(), by_name(same, names), "disentanglement", splits, metric)
             yield table
 
 
@@ -229,9 +233,12 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
         for name, own in scores.items():
             if not set(benchmarks) <= set(own):
                 continue
-            estimates[name] = statistics.aggregates([own[benchmark] for benchmark in benchmarks])
-            runs = sum(len(own[benchmark]) for benchmark in benchmarks)
-            resampled = runs > len(benchmarks)
+            by_benchmark = [own[benchmark] for benchmark in benchmarks]
+            estimates[name], runs = statistics.aggregates(by_benchmark), sum(map(len, by_benchmark))
+            if not (resampled := statistics.can_resample(by_benchmark)):
+                estimates[name] = {key: statistics.Estimate(*[each.value] * 3) for key, each in estimates[name].items()}
+            if len(set(map(len, by_benchmark))) > 1 and UNEVEN_NOTE not in table.note:
+                table.note += UNEVEN_NOTE
             cells = [
                 Cell(number(value, 2), f"[{number(low, 2)}, {number(high, 2)}]" if resampled else "")
                 for value, low, high in estimates[name].values()
@@ -274,12 +281,12 @@ def unchecked_note(records: Sequence[Record], split: str) -> str:
     return f" Unchecked, since their data was not replayed: {'; '.join(names)}." if names else ""
 
 
-def is_due(record: Record, split: str) -> bool:
+def is_due(record: Record, protocol: str, split: str) -> bool:
     """Whether scores on that split were expected, and are not there."""
-    return not record.results or split in record.results.get("not_scored", ())
+    return not record.results or bool({split, under(split, protocol)} & set(record.results.get("not_scored", ())))
 
 
-def _by_name(records: Sequence[Record], names: Sequence[str]) -> list[list[Record]]:
+def by_name(records: Sequence[Record], names: Sequence[str]) -> list[list[Record]]:
     return [[each for each in records if each.name == name] for name in names]
 
 

@@ -7,7 +7,6 @@ import json
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +24,13 @@ from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.policies import LEARNERS
-from cdcwm_agent.runs import presets
+from cdcwm_agent.runs import json_files, presets
 from cdcwm_agent.runs.config import Config, flat
+from cdcwm_agent.runs.json_files import FORMAT_VERSION
 from cdcwm_agent.runs.labels import training_label
 from cdcwm_agent.training import snapshot
 from contextual_envs.plumbing import checkpoints, files, locks
 
-FORMAT_VERSION = 2
 SINCE_FORMAT_2 = ("privileged", "weights", "curve_tasks")
 OPTIONAL = ("met_tasks", "started_from")
 SUPERSEDED = "superseded"  # within a run's folder
@@ -79,7 +78,7 @@ class Outline:
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
-        self.config = self.path / "config.json"
+        self.config = self.path / json_files.CONFIG
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = checkpoints.Checkpoints(self.path / "checkpoint.safetensors")
         self.weights = self.path / "agent.safetensors"
@@ -120,17 +119,14 @@ class RunFolder:
                             folder.rmdir()
 
     def write_json(self, path: Path, contents: dict[str, Any]) -> None:
-        versions = {package: version(package) for package in ("contextual-envs", "mujoco", "torch")}
-        stamped = contents | {"format_version": FORMAT_VERSION, "versions": versions}
-        files.write_whole(path, json.dumps(stamped, indent=1).encode())
+        json_files.write(path, contents)
 
     def read_json(self, path: Path) -> dict[str, Any]:
-        with self._reading(path):
-            return _not_newer(path, json.loads(path.read_bytes()))
+        return json_files.read(path)
 
     def read_results(self, file: Path) -> Results:
         results = self.read_json(file)
-        with self._reading(file):
+        with json_files.reading(file):
             tasks_in(results)
         return results
 
@@ -161,16 +157,6 @@ class RunFolder:
             )
         return bool(scores_in(earlier)) and scores_in(earlier) != json.loads(json.dumps(scores_in(results)))
 
-    @contextlib.contextmanager
-    def _reading(self, path: Path) -> Iterator[None]:
-        try:
-            yield
-        except UsageError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError, AssertionError) as error:
-            remedy = "Give a folder that `train` wrote" if path == self.config else "Move it aside, and try again"
-            raise UsageError(f"{path} is damaged, or is not a run's file. {remedy}.") from error
-
     def describe(self, run: Description) -> None:
         extras: dict[str, Any] = {
             "problem": dataclasses.asdict(run.problem),
@@ -187,7 +173,7 @@ class RunFolder:
     def description(self) -> Description:
         """This imports the run's method and learner."""
         saved = self._saved()
-        with self._reading(self.config):
+        with json_files.reading(self.config):
             data = saved["data"] | {"namespace": well_formed(saved["data"]["namespace"])}
             problem, spaces = Problem(**saved["problem"]), Spaces.from_json(saved["spaces"])
             newer = {key: saved[key] for key in (*SINCE_FORMAT_2, *OPTIONAL) if key in saved}
@@ -196,7 +182,7 @@ class RunFolder:
 
     def outline(self) -> Outline:
         saved = self._saved()
-        with self._reading(self.config):
+        with json_files.reading(self.config):
             if saved["method"] in METHODS and saved["learner"] in (None, *LEARNERS):
                 config = Config.from_json(saved)  # which adds the settings that an old run lacks
                 saved = saved | config.to_json() | {"label": training_label(config)}
@@ -228,7 +214,7 @@ class RunFolder:
     def training_minutes(self) -> float | None:
         """Time spent on updates, according to the log."""
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
-        with self._reading(self.metrics):
+        with json_files.reading(self.metrics):
             return json.loads(lines[-1])["seconds"] / 60 if lines else None
 
     def has_checkpoint(self) -> bool:
@@ -242,7 +228,7 @@ class RunFolder:
         """Restore the method and the random state. Returns what was saved as `progress`, or nothing for a new run."""
         if (state := self.checkpoints.load()) is None:
             return {}
-        if _not_newer(self.checkpoints.latest, state)["run"] != self._identity():
+        if json_files.not_newer(self.checkpoints.latest, state)["run"] != self._identity():
             raise UsageError(f"The checkpoints in {self.path} are from another run. Move them aside to start again.")
         snapshot.restore(method, state)
         return state["progress"]
@@ -306,6 +292,11 @@ class RunFolder:
         return all(torch.equal(value, state["method"][name]) for name, value in weights.items())
 
 
+def weights_digest(method: Method) -> str:
+    """The checksum that its run's weights have, or will have."""
+    return _checksum(checkpoints.encoded(lasting_weights(method)))
+
+
 def lasting_weights(method: Method) -> dict[str, torch.Tensor]:
     """What a finished run keeps."""
     return {name: value for name, value in method.state_dict().items() if not _is_scratch(name)}
@@ -330,12 +321,6 @@ def _from_data(saved: dict[str, Any]) -> dict[str, str]:
 
 def _checksum(contents: bytes) -> str:
     return hashlib.sha256(contents).hexdigest()[:16]
-
-
-def _not_newer(path: Path, contents: dict[str, Any]) -> dict[str, Any]:
-    if (found := contents["format_version"]) > FORMAT_VERSION:
-        raise UsageError(f"{path} has run format {found}, newer than {FORMAT_VERSION}. Upgrade contextual-envs.")
-    return contents
 
 
 def _is_scratch(name: str) -> bool:

@@ -1,1 +1,1 @@
-"""Configuration, the training loop and run folders."""
+"""The training loop, whole runs, checking a method, and judging a run from logs."""

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import SPLITS, Benchmark, checksum
+from cdcwm_agent.data.benchmark import SPLITS
 from cdcwm_agent.data.columns import Columns
-from cdcwm_agent.data.tasks import digest_of
+from cdcwm_agent.data.identity import logs_digest
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.evaluation.offline import table
 from cdcwm_agent.evaluation.offline.judge import CannotJudgeError, Judge
@@ -65,10 +65,6 @@ def judge_run(
         details = {"model_updates": judge.updates, "left_out": judge.left_out, "offline": findings}
         folder.save_offline_results(file, heading | asked | details)
     return file
-
-
-def logs_digest(benchmark: Benchmark, split: str) -> str:
-    return digest_of([[dataset.id, checksum(dataset)] for dataset in benchmark.splits.get(split, ())])
 
 
 def show_where_unscored(folder: RunFolder, how: Scoring, results: dict[str, Any]) -> None:

@@ -16,7 +16,7 @@ from cdcwm_agent.backends.cpu import accelerated
 from cdcwm_agent.methods.cdcwm.latents import latent_space
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Architecture
-from cdcwm_agent.networks.optimising import Optimiser
+from cdcwm_agent.networks.optimising import Optimiser, minimise_together
 from cdcwm_agent.runs.config import configure
 
 
@@ -111,6 +111,14 @@ def test_the_optimiser_is_torchs_adamw(clip):
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), clip or math.inf)
         adam.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_optimisers_that_step_together_take_their_penalties():
+    first, second = torch.zeros(2, requires_grad=True), torch.zeros(2, requires_grad=True)
+    optimisers = [Optimiser([first], 0.1), Optimiser([second], 0.1)]
+    optimisers[1].penalise(second.sum())
+    minimise_together(optimisers, first.sum())
+    torch.testing.assert_close(second, torch.full((2,), -0.1))
 
 
 @pytest.mark.parametrize("levels", [[5, 3], [3], [3, 5, 7]])

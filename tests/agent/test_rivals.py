@@ -234,11 +234,7 @@ def test_a_belief_built_step_by_step_equals_the_one_of_training(name):
     if name == "borel":
         expected = method.beliefs(context.map(lambda part: part.transpose(0, 1)))[-1, :, :5]
     else:
-        expected = (
-            method.aggregate(method.context_encoder.embed(context))
-            if name == "corro"
-            else method.context_encoder(context)
-        )
+        expected = method.z_of(context)
     torch.testing.assert_close(belief.z[:3], expected[:3])
     assert not belief.z[3].any()
 

@@ -181,3 +181,18 @@ def test_a_users_name_stays_and_no_two_variants_read_alike():
     assert title("fast, loose,x=1", "cdcwm,steps=9") == "fast, loose,x=1"
     names = ["a,model.window=4", "a,inference.window=4", "a,model.window=5"]
     assert list(titles([run(name, "x", 0, 0.5) for name in names]).values()) == [*names[:2], "a with window 5"]
+
+
+def test_an_aggregate_has_no_interval_where_a_benchmark_has_one_seed():
+    records = seeds("a", "one", [0.2, 0.4]) + seeds("a", "two", [0.6]) + seeds("b", "one", [0.2, 0.4])
+    (aggregate,) = tables.aggregates(records + seeds("b", "two", [0.6, 0.8]), "few_shot", "id")
+    assert {line["method"] for line in aggregate.table.numbers if line["low"] is not None} == {"b"}
+    assert aggregate.estimates["a"]["Mean"] == pytest.approx([0.225] * 3) and "The IQM pools" in aggregate.table.note
+
+
+def test_a_protocol_that_could_not_be_scored_shows_as_missing_and_not_as_never_meant():
+    failed = run("b", "one", 0, 0.5)
+    failed.results["not_scored"] = {"id under switching": "It cannot switch."}
+    shown = tables.score_tables([run("a", "one", 0, {"few_shot id": 0.5, "switching id": 0.2}), failed])
+    (table,) = (each for each in shown if "switching" in each.title)
+    assert [line["method"] for line in table.numbers] == ["a", "b"]

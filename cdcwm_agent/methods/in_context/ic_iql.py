@@ -21,7 +21,7 @@ from cdcwm_agent.updates import Update
 @dataclass(frozen=True)
 class InContextIQLSettings(HistorySettings):
     critic_batch: CountOrZero = 0
-    """Further samples per task for the critic alone, from good and poor episodes alike."""
+    """Further samples per task for the critic alone, spread evenly over the steps of its history."""
 
 
 class InContextIQL(ReadsHistories):

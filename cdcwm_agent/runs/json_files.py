@@ -1,0 +1,44 @@
+"""The JSON files of runs, sweeps and searches. Each names its format, and a damaged one is refused by name."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from cdcwm_agent.errors import UsageError
+from contextual_envs.plumbing import files
+from contextual_envs.plumbing.errors import newer_format
+
+FORMAT_VERSION = 2
+CONFIG = "config.json"
+
+
+def write(path: Path, contents: dict[str, Any]) -> None:
+    versions = {package: version(package) for package in ("contextual-envs", "mujoco", "torch")}
+    stamped = contents | {"format_version": FORMAT_VERSION, "versions": versions}
+    files.write_whole(path, json.dumps(stamped, indent=1).encode())
+
+
+def read(path: Path, owner: str = "run") -> dict[str, Any]:
+    with reading(path, owner):
+        return not_newer(path, json.loads(path.read_bytes()))
+
+
+@contextlib.contextmanager
+def reading(path: Path, owner: str = "run") -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, AssertionError) as error:
+        is_config = (owner, path.name) == ("run", CONFIG)
+        remedy = "Give a folder that `train` wrote" if is_config else "Move it aside, and try again"
+        raise UsageError(f"{path} is damaged, or is not a {owner}'s file. {remedy}.") from error
+
+
+def not_newer(path: Path, contents: dict[str, Any]) -> dict[str, Any]:
+    if (found := contents["format_version"]) > FORMAT_VERSION:
+        raise newer_format(path, "run", found, FORMAT_VERSION)
+    return contents
