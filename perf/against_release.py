@@ -4,10 +4,12 @@
     python perf/against_release.py ../released [--timed] [METHOD ...]
 
 Each checkout trains in a process of its own, on the same random data with episodes of several lengths. A case runs
-all of `smoke`, and 200 updates of `cpu` with every phase scaled to that. The two take turns in rounds. With --timed,
+all of `smoke`, and 200 updates of `cpu` with every phase scaled to that. `cpu` is the other checkout's newest
+version of it. The two take turns in rounds. With --timed,
 the last column is the median over rounds of this checkout's processor time over the other's.
 """
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -27,7 +29,6 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
 
 UPDATES, ROUNDS = 200, 40
-RELEASED = ["cdcwm", "focal", "csro", "dora", "unicorn-ss", "unicorn-sup", "gentle", "corro", "borel", "dreamer"]
 TASKS, EPISODES, OBSERVATION, ACTION = 20, 8, 17, 6
 
 
@@ -42,7 +43,11 @@ def rounds(case: dict[str, Any]) -> Iterator[tuple[float, str]]:
     """Each round's seconds. The last also has a digest of the weights, the optimisers and the random stream."""
     torch.manual_seed(0)
     data, config = random_data(), configure(**case)
-    method = config.make_method(data.problem(True))
+    problem, kind = data.problem(True), METHODS[config.method]
+    if getattr(kind, "privileged", False):  # version 0.1.0 has no such methods
+        problem = dataclasses.replace(problem, task_parameters={"goal": list(range(TASKS))})
+        data.columns = {name: torch.rand(len(data.observations), ACTION) for name in kind.columns}
+    method = config.make_method(problem)
     updates = [(phase, step) for phase in method.phases(config.steps) for step in range(phase.steps)]
     optimisers = method.optimisers() if config.model.schedule == "cosine" else []
     for part in range(ROUNDS):
@@ -61,11 +66,15 @@ def rounds(case: dict[str, Any]) -> Iterator[tuple[float, str]]:
 
 
 def serve() -> None:
-    """Each line of input names a case, and runs its next round."""
+    """Says first what this checkout has. Then each line of input names a case, and runs its next round."""
     torch.set_num_threads(1)
+    newest = getattr(configure(), "preset_version", "cpu-1")
+    print(json.dumps({"methods": list(METHODS), "preset": newest}), flush=True)
     running: dict[str, Iterator[tuple[float, str]]] = {}
     for line in sys.stdin:
-        print(json.dumps(next(running.setdefault(line, rounds(json.loads(line))))), flush=True)
+        case = json.loads(line)
+        case |= {"preset": "cpu"} if case["preset"] == newest else {}  # version 0.1.0 knows no other name for it
+        print(json.dumps(next(running.setdefault(line, rounds(case)))), flush=True)
 
 
 def compare(workers: list[subprocess.Popen[str]], case: dict[str, Any]) -> tuple[bool, float]:
@@ -88,12 +97,17 @@ def main(other: Path, names: list[str], timed: bool) -> None:
     if not (other / "cdcwm_agent").is_dir():
         sys.exit(f"{other} has no folder cdcwm_agent. Give a checkout of this project.")
     workers, all_same = [start(Path(__file__).parents[1]), start(other)], True
+    _, theirs = (json.loads(worker.stdout.readline()) for worker in workers)
+    shared = [name for name in METHODS if name in theirs["methods"]]
+    if absent := set(names) - set(shared):
+        sys.exit(f"The two checkouts do not share {', '.join(sorted(absent))}. Choose from: {', '.join(shared)}.")
     print("| Method | Learner | `smoke` | `cpu` | Time |\n|---|---|---|---|--:|")
-    for name in names:
-        for learner in LEARNERS if METHODS[name].default_learner else [None]:
+    for name in names or shared:
+        kind = METHODS[name]
+        for learner in LEARNERS if kind.default_learner and not kind.fixed_learner else [None]:
             case = {"method": name, "learner": learner}
             smoke, _ = compare(workers, case | {"preset": "smoke"})
-            cpu, ratio = compare(workers, case | {"steps": UPDATES})
+            cpu, ratio = compare(workers, case | {"preset": theirs["preset"], "steps": UPDATES})
             verdicts = " | ".join("identical" if same else "DIFFERENT" for same in (smoke, cpu))
             print(f"| {name} | {learner or ''} | {verdicts} | {f'{ratio:.3f}' if timed else ''} |", flush=True)
             all_same &= smoke and cpu
@@ -105,4 +119,4 @@ if __name__ == "__main__":
     if words == ["--serve"]:
         serve()
     else:
-        main(Path(words[0]), words[1:] or RELEASED, "--timed" in sys.argv) if words else sys.exit(__doc__)
+        main(Path(words[0]), words[1:], "--timed" in sys.argv) if words else sys.exit(__doc__)

@@ -17,7 +17,8 @@ from card_evidence import CARDS, table
 from matplotlib.figure import Figure
 
 import contextual_envs
-from contextual_envs import Family
+from cdcwm_agent.reporting import published
+from contextual_envs import Family, suite
 from contextual_envs.datasets import catalogue, scripted, tiers
 from contextual_envs.datasets.episodes import Episode, Plan, Roller
 
@@ -26,17 +27,7 @@ SAMPLE = 40  # episodes per row of a card
 ML1_EXPERT_SAMPLE = 10  # per environment
 
 # C-DCWM's few-shot return on `id`, from its paper's Table 1.
-TABLE_1 = {
-    "ant-dir": 863.1,
-    "cheetah-ls": 944.8,
-    "cheetah-speed": 751.2,
-    "finger-ls": 968.0,
-    "finger-speed": 967.4,
-    "hopper-mass": 590.6,
-    "walker-friction": 563.6,
-    "walker-ls": 934.6,
-    "walker-speed": 835.6,
-}
+TABLE_1 = {name: published.figures()[name, "cdcwm", "few_shot", "id", "return"].mean for name in suite("c-dcwm")}
 ONE_POLICY = (
     "Here one policy, told each task's parameters, makes every task's data, so tasks share a style of movement."
 )

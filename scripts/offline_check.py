@@ -5,10 +5,8 @@ Repeating the command carries on. Rows that the CSV file has are not taken again
 
 import contextlib
 import csv
-import io
 import itertools
 import os
-import re
 import runpy
 import subprocess
 import sys
@@ -19,6 +17,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 import tyro
+from page_tables import with_tables
+from record_results import write_table
 from scipy.stats import spearmanr
 
 from cdcwm_agent.data.benchmark import Benchmark, open_benchmark
@@ -91,7 +91,7 @@ def trained(namespace: str, agent: str, seed: int, path: Path) -> Candidate:
     (method, steps, *learner), folder = agent.split(","), RunFolder(path)
     if not folder.weights.exists():
         unscored = {"protocols": (), "curve_points": 0}
-        run.train(configure(namespace, method, "cpu", *learner or [None], seed, int(steps), scoring=unscored), path)
+        run.train(configure(namespace, method, "cpu-1", *learner or [None], seed, int(steps), scoring=unscored), path)
     return Candidate(folder.trained_method(folder.description(), torch.device("cpu")), Inference())
 
 
@@ -229,14 +229,8 @@ def estimators(rows: Sequence[Row]) -> Iterator[list[str]]:
 
 
 def refreshed(page: str, rows: Sequence[Row]) -> str:
-    def markdown(marker: re.Match[str]) -> str:
-        header, *body = {table.__name__: table for table in (accuracy, claims, plant, estimators)}[marker[1]](rows)
-        top, *rest = (re.sub(r"(?<= )-(?=\d)", "−", f"| {' | '.join(row)} |") for row in (header, *body))
-        return "\n".join(
-            [f"<!-- table: {marker[1]} -->", top, "|---|" + "--:|" * len(header[1:]), *rest, "<!-- end -->"]
-        )
-
-    return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", markdown, page, flags=re.DOTALL)
+    tables = {table.__name__: table for table in (accuracy, claims, plant, estimators)}
+    return with_tables(page, lambda name: tables[name](rows))
 
 
 def main(
@@ -260,10 +254,7 @@ def main(
     for stage, name in itertools.product(rounds, BENCHMARKS):
         for new in measured(name, stage, wanted, out, only_train) if (wanted := missing(stage, name)) else ():
             rows += new
-            writer = csv.DictWriter(text := io.StringIO(), rows[0], lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(rows)
-            files.write_whole(ROWS, text.getvalue().encode())
+            write_table(ROWS, rows)
             print(*new[0].values(), flush=True)
     if not any(itertools.starmap(missing, itertools.product(ROUNDS, BENCHMARKS))):
         files.write_whole(PAGE, refreshed(PAGE.read_text(encoding="utf-8"), rows).encode())

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tyro
-from record_results import RESULTS, head, write_table
+from record_results import RESULTS, head, scored, write_table
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.evaluation.protocols import protocols_in
@@ -24,7 +24,7 @@ def rows(out: Path) -> Iterator[dict[str, Any]]:
             if not (file := out / entry["file"]).exists():
                 print(f"Not finished: {file}")
                 continue
-            results = json.loads(file.read_bytes())
+            results = scored(file)
             found = ((protocol, *each) for protocol in protocols_in(results) for each in results[protocol].items())
             for protocol, split, scores in found:
                 yield {

@@ -1,6 +1,7 @@
 """Copy a sweep's finished runs into docs/results/, without their weights, and rewrite scores.csv from all there."""
 
 import csv
+import io
 import json
 import subprocess
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.results import SCORE
 from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.folder import OFFLINE, RunFolder
+from contextual_envs.plumbing import files
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results"
 RUNS, SCORES = RESULTS / "runs", RESULTS / "scores.csv"
@@ -77,10 +79,10 @@ def head() -> str:
 
 
 def write_table(file: Path, lines: list[dict[str, Any]]) -> None:
-    with file.open("w", encoding="utf-8", newline="") as table:
-        writer = csv.DictWriter(table, lines[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(lines)
+    writer = csv.DictWriter(text := io.StringIO(), lines[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(lines)
+    files.write_whole(file, text.getvalue().encode())
 
 
 def main(out: Path = Path("runs/results"), /, commit: str | None = None) -> None:

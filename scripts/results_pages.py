@@ -1,12 +1,7 @@
-"""Rewrite the docs' tables and figures from docs/results/scores.csv and the shipped floors.
-
-A table goes between the lines <!-- table: NAME --> and <!-- end -->, in any of PAGES. Words after NAME are its
-arguments.
-"""
+"""Rewrite the docs' tables and figures from docs/results/scores.csv and the shipped floors."""
 
 import csv
 import json
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -15,6 +10,7 @@ import leaderboard
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from page_tables import with_tables
 from record_results import SCORES
 from recorded_scores import Rows, Scores, cell, shared_means
 
@@ -335,15 +331,7 @@ TABLES = {
 
 
 def refreshed(page: str, scores: Scores) -> str:
-    def markdown(marker: re.Match[str]) -> str:
-        name, *arguments = marker[1].split()
-        header, *body = TABLES[name](scores, *arguments)
-        top, *rest = (f"| {' | '.join(row)} |" for row in (header, *body))
-        return "\n".join(
-            [f"<!-- table: {marker[1]} -->", top, "|---|" + "--:|" * len(header[1:]), *rest, "<!-- end -->"]
-        )
-
-    return re.sub(r"<!-- table: ([\w -]+?) -->.*?<!-- end -->", markdown, page, flags=re.DOTALL)
+    return with_tables(page, lambda name, *words: TABLES[name](scores, *words))
 
 
 def draw(scores: Scores) -> Figure:

@@ -122,3 +122,12 @@ def test_the_leaderboard_weighs_families_alike_and_ranks_no_method_that_lacks_on
     lines += run("ad", first, 11, 0.3) + run("ad", first, 12, 0.9) + run("dora", first, 11, 1)[1:]
     record_results.write_table(table := tmp_path / "scores.csv", lines)
     assert leaderboard.ranking(Scores(table))[1:] == [["`ad`", "0.10", "none, with one seed", "0.00", "0.20", "7"]]
+
+
+def test_the_ablations_scores_follow_todays_floors():
+    lines = [line for line in results_pages.ablation_lines() if line["adaptation"]]
+    for line in lines:
+        scale = results_pages.shipped_scale(line["benchmark"].removeprefix("contextual/").split("/")[0], line["split"])
+        score = (float(line["return"]) - scale.floor) / (scale.ceiling - scale.floor)
+        assert float(line["adaptation"]) == pytest.approx(score, abs=0.02)  # each run had its own data's ceiling
+    assert lines
