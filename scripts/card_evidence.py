@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 CARDS, SUITE_PAGE = ROOT / "datasets", ROOT / "docs" / "suite.md"
 HEADING = "## Adaptation"
 EXEMPT = "ant-dir"
-METHODS = ("blind", "oracle", "cdcwm")
+METHODS = ("blind", "oracle")
 
 
 class Rule(NamedTuple):

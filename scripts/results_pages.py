@@ -21,10 +21,7 @@ from cdcwm_agent.runs.folder import RunFolder
 from contextual_envs.datasets import floors
 
 ROOT = Path(__file__).parents[1]
-PAGES = (
-    ROOT / "README.md",
-    *(ROOT / f"docs/{name}.md" for name in ("leaderboard", "results", "adaptation", "cdcwm-plus", "tuning")),
-)
+PAGES = tuple(ROOT / f"docs/{name}.md" for name in ("leaderboard", "results", "adaptation", "cdcwm-plus", "tuning"))
 
 FAMILIES = (
     *("ant-dir", "cheetah-ls", "cheetah-speed", "finger-ls", "finger-speed"),
@@ -67,22 +64,6 @@ def recorded_scale(family: str, split: str) -> Scale:
 
 def adaptation_cell(scores: Scores, family: str, *way: str) -> str:
     return cell(scores.by_seed(family, *way, "adaptation"), digits=2)
-
-
-def headline(scores: Scores) -> Rows:
-    def row(family: str) -> list[str]:
-        scale, ours = recorded_scale(family, "id"), cell(scores.by_seed(family, "cdcwm"))
-        adapted = NOT_MEASURED if scale.is_too_narrow else adaptation_cell(scores, family, "cdcwm", "few_shot", "id")
-        return [
-            f"`{family}`",
-            number(scale.floor),
-            number(scale.ceiling),
-            ours,
-            adapted,
-            number(paper(family, "cdcwm")),
-        ]
-
-    return [["Family", "Floor", "Ceiling", "C-DCWM", "Its adaptation score", "The paper's C-DCWM"], *map(row, FAMILIES)]
 
 
 def adaptation(scores: Scores) -> Rows:
@@ -323,7 +304,7 @@ def searches(scores: Scores) -> Rows:
 TABLES = {
     table.__name__: table
     for table in (
-        *(headline, families, adaptation, protocols, baselines, crossed, meta_world, ml10, point_robot, schools),
+        *(families, adaptation, protocols, baselines, crossed, meta_world, ml10, point_robot, schools),
         *(plus_families, every_floor, floor_methods, ablation, ablation_ml10, poor, searches),
         *(leaderboard.ranking, leaderboard.by_family, leaderboard.by_protocol),
     )

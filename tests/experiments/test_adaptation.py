@@ -17,6 +17,7 @@ from cdcwm_agent import evaluate, report
 from cdcwm_agent.evaluation import adaptation, table
 from cdcwm_agent.evaluation.adaptation import Scale
 from cdcwm_agent.reporting import records
+from cdcwm_agent.reporting.adaptation import doubts
 from cdcwm_agent.reporting.figures import Painter, Picture
 from contextual_envs.datasets import build, floors
 
@@ -221,6 +222,12 @@ def test_a_blind_on_fewer_tasks_gives_no_floor(plant):
     plant("focal", [60, 80], ceiling=100)
     plant("blind", [20], ceiling=100)
     assert list(scores()) == ["blind,scoring.max_tasks=1"]
+
+
+@pytest.mark.parametrize("protocol, is_above", [("zero_shot", True), ("few_shot", False)])  # 416 and 123, against 383
+def test_a_report_says_when_blind_beats_a_shipped_floor(protocol, is_above):
+    run = Path(__file__).parents[2] / "docs/results/runs/cpu-2/ant-dir/blind,scoring.splits=valxidxood/seed11"
+    assert ("beats the shipped floor" in doubts("ant-dir", records.find(run).records, protocol, "id")) == is_above
 
 
 def test_released_results_are_scored_by_their_recipe(store, capsys):
