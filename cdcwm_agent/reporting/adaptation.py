@@ -21,6 +21,7 @@ from cdcwm_agent.reporting.tables import (
     unchecked_note,
 )
 from cdcwm_agent.runs.config import path_text
+from cdcwm_agent.runs.presets import lasting
 
 # Their scored tasks exchange places within an episode, so returns on some of them say nothing of fewer.
 SPANNING = ("switching",)
@@ -98,7 +99,7 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
         benchmarks = {each.benchmark for each in records if each.file in known}
         shown = [each for each in records if each.benchmark in benchmarks]
         names = list(dict.fromkeys(each.name for each in shown if is_due(each, protocol, split) or each.file in scales))
-        title = f"Adaptation score under {protocol} on {split}, preset {preset}"
+        title = f"Adaptation score under {protocol} on {split}, preset {lasting(preset)}"
         note = f"{SCORE_NOTE} {SEEDS_NOTE}{unchecked_note(shown, split)}"
         table = comparison(f"{preset}-{path_text(protocol)}-{split}-adaptation", title, note, "Benchmark", names)
         for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
@@ -130,7 +131,7 @@ def doubts(benchmark: str, row: Sequence[Record], protocol: str, split: str) -> 
 def floors_table(records: Sequence[Record]) -> Table:
     preset = records[0].preset
     header = ["Benchmark", "Split", "Protocols", "Tasks", "Random", "Floor", "Ceiling", "Share"]
-    table = Table(f"{preset}-floors", f"Floors and ceilings, preset {preset}", FLOORS_NOTE, header)
+    table = Table(f"{preset}-floors", f"Floors and ceilings, preset {lasting(preset)}", FLOORS_NOTE, header)
     notes: dict[str, dict[str, None]] = {}
     for benchmark, same in grouped(records, lambda each: each.benchmark).items():
         ways: dict[tuple[str, int, Scale], dict[str, None]] = {}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from cdcwm_agent.reporting import statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.reporting.tables import Cell, Summary, Table, comparison, scored_ways
+from cdcwm_agent.runs.presets import lasting
 
 # By key in the results: the words for its row, a factor, and the digits shown.
 RECOVERY = {
@@ -25,7 +26,7 @@ def recovery_tables(records: Sequence[Record]) -> Iterator[Table]:
     for split in (split for protocol, split in scored_ways(records) if protocol == "switching"):
         switched = [each for each in records if (each.entry("switching", split) or {}).get("switches")]
         names = list(dict.fromkeys(each.name for each in switched))
-        title = f"Steps to recover under switching on {split}, preset {preset}"
+        title = f"Steps to recover under switching on {split}, preset {lasting(preset)}"
         table = comparison(f"{preset}-switching-{split}-recovery", title, RECOVERY_NOTE, "Benchmark", names)
         for benchmark in dict.fromkeys(each.benchmark for each in switched):
             for metric in RECOVERY:

@@ -13,6 +13,7 @@ from cdcwm_agent.evaluation.offline.table import OVERALL
 from cdcwm_agent.reporting.estimates import Estimate
 from cdcwm_agent.reporting.figures import COLOURS, Picture, as_picture
 from cdcwm_agent.reporting.tables import Cell, Table
+from cdcwm_agent.runs.presets import lasting
 
 CONTEXT_STYLES: dict[str, dict[str, Any]] = {
     "own": {"label": "own context", "color": COLOURS[0], "marker": "o"},
@@ -27,7 +28,9 @@ NOTE = (
 
 def parts(estimates: Sequence[Estimate]) -> Iterator[Table | Picture]:
     for number, each in enumerate(estimates, 1):
-        title = "{method} on {benchmark}, {split} units, preset {preset}, seed {seed}".format(**each.subject)
+        title = "{method} on {benchmark}, {split} units, preset {}, seed {seed}".format(
+            lasting(each.subject["preset"]), **each.subject
+        )
         yield as_picture(
             figure(each.entry), title, f"{each.words} A hollow mark is an estimate that is not to be trusted."
         )

@@ -78,7 +78,8 @@ def _sections(records: Sequence[Record], painter: Painter) -> dict[str, Section]
                 aggregates.append(painter.intervals(aggregate))
 
     def pictures(*drawn: Picture | None) -> Section:
-        return [dataclasses.replace(each, title=f"{each.title}, preset {records[0].preset}") for each in drawn if each]
+        preset = presets.lasting(records[0].preset)
+        return [dataclasses.replace(each, title=f"{each.title}, preset {preset}") for each in drawn if each]
 
     by_benchmark, cost = grouped(records, lambda each: each.benchmark).values(), tables.cost_table(records)
     floors = adaptation.floors_table(records)
@@ -123,7 +124,7 @@ def _write_figures(sections: Mapping[str, Section], folder: Path) -> dict[Pictur
     places: dict[Picture, str] = {}
     for picture in (part for parts in sections.values() for part in parts if isinstance(part, Picture)):
         stem = "-".join(re.findall(r"[a-z0-9_]+", picture.title.lower()))[:160]
-        # A number at the end would read as the preset's version.
+        # A number at the end would run into the preset's version.
         free = (f"figures/{f'{count}-' if count > 1 else ''}{stem}.pdf" for count in itertools.count(1))
         places[picture] = next(place for place in free if place not in places.values())
     # The last page links to its figures, so those that this one lacks can go without touching a user's files.

@@ -13,6 +13,7 @@ from cdcwm_agent.reporting import adaptation, statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.reporting.tables import Cell, Table, number, over, repeated_rows, scaled, scored_ways, unchecked_note
 from cdcwm_agent.reporting.titles import titles
+from cdcwm_agent.runs.presets import lasting
 
 PROTOCOLS = ("few_shot", "zero_shot")  # which are averaged; any other is ranked alone
 SPLITS = (("id", "ood"), ("val",), ("train",))  # likewise
@@ -122,7 +123,8 @@ class Ranking:
     def title(self) -> str:
         protocols = " and ".join(dict.fromkeys(way.protocol for way in self.ways))
         splits = " and ".join(dict.fromkeys(way.split for way in self.ways))
-        return f"Mean {self.measure.name} under {protocols} on {splits}, {over(self.benchmarks)}, preset {self.preset}"
+        scope = f"{over(self.benchmarks)}, preset {lasting(self.preset)}"
+        return f"Mean {self.measure.name} under {protocols} on {splits}, {scope}"
 
     @property
     def note(self) -> str:
@@ -160,7 +162,7 @@ class Ranking:
         """Privileged methods do not compete with the others."""
         names = titles(self.records)
         best, *rivals = [place for place in self.places if not place.is_privileged] or self.places
-        scope = f"{over(self.benchmarks)} at the preset {self.preset}".replace("over", "Over", 1)
+        scope = f"{over(self.benchmarks)} at the preset {lasting(self.preset)}".replace("over", "Over", 1)
         if not rivals:
             return f"{scope}, {names[best.name]} has a mean {self.measure.name} of {number(best.mean, 2)}."
         leaders = [names[place.name] for place in (best, *rivals) if place.mean == best.mean]

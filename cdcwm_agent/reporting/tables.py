@@ -13,6 +13,7 @@ from cdcwm_agent.evaluation.table import DISENTANGLEMENT
 from cdcwm_agent.reporting import published, statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.runs.config import path_text
+from cdcwm_agent.runs.presets import lasting
 from cdcwm_agent.runs.standing import Standing
 
 MISSING = "missing"
@@ -165,7 +166,7 @@ def score_tables(records: Sequence[Record]) -> Iterator[Table]:
                     each.name for each in shown if is_due(each, protocol, split) or each.entry(protocol, split)
                 )
             )
-            title = f"{words} under {protocol} on {split}, preset {preset}"
+            title = f"{words} under {protocol} on {split}, preset {lasting(preset)}"
             table = comparison(
                 f"{preset}-{path_text(protocol)}-{split}-{metric}", title, SEEDS_NOTE, "Benchmark", names
             )
@@ -182,7 +183,7 @@ def disentanglement_tables(records: Sequence[Record]) -> Iterator[Table]:
             names = list(
                 dict.fromkeys(each.name for each in same if not each.results or each.entry("disentanglement", splits))
             )
-            title = f"DCI and InfoMEC on {benchmark}, splits {splits}, preset {preset}"
+            title = f"DCI and InfoMEC on {benchmark}, splits {splits}, preset {lasting(preset)}"
             note = (
                 f"{SEEDS_NOTE} A score that is undefined is left out. The C-DCWM paper's estimators differ from these "
                 "published ones."
@@ -216,7 +217,7 @@ def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator
     )
     coverages = {frozenset(own): list(own) for own in scores.values() if own}
     for count, benchmarks in enumerate(sorted(coverages.values(), key=len, reverse=True), start=1):
-        title = f"Aggregate score under {protocol} on {split}, {over(benchmarks)}, preset {preset}"
+        title = f"Aggregate score under {protocol} on {split}, {over(benchmarks)}, preset {lasting(preset)}"
         note = f"Over {', '.join(benchmarks)}. {AGGREGATE_NOTE}"
         if unscaled:
             note += f" Left out for want of those references: {'; '.join(unscaled)}."
@@ -266,7 +267,10 @@ def cost_table(records: Sequence[Record]) -> Table:
     preset = records[0].preset
     note = "Medians over runs. They depend on the machines, and on what else those were running."
     table = Table(
-        f"{preset}-cost", f"Training time, preset {preset}", note, ["Method", "Minutes", "Updates per second", "Runs"]
+        f"{preset}-cost",
+        f"Training time, preset {lasting(preset)}",
+        note,
+        ["Method", "Minutes", "Updates per second", "Runs"],
     )
     for name, own in grouped((each for each in records if each.metrics), lambda each: each.name).items():
         minutes = float(np.median([each.metrics[-1]["seconds"] / 60 for each in own]))

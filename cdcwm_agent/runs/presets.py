@@ -39,6 +39,11 @@ def shown(preset: str, version: int) -> str:
     return preset if NEWEST.get(preset) == version else f"{preset}-{version}"
 
 
+def lasting(name: str) -> str:
+    """A `shown` name, as one that will keep its meaning when there is a newer version."""
+    return f"{name}-{NEWEST[name]}" if name in NEWEST else name
+
+
 def pick(table: Mapping[str, Entry], preset: str, version: int, owner: str) -> Entry:
     """A version without an entry of its own is the same as the next.
 

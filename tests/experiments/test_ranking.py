@@ -94,7 +94,9 @@ def test_returns_are_ranked_only_where_nothing_measures_adaptation_and_say_so():
 def test_the_verdict_claims_no_more_than_the_seeds_show(rival, ending):
     records = seeds("a", "x", [0.8, 0.9]) + seeds("b", "x", rival) + seeds("told", "x", [1, 1], privileged=True)
     verdict = rankings(records)[0].verdict
-    assert verdict.startswith("Over x at the preset cpu, we can compare 2 methods, out of this preset's 3. The highest")
+    assert verdict.startswith(
+        "Over x at the preset cpu-2, we can compare 2 methods, out of this preset's 3. The highest"
+    )
     assert "score is 0.85" in verdict and verdict.endswith(ending)
 
 
