@@ -3,6 +3,7 @@
 import csv
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,11 @@ def paper(
 ) -> float | None:
     figure = published.figures().get((family, method, protocol, split, metric))
     return figure and figure.mean
+
+
+def papers_mean(families: Sequence[str], *way: str) -> float | None:
+    theirs = [paper(family, "cdcwm", *way) for family in families]
+    return None if None in theirs else np.mean(theirs)
 
 
 def papers_best_baseline(family: str, *way: str) -> float:
@@ -124,10 +130,6 @@ def families(scores: Scores) -> Rows:
 def protocols(scores: Scores) -> Rows:
     ways = (("few_shot", "ood"), ("zero_shot", "id"), ("zero_shot", "ood"))
 
-    def papers_mean(way: tuple[str, str]) -> float | None:
-        theirs = [paper(family, "cdcwm", *way) for family in FAMILIES]
-        return None if None in theirs else np.mean(theirs)
-
     return [
         ["Family", *(f"`{protocol}`, `{split}`" for protocol, split in ways)],
         *(
@@ -137,7 +139,7 @@ def protocols(scores: Scores) -> Rows:
             ]
             for family in FAMILIES
         ),
-        ["**Mean**", *(cell(family_means(scores, "cdcwm", *way), papers_mean(way)) for way in ways)],
+        ["**Mean**", *(cell(family_means(scores, "cdcwm", *way), papers_mean(FAMILIES, *way)) for way in ways)],
         ["**Mean, with model fit**", *(cell(family_means(scores, "cdcwm-fit", *way)) for way in ways)],
     ]
 
@@ -229,29 +231,35 @@ def ablation_ml10(scores: Scores) -> Rows:
     return [header, *([variant, *(cell(each[column]) for column in columns)] for variant, each in found.items())]
 
 
-def ml10(scores: Scores) -> Rows:
+def fixed_goals(scores: Scores, benchmark: str, seeds: str) -> Rows:
     newest, splits = scores.at("cpu-2"), ("train", "val", "id", "ood")
-    return [
-        ["Method", *(f"`{split}`" for split in splits)],
-        *(
-            [f"`{method}`", *(cell(newest.by_seed(ML10, method, "few_shot", split, "success")) for split in splits)]
-            for method in ("cdcwm-plus", "cdcwm")
-        ),
-    ]
+
+    def row(method: str) -> list[str]:
+        successes = (newest.by_seed(benchmark, method, "few_shot", split, "success") for split in splits)
+        return [f"`{method}`", *(cell(each, seeds=int(seeds)) for each in successes)]
+
+    return [[f"On `{benchmark}`", *(f"`{split}`" for split in splits)], *map(row, ("cdcwm-plus", "cdcwm"))]
 
 
 def plus_families(scores: Scores) -> Rows:
     newest = scores.at("cpu-2")
     ways = [(protocol, split) for protocol in ("few_shot", "zero_shot") for split in ("id", "ood")]
 
-    def first_seed(family: str, *way: str) -> str:
-        return cell({11: newest.by_seed(family, "cdcwm-plus", *way)[11]}, paper(family, "cdcwm", *way), seeds=1)
+    def first_seed(family: str, *way: str) -> dict[int, float]:
+        return {seed: value for seed, value in newest.by_seed(family, "cdcwm-plus", *way).items() if seed == 11}
 
-    def row(family: str) -> list[str]:
-        return [f"`{family}`", *(first_seed(family, *way) for way in ways)]
+    def row(name: str, families: Sequence[str]) -> list[str]:
+        ours = (shared_means([first_seed(family, *way) for family in families]) for way in ways)
+        theirs = (papers_mean(families, *way) for way in ways)
+        return [name, *(cell(*pair, seeds=1) for pair in zip(ours, theirs, strict=True))]
 
-    present = [family for family in FAMILIES if newest.by_seed(family, "cdcwm-plus")]
-    return [["Family", *(f"`{protocol}`, `{split}`" for protocol, split in ways)], *map(row, present)]
+    in_every_table = [family for family in FAMILIES if all(paper(family, "cdcwm", *way) for way in ways)]
+    return [
+        ["Family", *(f"`{protocol}`, `{split}`" for protocol, split in ways)],
+        *(row(f"`{family}`", [family]) for family in FAMILIES),
+        row("**Mean**", FAMILIES),
+        row(f"**Mean of the {len(in_every_table)} with every figure**", in_every_table),
+    ]
 
 
 def poor(scores: Scores) -> Rows:
@@ -304,7 +312,7 @@ def searches(scores: Scores) -> Rows:
 TABLES = {
     table.__name__: table
     for table in (
-        *(families, adaptation, protocols, baselines, crossed, meta_world, ml10, point_robot, schools),
+        *(families, adaptation, protocols, baselines, crossed, meta_world, fixed_goals, point_robot, schools),
         *(plus_families, every_floor, floor_methods, ablation, ablation_ml10, poor, searches),
         *(leaderboard.ranking, leaderboard.by_family, leaderboard.by_protocol),
     )
