@@ -16,6 +16,10 @@ RANKED = ("cdcwm-plus", "cdcwm", "dora", "unicorn-sup", "ic-iql", "ad", "prompt-
 SUITE = contextual_envs.suite("adapt")
 DEVELOPED_ON = ("cheetah-hold", "point-wind", "semi-circle")
 HELD_OUT = ("id", "ood")
+UNRANKED = (
+    *("focal", "csro", "unicorn-ss", "gentle", "corro", "borel", "dreamer", "macaw", "pearl", "bc"),
+    *("oracle (privileged)", "dpt (privileged)"),
+)
 
 
 def place(
@@ -76,6 +80,19 @@ def by_protocol(scores: Scores) -> Rows:
             for each in places(scores)
         ),
     ]
+
+
+def unranked(scores: Scores, *families: str) -> Rows:
+    scores = scores.at(PRESET)
+
+    def row(method: str) -> list[str]:
+        name, space, mark = method.partition(" ")
+        data = [f"contextual/{family}/mixed-labelled" if name == "dpt" else family for family in families]
+        cells = (place(scores, method, [each], splits=[split]) for each in data for split in HELD_OUT)
+        return [f"`{name}`{space}{mark}", *map(mean, cells), mean(place(scores, method, data))]
+
+    header = ["One seed", *(f"`{family}`, `{split}`" for family in families for split in HELD_OUT), "Mean"]
+    return [header, *map(row, UNRANKED)]
 
 
 def draw(scores: Scores) -> Figure:

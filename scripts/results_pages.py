@@ -314,7 +314,7 @@ TABLES = {
     for table in (
         *(families, adaptation, protocols, baselines, crossed, meta_world, fixed_goals, point_robot, schools),
         *(plus_families, every_floor, floor_methods, ablation, ablation_ml10, poor, searches),
-        *(leaderboard.ranking, leaderboard.by_family, leaderboard.by_protocol),
+        *(leaderboard.ranking, leaderboard.by_family, leaderboard.by_protocol, leaderboard.unranked),
     )
 }
 
