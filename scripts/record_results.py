@@ -53,14 +53,21 @@ def scored(file: Path) -> dict[str, Any]:
     return adaptation.scored(json.loads(file.read_bytes()), recipe)
 
 
+def method_name(results: dict[str, Any], run: Path) -> str:
+    """With any settings that depart from the preset, so that a variant is never taken for its method."""
+    changes = (part for part in RunFolder(run).outline().label.split(",") if "=" in part)
+    return ",".join([results["method"], *changes]) + (" (privileged)" if results.get("privileged") else "")
+
+
 def rows(runs: Path) -> Iterator[dict[str, Any]]:
     for file in sorted(runs.rglob("results*.json")):
         results = scored(file)
+        name = method_name(results, file.parent)
         for protocol in PROTOCOLS:
             for split, entry in results.get(protocol, {}).items():
                 yield {
                     "benchmark": built_in.short_name(results["benchmark"]),
-                    "method": results["method"] + (" (privileged)" if results.get("privileged") else ""),
+                    "method": name,
                     "preset": "{}-{}".format(*presets.recorded(results)),
                     "seed": results["seed"],
                     "protocol": protocol,

@@ -34,6 +34,11 @@ COMPARED = ("cheetah-ls", "finger-speed")
 CROSSED, POINT_ROBOT = "contextual/finger-speed/crossed", "contextual/point-robot/expert"
 SCHOOLS = {"prompt-dt": "", "ad": "", "dpt": " (privileged)", "ic-iql": "", "macaw": "", "pearl": ""}
 ML10 = "ml10-goals"
+CONTEXTS = {
+    "The preset's": "",
+    "The papers'": ",model.context_episodes=0,model.poor_contexts=0.0,model.reward_gain=0.0",
+}
+HELD_OUT_WAYS = tuple((protocol, split) for protocol in ("few_shot", "zero_shot") for split in ("id", "ood"))
 
 
 def family_means(scores: Scores, method: str, *way: str) -> dict[int, float]:
@@ -154,6 +159,19 @@ def baselines(scores: Scores, protocol: str) -> Rows:
     return [["Method", *(f"`{family}`, `{split}`" for family, split in columns)], *map(row, OURS + BASELINES)]
 
 
+def contexts(scores: Scores) -> Rows:
+    newest = scores.at("cpu-2")
+
+    def row(method: str, drawn: str) -> list[str]:
+        returns = (newest.by_seed("finger-speed", method + CONTEXTS[drawn], *way) for way in HELD_OUT_WAYS)
+        return [f"`{method}`", drawn, *map(cell, returns)]
+
+    return [
+        ["Method", "Contexts", *(f"`{protocol}`, `{split}`" for protocol, split in HELD_OUT_WAYS)],
+        *(row(method, drawn) for drawn in CONTEXTS for method in ("cdcwm", "dora", "unicorn-sup")),
+    ]
+
+
 def crossed(scores: Scores, protocol: str) -> Rows:
     tiers = {"mixed": "finger-speed", "crossed": CROSSED}
     columns = [(tier, split) for split in ("id", "ood") for tier in tiers]
@@ -242,8 +260,7 @@ def fixed_goals(scores: Scores, benchmark: str, seeds: str) -> Rows:
 
 
 def plus_families(scores: Scores) -> Rows:
-    newest = scores.at("cpu-2")
-    ways = [(protocol, split) for protocol in ("few_shot", "zero_shot") for split in ("id", "ood")]
+    newest, ways = scores.at("cpu-2"), HELD_OUT_WAYS
 
     def first_seed(family: str, *way: str) -> dict[int, float]:
         return {seed: value for seed, value in newest.by_seed(family, "cdcwm-plus", *way).items() if seed == 11}
@@ -312,7 +329,7 @@ def searches(scores: Scores) -> Rows:
 TABLES = {
     table.__name__: table
     for table in (
-        *(families, adaptation, protocols, baselines, crossed, meta_world, fixed_goals, point_robot, schools),
+        *(families, adaptation, protocols, baselines, contexts, crossed, meta_world, fixed_goals, point_robot, schools),
         *(plus_families, every_floor, floor_methods, ablation, ablation_ml10, poor, searches),
         *(leaderboard.ranking, leaderboard.by_family, leaderboard.by_protocol, leaderboard.unranked),
     )

@@ -43,10 +43,12 @@ def test_the_tables_are_those_of_the_scores(page):  # 22
 def test_every_recorded_run_is_a_shipped_sweeps_at_an_unchanged_preset():  # 23
     names = [name for name in sweep_file.shipped_names() if name.startswith("results-")]
     planned = [run.config for name in names for run in Plan(sweep_file.read(Path(name))).runs]
+    ablated = {"model.context_episodes", "model.poor_contexts", "model.reward_gain"}  # by results-contexts
     for file in RUNS.rglob("config.json"):
         config = RunFolder(file.parent).description().config
         assert config in planned and RUNS / record_results.place(file.parent) == file.parent
-        assert config.preset == "cpu" and set(config.departures()) <= {"scoring.protocols", "scoring.splits"}
+        changed = set(config.departures()) - {"scoring.protocols", "scoring.splits"}
+        assert config.preset == "cpu" and changed in (set(), ablated)
     assert not records.find(RUNS).problems
 
 
@@ -99,6 +101,15 @@ def test_a_row_names_the_presets_version_the_score_and_any_privilege():
     floor = max(statistics.mean(returns[name]) for name in floors.REFERENCES if name in returns)
     score = (entry["return"] - floor) / (entry["expert_return"] - floor)
     assert (row["preset"], float(row["adaptation"])) == ("cpu-1", pytest.approx(score, abs=1e-4))
+
+
+def test_a_run_with_a_changed_setting_is_not_listed_as_its_method():
+    kept = Path(shutil.copytree(RUNS / "cpu-1/ant-dir/cdcwm/seed11", "kept"))
+    config = json.loads((kept / "config.json").read_bytes())
+    config["model"]["reward_gain"] = 2.0
+    (kept / "config.json").write_text(json.dumps(config))
+    names = {row["method"] for row in record_results.rows(kept)}
+    assert names == {"cdcwm,model.reward_gain=2.0", "cdcwm-fit,model.reward_gain=2.0"}
 
 
 def test_the_leaderboard_is_what_a_report_of_the_recorded_runs_ranks():
