@@ -17,8 +17,8 @@ SUITE = contextual_envs.suite("adapt")
 DEVELOPED_ON = ("cheetah-hold", "point-wind", "semi-circle")
 HELD_OUT = ("id", "ood")
 UNRANKED = (
-    *("focal", "csro", "unicorn-ss", "gentle", "corro", "borel", "dreamer", "macaw", "pearl", "bc"),
-    *("oracle (privileged)", "dpt (privileged)"),
+    *("focal", "csro", "unicorn-ss", "gentle", "gentle,iql", "corro", "corro,iql", "borel", "borel,iql"),
+    *("dreamer", "macaw", "pearl", "bc", "oracle (privileged)", "dpt (privileged)"),
 )
 
 

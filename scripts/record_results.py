@@ -54,8 +54,8 @@ def scored(file: Path) -> dict[str, Any]:
 
 
 def method_name(results: dict[str, Any], run: Path) -> str:
-    """With any settings that depart from the preset, so that a variant is never taken for its method."""
-    changes = (part for part in RunFolder(run).outline().label.split(",") if "=" in part)
+    """With any learner or setting that is not the preset's, so that a variant is never taken for its method."""
+    _, *changes = RunFolder(run).outline().label.split(",")
     return ",".join([results["method"], *changes]) + (" (privileged)" if results.get("privileged") else "")
 
 

@@ -211,10 +211,9 @@ def point_robot(scores: Scores) -> Rows:
     ways = [(protocol, split) for split in ("id", "train") for protocol in ("given_context", "one_shot")]
 
     def row(method: str) -> list[str]:
+        ours = method if method == "gentle" else f"{method},td3bc"
         original = {"focal": "focal,brac"}.get(method, method)
-        cells = (
-            cell(scores.by_seed(POINT_ROBOT, method, *way), paper("point-robot", original, *way), 1) for way in ways
-        )
+        cells = (cell(scores.by_seed(POINT_ROBOT, ours, *way), paper("point-robot", original, *way), 1) for way in ways)
         return [f"`{method}`", *cells]
 
     header = ["Method", *(f"`{protocol}`, `{split}`" for protocol, split in ways)]
