@@ -12,7 +12,7 @@ from cdcwm_agent.reporting.ranking import ADAPTATION, PROTOCOLS, Place, Ranking
 from cdcwm_agent.reporting.tables import number
 
 PRESET = "cpu-2"
-RANKED = ("cdcwm-plus", "cdcwm", "dora", "unicorn-sup", "ic-iql", "ad", "prompt-dt", "blind")
+RANKED = ("cdcwm-plus", "cdcwm", "dora", "unicorn-sup", "gentle,iql", "borel,iql", "ic-iql", "ad", "prompt-dt", "blind")
 SUITE = contextual_envs.suite("adapt")
 DEVELOPED_ON = ("cheetah-hold", "point-wind", "semi-circle")
 HELD_OUT = ("id", "ood")
@@ -28,13 +28,14 @@ def place(
     families: Sequence[str] = SUITE,
     protocols: Sequence[str] = PROTOCOLS,
     splits: Sequence[str] = HELD_OUT,
+    seeds: Sequence[int] | None = None,
 ) -> Place | None:
     """A run's score is its mean over the protocols and splits. A method that lacks a family has no place."""
 
     def of_runs(family: str) -> list[float]:
         ways = itertools.product(protocols, splits)
         means = shared_means([scores.by_seed(family, method, *way, "adaptation") for way in ways])
-        return [means[seed] for seed in sorted(means)]
+        return [means[seed] for seed in sorted(means) if seeds is None or seed in seeds]
 
     runs = {family: of_runs(family) for family in families}
     return Place(method, is_privileged=False, scores=runs) if all(runs.values()) else None
@@ -83,13 +84,14 @@ def by_protocol(scores: Scores) -> Rows:
 
 
 def unranked(scores: Scores, *families: str) -> Rows:
-    scores = scores.at(PRESET)
+    """Seed 11 alone, even of the methods that are also ranked, so that the rows compare."""
+    scores, seeds = scores.at(PRESET), [11]
 
     def row(method: str) -> list[str]:
         name, space, mark = method.partition(" ")
         data = [f"contextual/{family}/mixed-labelled" if name == "dpt" else family for family in families]
-        cells = (place(scores, method, [each], splits=[split]) for each in data for split in HELD_OUT)
-        return [f"`{name}`{space}{mark}", *map(mean, cells), mean(place(scores, method, data))]
+        cells = (place(scores, method, [each], splits=[split], seeds=seeds) for each in data for split in HELD_OUT)
+        return [f"`{name}`{space}{mark}", *map(mean, cells), mean(place(scores, method, data, seeds=seeds))]
 
     header = ["One seed", *(f"`{family}`, `{split}`" for family in families for split in HELD_OUT), "Mean"]
     return [header, *map(row, UNRANKED)]

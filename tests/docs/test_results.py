@@ -120,17 +120,24 @@ def test_the_leaderboard_is_what_a_report_of_the_recorded_runs_ranks():
     assert [each.mean for each in listed] == pytest.approx([each.mean for each in reported.places], abs=1e-4)
 
 
-def test_the_leaderboard_weighs_families_alike_and_ranks_no_method_that_lacks_one(tmp_path):
-    def run(method, family, seed, score):
-        named = {"benchmark": family, "method": method, "preset": leaderboard.PRESET, "seed": seed}
-        return [
-            named | {"protocol": protocol, "split": split, "return": "", "success": "", "adaptation": score}
-            for protocol, split in itertools.product(("few_shot", "zero_shot"), ("id", "ood"))
-        ]
+def scored_run(method, family, seed, score):
+    named = {"benchmark": family, "method": method, "preset": leaderboard.PRESET, "seed": seed}
+    return [
+        named | {"protocol": protocol, "split": split, "return": "", "success": "", "adaptation": score}
+        for protocol, split in itertools.product(("few_shot", "zero_shot"), ("id", "ood"))
+    ]
 
+
+def test_the_table_of_one_seed_leaves_out_a_ranked_methods_other_seeds(tmp_path):
+    lines = scored_run("gentle,iql", "point-wind", 11, 0.2) + scored_run("gentle,iql", "point-wind", 12, 0.8)
+    record_results.write_table(table := tmp_path / "scores.csv", lines)
+    assert ["`gentle,iql`", "0.20", "0.20", "0.20"] in leaderboard.unranked(Scores(table), "point-wind")
+
+
+def test_the_leaderboard_weighs_families_alike_and_ranks_no_method_that_lacks_one(tmp_path):
     first, *others = leaderboard.SUITE
-    lines = [line for method in ("ad", "dora") for family in others for line in run(method, family, 11, 0)]
-    lines += run("ad", first, 11, 0.3) + run("ad", first, 12, 0.9) + run("dora", first, 11, 1)[1:]
+    lines = [line for method in ("ad", "dora") for family in others for line in scored_run(method, family, 11, 0)]
+    lines += scored_run("ad", first, 11, 0.3) + scored_run("ad", first, 12, 0.9) + scored_run("dora", first, 11, 1)[1:]
     record_results.write_table(table := tmp_path / "scores.csv", lines)
     assert leaderboard.ranking(Scores(table))[1:] == [["`ad`", "0.10", "none, with one seed", "0.00", "0.20", "7"]]
 
