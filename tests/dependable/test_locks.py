@@ -94,5 +94,5 @@ def test_a_run_killed_on_one_host_carries_on_on_another(python):
         while first.poll() is None and not Path("run/checkpoint.safetensors").exists():
             time.sleep(0.05)
         first.kill()
-    assert "Resuming after update" in python("-c", ON_A_HOST, "second").stdout
+    assert "Resuming after update" in python("-c", ON_A_HOST, "second").stderr
     assert Path("run/results.json").exists()
