@@ -10,7 +10,7 @@ from cdcwm_agent import command_line
 from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.training.checking import verdicts
+from cdcwm_agent.training.conformance import verdicts
 
 PROG = "python -m cdcwm_agent.check"
 

@@ -10,7 +10,7 @@ import tyro
 
 from cdcwm_agent.errors import TrainingDivergedError, UsageError, not_one_of
 from cdcwm_agent.settings import flag
-from contextual_envs.plumbing import parsing, stopping
+from contextual_envs.plumbing import exits, parsing
 
 T = TypeVar("T")
 
@@ -33,9 +33,9 @@ def _flags(arguments: Any, *path: str) -> Iterator[str]:
 
 def run(main: Callable[[Sequence[str]], None]) -> None:
     with short_errors():
-        stopping.become_a_command()
+        exits.become_a_command()
         main(sys.argv[1:])
 
 
 def short_errors() -> contextlib.AbstractContextManager[None]:
-    return stopping.short_errors(UsageError, TrainingDivergedError)
+    return exits.short_errors(UsageError, TrainingDivergedError)

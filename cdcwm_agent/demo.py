@@ -14,8 +14,8 @@ from PIL import Image
 from tyro.conf import FlagCreatePairsOff
 
 from cdcwm_agent import command_line
-from cdcwm_agent.agent import Agent, pretrained
 from cdcwm_agent.data import built_in
+from cdcwm_agent.deploy.agent import Agent, pretrained
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.video import Reel, captioned
 from cdcwm_agent.reporting import figures

@@ -16,9 +16,9 @@ from cdcwm_agent.evaluation.video import film
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runtime import devices
 from cdcwm_agent.settings import flag
-from cdcwm_agent.training import hardware
-from cdcwm_agent.training.judging import judge_run
+from cdcwm_agent.training.offline_estimate import judge_run
 from cdcwm_agent.training.run import reopen, rescore
 
 PROG = "python -m cdcwm_agent.evaluate"
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str]) -> None:
         raise UsageError("--model-updates has no effect without --offline. Add that, or leave it out.")
     if given.video:
         _, method, benchmark = reopen(folder, given.device, given.threads)
-        with hardware.using(run.config.preset, given.device, given.threads):
+        with devices.using(run.config.preset, given.device, given.threads):
             file = film(method, benchmark, scoring, inference, run.config.seed, given.video_task, folder.path)
         print(f"The film is in {file}")
         return

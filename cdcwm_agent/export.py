@@ -30,7 +30,7 @@ def main(arguments: Sequence[str]) -> None:
     for module in ("onnx", "onnxruntime"):
         if find_spec(module) is None:
             raise UsageError(missing_extra("export", module, "onnx"))
-    from cdcwm_agent.exporting.writing import encoder_beside, export, filter_beside
+    from cdcwm_agent.deploy.onnx.bundle import encoder_beside, export, filter_beside
 
     out = given.out or given.run / "agent.onnx"
     exported = export(RunFolder(given.run), out)

@@ -11,9 +11,9 @@ from rich.console import Console
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from cdcwm_agent import command_line
-from cdcwm_agent.experiments import running, sweep_file
+from cdcwm_agent.experiments import supervisor, sweep_file
 from cdcwm_agent.experiments.plan import Plan, Run
-from cdcwm_agent.runs.standing import Standing
+from cdcwm_agent.runs.freshness import Standing
 
 PROG = "python -m cdcwm_agent.sweep"
 REPLACING = ("benchmarks", "methods", "seeds", "preset", "out", "workers")
@@ -64,10 +64,10 @@ def main(arguments: Sequence[str]) -> None:
     if given.dry_run:
         return
 
-    launcher = running.launcher_for(plan, given.local, given.data_only)
+    launcher = supervisor.launcher_for(plan, given.local, given.data_only)
     plan.refuse_without_room()
     plan.write_manifest()
-    failures = running.carry_out(plan, launcher, console, given.data_only)
+    failures = supervisor.carry_out(plan, launcher, console, given.data_only)
     for omission in plan.omissions():
         console.print(omission)
     if failures:

@@ -14,7 +14,7 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import GROUPS, Config, Varies, configure
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.training import judging, run
+from cdcwm_agent.training import offline_estimate, run
 
 PROG = "python -m cdcwm_agent.train"
 
@@ -79,7 +79,7 @@ def main(arguments: Sequence[str]) -> None:
     table.show(results := folder.read_results(file), folder.outline().data.get("recipe"))
     if file != folder.results:
         print(f"These scores are in {file}")
-    judging.show_where_unscored(folder, config.scoring, results)
+    offline_estimate.show_where_unscored(folder, config.scoring, results)
     print(f"The run is in {folder.path}")
 
 

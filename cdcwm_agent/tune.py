@@ -51,7 +51,7 @@ def main(arguments: Sequence[str]) -> None:
     given = command_line.parse(Arguments, arguments, PROG)
     if find_spec("optuna") is None:
         raise UsageError(missing_extra("tune", "optuna", "agent"))
-    from cdcwm_agent.experiments import searching
+    from cdcwm_agent.experiments import search_rounds
     from cdcwm_agent.experiments.trials import Trials
 
     search = search_file.read(given.file, {key: value for key in REPLACING if (value := vars(given)[key]) is not None})
@@ -72,7 +72,7 @@ def main(arguments: Sequence[str]) -> None:
     trials.file(".lock").parent.mkdir(parents=True, exist_ok=True)
     with locks.held(trials.file(".lock"), trials.file(".json")):
         trials = Trials(search)  # another process may have been here since
-        searching.carry_out(trials, given.local, console)
+        search_rounds.carry_out(trials, given.local, console)
         _conclude(trials, console)
     if failed := trials.having("failed"):
         sys.exit(

@@ -21,8 +21,8 @@ from contextual_envs.suites import suite
 
 if TYPE_CHECKING:
     from contextual_envs import datasets, wrappers
-    from contextual_envs.datasets.acting import teacher
     from contextual_envs.physics import MujocoSimulation
+    from contextual_envs.teachers.public import teacher
 
 __version__ = version("contextual-envs")
 
@@ -54,7 +54,7 @@ __all__ = [
 
 # Imported on first use, so that a trained agent loads where MuJoCo cannot.
 _LATE_MODULES = ("datasets", "families", "physics", "rendering", "wrappers")
-_LATE_NAMES = {"MujocoSimulation": "physics", "teacher": "datasets.acting"}
+_LATE_NAMES = {"MujocoSimulation": "physics", "teacher": "teachers.public"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ import tyro
 
 from contextual_envs.commands import COMMANDS
 from contextual_envs.errors import ContextualError, UsageError
-from contextual_envs.plumbing import parsing, stopping
+from contextual_envs.plumbing import exits, parsing
 from contextual_envs.plumbing.errors import not_one_of
 
 PROG = "python -m contextual_envs"
@@ -43,6 +43,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    with stopping.short_errors(ContextualError):
-        stopping.become_a_command()
+    with exits.short_errors(ContextualError):
+        exits.become_a_command()
         main(sys.argv[1:])

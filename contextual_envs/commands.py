@@ -6,29 +6,20 @@ import shlex
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import tyro
 from rich.console import Console
 from rich.table import Table
 
 from contextual_envs import registry
-from contextual_envs.datasets import (
-    building,
-    catalogue,
-    importing,
-    opening,
-    publishing,
-    storage,
-    tiers,
-    verifying,
-)
-from contextual_envs.datasets.logs import options
+from contextual_envs.datasets import builder, hub, opening, storage, tiers, verification
 from contextual_envs.datasets.remedies import remedy
 from contextual_envs.errors import ContextualError, UsageError, require
+from contextual_envs.logs.command import import_files
 from contextual_envs.splits import SPLITS
-from contextual_envs.teaching.collector_recipe import Algorithm, paper_recipe
-from contextual_envs.teaching.recipe import Recipe, family_recipe
+from contextual_envs.teachers import catalogue
+from contextual_envs.teachers.collector_recipe import Algorithm, paper_recipe
+from contextual_envs.teachers.recipe import Recipe, family_recipe
 
 
 def list_families() -> None:
@@ -102,13 +93,7 @@ def build(
         train_tasks: Draw this many training tasks from the family's ranges, in place of its own. The namespace is
             drawn/NAME/TIER-N by default.
     """
-    _announce(building.build(**locals()))
-
-
-def _announce(namespace: str) -> None:
-    expected = storage.namespace_metadata(namespace)["tasks"]
-    done = len(expected) - len(storage.missing(expected))
-    print(f"{namespace}: {done} of {len(expected)} datasets are in {storage.root() / namespace}")
+    print(storage.census(builder.build(**locals())))
 
 
 def verify(namespace: str, /, replays: int = 3) -> None:
@@ -118,7 +103,7 @@ def verify(namespace: str, /, replays: int = 3) -> None:
         namespace: The benchmark; a family's name stands for its mixed tier.
         replays: Episodes of each dataset to replay in its environment.
     """
-    verdict = verifying.verify(opening.full_namespace(namespace), replays)
+    verdict = verification.verify(opening.full_namespace(namespace), replays)
     for name, fault in verdict.faults.items():
         print(f"{name}: {fault}")
     for reason, count in Counter(verdict.unreplayed.values()).items():
@@ -139,68 +124,8 @@ def publish(namespace: str, /, remote: str | None = None) -> None:
         namespace: The benchmark; a family's name stands for its mixed tier.
         remote: hf://ACCOUNT, if not the value of MINARI_REMOTE.
     """
-    uploads = publishing.publish(opening.full_namespace(namespace), remote)
+    uploads = hub.publish(opening.full_namespace(namespace), remote)
     print(f"Uploaded {len(uploads)} datasets. With MINARI_REMOTE set to that remote, anyone can use download=True.")
-
-
-def import_files(
-    folder: Annotated[Path, tyro.conf.arg(metavar="LOGS")],
-    /,
-    namespace: str | None = None,
-    family: str | None = None,
-    horizon: int | None = None,
-    overwrite: bool = False,
-    observations: tuple[str, ...] = (),
-    actions: tuple[str, ...] = (),
-    reward: str | None = None,
-    task: str | None = None,
-    episode: str | None = None,
-    held_out: int = 0,
-    next_observations: tuple[str, ...] = (),
-    time: str | None = None,
-    keys: tuple[str, ...] = (),
-    ignore: tuple[str, ...] = (),
-    task_folders: bool = False,
-    copies: int | None = None,
-    resets: options.Resets | None = None,
-    late: tuple[options.Late, ...] = (),
-    gaps: options.Gaps = "refuse",
-    decimal: options.Decimal | None = None,
-    encoding: str | None = None,
-    time_format: str | None = None,
-) -> None:
-    """Make a benchmark from logs: CSV, Parquet, .npz, HDF5, .npy, or the C-DCWM authors' files.
-
-    A unit, such as one building or one robot, becomes one task. See docs/importing.md.
-
-    Args:
-        folder: A file, or a folder with one file per unit, loose or in train/, val/, id/ and ood/.
-        namespace: Where the datasets go; contextual/FAMILY/authors for the authors' files.
-        family: The family that the tasks are from, so that the datasets can recover their environments.
-        horizon: Episodes end after this many steps at the latest; the family's horizon by default.
-        overwrite: Replace a benchmark of that name that was made from other files. Its datasets are moved aside.
-        observations: The columns that the agent observes. For arrays, a name for each entry.
-        actions: The columns that the agent sets, each as NAME:LOW:HIGH. For arrays, one for each entry.
-        reward: The column or key of the rewards.
-        task: The column that names each row's unit, where a file holds several.
-        episode: The column or key whose value changes with each episode.
-        held_out: Keep this many units out of training, as the split id.
-        next_observations: The columns of the observation after each step, in the order of --observations.
-        time: The column of times or step counts, which puts rows in order and shows missing ones.
-        keys: Other names, each as ROLE=NAME. The roles are terminals, timeouts, episode_starts, copy and rewards,
-            and for arrays also observations, actions and next_observations.
-        ignore: Columns or keys that must not be given a role because of their names.
-        task_folders: All the files in a folder are one unit's.
-        copies: So many copies of a vector environment take turns in the rows, or share an axis.
-        resets: What follows an episode's end: a reset between-rows; never one; or a vector environment's own, in the
-            same-step or the next-step.
-        late: What is logged one row late, beside the observation that it led to.
-        gaps: At empty cells and missing rows, refuse, or split the episode.
-        decimal: The decimal mark, where a file does not show it.
-        encoding: Of CSV files that are not UTF-8 or UTF-16, such as cp1252.
-        time_format: Of times that are neither numbers nor ISO 8601, in the codes of strptime.
-    """
-    _announce(importing.import_benchmark(**locals()))
 
 
 def teach(name: str, /, recipe: Path | None = None, steps: int | None = None, out: Path | None = None) -> None:
@@ -222,7 +147,7 @@ def teach(name: str, /, recipe: Path | None = None, steps: int | None = None, ou
         settings = dataclasses.replace(settings, steps=steps)
     out = out or catalogue.output_file(family)
     _require_the_agent_extra("Training a teacher")
-    from contextual_envs.teaching.teach import teach
+    from contextual_envs.teachers.teach import teach
 
     teach(family, settings, out, _print_now)
     is_own = out == catalogue.teacher_file(family)
@@ -275,9 +200,9 @@ def collect(
     changes = {key: value for key, value in flags.items() if key in vars(recipe) and value is not None}
     recipe = dataclasses.replace(recipe, **changes)
     _require_the_agent_extra("Collecting")
-    from contextual_envs.teaching.collect import collect
+    from contextual_envs.datasets.collect import collect
 
-    _announce(collect(family, recipe, namespace, task, device, _print_now))
+    print(storage.census(collect(family, recipe, namespace, task, device, _print_now)))
 
 
 def _require_the_agent_extra(purpose: str) -> None:

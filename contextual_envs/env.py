@@ -9,7 +9,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box
 from PIL import Image
 
-from contextual_envs import _mujoco_check, registry  # noqa: F401
+from contextual_envs import registry
 from contextual_envs.actions import checked_actions
 from contextual_envs.arguments import count, is_whole, switch
 from contextual_envs.errors import UnknownKeywordError, UsageError

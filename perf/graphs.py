@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from updates import random_data
 
-from cdcwm_agent.backends.cuda import WARM_UPS, EagerOnCuda, Graphs
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runtime.cuda import WARM_UPS, EagerOnCuda, Graphs
 
 TARGETS = {"paper": 3, "cpu": 8}
 ROUNDS, UPDATES = 5, 30

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from cdcwm_agent.backends.cpu import has_bfloat16
 from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runtime.cpu import has_bfloat16
 
 ROUNDS_AND_UPDATES = {"cpu": (21, 15), "paper": (7, 2)}
 TASKS, EPISODES, STEPS, OBSERVATION, ACTION = 20, 100, 500, 17, 6

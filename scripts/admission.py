@@ -11,9 +11,10 @@ import numpy as np
 import tyro
 
 import contextual_envs
-from contextual_envs.datasets import build, catalogue, storage
-from contextual_envs.datasets.episodes import Level, Plan, Roller
+from contextual_envs.datasets import build, storage
 from contextual_envs.datasets.orders import Order
+from contextual_envs.teachers import catalogue
+from contextual_envs.teachers.rollouts import Level, Plan, Roller
 
 CARDS = Path(__file__).parents[1] / "datasets"
 FRESH_TASKS, FRESH_SEED, OOD_EPISODES = 100, 2028, 5

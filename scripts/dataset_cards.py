@@ -19,8 +19,9 @@ from matplotlib.figure import Figure
 import contextual_envs
 from cdcwm_agent.reporting import published
 from contextual_envs import Family, suite
-from contextual_envs.datasets import catalogue, scripted, tiers
-from contextual_envs.datasets.episodes import Episode, Plan, Roller
+from contextual_envs.datasets import tiers
+from contextual_envs.teachers import catalogue, scripted
+from contextual_envs.teachers.rollouts import Episode, Plan, Roller
 
 CARD_TIERS = ("random", "medium", "expert", "mixed", "crossed")  # docs/datasets.md has the returns of the others
 SAMPLE = 40  # episodes per row of a card

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import contextual_envs
-from contextual_envs.datasets import catalogue
 from contextual_envs.parameters import flattened
+from contextual_envs.teachers import catalogue
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
 SIDE = 220

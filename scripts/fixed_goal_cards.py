@@ -11,10 +11,11 @@ from dataset_cards import CARD_TIERS, CARDS, DROQ, behaviour_table, histogram, s
 
 import contextual_envs
 from contextual_envs import Context, Family
-from contextual_envs.datasets import catalogue, scripted, settling, tiers
-from contextual_envs.datasets.episodes import Roller
+from contextual_envs.datasets import tiers
 from contextual_envs.families.meta_world import FIXED_GOALS, own_layout
 from contextual_envs.families.sawyer import Sawyer
+from contextual_envs.teachers import catalogue, scripted, settled
+from contextual_envs.teachers.rollouts import Roller
 
 GOALS_MEASURED = 4  # per environment, with one episode each
 TIER_SAMPLE = 16  # two episodes for each of `mixed`'s behaviours
@@ -91,7 +92,7 @@ def card(name: str) -> None:
     family = contextual_envs.family(name)
     roller = Roller(family, catalogue.load_teacher(family))
     by_tier = {tier: sampled(roller, tier, "train", TIER_SAMPLE) for tier in CARD_TIERS}
-    steered = [each for each in family.parameters[0].choices if each in settling.SETTLING]
+    steered = [each for each in family.parameters[0].choices if each in settled.SETTLING]
     episodes = tiers.default_episodes(family, "mixed", "train")
     parts = [
         f"# {name}",
@@ -109,7 +110,7 @@ def card(name: str) -> None:
         "## Recipe",
         "Meta-World's scripted experts, shown the goal that the observation hides. In "
         f"{len(steered)} of the {len(family.parameters[0].choices)} environments, a rule in "
-        "[settling.py](../../contextual_envs/datasets/settling.py) takes over near the goal. It steers towards "
+        "[settled.py](../../contextual_envs/teachers/settled.py) takes over near the goal. It steers towards "
         "the centre, or keeps the object against its stop. The rules were adjusted on a few goals per environment, "
         "some of which are measured above. "
         f"The levels add Gaussian action noise of standard deviation {', '.join(map(str, scripted.NOISE))}; "

@@ -18,10 +18,11 @@ from threadpoolctl import threadpool_limits
 
 import contextual_envs
 from contextual_envs import Context, Family, UsageError
-from contextual_envs.datasets import catalogue, floors, storage
-from contextual_envs.datasets.episodes import Level, Plan, Roller
+from contextual_envs.datasets import floors, storage
 from contextual_envs.datasets.orders import Order
 from contextual_envs.plumbing import files
+from contextual_envs.teachers import catalogue
+from contextual_envs.teachers.rollouts import Level, Plan, Roller
 
 EPISODES = 5
 FINALISTS = 3
@@ -98,7 +99,7 @@ def with_blind(name: str, record: dict[str, Any], run: Path) -> dict[str, Any]:
     """Each split takes its returns from the run's results file that has the most episodes in all of its tasks."""
     from cdcwm_agent.evaluation.adaptation import task_keys
     from cdcwm_agent.runs.folder import OFFLINE, RunFolder
-    from cdcwm_agent.runs.standing import is_of_weights
+    from cdcwm_agent.runs.freshness import is_of_weights
 
     outline = (folder := RunFolder(run)).outline()
     if outline.label.split(",")[0] != "blind":

@@ -20,10 +20,10 @@ from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
 from contextual_envs.datasets import build
-from contextual_envs.teaching.collect import collect
-from contextual_envs.teaching.collector_recipe import CollectorRecipe
-from contextual_envs.teaching.recipe import Recipe
-from contextual_envs.teaching.teach import teach
+from contextual_envs.datasets.collect import collect
+from contextual_envs.teachers.collector_recipe import CollectorRecipe
+from contextual_envs.teachers.recipe import Recipe
+from contextual_envs.teachers.teach import teach
 
 RECIPE = {"steps": 300, "copies": 1, "rollout_steps": 5, "width": 4, "snapshots": 2}
 COLLECTOR = {"algorithm": "sac", "steps": 60, "random_steps": 30, "record_every": 60, "episodes": 1, "width": 4}

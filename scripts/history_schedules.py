@@ -12,8 +12,9 @@ import sys
 import numpy as np
 
 import contextual_envs
-from contextual_envs.datasets import catalogue, tiers
-from contextual_envs.datasets.episodes import Plan, Roller
+from contextual_envs.datasets import tiers
+from contextual_envs.teachers import catalogue
+from contextual_envs.teachers.rollouts import Plan, Roller
 
 EPSILONS = np.linspace(1, 0, 11)
 EPISODES = 20  # for each ε, or one for each training task if that is more

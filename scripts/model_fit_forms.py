@@ -10,7 +10,7 @@ from cdcwm_agent.evaluation.scoring import Scoring, score
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.training import hardware
+from cdcwm_agent.runtime import devices
 
 # The exponents on the errors of rewards and of next codes.
 REWARDS_ALONE = [(2, 0), (4, 0), (8, 0), (32, 0)]
@@ -20,7 +20,7 @@ WITH_CODES = [(0, 32), (4, 32), (8, 8), (8, 32), (8, 128)]
 def main(path: str) -> None:
     folder = RunFolder(path)
     run = folder.description()
-    method = folder.trained_method(run, hardware.set_up(run.config.preset, "cpu", 1))
+    method = folder.trained_method(run, devices.set_up(run.config.preset, "cpu", 1))
     benchmark, scoring = open_benchmark(run.data["namespace"]), Scoring(protocols=("few_shot",), splits=("val",))
 
     def val_return(inference: Inference) -> float:

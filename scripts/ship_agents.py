@@ -6,8 +6,8 @@ from pathlib import Path
 import tyro
 
 import contextual_envs
-from cdcwm_agent.agent import TRAINED
 from cdcwm_agent.data import built_in
+from cdcwm_agent.deploy.agent import TRAINED
 from cdcwm_agent.runs.folder import RunFolder
 
 FAMILIES = (*contextual_envs.suite("adapt"), "cheetah-ls")

@@ -64,4 +64,4 @@ def opengl():
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Drawing the learning curve takes longer than the rest of a smoke run."""
-    monkeypatch.setattr("cdcwm_agent.training.logging.MetricsLog.draw", lambda self, title: None)
+    monkeypatch.setattr("cdcwm_agent.training.metrics_log.MetricsLog.draw", lambda self, title: None)

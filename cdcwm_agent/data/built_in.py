@@ -22,7 +22,7 @@ from contextual_envs.plumbing.threads import torch_threads
 
 if TYPE_CHECKING:
     from contextual_envs.registry import Family
-    from contextual_envs.teaching.collector_recipe import CollectorRecipe
+    from contextual_envs.teachers.collector_recipe import CollectorRecipe
 
 STANDARD_PREFIX, TINY_PREFIX = "contextual", "smoke"
 TINY_TASKS, TINY_EPISODES = 2, 3
@@ -158,7 +158,7 @@ def advice(dataset_id: str) -> str:
 
 def replay(dataset: minari.MinariDataset, episodes: int) -> tuple[str | None, str | None]:
     """How its recorded environment contradicts it, and why a replay shows nothing either way."""
-    outcome = _datasets("replaying").replay(dataset, episodes)
+    outcome = _datasets("replays").replay(dataset, episodes)
     return outcome.contradiction, outcome.obstacle
 
 
@@ -195,7 +195,7 @@ def ensure(namespace: str, tiny_will_do: bool = False) -> str:
     # All that this can replace is a tiny benchmark that another version left half made.
     tiny: dict[str, Any] = {"episodes": TINY_EPISODES, "max_tasks": TINY_TASKS, "workers": 1, "overwrite": True}
     with _as_usage_errors():
-        return _datasets("building").build(
+        return _datasets("builder").build(
             name,
             _bare(tier),
             namespace=namespace,
@@ -209,7 +209,7 @@ class Teacher:
     """The one that `contextual_envs.teacher` gives, acting with the noise that it has in a dataset."""
 
     def __init__(self, family: str) -> None:
-        self._teacher = _datasets("catalogue").load_teacher(_family(family))
+        self._teacher = importlib.import_module("contextual_envs.teachers.catalogue").load_teacher(_family(family))
         self.levels: int = self._teacher.levels
 
     def actions(self, env: gymnasium.Env, told: Any, level: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -237,7 +237,7 @@ class Collection:
         return len(_family(self.family).tasks("train")), self.recipe.episodes * len(self.recipe.recordings())
 
     def collect(self, task: int, device: str, threads: int) -> None:
-        from contextual_envs.teaching.collect import collect
+        from contextual_envs.datasets.collect import collect
 
         with torch_threads(threads), _as_usage_errors():
             report = functools.partial(print, flush=True)
@@ -246,8 +246,8 @@ class Collection:
 
 def collection(namespace: str, options: Mapping[str, Any]) -> Collection:
     """`options` are a family, and any departures from its paper's recipe."""
-    from contextual_envs.teaching.collect import planned_datasets
-    from contextual_envs.teaching.collector_recipe import paper_recipe
+    from contextual_envs.datasets.collect import planned_datasets
+    from contextual_envs.teachers.collector_recipe import paper_recipe
 
     changes = {key.replace("-", "_"): value for key, value in options.items()}
     if not isinstance(name := changes.pop("family", None), str):

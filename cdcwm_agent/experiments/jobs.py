@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 import submitit
 
 from cdcwm_agent import command_line
-from contextual_envs.plumbing import stopping
+from contextual_envs.plumbing import exits
 
 State = Literal["waiting", "running"]
 
@@ -32,7 +32,7 @@ class Job:
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
                 os.dup2(log.fileno(), stream.fileno())
-        warnings.formatwarning = stopping.one_line_warning
+        warnings.formatwarning = exits.one_line_warning
         try:
             with command_line.short_errors():
                 for step in self.steps:

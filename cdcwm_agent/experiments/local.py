@@ -14,9 +14,9 @@ import torch
 
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments.jobs import Job, State
+from cdcwm_agent.runtime.devices import MOST_THREADS
 from cdcwm_agent.settings import Range, Settings
-from cdcwm_agent.training.hardware import MOST_THREADS
-from contextual_envs.plumbing import room, stopping
+from contextual_envs.plumbing import exits, room
 
 JOB_BYTES = 1_200_000_000  # about a `cpu` run on a built-in benchmark
 
@@ -60,7 +60,7 @@ class Local:
             job, gpu = self._waiting.popleft(), self._free_slots.pop(0)
             arguments = job, gpu, self._threads, os.getpid()
             process = multiprocessing.get_context("spawn").Process(target=_work, args=arguments)
-            with stopping.starting_workers():
+            with exits.starting_workers():
                 process.start()
             self._running[job.name] = process, gpu
         names = [*self._running, *(job.name for job in self._waiting)]
@@ -73,7 +73,7 @@ class Local:
 
 
 def _work(job: Job, gpu: str | None, threads: int, sweep: int) -> None:
-    stopping.end_with(sweep)
+    exits.end_with(sweep)
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     with threadpoolctl.threadpool_limits(threads):

@@ -17,10 +17,10 @@ from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.sweep_file import Entry, Sweep
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import Config
-from cdcwm_agent.runs.finding import NamedRuns
 from cdcwm_agent.runs.folder import RunFolder, ScoresKeptError
+from cdcwm_agent.runs.freshness import Benchmarks, Standing, standing
 from cdcwm_agent.runs.labels import label
-from cdcwm_agent.runs.standing import Benchmarks, Standing, standing
+from cdcwm_agent.runs.named_runs import NamedRuns
 from cdcwm_agent.training import budget, run
 from contextual_envs.plumbing import room
 

@@ -11,8 +11,8 @@ from cdcwm_agent.evaluation.offline import table
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs.freshness import Benchmarks, is_of_weights
 from cdcwm_agent.runs.labels import scored_label
-from cdcwm_agent.runs.standing import Benchmarks, is_of_weights
 
 
 @dataclass(frozen=True)

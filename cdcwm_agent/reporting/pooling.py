@@ -12,7 +12,7 @@ from cdcwm_agent.data import built_in
 from cdcwm_agent.data.tasks import ScoredTasks
 from cdcwm_agent.evaluation.results import sections_in, tasks_in, unchecked
 from cdcwm_agent.runs.config import setting_text
-from cdcwm_agent.runs.standing import Standing, may_be_pooled
+from cdcwm_agent.runs.freshness import Standing, may_be_pooled
 
 Key = TypeVar("Key")
 SCORE_AGAIN = "Repeat the commands that took them. A run that has its weights is then only scored again."

@@ -23,8 +23,8 @@ from cdcwm_agent.reporting.walking import folders
 from cdcwm_agent.runs import json_files, presets
 from cdcwm_agent.runs.config import preset_scoring
 from cdcwm_agent.runs.folder import OFFLINE, SUPERSEDED, Outline, RunFolder
+from cdcwm_agent.runs.freshness import Benchmarks, Standing, is_of_weights, standing_as_recorded, way_of
 from cdcwm_agent.runs.labels import scored_label
-from cdcwm_agent.runs.standing import Benchmarks, Standing, is_of_weights, standing_as_recorded, way_of
 
 __all__ = ["SECTIONS", "Findings", "Key", "Record", "find", "grouped"]
 

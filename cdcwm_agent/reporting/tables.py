@@ -13,8 +13,8 @@ from cdcwm_agent.evaluation.table import DISENTANGLEMENT
 from cdcwm_agent.reporting import published, statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.runs.config import path_text
+from cdcwm_agent.runs.freshness import Standing
 from cdcwm_agent.runs.presets import lasting
-from cdcwm_agent.runs.standing import Standing
 
 MISSING = "missing"
 SEEDS_NOTE = (

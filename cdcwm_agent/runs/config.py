@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from cdcwm_agent.backends.cpu import accelerated
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.benchmark import checked_namespace, well_formed
@@ -22,6 +21,7 @@ from cdcwm_agent.methods.base import Method, MethodSettings
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.policies.base import LearnerSettings
 from cdcwm_agent.runs import presets
+from cdcwm_agent.runtime.cpu import accelerated
 from cdcwm_agent.settings import Count, CountOrZero, Settings
 
 PRESETS = tuple(presets.NEWEST)

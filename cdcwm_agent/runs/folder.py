@@ -28,7 +28,7 @@ from cdcwm_agent.runs import json_files, presets
 from cdcwm_agent.runs.config import Config, flat
 from cdcwm_agent.runs.json_files import FORMAT_VERSION
 from cdcwm_agent.runs.labels import training_label
-from cdcwm_agent.training import snapshot
+from cdcwm_agent.runtime import snapshot
 from contextual_envs.plumbing import checkpoints, files, locks
 
 SINCE_FORMAT_2 = ("privileged", "weights", "curve_tasks")

@@ -10,14 +10,14 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
 
-from cdcwm_agent.backends.cuda import EagerOnCuda, Graphs
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import TrainingDivergedError
 from cdcwm_agent.methods.base import Method, Phase
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.training.executor import Executor
-from cdcwm_agent.training.hardware import refuse_graphs_off_cuda
-from cdcwm_agent.training.logging import MetricsLog
+from cdcwm_agent.runtime.cuda import EagerOnCuda, Graphs
+from cdcwm_agent.runtime.devices import refuse_graphs_off_cuda
+from cdcwm_agent.runtime.executor import Executor
+from cdcwm_agent.training.metrics_log import MetricsLog
 from contextual_envs.plumbing import room
 
 LOG_LINES = 100  # per phase, unless the limits below decide

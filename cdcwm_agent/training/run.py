@@ -22,14 +22,15 @@ from cdcwm_agent.evaluation.results import Results, scored_splits, unmet_trainin
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.config import Config, flat
-from cdcwm_agent.runs.finding import NamedRuns
 from cdcwm_agent.runs.folder import Description, RunFolder
+from cdcwm_agent.runs.freshness import Benchmarks, Standing, refuse_other_data, refuse_other_settings, standing
 from cdcwm_agent.runs.met_tasks import refuse_met_tasks, training_marks
-from cdcwm_agent.runs.standing import Benchmarks, Standing, refuse_other_data, refuse_other_settings, standing
-from cdcwm_agent.training import budget, hardware, preparing
+from cdcwm_agent.runs.named_runs import NamedRuns
+from cdcwm_agent.runtime import devices
+from cdcwm_agent.training import budget, method_inputs
 from cdcwm_agent.training.loop import Loop
-from cdcwm_agent.training.starting import Source
 from cdcwm_agent.training.tracking import TRACKERS, Tracking
+from cdcwm_agent.training.warm_start import Source
 from contextual_envs.plumbing import room
 
 __all__ = ["refuse_other_data", "refuse_other_settings", "reopen", "rescore", "train", "train_to_file"]
@@ -66,8 +67,8 @@ def train_to_file(
     source = None if init is None else Source(RunFolder(init), config)
     config, named = config.but(init=source.checksum) if source else config, NamedRuns(Path("runs"))
     folder = RunFolder(out) if out else named.folder_of(config)
-    with hardware.using(config.preset, device, threads) as torch_device:
-        hardware.refuse_graphs_off_cuda(graphs, torch_device)
+    with devices.using(config.preset, device, threads) as torch_device:
+        devices.refuse_graphs_off_cuda(graphs, torch_device)
         if folder.config.exists():
             config = _as_begun(folder, config)
         else:  # before any build
@@ -148,7 +149,7 @@ def _trained(
     with room.capped():
         method = config.make_method(run.problem)
     budget.refuse_large_method(method, folder)
-    data = preparing.ready(method, subset, data, device)
+    data = method_inputs.ready(method, subset, data, device)
     if source:  # also when resuming, in case no checkpoint is sound
         source.lend_weights(config, method, data)
     if method.needs_oracles:  # which are the training tasks' environments
@@ -168,14 +169,14 @@ def _trained(
 def _described(config: Config, benchmark: Benchmark, subset: Benchmark, data: Store) -> Description:
     """`data` is the subset, as loaded."""
     varies = benchmark.varies if config.varies == "auto" else config.varies
-    problem, kind = preparing.measured(subset, data, varies != "reward"), METHODS.find(config.method)
+    problem, kind = method_inputs.measured(subset, data, varies != "reward"), METHODS.find(config.method)
     if kind.is_told_the_task:
-        problem = preparing.with_task_parameters(problem, kind, subset, benchmark, config.scoring)
+        problem = method_inputs.with_task_parameters(problem, kind, subset, benchmark, config.scoring)
     if config.data.is_whole:
         facts = identity(benchmark, data)
     else:
         facts = identity(benchmark) | subset_identity(benchmark, subset)
-        problem = preparing.with_whole_horizon(problem, benchmark)
+        problem = method_inputs.with_whole_horizon(problem, benchmark)
     facts |= privileged_identity(benchmark, kind.columns) if kind.privileged else {}
     return Description(
         config,
@@ -195,7 +196,7 @@ def rescore(
     config = folder.description().config
     if (file := folder.results_of(config.scoring, how, inference)).exists():
         folder.read_results(file)  # one that cannot be kept is refused now, and not after the scoring
-    with hardware.using(config.preset, device, threads) as torch_device:
+    with devices.using(config.preset, device, threads) as torch_device:
         results = _scored(folder, *_reopened(folder, torch_device), how, inference)
     if not scored_splits(results):
         raise UsageError(" ".join(["Nothing was scored.", *(why_unscored(results) or ["Name a protocol."])]))
@@ -204,7 +205,7 @@ def rescore(
 
 
 def reopen(folder: RunFolder, device: str, threads: int) -> tuple[Description, Method, Benchmark]:
-    with hardware.using(folder.description().config.preset, device, threads) as torch_device:
+    with devices.using(folder.description().config.preset, device, threads) as torch_device:
         return _reopened(folder, torch_device)
 
 

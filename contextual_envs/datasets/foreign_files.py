@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from contextual_envs.datasets.episodes import Episode
-from contextual_envs.datasets.logs import array_files
-from contextual_envs.datasets.logs.cutting import Cut
-from contextual_envs.datasets.logs.finding import ARRAY_SUFFIXES
-from contextual_envs.datasets.logs.notes import Notes
-from contextual_envs.datasets.logs.options import Options
-from contextual_envs.datasets.logs.rows import End, Rows, before, flag_bits
+from contextual_envs.logs import array_files
+from contextual_envs.logs.cutting import Cut
+from contextual_envs.logs.finding import ARRAY_SUFFIXES
+from contextual_envs.logs.notes import Notes
+from contextual_envs.logs.options import Options
+from contextual_envs.logs.rows import End, Rows, before, flag_bits
+from contextual_envs.teachers.rollouts import Episode
 
 D4RL_SUFFIXES = ARRAY_SUFFIXES
 REQUIRED_KEYS = ("observations", "actions", "rewards", "terminals")

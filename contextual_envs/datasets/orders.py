@@ -12,9 +12,9 @@ import numpy as np
 from contextual_envs import registry
 from contextual_envs.arguments import is_whole
 from contextual_envs.datasets import storage, tiers
-from contextual_envs.datasets.catalogue import load_teacher
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import UsageError, not_one_of
+from contextual_envs.teachers.catalogue import load_teacher
 
 GOAL_SUFFIX = "-goal-observable"
 LABELS_SUFFIX = "-labelled"

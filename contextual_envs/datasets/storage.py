@@ -21,9 +21,9 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
 
-from contextual_envs.datasets.episodes import Episode
 from contextual_envs.plumbing import files, locks, room
 from contextual_envs.plumbing.errors import UsageError, newer_format
+from contextual_envs.teachers.rollouts import Episode
 
 FORMAT_VERSION = 1
 MINARI_FORMAT = "0.5.4"  # later versions write the same files, but a Minari refuses any that name a later one
@@ -132,6 +132,14 @@ def refuse_without_room(namespace: str, sizes: Sequence[int], remedy: str) -> No
     """`sizes` are those of the datasets still to be written."""
     if lacking := room.shortfall(disk=sum(sizes), folder=root() / namespace):
         raise UsageError(f"{namespace} needs {lacking}. {remedy}, or make room; MINARI_DATASETS_PATH moves the store.")
+
+
+def census(namespace: str) -> str:
+    """How many of a benchmark's datasets are there, as a line for the terminal."""
+    expected = namespace_metadata(namespace)["tasks"]
+    return (
+        f"{namespace}: {len(expected) - len(missing(expected))} of {len(expected)} datasets are in {root() / namespace}"
+    )
 
 
 def present(namespace: str) -> list[str]:
@@ -249,5 +257,5 @@ def _buffer(episode: Episode) -> EpisodeBuffer:
 
 def __getattr__(name: str) -> Any:
     if name in ("claim", "is_made"):  # their released import path
-        return getattr(importlib.import_module("contextual_envs.datasets.claiming"), name)
+        return getattr(importlib.import_module("contextual_envs.datasets.claims"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

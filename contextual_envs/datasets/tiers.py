@@ -8,11 +8,11 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from contextual_envs.datasets.catalogue import has_scripted_expert
-from contextual_envs.datasets.episodes import Level, Plan
-from contextual_envs.datasets.teacher import Teacher
 from contextual_envs.parameters import Context
 from contextual_envs.registry import Family
+from contextual_envs.teachers.catalogue import has_scripted_expert
+from contextual_envs.teachers.network import Teacher
+from contextual_envs.teachers.rollouts import Level, Plan
 
 Tier = Literal["random", "medium", "expert", "mixed", "crossed", "poor", "history"]
 TIERS: tuple[Tier, ...] = get_args(Tier)

@@ -1,6 +1,5 @@
 """The built-in families. Each module registers its own."""
 
-from contextual_envs import _mujoco_check  # noqa: F401
 from contextual_envs.families import (
     ant,
     cheetah,

@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from contextual_envs.plumbing.errors import UsageError
-from contextual_envs.plumbing.stopping import NO_LOCKS
+from contextual_envs.plumbing.exits import NO_LOCKS
 
 QUIET_SECONDS = 2  # of waiting, before it is announced
 LEASE_SECONDS = 60  # without a sign of life, after which a holder counts as dead

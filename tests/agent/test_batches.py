@@ -14,7 +14,7 @@ from cdcwm_agent.data.benchmark import checksum, open_benchmark
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.training import preparing
+from cdcwm_agent.training import method_inputs
 from cdcwm_agent.updates import Update, run_step
 from contextual_envs.datasets import build
 
@@ -100,7 +100,7 @@ def prepared(namespace, **declared):
     raw = Store.load(benchmark.tasks("train"), benchmark.spaces)
     method = configure(namespace, "focal", "smoke").make_method(raw.problem(False))
     method.__class__ = type("Mine", (METHODS["focal"],), declared)
-    return preparing.ready(method, benchmark, raw, torch.device("cpu"))
+    return method_inputs.ready(method, benchmark, raw, torch.device("cpu"))
 
 
 def test_labels_and_task_parameters_reach_only_a_privileged_method(store):

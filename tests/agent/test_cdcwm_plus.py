@@ -17,7 +17,7 @@ from cdcwm_agent.methods.cdcwm_plus import filters
 from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank
 from cdcwm_agent.methods.cdcwm_plus.starts import Starts
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.training.executor import Executor
+from cdcwm_agent.runtime.executor import Executor
 
 GRID = torch.cartesian_prod(*[torch.tensor([-1.0, 0.0, 1.0])] * 2)
 

@@ -12,7 +12,7 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.training.checking import verdicts
+from cdcwm_agent.training.conformance import verdicts
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 

@@ -11,13 +11,13 @@ import torch
 from toys import random_store
 
 from cdcwm_agent import UsageError
-from cdcwm_agent.backends import cpu, kernels
-from cdcwm_agent.backends.cpu import accelerated
 from cdcwm_agent.methods.cdcwm.latents import latent_space
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
 from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runtime import cpu, kernels
+from cdcwm_agent.runtime.cpu import accelerated
 
 
 @pytest.fixture(autouse=True)

@@ -11,16 +11,16 @@ from toys import point_robot, random_store, told
 import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import evaluate
-from cdcwm_agent.backends.cuda import EagerOnCuda, Graphs
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runtime.cuda import EagerOnCuda, Graphs
 from cdcwm_agent.training import run
+from contextual_envs.datasets.collect import collect, planned_datasets
 from contextual_envs.plumbing import checkpoints
-from contextual_envs.teaching.collect import collect, planned_datasets
-from contextual_envs.teaching.collector_recipe import paper_recipe
+from contextual_envs.teachers.collector_recipe import paper_recipe
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_pictures")]
 

@@ -11,12 +11,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from toys import random_store, told
 
 from cdcwm_agent import UsageError
-from cdcwm_agent.backends.cuda import WARM_UPS, EagerOnCuda, Graphs
-from cdcwm_agent.backends.meta import Rehearsal
-from cdcwm_agent.backends.tracing import NotAGraphError
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Phase
 from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runtime.cuda import WARM_UPS, EagerOnCuda, Graphs
+from cdcwm_agent.runtime.rehearsal import Rehearsal
+from cdcwm_agent.runtime.tracing import NotAGraphError
 from cdcwm_agent.updates import Schedule, Update
 
 

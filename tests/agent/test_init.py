@@ -15,7 +15,7 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
 from cdcwm_agent.training.loop import Loop
-from cdcwm_agent.training.starting import Source
+from cdcwm_agent.training.warm_start import Source
 
 pytestmark = [pytest.mark.usefixtures("store", "no_pictures"), pytest.mark.filterwarnings("ignore::UserWarning")]
 

@@ -17,7 +17,7 @@ from cdcwm_agent.data.sequences import Returns, WithReturns
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.training import preparing, run
+from cdcwm_agent.training import method_inputs, run
 from cdcwm_agent.updates import Update, run_step
 from contextual_envs.datasets import build
 
@@ -140,7 +140,7 @@ def test_only_a_history_tier_keeps_its_order(tier):
     )
     raw = Store.load(benchmark.tasks("train"), benchmark.spaces)
     method = configure(method="ad", preset="smoke").make_method(raw.problem(False))
-    assert preparing.ready(method, benchmark, raw, torch.device("cpu")).is_history == (tier == "history")
+    assert method_inputs.ready(method, benchmark, raw, torch.device("cpu")).is_history == (tier == "history")
 
 
 @pytest.mark.usefixtures("no_pictures")

@@ -16,7 +16,7 @@ from cdcwm_agent.methods.cdcwm.method import CDCWM, CDCWMSettings
 from cdcwm_agent.networks.context import MovingKeys
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training import run
-from contextual_envs.teaching.collector_recipe import paper_recipe
+from contextual_envs.teachers.collector_recipe import paper_recipe
 
 BASELINES = ("focal", "csro", "dora", "unicorn-ss", "unicorn-sup")
 

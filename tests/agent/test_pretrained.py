@@ -11,7 +11,7 @@ import pytest
 import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import demo
-from cdcwm_agent.agent import TRAINED, pretrained_names
+from cdcwm_agent.deploy.agent import TRAINED, pretrained_names
 
 RECORDED = Path(__file__).parents[2] / "docs/results/runs/cpu-2"
 FAMILIES = sorted([*contextual_envs.suite("adapt"), "cheetah-ls"])

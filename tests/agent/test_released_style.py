@@ -12,8 +12,8 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Phase
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.training.checking import verdicts
-from cdcwm_agent.training.executor import Executor
+from cdcwm_agent.runtime.executor import Executor
+from cdcwm_agent.training.conformance import verdicts
 
 Focal, Sac = METHODS["focal"], LEARNERS["sac"]
 

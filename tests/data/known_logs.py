@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from contextual_envs.datasets.importing import import_benchmark
+from contextual_envs.logs.importer import import_benchmark
 
 
 @dataclass

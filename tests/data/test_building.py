@@ -12,9 +12,10 @@ import pytest
 
 import contextual_envs
 from contextual_envs import UsageError
-from contextual_envs.datasets import build, catalogue, storage, tiers
-from contextual_envs.datasets.episodes import Plan, Roller
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets import build, storage, tiers
+from contextual_envs.datasets.verification import verify
+from contextual_envs.teachers import catalogue
+from contextual_envs.teachers.rollouts import Plan, Roller
 
 
 def arrays(namespace):

@@ -10,9 +10,9 @@ import pytest
 import contextual_envs
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.reporting import published
-from contextual_envs.datasets import catalogue, settling
-from contextual_envs.datasets.episodes import Plan, Roller
 from contextual_envs.datasets.orders import Order
+from contextual_envs.teachers import catalogue, settled
+from contextual_envs.teachers.rollouts import Plan, Roller
 
 ML10 = contextual_envs.family("ml10-goals")
 
@@ -69,7 +69,7 @@ def test_labels_follow_from_the_observation_and_the_true_task_alone():
 
 
 def test_steering_closes_the_gap_and_leaves_a_far_or_lost_object_to_the_expert():
-    rng, rule, own = np.random.default_rng(0), settling.Settling(), np.array([0.3, -0.2, 0.1, 0.5])
+    rng, rule, own = np.random.default_rng(0), settled.Settling(), np.array([0.3, -0.2, 0.1, 0.5])
     for goal, gap in rng.uniform(-0.05, 0.05, (50, 2, 3)):
         observation = np.zeros(39)
         observation[:3] = observation[4:7] = goal - gap
@@ -81,9 +81,9 @@ def test_steering_closes_the_gap_and_leaves_a_far_or_lost_object_to_the_expert()
 
 
 def test_every_rule_names_an_environment_and_is_part_of_the_recipe(monkeypatch):
-    assert {f"{name}-v3" for name in settling.SETTLING} <= set(metaworld.ALL_V3_ENVIRONMENTS)
+    assert {f"{name}-v3" for name in settled.SETTLING} <= set(metaworld.ALL_V3_ENVIRONMENTS)
     before = {name: Order(name).recipe() for name in ("ml10", "ml10-goals")}
-    monkeypatch.setitem(settling.SETTLING, "reach", settling.Settling())
+    monkeypatch.setitem(settled.SETTLING, "reach", settled.Settling())
     assert Order("ml10").recipe() == before["ml10"] and Order("ml10-goals").recipe() != before["ml10-goals"]
 
 

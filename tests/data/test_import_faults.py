@@ -12,7 +12,7 @@ from known_logs import Truth, assert_happened, episodes_in, imported, only, rena
 import contextual_envs
 from contextual_envs import UsageError
 from contextual_envs.datasets import storage
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets.verification import verify
 
 pytestmark = pytest.mark.usefixtures("store")
 D4RL = "terminals", "timeouts", "next_observations"

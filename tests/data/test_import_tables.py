@@ -18,7 +18,7 @@ from cdcwm_agent.data.benchmark import open_benchmark
 from cdcwm_agent.data.tasks import task_record
 from contextual_envs import UsageError
 from contextual_envs.__main__ import main
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets.verification import verify
 
 pytestmark = pytest.mark.usefixtures("store")
 COLUMNS = {"observations": ["t_in", "t_out"], "actions": ["kw:0:60"], "reward": "r"}

@@ -13,8 +13,8 @@ import contextual_envs
 from contextual_envs import UsageError
 from contextual_envs.__main__ import main
 from contextual_envs.datasets import foreign_files
-from contextual_envs.datasets.importing import import_benchmark
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets.verification import verify
+from contextual_envs.logs.importer import import_benchmark
 
 
 def log(episodes, observation_size=2, action_size=2, seed=0):

@@ -15,11 +15,12 @@ from logs import amend, contents, save
 import contextual_envs
 from contextual_envs import ContextualError, Split, UsageError, registry
 from contextual_envs.__main__ import main
-from contextual_envs.datasets import build, building, catalogue, storage
-from contextual_envs.datasets.importing import import_benchmark
-from contextual_envs.datasets.verifying import verify
-from contextual_envs.teaching.collect import collect
-from contextual_envs.teaching.collector_recipe import CollectorRecipe
+from contextual_envs.datasets import build, builder, storage
+from contextual_envs.datasets.collect import collect
+from contextual_envs.datasets.verification import verify
+from contextual_envs.logs.importer import import_benchmark
+from contextual_envs.teachers import catalogue
+from contextual_envs.teachers.collector_recipe import CollectorRecipe
 
 SMALL = {"episodes": 1, "max_tasks": 1, "namespace": "my/small", "workers": 1}
 TASK = "my/small/val/task00-v0"
@@ -145,7 +146,7 @@ def define(monkeypatch):
 
     def defined(horizon=5, goal=1.0):
         registry._FAMILIES.pop("mine", None), gymnasium.envs.registration.registry.pop("Mine-v0", None)
-        building._roller.cache_clear()
+        builder._roller.cache_clear()
         splits = {"train": Split([{"goal_x": goal, "goal_y": y} for y in (0.0, 1.0)], None)}
         return registry.register(replace(robot, name="mine", env_id="Mine-v0", horizon=horizon, splits=splits))
 

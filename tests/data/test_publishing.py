@@ -11,8 +11,9 @@ from loopback_hub import TOKEN, Hub
 from minari.storage.remotes import get_cloud_storage
 
 from contextual_envs import UsageError
-from contextual_envs.datasets import build, publishing, storage
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets import build, storage
+from contextual_envs.datasets.hub import publish as upload
+from contextual_envs.datasets.verification import verify
 
 REMOTE = "hf://our-lab"
 SMALL = {"episodes": 1, "max_tasks": 2, "workers": 1}
@@ -62,7 +63,7 @@ def reader_gets(monkeypatch, tmp_path):
 
 
 def publish(namespace):
-    return publishing.publish(namespace, REMOTE, report=lambda line: None)
+    return upload(namespace, REMOTE, report=lambda line: None)
 
 
 def test_a_benchmark_takes_one_commit_and_a_repeat_takes_none(hub, store, reader_gets):
@@ -149,7 +150,7 @@ import minari
 data = minari.load_dataset("points/small/train/task00-v0", download=True)
 for name in minari.namespace.get_namespace_metadata("points/small")["tasks"]:
     minari.load_dataset(name, download=True)
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets.verification import verify
 print(data[2].rewards.sum(), verify("points/small").faults, verify("points/small").replayed)
 """
     said = python("-c", program, **person("reader", MINARI_DATASETS_PATH=str(tmp_path / "theirs"))).stdout

@@ -8,9 +8,10 @@ import pytest
 import contextual_envs
 from contextual_envs import UsageError, teacher
 from contextual_envs.__main__ import main
-from contextual_envs.datasets import build, catalogue, load, storage, tiers
-from contextual_envs.datasets.episodes import Roller
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets import build, load, storage, tiers
+from contextual_envs.datasets.verification import verify
+from contextual_envs.teachers import catalogue
+from contextual_envs.teachers.rollouts import Roller
 
 POINT = contextual_envs.family("point-robot")
 GOAL = {"goal_x": 0.5, "goal_y": -0.5}
@@ -135,7 +136,7 @@ def test_drawn_training_tasks_leave_the_held_out_splits_alone(store):
 
 def test_drawn_tasks_and_labels_have_names_of_their_own(store, monkeypatch):
     monkeypatch.setattr(tiers, "default_episodes", lambda *_: 1)
-    monkeypatch.setattr("contextual_envs.datasets.building._run", lambda *_: None)
+    monkeypatch.setattr("contextual_envs.datasets.builder._run", lambda *_: None)
     assert build("point-robot", "poor", labels=True) == "contextual/point-robot/poor-labelled"
     assert build("point-robot", train_tasks=25) == "drawn/point-robot/mixed-25"
     assert len(storage.namespace_metadata("drawn/point-robot/mixed-25")["tasks"]) == 45

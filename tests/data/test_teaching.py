@@ -11,16 +11,16 @@ import contextual_envs
 from cdcwm_agent import train
 from contextual_envs import UsageError
 from contextual_envs.__main__ import main
-from contextual_envs.datasets import build, catalogue
-from contextual_envs.datasets.episodes import Plan, Roller
-from contextual_envs.datasets.teacher import NetworkTeacher
-from contextual_envs.datasets.verifying import verify
-from contextual_envs.teaching import ppo
-from contextual_envs.teaching.collect import collect
-from contextual_envs.teaching.collector_recipe import paper_recipe
-from contextual_envs.teaching.recipe import Recipe, family_recipe
-from contextual_envs.teaching.soft_actor_critic import SoftActorCritic
-from contextual_envs.teaching.teach import teach
+from contextual_envs.datasets import build
+from contextual_envs.datasets.collect import collect
+from contextual_envs.datasets.verification import verify
+from contextual_envs.teachers import catalogue, ppo
+from contextual_envs.teachers.collector_recipe import paper_recipe
+from contextual_envs.teachers.network import NetworkTeacher
+from contextual_envs.teachers.recipe import Recipe, family_recipe
+from contextual_envs.teachers.rollouts import Plan, Roller
+from contextual_envs.teachers.soft_actor_critic import SoftActorCritic
+from contextual_envs.teachers.teach import teach
 
 POINT = contextual_envs.family("point-robot")
 TAUGHT = [name for name in contextual_envs.family_names() if not name.startswith("ml")]

@@ -5,8 +5,9 @@ import pytest
 from scipy.stats import spearmanr
 
 import contextual_envs
-from contextual_envs.datasets import catalogue, tiers
-from contextual_envs.datasets.episodes import Roller
+from contextual_envs.datasets import tiers
+from contextual_envs.teachers import catalogue
+from contextual_envs.teachers.rollouts import Roller
 
 NETWORK_FAMILIES = sorted(file.stem for file in catalogue.SHIPPED.glob("*.npz"))
 

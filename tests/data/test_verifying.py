@@ -14,7 +14,7 @@ import contextual_envs
 from contextual_envs import ContextualError, UsageError
 from contextual_envs.__main__ import main
 from contextual_envs.datasets import build
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets.verification import verify
 
 NAME = "lab/logs/train/a-v0"
 POINT = contextual_envs.family("point-robot")

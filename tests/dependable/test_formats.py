@@ -13,15 +13,15 @@ import contextual_envs
 from cdcwm_agent import evaluate, report
 from cdcwm_agent.reporting import records
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.training import run, run_folder
+from cdcwm_agent.training import run
 from contextual_envs.datasets import build, storage
-from contextual_envs.datasets.teacher import NetworkTeacher
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets.collect import collect
+from contextual_envs.datasets.verification import verify
 from contextual_envs.plumbing import checkpoints
-from contextual_envs.teaching.collect import collect
-from contextual_envs.teaching.collector_recipe import CollectorRecipe
-from contextual_envs.teaching.recipe import Recipe
-from contextual_envs.teaching.teach import teach
+from contextual_envs.teachers.collector_recipe import CollectorRecipe
+from contextual_envs.teachers.network import NetworkTeacher
+from contextual_envs.teachers.recipe import Recipe
+from contextual_envs.teachers.teach import teach
 
 FORMATS = Path(__file__).parents[1] / "formats"
 POINT = contextual_envs.family("point-robot")
@@ -48,7 +48,7 @@ def test_todays_formats_have_fixtures():
     newest = max(FORMATS.iterdir(), key=lambda path: int(path.name[1:]))
     for file, current in (
         ("store/fixture/points/namespace_metadata.json", storage.FORMAT_VERSION),
-        ("runs/cdcwm/config.json", run_folder.FORMAT_VERSION),
+        ("runs/cdcwm/config.json", json_files.FORMAT_VERSION),
     ):
         assert json.loads((newest / file).read_text())["format_version"] == current
 

@@ -24,9 +24,9 @@ from cdcwm_agent.data.store import Store
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.plan import Plan
 from contextual_envs.datasets import foreign_files
-from contextual_envs.datasets.importing import import_benchmark
-from contextual_envs.datasets.verifying import verify
-from contextual_envs.teaching.recipe import Recipe
+from contextual_envs.datasets.verification import verify
+from contextual_envs.logs.importer import import_benchmark
+from contextual_envs.teachers.recipe import Recipe
 
 FIXTURES = Path(__file__).parents[1] / "formats" / "v1"
 SWEEP = """# Größe

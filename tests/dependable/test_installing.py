@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets.verification import verify
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("contextual_envs", "cdcwm_agent")
@@ -61,7 +61,7 @@ def test_the_wheel_holds_all_that_the_packages_do_and_works_alone(wheel, python,
     assert inside == {file.relative_to(ROOT).as_posix() for file in files} and MODELS_LICENCE in inside
     program = """
 import contextual_envs
-from contextual_envs.teaching.recipe import family_recipe
+from contextual_envs.teachers.recipe import family_recipe
 print(contextual_envs.__file__, family_recipe(contextual_envs.family("point-robot")).steps)
 """
     place, steps = python("-c", program, PYTHONPATH=str(site)).stdout.rsplit(maxsplit=1)

@@ -11,7 +11,7 @@ import pytest
 
 from cdcwm_agent import command_line, sweep, train
 from contextual_envs.__main__ import main
-from contextual_envs.datasets import build, describing, storage
+from contextual_envs.datasets import build, descriptions, storage
 from contextual_envs.plumbing import room
 from contextual_envs.registry import family
 
@@ -47,7 +47,7 @@ def test_sizes_and_names_beyond_reason(command, message, store):
 def test_the_estimate_of_a_dataset_is_near_its_size(name, store):
     build(name, "random", episodes=10, max_tasks=1, namespace="my/sized", workers=1)
     size = (store / "my/sized/train/task00-v0/data" / storage.DATA_FILE).stat().st_size
-    assert 0.8 * size < describing.dataset_bytes(family(name), 10) < 1.25 * size
+    assert 0.8 * size < descriptions.dataset_bytes(family(name), 10) < 1.25 * size
 
 
 def test_a_disk_too_small(store, monkeypatch):
@@ -104,7 +104,7 @@ def test_under_a_cap_on_address_space(store, python):
 import resource
 from cdcwm_agent import command_line, train
 from contextual_envs.__main__ import main
-from contextual_envs.plumbing import stopping
+from contextual_envs.plumbing import exits
 cap = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 10**9
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for command, arguments in (
@@ -113,7 +113,7 @@ for command, arguments in (
     (train.main, "--benchmark point-robot --preset smoke --model.width-scale 10000"),
 ):
     try:
-        with stopping.short_errors(ValueError):
+        with exits.short_errors(ValueError):
             command(arguments.split())
     except SystemExit as stop:
         print(stop.code)

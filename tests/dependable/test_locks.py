@@ -11,9 +11,9 @@ import pytest
 
 import contextual_envs
 from contextual_envs.datasets import storage
-from contextual_envs.plumbing import locks, stopping
-from contextual_envs.teaching.recipe import Recipe
-from contextual_envs.teaching.teach import teach
+from contextual_envs.plumbing import exits, locks
+from contextual_envs.teachers.recipe import Recipe
+from contextual_envs.teachers.teach import teach
 
 fcntl = pytest.importorskip("fcntl")
 
@@ -72,7 +72,7 @@ def test_a_build_does_not_wait_for_ever_for_a_killed_one(holder, store):
 
 
 def test_hdf5s_own_lock_gets_its_remedy():
-    with pytest.raises(SystemExit, match="HDF5_USE_FILE_LOCKING=FALSE"), stopping.short_errors():
+    with pytest.raises(SystemExit, match="HDF5_USE_FILE_LOCKING=FALSE"), exits.short_errors():
         raise OSError(errno.ENOLCK, "Unable to synchronously open file")
 
 

@@ -17,10 +17,10 @@ import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import UsageError, sweep, train
 from contextual_envs.__main__ import main
-from contextual_envs.plumbing import checkpoints, locks, ranges, room, stopping
-from contextual_envs.teaching.collector_recipe import CollectorRecipe
-from contextual_envs.teaching.recipe import Recipe
-from contextual_envs.teaching.teach import teach
+from contextual_envs.plumbing import checkpoints, exits, locks, ranges, room
+from contextual_envs.teachers.collector_recipe import CollectorRecipe
+from contextual_envs.teachers.recipe import Recipe
+from contextual_envs.teachers.teach import teach
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="the process's limits are read on Linux only")
 
@@ -65,12 +65,12 @@ def test_a_bad_argument_is_one_line(command, arguments, message, capsys):
     "error", [MemoryError(), torch.OutOfMemoryError("Full."), OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))]
 )
 def test_running_out_of_memory_is_one_line(error):
-    with pytest.raises(SystemExit, match="Out of memory"), stopping.short_errors():
+    with pytest.raises(SystemExit, match="Out of memory"), exits.short_errors():
         raise error
 
 
 def test_an_error_that_only_speaks_of_allocating_keeps_its_traceback():
-    with pytest.raises(RuntimeError), stopping.short_errors():
+    with pytest.raises(RuntimeError), exits.short_errors():
         raise RuntimeError("Cannot allocate the tasks to the copies.")
 
 

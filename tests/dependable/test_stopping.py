@@ -24,12 +24,12 @@ from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import loop, run
 from contextual_envs.datasets import build, storage
-from contextual_envs.datasets.verifying import verify
+from contextual_envs.datasets.collect import collect
+from contextual_envs.datasets.verification import verify
 from contextual_envs.plumbing import checkpoints
-from contextual_envs.teaching.collect import collect
-from contextual_envs.teaching.collector_recipe import CollectorRecipe
-from contextual_envs.teaching.recipe import Recipe
-from contextual_envs.teaching.teach import teach
+from contextual_envs.teachers.collector_recipe import CollectorRecipe
+from contextual_envs.teachers.recipe import Recipe
+from contextual_envs.teachers.teach import teach
 
 KILL_TRIALS = Path(__file__).parents[2] / "scripts" / "kill_trials.py"
 POINT = contextual_envs.family("point-robot")

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 
 from cdcwm_agent import train
-from cdcwm_agent.experiments import running, search_file, sweep_file
+from cdcwm_agent.experiments import search_file, supervisor, sweep_file
 from contextual_envs.datasets import tiers
 
 ROOT = Path(__file__).parents[2]
@@ -135,7 +135,7 @@ def follow(page):
 if __name__ == "__main__":
     tiers.default_episodes = lambda *_: 2
     joblib.cpu_count = lambda: 1
-    running.Local = InProcess
+    supervisor.Local = InProcess
     sys.path.append(str(ROOT / "examples"))
     for page in map(Path, sys.argv[1:]):
         (folder := Path(page.stem).absolute()).mkdir()

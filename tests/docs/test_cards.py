@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import contextual_envs
-from contextual_envs.datasets import catalogue, floors, storage
+from contextual_envs.datasets import floors, storage
 from contextual_envs.datasets.orders import Order
+from contextual_envs.teachers import catalogue
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/card_evidence.py"))
 

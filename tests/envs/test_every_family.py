@@ -12,7 +12,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import contextual_envs
-from contextual_envs.datasets.catalogue import load_teacher
+from contextual_envs.teachers.catalogue import load_teacher
 
 NAMES = contextual_envs.family_names()
 # The fifty ML1 families share all of our code, so the costlier checks take three of them.

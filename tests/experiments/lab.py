@@ -13,7 +13,7 @@ import numpy as np
 from minari.data_collector import EpisodeBuffer
 
 from cdcwm_agent import UsageError, sweep, train
-from cdcwm_agent.experiments import running
+from cdcwm_agent.experiments import supervisor
 from cdcwm_agent.reporting import records, tables
 from cdcwm_agent.training.loop import Loop
 
@@ -107,5 +107,5 @@ class Here:
 def swept(flags="", more="", out="out"):
     keys = {"benchmarks": [NAMESPACE], "methods": ["focal"], "seeds": [0, 1], "preset": "smoke", "steps": 2, "out": out}
     Path("s.toml").write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items()) + more)
-    with mock.patch.object(running, "Local", Here):
+    with mock.patch.object(supervisor, "Local", Here):
         sweep.main(["s.toml", *flags.split()])

@@ -129,7 +129,7 @@ def originals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("originals")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MINARI_DATASETS_PATH", str(folder / "store"))
-        patch.setattr("cdcwm_agent.training.logging.MetricsLog.draw", lambda self, title: None)
+        patch.setattr("cdcwm_agent.training.metrics_log.MetricsLog.draw", lambda self, title: None)
         for name, x in (("train/a-v0", -1), ("train/b-v0", 1), ("id/h-v0", 0.5), ("id/i-v0", -0.5)):
             log(name, robot(x)).storage.update_metadata({"context": {"x": x}})
         for method in ("blind", "oracle", "focal"):

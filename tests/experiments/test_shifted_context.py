@@ -10,7 +10,8 @@ from dials import HORIZON, scored, scripted
 import contextual_envs
 from cdcwm_agent.data.benchmark import open_benchmark
 from cdcwm_agent.evaluation.scoring import Scoring, unscorable
-from contextual_envs.datasets import build, catalogue
+from contextual_envs.datasets import build
+from contextual_envs.teachers import catalogue
 
 pytestmark = pytest.mark.usefixtures("store")
 PROTOCOLS = ("shifted_context",)

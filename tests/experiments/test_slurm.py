@@ -13,7 +13,7 @@ import pytest
 from rich.console import Console
 
 from cdcwm_agent import UsageError, sweep
-from cdcwm_agent.experiments import running
+from cdcwm_agent.experiments import supervisor
 from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.slurm import Slurm, SlurmSettings
 
@@ -67,7 +67,7 @@ def launcher(*lines, **settings):
 
 def failures(slurm, count=1):
     jobs = [shell_job(f"job{index}") for index in range(count)]
-    return [running._failure(job) for job in running._finish("Jobs", jobs, slurm, Console())]
+    return [supervisor._failure(job) for job in supervisor._finish("Jobs", jobs, slurm, Console())]
 
 
 def wait_for(slurm, condition):
@@ -161,7 +161,7 @@ def test_a_result_that_shows_late_is_waited_for():
     def shows():
         return any(time.time() > file.stat().st_mtime + 5 for file in Path().glob("*.result"))
 
-    assert not running._finish("Jobs", [Job("job", Path("job.log"), [], shows)], launcher(FINISH), Console())
+    assert not supervisor._finish("Jobs", [Job("job", Path("job.log"), [], shows)], launcher(FINISH), Console())
 
 
 @pytest.mark.slurm
@@ -223,4 +223,4 @@ def test_gpus_may_be_asked_for_either_way():
 @pytest.mark.parametrize("contents", [b"", b'{"phase": "po', b"\0\0\0\0\n"])
 def test_progress_that_shows_half_written_stops_no_sweep(contents):
     Path("metrics.jsonl").write_bytes(contents)
-    assert running._progress(Job("job", Path("log"), [], bool, Path("metrics.jsonl"))) == ()
+    assert supervisor._progress(Job("job", Path("log"), [], bool, Path("metrics.jsonl"))) == ()

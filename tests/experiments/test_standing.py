@@ -270,7 +270,7 @@ def test_graphs_are_refused_off_cuda_before_anything_is_made(store):
 
 def test_collecting_and_filming_only_borrow_torchs_threads(monkeypatch):
     seen, before = [], torch.get_num_threads()
-    for name in ("contextual_envs.teaching.collect.collect", "cdcwm_agent.evaluate.film"):
+    for name in ("contextual_envs.datasets.collect.collect", "cdcwm_agent.evaluate.film"):
         monkeypatch.setattr(name, lambda *_: seen.append(torch.get_num_threads()))
     trained()
     built_in.collection("mine/small", {"family": "point-robot"}).collect(0, "cpu", before + 1)

@@ -15,7 +15,7 @@ import torch
 from rich.console import Console
 
 from cdcwm_agent import sweep
-from cdcwm_agent.experiments import running
+from cdcwm_agent.experiments import supervisor
 from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.local import Local, LocalSettings
 
@@ -98,7 +98,7 @@ def test_a_killed_sweep_takes_its_jobs_with_it_and_carries_on(store):
 
 def test_the_table_of_progress_shows_a_long_name_whole(capsys):
     name = "point-robot/cdcwm,td3bc,smoke,model.horizon=1,scoring.adaptation=0x10x40/seed2"
-    Console(width=80).print(running._table("Runs", [Job(name, Path("log"), [], lambda: True)], {name: "done"}, 10))
+    Console(width=80).print(supervisor._table("Runs", [Job(name, Path("log"), [], lambda: True)], {name: "done"}, 10))
     rows = [line.split("│") for line in capsys.readouterr().out.splitlines() if line.startswith("│")]
     assert "".join(row[1].strip() for row in rows) == name
 

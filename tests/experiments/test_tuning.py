@@ -10,7 +10,7 @@ import pytest
 from lab import Here, counting_trainings
 
 from cdcwm_agent import UsageError, tune
-from cdcwm_agent.experiments import running, search_file, searching, sweep_file
+from cdcwm_agent.experiments import search_file, search_rounds, supervisor, sweep_file
 from cdcwm_agent.experiments.plan import Run
 
 KEYS = {"benchmarks": ["point-robot"], "method": "focal", "seeds": [0, 1], "preset": "smoke", "steps": 2, "out": "out"}
@@ -36,9 +36,9 @@ def runs(monkeypatch):
         scored.append(config := run.config)
         return len(config.policy.hidden) - abs(math.log10(config.model.learning_rate / 0.03)), {"training data": "a"}
 
-    monkeypatch.setattr(running, "carry_out", lambda *_: [])
+    monkeypatch.setattr(supervisor, "carry_out", lambda *_: [])
     monkeypatch.setattr(Run, "has_its_scores", lambda run: True)
-    monkeypatch.setattr(searching, "_scored", score)
+    monkeypatch.setattr(search_rounds, "_scored", score)
     monkeypatch.setattr("cdcwm_agent.reporting.search.picture", lambda _: b"")
     return scored
 
@@ -65,7 +65,7 @@ def test_a_search_that_is_cut_between_rounds_ends_the_same(runs):
     whole, count = recorded(), len(runs)
     shutil.rmtree("out")
     for _ in range(count):
-        with mock.patch.object(running, "carry_out", side_effect=[[], KeyboardInterrupt]):
+        with mock.patch.object(supervisor, "carry_out", side_effect=[[], KeyboardInterrupt]):
             try:
                 tune.main(["s.toml"])
                 break
@@ -87,7 +87,7 @@ def test_trials_on_other_grounds_never_share_a_search(runs, monkeypatch):
         with pytest.raises(UsageError, match=f"{message}.*--name"):
             tune.main([written(**changes)])
     tune.main([written(steps=3, trials=1), "--name", "longer"])
-    monkeypatch.setattr(searching, "_scored", lambda *_: (9.0, {"training data": "b"}))
+    monkeypatch.setattr(search_rounds, "_scored", lambda *_: (9.0, {"training data": "b"}))
     with pytest.raises(UsageError, match="has other training data"):
         tune.main([written(trials=3)])
     assert recorded()[:2] == before and not recorded()[2]["scores"]
@@ -98,7 +98,7 @@ def test_failures_and_impossible_settings_are_named_and_failures_are_tried_again
     file = written(space, method="cdcwm", trials=9, prune=False)
     with (
         mock.patch.object(Run, "has_its_scores", lambda run: run.config.model.latent_size == 16),
-        mock.patch.object(running, "carry_out", return_value=["It diverged."]),
+        mock.patch.object(supervisor, "carry_out", return_value=["It diverged."]),
         pytest.raises(SystemExit, match="It diverged"),
     ):
         tune.main([file])
@@ -117,7 +117,7 @@ def test_no_values_are_tried_twice_and_the_presets_version_is_pinned(runs, capsy
 @pytest.mark.usefixtures("no_pictures")
 def test_real_runs_give_the_scores_and_are_not_repeated():
     file = written(seeds=[0], trials=2)
-    with mock.patch.object(running, "Local", Here), counting_trainings() as trainings:
+    with mock.patch.object(supervisor, "Local", Here), counting_trainings() as trainings:
         tune.main([file])
         first = recorded()
         shutil.rmtree("out/searches")

@@ -1,0 +1,255 @@
+"""A trained run as something that acts in one environment."""
+
+import contextlib
+import dataclasses
+import functools
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cdcwm_agent.data.columns import Columns, FarObservationWarning, listed
+from cdcwm_agent.data.spaces import LARGEST_ACTION, Spaces
+from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.deploy import logs
+from cdcwm_agent.deploy.saved_beliefs import Beliefs
+from cdcwm_agent.deploy.z_policy import ZPolicy, z_of, z_policy
+from cdcwm_agent.errors import UsageError, not_one_of
+from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.runs.folder import RunFolder, weights_digest
+from cdcwm_agent.runtime.devices import checked_device, ordinary_torch
+from contextual_envs.plumbing import checkpoints, files
+from contextual_envs.plumbing.errors import newer_format
+
+BELIEF_FORMAT = 1
+TRAINED = Path(__file__).parents[1] / "trained"  # a run folder for each family
+LARGEST = 1e15  # networks sum squares of their inputs, in float32
+
+
+@contextlib.contextmanager
+def _acting() -> Iterator[None]:
+    with ordinary_torch(), torch.no_grad():
+        yield
+
+
+class Agent:
+    """Takes observations and gives actions in the spaces of the data that it was trained on.
+
+    Inputs may be arrays, lists or tensors.
+    """
+
+    def __init__(self, method: Method, spaces: Spaces, inference: Inference, columns: Columns | None = None) -> None:
+        self.method, self.spaces, self._inference = method.eval(), spaces, inference
+        self.columns = columns or Columns.guessed(method.problem)
+        self.reset()
+
+    @_acting()
+    def reset(self, task_parameters: Mapping[str, Any] | None = None) -> None:
+        """A new task: forget everything. Only `oracle` and its like take the task's parameters, and they need them."""
+        if task_parameters is not None and not self.method.is_told_the_task:
+            raise UsageError("This method is never told its task. Call reset() without the task's parameters.")
+        belief = self.method.belief(1, self._inference)
+        if task_parameters is not None:
+            self.method.tell(belief, {"the task given to reset()": task_parameters})
+        self._itself = torch.ones(1, dtype=torch.bool, device=self.method.device)
+        self._belief, self._awaits_its_task = belief, self.method.is_told_the_task and task_parameters is None
+        self._is_frozen = False
+        self._warned_of: set[int] = set()
+
+    @_acting()
+    def start_episode(self) -> None:
+        """The same task, in a new episode."""
+        self._belief.start_episode(self._itself)
+
+    @_acting()
+    def act(self, obs: Any, sample: bool = False) -> np.ndarray:
+        """The policy's mean action, or with `sample` an exploring one.
+
+        Observations with a leading batch axis get an action each, as if it were the only one. Several change no belief.
+        """
+        if self._awaits_its_task:
+            raise UsageError('This method must be told its task. First call reset(task_parameters=info["context"]).')
+        exact, is_batch = self._flat(obs)
+        (observations,) = self._standardised(exact)
+        actions = (self._belief.act if len(exact) == 1 else self._act_on_each)(observations, sample).cpu().numpy()
+        if not np.isfinite(actions).all():
+            raise UsageError(
+                "The policy has no finite action, because this observation or an earlier step is far outside its "
+                "training data. Check their units, and call reset()."
+            )
+        return self.spaces.native_action(actions if is_batch else actions[0])
+
+    @_acting()
+    def observe(self, obs: Any, action: Any, reward: float, next_obs: Any) -> None:
+        """Learn about the task from one step, in a time that does not grow with the steps before it."""
+        try:
+            actions = self.spaces.unit_actions(np.asarray(logs.on_host(action), float), 1)
+            rewards = np.asarray(logs.on_host(reward), float).reshape(1)
+        except (ValueError, TypeError) as error:
+            raise UsageError(
+                f"observe() takes one step: an action of shape {self.spaces.action.shape} and one reward."
+            ) from error
+        outcome = self._tensor("action", actions), self._tensor("reward", rewards)
+        before, after = self._standardised(self._flat(obs, 1)[0], self._flat(next_obs, 1)[0])
+        self._belief.observe(Transitions(before, *outcome, after), self._itself)
+
+    @_acting()
+    def adapt(self, observations: Any, actions: Any = None, rewards: Any = None, next_observations: Any = None) -> None:
+        """`observe` every step of a log of this task, oldest first. A log that is refused changes nothing.
+
+        Give four arrays with a row per step, or only a log: a dict or object with those four, a Minari episode, a list
+        of these, or a Minari dataset. Within it, a step that does not continue the one before starts an episode.
+        """
+        logs.refuse_other_names(observations, self.columns)
+        given = observations, actions, rewards, next_observations
+        is_one_log = all(part is None for part in given[1:])
+        log = logs.read(observations if is_one_log else dict(zip(logs.FIELDS, given, strict=True)), self.spaces)
+        unit_actions = self.spaces.unit_actions(log.actions, len(log.actions))
+        outcomes = self._tensor("action", unit_actions), self._tensor("reward", log.rewards)
+        before, after = self._standardised(log.observations, log.next_observations)
+        if len(beyond := np.argwhere(np.abs(unit_actions) > LARGEST_ACTION)):
+            step, entry = beyond[0]
+            raise UsageError(
+                f"In row {step} of the log, {self.columns.action_labels(self.spaces)[entry]} is "
+                f"{log.actions[step, entry]:.6g}, outside {self.spaces.action}. Check its units, or clip it."
+            )
+        if self._is_frozen:
+            warnings.warn("This agent is frozen, so it may ignore the log. Call reset() first.", stacklevel=3)
+        steps = Transitions(before, *outcomes, after)
+        for step, starts_episode in enumerate(log.starts_episode):
+            if starts_episode:
+                self._belief.start_episode(self._itself)
+            # Copies, since a belief that kept a view would keep the whole log.
+            self._belief.observe(Transitions(*(part[step, None].clone() for part in steps)), self._itself)
+
+    @_acting()
+    def freeze(self) -> None:
+        """Hold z from here on. A recurrent belief keeps filtering."""
+        self._belief.freeze()
+        self._is_frozen = True
+
+    @_acting()
+    def save_belief(self, path: Path | str) -> None:
+        """Write all that the agent has learned of its task, as a safetensors file. It replaces an older belief."""
+        if (path := Path(path)).exists() and "belief_format" not in _contents(path):
+            raise UsageError(f"{path} exists, and is not a saved belief. Give another name, or move it aside.")
+        heading = {"belief_format": BELIEF_FORMAT, "weights": self._weights_digest, "inference": vars(self._inference)}
+        flags = {"awaits_its_task": self._awaits_its_task, "is_frozen": self._is_frozen}
+        files.write_whole(path, checkpoints.encoded(heading | flags | self._beliefs.to_data(self._belief)))
+
+    @_acting()
+    def load_belief(self, path: Path | str) -> None:
+        """Carry on from `save_belief`, in place of the present belief. The file must be of this run."""
+        if not (path := Path(path)).is_file():
+            raise UsageError(f"There is no file {path}. Give one that save_belief() wrote.")
+        if "belief_format" not in (saved := _contents(path)):
+            raise UsageError(f"{path} is damaged, or is not a saved belief. Give a file that save_belief() wrote.")
+        if saved["belief_format"] > BELIEF_FORMAT:
+            raise newer_format(path, "belief", saved["belief_format"], BELIEF_FORMAT)
+        if saved["weights"] != self._weights_digest:
+            raise UsageError(f"{path} is the belief of another run. Load that run, or adapt() this one to the logs.")
+        if others := {name: was for name, was in saved["inference"].items() if vars(self._inference).get(name) != was}:
+            settings = ", ".join(f"{name}={was!r}" for name, was in others.items())
+            raise UsageError(f"{path} was saved under other settings. Give load() {settings}.")
+        try:
+            self._belief = self._beliefs.from_data(saved)
+        except (ValueError, KeyError, IndexError, TypeError, RuntimeError) as error:
+            raise UsageError(
+                f"{path} does not fit the code of {type(self.method).__name__}. Install the version that saved it, "
+                "or adapt() to the logs again."
+            ) from error
+        self._awaits_its_task, self._is_frozen = saved["awaits_its_task"], saved["is_frozen"]
+
+    @property
+    @_acting()
+    def z(self) -> np.ndarray | None:
+        """The task representation inferred so far, if the method has one."""
+        z = self._belief.z
+        return None if z is None else z[0].cpu().numpy().copy()
+
+    @property
+    def _beliefs(self) -> Beliefs:
+        return Beliefs(self.method, self._inference)
+
+    @functools.cached_property
+    def _z_policy(self) -> ZPolicy | None:
+        return z_policy(self.method, self._inference)
+
+    @functools.cached_property
+    def _weights_digest(self) -> str:
+        return weights_digest(self.method)
+
+    def _act_on_each(self, observations: Tensor, sample: bool) -> Tensor:
+        if not len(observations):
+            return observations.new_zeros(0, self.spaces.action_size)
+        if self._z_policy and not sample:
+            z = z_of(self._belief, self.method.device)
+            # Fast arithmetic would round a large batch otherwise than one observation.
+            parts = observations.split(1) if self.method.architecture.fast else [observations]
+            return torch.cat([self._z_policy(part, z.expand(len(part), -1)) for part in parts])
+        beliefs = self._beliefs  # acting may change a belief, as it does a planner's
+        return torch.cat([beliefs.copy(self._belief).act(row, sample) for row in observations.split(1)])
+
+    def _flat(self, obs: Any, count: int | None = None) -> tuple[np.ndarray, bool]:
+        """(count, observation) in the user's units, and whether they came as a batch."""
+        try:
+            values = logs.on_host(obs)
+            count = count or logs.batch_size(self.spaces.observation, values)
+            return self.spaces.exact_observations(values, 1 if count is None else count), count is not None
+        except (ValueError, KeyError, IndexError, TypeError) as error:
+            raise UsageError(f"The observation does not fit. Give one from {self.spaces.observation}.") from error
+
+    def _standardised(self, *observations: np.ndarray) -> list[Tensor]:
+        tensors = [self._tensor("observation", self.method.scaling.standardised(each)) for each in observations]
+        far = self.columns.far_entries(np.concatenate(observations), self.spaces)
+        if news := [words for entry, words in far.items() if entry not in self._warned_of]:
+            warnings.warn(
+                f"An observation is far outside the training data: {listed(news)}. Check the units and the order of "
+                "its entries.",
+                FarObservationWarning,
+                stacklevel=4,
+            )
+            self._warned_of |= far.keys()
+        return tensors
+
+    def _tensor(self, name: str, values: np.ndarray) -> Tensor:
+        if not (np.abs(values) < LARGEST).all():
+            raise UsageError(
+                f"The {name} holds NaN or infinity, or is far too large. Give finite numbers like the data's."
+            )
+        return torch.tensor(values, dtype=torch.float32, device=self.method.device)
+
+
+def _contents(path: Path) -> dict[str, Any]:
+    try:
+        return checkpoints.read(path)
+    except checkpoints.DamagedError:
+        return {}
+
+
+def load(run: Path | str, device: str | torch.device = "cpu", **inference: Any) -> Agent:
+    """The agent of a finished run folder. Keywords such as `model_fit=True` are `evaluate`'s --inference settings."""
+    folder = RunFolder(run)
+    description, settings = folder.description(), Inference().overridden(inference, "inference")
+    # Only planning and model fit give networks enough rows for fast arithmetic to matter in a single step.
+    if settings.planner == "policy" and not settings.model_fit:
+        config = description.config
+        description = dataclasses.replace(description, config=config.but(model=config.model.but(arithmetic="plain")))
+    with ordinary_torch():
+        method = folder.trained_method(description, checked_device(device))
+    return Agent(method, description.spaces, method.checked_inference(settings), description.columns)
+
+
+def pretrained(name: str, device: str | torch.device = "cpu", **inference: Any) -> Agent:
+    """The `cdcwm-plus` agent that ships for `cheetah-ls` or a family of the suite `adapt`. Keywords are `load`'s."""
+    if name not in (names := pretrained_names()):
+        raise not_one_of("pretrained agent", name, names)
+    return load(TRAINED / name, device, **inference)
+
+
+def pretrained_names() -> list[str]:
+    return sorted(file.parent.name for file in TRAINED.glob("*/config.json"))

@@ -1,0 +1,157 @@
+"""An agent's policy, and what infers its z, as ONNX graphs, from and to the user's units."""
+
+import io
+import math
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+import onnx
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from cdcwm_agent.data.spaces import LARGEST_ACTION
+from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.deploy.agent import LARGEST, Agent
+from cdcwm_agent.deploy.z_policy import ZPolicy
+from cdcwm_agent.methods.context import RunningMean
+from cdcwm_agent.methods.stepping import SteppedBelief
+
+OPSET = 18
+
+
+class InUsersUnits(nn.Module):
+    """What `Scaling` and `Spaces` do, rounding where they do. Where an `Agent` would refuse a row, it gives NaN."""
+
+    outputs: ClassVar[tuple[str, ...]]
+    batched_outputs: ClassVar[tuple[str, ...]] = ()
+    examples: dict[str, np.ndarray]  # of the inputs
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.method, self.spaces, self.scaling = agent.method, agent.spaces, agent.method.scaling
+        self.centre, self.radius = map(torch.tensor, agent.spaces.action_centre_and_radius)
+
+    def observation_example(self) -> np.ndarray:
+        """Only a Dict is flattened."""
+        space = self.spaces.observation
+        shape = space.shape if isinstance(space, Box) else (self.spaces.observation_size,)
+        return np.zeros((2, *shape), np.float64 if self.scaling.needs_float64 else np.float32)
+
+    def standardised(self, observations: Tensor) -> Tensor:
+        scaling, flat = self.scaling, observations.reshape(-1, self.spaces.observation_size)
+        if scaling.needs_float64:
+            flat = (flat - torch.tensor(scaling.origin)).float()
+        scaled = (flat - torch.tensor(scaling.mean)) / torch.tensor(scaling.std)
+        limited = scaled.maximum(torch.tensor(scaling.low)).minimum(torch.tensor(scaling.high))
+        return torch.where(scaled * scaled < math.inf, limited, math.nan)
+
+
+class Policy(InUsersUnits):
+    outputs, batched_outputs = ("action",), ("action",)
+
+    def __init__(self, agent: Agent, policy: ZPolicy) -> None:
+        super().__init__(agent)
+        self.policy = policy
+        self.examples = {"observation": self.observation_example()}
+        if agent.z is not None:
+            self.examples["z"] = np.zeros((2, len(agent.z)), np.float32)
+
+    def forward(self, observation: Tensor, z: Tensor | None = None) -> Tensor:
+        observations, space = self.standardised(observation), self.spaces.action
+        z = observations[:, :0] if z is None else z
+        low, high = (torch.tensor(bound.ravel()) for bound in (space.low, space.high))
+        actions = (self.centre + self.radius * self.policy(observations, z).double()).to(low.dtype)
+        is_sound = _are_sound(observations, z, actions)[:, None]
+        return torch.where(is_sound, actions.maximum(low).minimum(high), math.nan).reshape(-1, *space.shape)
+
+
+class ReadsSteps(InUsersUnits):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        observation, space = self.observation_example(), agent.spaces.action
+        self.examples = {
+            "observation": observation,
+            "action": np.zeros((2, *space.shape), space.dtype),
+            "reward": np.zeros(2, np.float32),
+            "next_observation": observation,
+        }
+
+    def steps(self, given: Transitions) -> tuple[Transitions, Tensor]:
+        """In the method's units, and whether each is sound."""
+        actions = ((given.actions.reshape(-1, self.spaces.action_size).double() - self.centre) / self.radius).float()
+        before, after = self.standardised(given.observations), self.standardised(given.next_observations)
+        is_sound = _are_sound(before, given.rewards[:, None], after) & (actions.abs() <= LARGEST_ACTION).all(1)
+        return Transitions(before, actions, given.rewards, after), is_sound
+
+
+class Filter(ReadsSteps):
+    """Each row is one step of a task of its own, with that task's state."""
+
+    outputs, batched_outputs = ("z", "next_state"), ("z", "next_state")
+
+    def __init__(self, agent: Agent, belief: SteppedBelief) -> None:
+        super().__init__(agent)
+        self.filter = belief.filter
+        self.examples["state"] = self.filter.fresh(2).numpy()
+
+    def forward(
+        self, observation: Tensor, action: Tensor, reward: Tensor, next_observation: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        steps, is_sound = self.steps(Transitions(observation, action, reward, next_observation))
+        state = torch.where(is_sound[:, None], self.filter.stepped(state, steps), math.nan)
+        return self.filter.z_in(state), state
+
+
+class Encoder(ReadsSteps):
+    """All rows are one task's context. Their total weight lets a user join the z of several logs."""
+
+    outputs = ("z", "weight")
+
+    def __init__(self, agent: Agent, belief: RunningMean) -> None:
+        super().__init__(agent)
+        self.belief = belief
+
+    def forward(
+        self, observation: Tensor, action: Tensor, reward: Tensor, next_observation: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        steps, is_sound = self.steps(Transitions(observation, action, reward, next_observation))
+        # One row is added and dropped again, since ONNX cannot reshape the tensors of an empty context.
+        embeddings, weights = (part[1:] for part in self.belief.weighed(steps.map(_with_a_row_of_zeros)))
+        # In float64, since a long log's sum would lose digits.
+        weights = torch.where(is_sound[:, None], weights, math.nan).double()
+        total = weights.sum(0, keepdim=True)
+        z = (weights * embeddings.double()).sum(0, keepdim=True) / torch.where(total == 0, 1.0, total)
+        return z.float(), total.float().reshape(1)
+
+
+def _with_a_row_of_zeros(rows: Tensor) -> Tensor:
+    return torch.cat([torch.zeros(1, *map(int, rows.shape[1:])), rows])
+
+
+def _are_sound(*parts: Tensor) -> Tensor:
+    """(batch,). Runtimes differ in whether NaN survives a ReLU or a clip."""
+    return (torch.cat([part.float() for part in parts], 1).abs() < LARGEST).all(1)
+
+
+def converted(graph: InUsersUnits, metadata: dict[str, str]) -> bytes:
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracer guesses at what it may have got wrong. The comparison that follows finds out.
+        warnings.simplefilter("ignore")
+        # torch's newer exporter needs two more packages, and takes several times as long.
+        torch.onnx.export(
+            graph.eval(),
+            tuple(map(torch.tensor, graph.examples.values())),
+            file,
+            input_names=list(graph.examples),
+            output_names=list(graph.outputs),
+            dynamic_axes={name: {0: "batch"} for name in (*graph.examples, *graph.batched_outputs)},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    model = onnx.load_from_string(file.getvalue())
+    onnx.helper.set_model_props(model, metadata)
+    onnx.checker.check_model(model)
+    return model.SerializeToString()

@@ -1,0 +1,181 @@
+"""Starting a run from the weights of a finished one, which may have been trained on other tasks."""
+
+import dataclasses
+import functools
+import warnings
+
+import numpy as np
+import torch
+
+from cdcwm_agent.data.columns import Columns, FarObservationWarning, listed
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.store import Store
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation.independence import acting, answers
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.methods.context import ContextMethod
+from cdcwm_agent.networks.context import MovingKeys
+from cdcwm_agent.runs.config import Config
+from cdcwm_agent.runs.folder import Description, RunFolder, lasting_weights
+from cdcwm_agent.runs.freshness import Benchmarks, refuse_other_data
+from cdcwm_agent.runs.labels import training_label
+from cdcwm_agent.runs.met_tasks import training_marks
+from cdcwm_agent.runtime.devices import ordinary_torch
+from cdcwm_agent.settings import flag
+from cdcwm_agent.training.method_inputs import USABLE_SIZES
+
+KEY_TRANSITIONS = 256
+FAR_REWARDS = 30  # times larger or smaller
+
+
+class Source:
+    """The run that --init names."""
+
+    def __init__(self, folder: RunFolder, wanted: Config) -> None:
+        self.folder, self.run = folder, folder.description()
+        own = self.run.config
+        if (own.method, own.learner) != (wanted.method, wanted.learner):
+            learner = f" --learner {own.learner}" if own.learner else ""
+            raise UsageError(f"The weights of {folder.path} fit no other method. Give --method {own.method}{learner}.")
+        if METHODS.find(own.method).is_told_the_task:
+            raise UsageError(
+                f"{own.method} scales task parameters by those of its training tasks, so its weights fit no others. "
+                "Leave out --init."
+            )
+        with ordinary_torch():
+            self._method = folder.trained_method(self.run, torch.device("cpu"))
+        self.checksum = folder.weights_checksum()
+
+    def continued(self, new: Description) -> Description:
+        """`new` has its own data's statistics. It gets this run's, since the weights presume them."""
+        before, after = self.run.columns or Columns.guessed(self.run.problem), new.columns
+        assert after is not None and new.met_tasks is not None
+        self._refuse_other_meanings(new, before, after)
+        ends = np.array([after.low, after.high])
+        problem = self._problem_for(new.problem, ends)
+        if far := list(before.far_entries(ends, new.spaces).values()):
+            words = f"The observations are far outside those that {self.folder.path} was trained on: {listed(far)}."
+            if new.config.model.standardise and np.abs(_deviations(ends, problem)).max() > USABLE_SIZES[1]:
+                raise UsageError(f"{words} Convert their units, or leave out --init.")
+            warnings.warn(f"{words} Check their units.", FarObservationWarning, stacklevel=2)
+        was, now = (np.hypot(each.reward_mean, each.reward_std) for each in (problem, new.problem))
+        if not was / FAR_REWARDS <= now <= was * FAR_REWARDS:
+            warnings.warn(
+                f"The rewards have a size of about {now:.3g}, and those that {self.folder.path} was trained on had "
+                f"{was:.3g}. Check their units.",
+                stacklevel=2,
+            )
+        started_from = {
+            "run": self.folder.path.as_posix(),
+            "weights": self.checksum,
+            "label": training_label(self.run.config),
+            "preset_version": self.run.config.preset_version,
+            "seed": self.run.config.seed,
+            "benchmark": self.run.data["namespace"],
+            "training_datasets": list(dict.fromkeys(each["dataset"] for each in self._met_tasks)),
+        }
+        met_tasks = new.met_tasks + [each for each in self._met_tasks if each not in new.met_tasks]
+        return dataclasses.replace(new, problem=problem, met_tasks=met_tasks, started_from=started_from)
+
+    def lend_weights(self, config: Config, method: Method, data: Store) -> None:
+        """All but those that belong to single training tasks, even where there are as many tasks as before.
+
+        A learned number whose starting value is a setting, and has been changed, starts there.
+        """
+        problem, fresh, weights = method.problem, lasting_weights(method), lasting_weights(self._method)
+        with torch.random.fork_rng(devices=[]):
+            larger = lasting_weights(config.make_method(dataclasses.replace(problem, tasks=problem.tasks + 1)))
+            unchanged = lasting_weights(self.run.config.make_method(problem))
+            twin = config.make_method(dataclasses.replace(problem, tasks=self.run.problem.tasks))
+        shared = {name: value for name, value in fresh.items() if name in larger and larger[name].shape == value.shape}
+        for name, value in shared.items():
+            if name not in weights or weights[name].shape != value.shape:
+                raise self._misfit(config, f"it has no {name} of the shape {tuple(value.shape)}", problem)
+        not_random = (name for name, value in shared.items() if torch.equal(value.cpu(), larger[name]))
+        set_anew = {name for name in not_random if not torch.equal(larger[name], unchanged[name])}
+        lent = {name: weights[name] for name in shared.keys() - set_anew}
+        method.load_state_dict(lent, strict=False)
+        # A setting can change what weights mean, and leave their shapes alone. A twin with the earlier tasks shows it.
+        fitting = (name for name, value in twin.state_dict().items() if value.shape == weights.get(name, value).shape)
+        of_tasks = {name: weights[name] for name in fitting if name in weights and name not in shared}
+        twin.load_state_dict(lent | of_tasks, strict=False)
+        ours, theirs = (answers(each, Inference()) for each in (twin, self._method))
+        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-4):
+            raise self._misfit(config, "they would act otherwise than they did", problem)
+        if isinstance(method, ContextMethod):
+            _place_keys(method, data)
+
+    @functools.cached_property
+    def _met_tasks(self) -> list[dict[str, str]]:
+        if self.run.met_tasks is not None:
+            return self.run.met_tasks
+        if (benchmark := Benchmarks().get(namespace := self.run.data["namespace"])) is None:
+            raise UsageError(
+                f"{self.folder.path} is too old to record which tasks it was trained on, so that has to be read from "
+                f"{namespace}. Build or import that benchmark again."
+            )
+        refuse_other_data(self.folder, self.run, benchmark)
+        return training_marks(self.run.data, benchmark)
+
+    def _refuse_other_meanings(self, new: Description, before: Columns, after: Columns) -> None:
+        old = self.run
+        unnamed = dataclasses.replace(before, observation_names=None)
+        for what, was, now in (
+            ("observations", unnamed.observation_labels(old.spaces), unnamed.observation_labels(new.spaces)),
+            ("observations", before.observation_names, after.observation_names),
+            ("actions", before.action_names, after.action_names),
+            ("actions", old.spaces.action, new.spaces.action),
+        ):
+            if was is not None and now is not None and was != now:
+                raise UsageError(
+                    f"{self.folder.path} was trained with the {what} {was}, and {new.data['namespace']} has {now}. "
+                    "Give the data the same columns, order and action bounds, or leave out --init."
+                )
+        if old.config.model.standardise != new.config.model.standardise:
+            raise self._misfit(new.config, "they would get observations in other units", new.problem)
+
+    def _problem_for(self, new: Problem, ends: np.ndarray) -> Problem:
+        """An entry that hardly moved before may move now, so its limits widen to hold the new data."""
+        old, (low, high) = self.run.problem, _deviations(ends, self.run.problem).tolist()
+        limits = [
+            [entry, min(least, low[int(entry)]), max(most, high[int(entry)])]
+            for entry, least, most in old.observation_limits
+        ]
+        return dataclasses.replace(
+            old,
+            tasks=new.tasks,
+            horizon=new.horizon,
+            first_horizon=old.time_scale,
+            dynamics_vary=new.dynamics_vary,
+            observation_limits=limits,
+        )
+
+    def _misfit(self, config: Config, cause: str, problem: Problem) -> UsageError:
+        own, before = self.run.config, self.run.problem
+        if own.preset_version != config.preset_version:
+            remedy = f"Give --preset {own.preset_version}, and any settings that it changed"
+        elif before.dynamics_vary != problem.dynamics_vary:
+            remedy = f"Give --varies {'both' if before.dynamics_vary else 'reward'}"
+        elif changed := [
+            f"{flag(name)} is {was}"
+            for name, (was, _) in own.differences(config).items()
+            if name.startswith(("model.", "policy."))
+        ]:
+            remedy = f"Keep the settings of its networks. There, {', and '.join(changed)}"
+        else:
+            remedy = f"Its longest episode had {before.horizon:,} steps, and this data's has {problem.horizon:,}"
+        return UsageError(f"The weights of {self.folder.path} do not fit this run: {cause}. {remedy}.")
+
+
+def _deviations(observations: np.ndarray, problem: Problem) -> np.ndarray:
+    return (observations - problem.observation_mean) / problem.observation_std
+
+
+def _place_keys(method: ContextMethod, data: Store) -> None:
+    """Keys follow their tasks' z slowly, so from zero they would lag through a short run."""
+    for module in method.modules():
+        if isinstance(module, MovingKeys):
+            with acting(method, 0):
+                tasks = torch.arange(data.tasks, device=method.device).split(1)
+                module.keys.copy_(torch.cat([method.z_of(data.transitions(task, KEY_TRANSITIONS)) for task in tasks]))

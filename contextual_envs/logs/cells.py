@@ -1,0 +1,170 @@
+"""Turning a table's columns into numbers, flags, labels and times. A cell that will not turn is named."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from contextual_envs.logs.notes import Notes, listed
+from contextual_envs.plumbing.errors import UsageError
+
+EMPTY = pa.array(["", "na", "n/a", "#n/a", "null", "none", "-"])
+TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+SPACERS = " \u00a0\u202f'’"  # of thousands
+OTHER_MARK = {".": ",", ",": "."}
+GIVE_MARK = "Give the file's decimal mark, as --decimal . or --decimal ,"
+GIVE_FORMAT = "Give its --time-format, such as '%d.%m.%Y %H:%M'."
+DATE_AND_TIME = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4},?[T ]+\d\d?:\d\d")
+YEAR_1901 = -2_177_452_800  # in seconds; times without a year are put in 1900
+
+
+def _grouped(mark: str) -> str:
+    """A pattern for whole numbers whose thousands are set off by the mark."""
+    return rf"^[-+−]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+"
+
+
+class Cells:
+    def __init__(self, path: Path, columns: dict[str, pa.ChunkedArray], numbers: np.ndarray) -> None:
+        self.path, self.row_numbers, self._mark, self._has_groups = path, numbers, ".", False
+        self._columns = {
+            name: column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+            for name, column in columns.items()
+        }
+
+    def settle_decimal(self, names: Sequence[str], given: str | None, delimiter: str, notes: Notes) -> None:
+        """1,234 may be about one or about a thousand, so only the file's other numbers can show which."""
+        if given:
+            self._mark, self._has_groups = given, True
+            return
+        texts = {name: self._columns[name] for name in names if self._is_text(name)}
+        if delimiter in ("", ",") and not any(pc.any(pc.match_substring(each, ",")).as_py() for each in texts.values()):
+            return
+
+        def count(pattern: str) -> int:
+            return sum(pc.sum(pc.match_substring_regex(each, pattern)).as_py() or 0 for each in texts.values())
+
+        plain = {mark: count(rf"[{mark}]\d+([eE][-+]?\d+)?$") - count(f"{_grouped(mark)}$") for mark in OTHER_MARK}
+        self._mark = max(plain, key=plain.__getitem__)
+        self._has_groups = count(rf"{_grouped(OTHER_MARK[self._mark])}[{self._mark}]\d+$") > 0
+        if not plain[self._mark]:
+            for name, column in texts.items():
+                if (place := pc.index(pc.match_substring_regex(column, f"{_grouped('.,')}$"), True).as_py()) >= 0:
+                    raise self.error(name, place, f"and nothing shows whether that mark is decimal. {GIVE_MARK}")
+        elif self._mark == ",":
+            notes.say(self.path, "Commas in numbers are read as decimal marks.")
+        if self._has_groups:
+            other = OTHER_MARK[self._mark]
+            grouped = (name for name, each in texts.items() if pc.any(pc.match_substring(each, other)).as_py())
+            notes.say(self.path, f"The mark {other!r} is taken to set off thousands in {listed(grouped)}.")
+
+    def is_boolean(self, name: str) -> bool:
+        column = self._columns[name]
+        return pa.types.is_boolean(column.type) or (self._is_text(name) and str(column[0]).lower() in TRUTHS)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """As float64, with NaN for an empty cell. True is 1."""
+        column = self._columns[name]
+        if not self._is_text(name):
+            if pa.types.is_temporal(column.type) or (numbers := _cast(column, pa.float64(), safe=False)) is None:
+                raise UsageError(f"{self.path}: column {name!r} holds {column.type}. Give one number in each cell.")
+            return numbers.to_numpy()
+        if self._mark == "." and (numbers := _cast(column, pa.float64())) is not None:
+            return numbers.to_numpy()
+        column = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(column)), "−", "-")
+        column = pc.if_else(pc.is_in(column, EMPTY), None, column)
+        is_word = pc.is_in(column, pa.array(list(TRUTHS))).to_numpy()
+        for word, digit in TRUTHS.items():
+            column = pc.if_else(pc.equal(column, word), digit, column)
+        marks = SPACERS + OTHER_MARK[self._mark] * self._has_groups
+        is_grouped = pc.match_substring_regex(column, rf"{_grouped(marks)}([{self._mark}]\d*)?$")
+        if pc.any(is_grouped).as_py():
+            column = pc.if_else(is_grouped, pc.replace_substring_regex(column, f"[{marks}]", ""), column)
+        if self._mark == ",":
+            column = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
+        if (numbers := _cast(column, pa.float64())) is None:
+            place = _first_failure(column, pa.float64())
+            if re.fullmatch(r"[-+]?[\d.,?]+", str(column[place])):
+                raise self.error(
+                    name, place, f"unlike the file's other numbers. Mend that cell if it is wrong. {GIVE_MARK}"
+                )
+            raise self.error(name, place, "which is not a number. Mend that cell, or remove the row if it is no step.")
+        values = numbers.to_numpy()
+        if is_word.any() and not np.isin(np.nan_to_num(values), (0, 1)).all():
+            raise self.error(name, is_word.argmax(), "among numbers other than 0 and 1. Mend that cell.")
+        return values
+
+    def flags(self, name: str, may_be_empty: np.ndarray) -> np.ndarray:
+        values = self.numbers(name)
+        if (is_bad := (values != 0) & (values != 1) & ~(np.isnan(values) & may_be_empty)).any():
+            raise self.error(name, is_bad.argmax(), "which is not a flag. Give 0, 1, true or false, or --ignore it.")
+        return values == 1
+
+    def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """A code for each row, and each code's text."""
+        if (column := _cast(self._columns[name], pa.large_string())) is None:
+            raise UsageError(f"{self.path}: column {name!r} holds {self._columns[name].type}. Give names or numbers.")
+        column = pc.utf8_trim_whitespace(pc.fill_null(column, ""))
+        distinct = pc.unique(column)
+        codes, texts = pc.index_in(column, distinct).to_numpy(), distinct.to_pylist()
+        if "" in texts:
+            raise self.error(
+                name, (codes == texts.index("")).argmax(), "but every row needs a value there. Fill it in."
+            )
+        return codes.astype(int), texts
+
+    def times(self, name: str, pattern: str | None) -> tuple[np.ndarray, bool] | None:
+        """Numbers that grow with time, and whether they are dates, in seconds. None if they are of no known kind."""
+        column = self._columns[name]
+        if self._is_text(name):
+            first = column[max(pc.index(pc.equal(column, ""), False).as_py(), 0) :][:1]
+            if pattern:
+                column = pc.strptime(column, pattern, "us", error_is_null=True)
+            elif str(first[0]).lstrip("-").replace(",", ".").replace(".", "", 1).lower().replace("e", "", 1).isdigit():
+                column = pa.chunked_array([self.numbers(name)])
+            else:
+                kinds = pa.timestamp("ns"), pa.timestamp("ns", "UTC")
+                if (kind := next((each for each in kinds if _cast(first, each) is not None), None)) is None:
+                    if DATE_AND_TIME.match(str(first[0])):
+                        place = pc.index(column, first[0]).as_py()
+                        raise self.error(name, place, f"which is no ISO 8601 time. {GIVE_FORMAT} Or --ignore it.")
+                    return None
+                if (parsed := _cast(column, kind)) is None:
+                    raise self.error(name, _first_failure(column, kind), "which is not a time. Mend that cell.")
+                column = parsed
+        if is_stamp := pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            column = column.cast(pa.timestamp("us"), safe=False)
+        if pa.types.is_temporal(column.type):
+            column = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
+        if (times := _cast(column, pa.float64(), safe=False)) is None:
+            return None
+        if not (is_finite := np.isfinite(values := times.to_numpy())).all():
+            advice = f", or give another --time-format than {pattern!r}" if pattern else ""
+            raise self.error(name, is_finite.argmin(), f"which is not a time. Mend that cell{advice}.")
+        return (values / 1e6, bool(values.min() / 1e6 > YEAR_1901)) if is_stamp else (values, False)
+
+    def error(self, name: str, place: int | np.integer, rest: str) -> UsageError:
+        cell = self._columns[name][int(place)].as_py()
+        shown = "is empty" if cell in (None, "") else f"has {str(cell)[:40]!r}"
+        return UsageError(f"{self.path}: column {name!r} {shown} in row {self.row_numbers[place]}, {rest}")
+
+    def _is_text(self, name: str) -> bool:
+        return pa.types.is_string(kind := self._columns[name].type) or pa.types.is_large_string(kind)
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType, safe: bool = True) -> pa.ChunkedArray | None:
+    try:
+        return column.cast(kind, safe=safe)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
+def _first_failure(column: pa.ChunkedArray, kind: pa.DataType) -> int:
+    """By halving, since Arrow does not say where a cast failed."""
+    start, stop = 0, len(column)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        start, stop = (start, middle) if _cast(column[start:middle], kind) is None else (middle, stop)
+    return start

@@ -1,0 +1,208 @@
+"""Refusing a cut that the data contradicts. Each refusal names the flag that settles the doubt."""
+
+import numpy as np
+
+from contextual_envs.logs import motion
+from contextual_envs.logs.cutting import Cut
+from contextual_envs.logs.notes import Notes
+from contextual_envs.logs.rows import FLAGGED, MARKED, End, after, before, firsts, rows_since
+
+LONGEST_SOUGHT = 5000  # rows between resets
+RARE = 0.05  # a reward of exactly 0 that is rarer than this elsewhere is no chance where it always comes
+
+
+def check(cut: Cut, notes: Notes) -> None:
+    _flags_in_runs(cut)
+    _stated_resets(cut)
+    if cut.options.resets is None:
+        _idle_step_after_flags(cut)
+    if cut.rows.next_observations is None:
+        _late_rewards(cut)
+    else:
+        _next_observations_after_resets(cut, notes)
+    # Next observations that show a reset anywhere show them all.
+    if cut.rows.next_observations is None or not (cut.rows.shows_ends or _ends_before_more(cut, End.JUMP).any()):
+        _resets_at_another_length(cut)
+        _leaps_within_episodes(cut, notes)
+    _lost_rewards(cut)
+    _terminals_at_one_length(cut, notes)
+
+
+def _inner(cut: Cut) -> np.ndarray:
+    return cut.is_step & (cut.rows.ends == 0)
+
+
+def _ends_before_more(cut: Cut, bits: int) -> np.ndarray:
+    return cut.rows.has(bits) & ~cut.rows.has(End.FILE) & ~cut.is_closing & ~before(cut.is_closing)
+
+
+def _flags_in_runs(cut: Cut) -> None:
+    rows = cut.rows
+    is_flagged = rows.has(FLAGGED) & ~cut.is_closing
+    if cut.options.resets == "between-rows" or is_flagged.all():
+        return
+    repeats = is_flagged & before(is_flagged) & ~rows.has(End.JUMP | End.FILE)
+    if repeats.sum() >= max(3, is_flagged.sum() / 3):
+        raise rows.error(
+            f"Its flags come in runs, first at {rows.row(repeats.argmax())}, which would make {repeats.sum():,} "
+            "episodes of one step. If they mark a goal and not an end, give --ignore with their name. If copies take "
+            "turns, give --copies. If those episodes are real, give --resets between-rows."
+        )
+    if rows.next_observations is None and is_flagged[0] and not is_flagged[-1] and cut.options.resets is None:
+        raise rows.error(
+            "Its first row is flagged as an end, and its last is not. If the flags mark starts, give --keys "
+            "episode_starts=NAME. Episodes that run backwards need next observations. If the first episode has one "
+            "step, give --resets between-rows."
+        )
+
+
+def _stated_resets(cut: Cut) -> None:
+    rows, resets = cut.rows, cut.options.resets
+    ends = _ends_before_more(cut, MARKED | End.HORIZON * (resets == "never")) & ~rows.has(End.GAP * (resets == "never"))
+    if resets == "next-step":
+        if not rows.shows_ends and not rows.has(FLAGGED).any():
+            raise rows.error("--resets next-step needs flags that end episodes. Give --keys timeouts=NAME.")
+        found, reason = cut.is_closing & (np.nan_to_num(rows.rewards) != 0), "follows a flag and has a reward"
+    elif resets == "never" and rows.has(End.TERMINAL).any():
+        found, reason = rows.has(End.TERMINAL), "terminates an episode"
+    elif resets == "never" and rows.next_observations is None:
+        found, reason = ends & motion.leaps(rows, _inner(cut)), "ends an episode, and the observation then leaps"
+        found &= 4 * found.sum() > ends.sum()
+    elif resets in ("never", "same-step"):
+        found, reason = ends & rows.has(End.JUMP), "ends an episode, and its next observation does not start the next"
+        found &= 2 * found.sum() > ends.sum()
+    else:
+        return
+    if found.any():
+        raise rows.error(f"The data contradicts --resets {resets}: {rows.row(found.argmax())} {reason}. Leave it out.")
+
+
+def _are_zero_only_there(cut: Cut, there: np.ndarray) -> bool:
+    is_zero, elsewhere = cut.rows.rewards == 0, ~there & ~cut.is_closing & ~cut.is_gap
+    return bool(there.any() and elsewhere.any() and is_zero[there].all() and is_zero[elsewhere].mean() < RARE)
+
+
+def _idle_step_after_flags(cut: Cut) -> None:
+    """Gymnasium's vector environments spend the step after an end on the reset, and give it no reward."""
+    rows = cut.rows
+    ends = _ends_before_more(cut, FLAGGED)
+    suspects = after(ends)
+    if not suspects.any() or rows.rewards[suspects].any() or rows.has(FLAGGED)[suspects].any() or cut.options.late:
+        return
+    if rows.next_observations is not None:
+        if rows.has(End.JUMP)[ends].any():
+            return
+        is_shown = _are_zero_only_there(cut, suspects)
+    else:
+        is_shown = _are_zero_only_there(cut, suspects) and rows.rewards[0] != 0
+    leaps = motion.leaps(rows, _inner(cut) & ~suspects) | motion.surprises(rows, _inner(cut) & ~suspects)
+    if is_shown or leaps[suspects].mean() > leaps[ends].mean() + 0.25:
+        raise rows.error(
+            f"Each row after a flag, such as {rows.row(suspects.argmax())}, has no reward, and seems to be the step in "
+            "which a vector environment resets. If so, give --resets next-step. If not, give --resets between-rows."
+        )
+
+
+def _late_rewards(cut: Cut) -> None:
+    rows = cut.rows
+    starts = firsts((rows.ends > 0) | cut.is_closing) & ~cut.is_closing
+    if not cut.options.late and starts.sum() > 1 and _are_zero_only_there(cut, starts):
+        raise rows.error(
+            "Every episode's first reward is 0, and hardly any other is. If each reward is logged on the row after "
+            "its action, give --late reward, or --late reward actions if the action is too. Otherwise, --late nothing."
+        )
+
+
+def _resets_at_another_length(cut: Cut) -> None:
+    rows, horizon = cut.rows, cut.options.horizon
+    if rows.shows_ends or not horizon or cut.options.resets in ("between-rows", "never"):
+        return
+    is_last = rows.has(MARKED | End.FILE)
+    ages, is_surprise = rows_since(is_last)[~is_last], motion.surprises(rows, _inner(cut))[~is_last]
+    hits, within = (
+        np.bincount(ages, is_surprise),
+        np.bincount(ages, is_surprise & (_inner(cut) & cut.has_next)[~is_last]),
+    )
+    totals = np.bincount(ages)
+    for length in range(2, min(len(totals), LONGEST_SOUGHT)):
+        at = slice(length, None, length)
+        if (count := within[at].sum()) >= 4 and hits[at].sum() >= 0.7 * totals[at].sum():
+            raise rows.error(
+                f"The observation changes as if at a reset every {length} rows, and {count:,.0f} times within an "
+                f"episode of --horizon {horizon}. Correct that. If there are no resets, give --resets never."
+            )
+
+
+def _leaps_within_episodes(cut: Cut, notes: Notes) -> None:
+    rows, options = cut.rows, cut.options
+    leaps = motion.leaps(rows, _inner(cut))
+    if not (within := leaps & cut.is_step & cut.has_next).any():
+        return
+    ends = (rows.has(MARKED) & ~before(cut.is_closing)) | cut.is_closing
+    # Where the log marks its own ends, only leaps that rival them in number show the marks to be misplaced.
+    are_misplaced = within.sum() > max(1, (leaps & ends).sum(), ends.sum() / 4)
+    where = f"from {rows.row(within.argmax())} to {rows.row(within.argmax() + 1)}"
+    if options.resets not in ("between-rows", "never") and (are_misplaced or not rows.shows_ends):
+        raise rows.error(
+            f"The observation leaps within an episode {within.sum():,} times, first {where}, as if at a reset. "
+            "Check --horizon, --episode and the flags. If the leaps are real, give --resets never for a system that "
+            "runs on, or --resets between-rows."
+        )
+    notes.say(rows.source, "Leaps of the observation within an episode are kept as real ({} in all).", within.sum())
+
+
+def _next_observations_after_resets(cut: Cut, notes: Notes) -> None:
+    """Stable-Baselines3's vector environments reset at once, so that an end's next observation is the next start."""
+    rows = cut.rows
+    if 2 * rows.has(End.JUMP).sum() > len(rows) > 10:
+        remark = "Most rows do not continue the one before, so they become episodes of one step. Are they shuffled?"
+        notes.say(rows.source, remark)
+    if cut.options.resets is not None:
+        return
+    ends = _ends_before_more(cut, MARKED)
+    if not ends.any() and not rows.shows_ends:
+        ends = _ends_before_more(cut, End.HORIZON)
+    run_on, leaps = ends & ~rows.has(End.JUMP), motion.leaps(rows, _inner(cut))
+    limits = rows.has(MARKED) & ~rows.has(End.TERMINAL) & cut.is_step
+    if 2 * run_on.sum() > ends.sum():
+        if motion.run_on_smoothly(rows, np.flatnonzero(run_on), _inner(cut)):
+            notes.say(rows.source, "Each episode starts where the last one ended, so the system is taken to run on.")
+            return
+        found, sign = run_on, "is also the next episode's first"
+    elif 4 * (leaps & limits).sum() > limits.sum():
+        found, sign = leaps & limits, "is a leap away"
+    else:
+        return
+    raise rows.error(
+        f"An episode's last next observation, as in {rows.row(found.argmax())}, {sign}. If a vector environment had "
+        "already reset, give --resets same-step, or next-step if it spends the next row on that. If the step is "
+        "real, give --resets between-rows."
+    )
+
+
+def _lost_rewards(cut: Cut) -> None:
+    """A last step without a next observation is dropped, which is harmless only if it is a step like the others."""
+    rows = cut.rows
+    lost, others = rows.rewards[cut.is_lost].astype(float), rows.rewards[_inner(cut)].astype(float)
+    if not len(lost) or len(others) < 2:
+        return
+    centre = np.median(others)
+    spread = np.abs(others - centre).max()
+    stand_out = (np.abs(lost - centre) > 10 * spread).sum()
+    if stand_out >= (max(2, len(lost) / 10) if spread else 1):
+        raise rows.error(
+            "Its rewards come mostly on last steps, which would be dropped since their next observations are not "
+            "recorded. Add those, or give --keys terminals=NAME if the flags end the task for good, "
+            "or --resets never if the next row follows on."
+        )
+
+
+def _terminals_at_one_length(cut: Cut, notes: Notes) -> None:
+    last = np.flatnonzero(cut.rows.has(End.TERMINAL) & ~cut.is_closing)
+    lengths = np.diff((~cut.is_closing).cumsum()[last], prepend=0)
+    if len(last) > 1 and lengths.min() == lengths.max() > 1:
+        notes.say(
+            cut.rows.source,
+            f"Every terminal flag comes after {lengths[0]} steps. If that is a time limit, give --keys timeouts=NAME "
+            "with the name of those flags.",
+        )

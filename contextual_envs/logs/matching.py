@@ -1,0 +1,100 @@
+"""Checking that logs are those of a family's task, by putting its simulation into logged states."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from contextual_envs import registry
+from contextual_envs.errors import DivergedError, UsageError
+from contextual_envs.logs import motion
+from contextual_envs.logs.cutting import Steps
+from contextual_envs.logs.notes import Notes
+from contextual_envs.parameters import Context
+from contextual_envs.simulation import Simulation
+
+SAMPLE = 32
+EXACT = 2e-3
+# Another version of the physics gives slightly other steps, and moves a reward less than it moves the joints.
+MOST_MISFIT = {"rewards": 0.03, "motion": 0.25}
+BETTER = 4
+
+
+class Sample(NamedTuple):
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: np.ndarray
+
+
+def never_terminates(simulation: Simulation) -> bool:
+    """Someone's subclass may have added a way to terminate, so only its own word counts."""
+    kind = type(simulation)
+    return not simulation.can_terminate and (
+        kind.__module__.startswith("contextual_envs.") or "can_terminate" in vars(kind)
+    )
+
+
+def check(
+    family: registry.Family, simulation: Simulation, task: tuple[str, int], steps: Steps, unit: str, notes: Notes
+) -> None:
+    if type(simulation).restore is Simulation.restore:
+        notes.say(
+            unit, f"It is not checked to be the task that its place says, since {family.name} cannot be put in a state."
+        )
+        return
+    sample, context = _sample(steps), family.tasks(task[0])[task[1]]
+    misfits = _misfits(simulation, context, sample)
+    if max(misfits.values()) <= EXACT:
+        return
+    others = {
+        (split, index): _misfits(simulation, other, sample)
+        for split in family.splits
+        for index, other in enumerate(family.tasks(split))
+    }
+    for key, misfit in misfits.items():
+        best = min(others, key=lambda other: others[other][key])
+        is_bettered = misfit > max(EXACT, BETTER * others[best][key])
+        if is_bettered or misfit > MOST_MISFIT[key]:
+            rival = f" Task {best[1]} of {best[0]} fits better." if is_bettered else ""
+            raise UsageError(
+                f"{unit} would be task {task[1]} of {family.name}'s {task[0]} split, but its "
+                f"{'rewards are' if key == 'rewards' else 'motion is'} not that task's: off by {misfit:.1%}.{rival} "
+                f"Order the files as `show {family.name}` lists the tasks, or leave --family out."
+            )
+    notes.say(
+        unit, f"Its steps are near those of {family.name}, and not equal, as from another version of the physics."
+    )
+
+
+def _sample(steps: Steps) -> Sample:
+    """Steps at random, and those with the highest rewards, which may be the only ones that depend on the task."""
+    last = steps.lengths.cumsum() - 1
+    following = np.roll(steps.observations, -1, axis=0)
+    following[last] = steps.finals
+    places = np.setdiff1d(np.arange(len(following)), last[steps.terminated]) if len(last) < len(following) else last
+    # An observation that was clipped does not give its state back.
+    sizes = np.abs(steps.observations).max(axis=1)
+    places = unclipped if len(unclipped := places[sizes[places] < sizes.max()]) else places
+    best = places[np.argsort(steps.rewards[places])[-SAMPLE // 2 :]]
+    some = np.union1d(motion.sampled(places, SAMPLE), best)
+    parts = steps.observations, steps.actions.clip(-1, 1), steps.rewards, following
+    return Sample(*(part[some].astype(float) for part in parts))
+
+
+def _misfits(simulation: Simulation, context: Context, sample: Sample) -> dict[str, float]:
+    """The errors that three steps in four stay within, as shares of the usual reward and of the usual step."""
+    simulation.set_context(context)
+    rewards, following = np.empty(len(sample.rewards)), np.empty(sample.observations.shape, np.float32)
+    try:
+        for place, (observation, action) in enumerate(zip(sample.observations, sample.actions, strict=True)):
+            simulation.restore(observation)
+            rewards[place], _ = simulation.step(action)
+            simulation.observe(following[place])
+    except DivergedError:
+        return dict.fromkeys(MOST_MISFIT, np.inf)
+    distances = (np.linalg.norm(sample.next_observations - each, axis=1) for each in (following, sample.observations))
+    pairs = (np.abs(rewards - sample.rewards), np.abs(sample.rewards)), tuple(distances)
+    return {
+        key: float(np.quantile(errors, 0.75) / (sizes.mean() or 1))
+        for key, (errors, sizes) in zip(MOST_MISFIT, pairs, strict=True)
+    }

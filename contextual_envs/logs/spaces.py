@@ -1,0 +1,128 @@
+"""The spaces that hold all of an import's data: the bounds of each action, and enough precision."""
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from contextual_envs.logs import motion
+from contextual_envs.logs.cutting import LARGEST, Cut, Steps
+from contextual_envs.logs.notes import Notes, listed
+from contextual_envs.logs.options import Action, Options
+from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.plumbing.ranges import BOUNDS_SLACK
+
+DETAIL = 1e-3  # of an ordinary step; float32 is enough if its rounding stays below this
+FILLED = 0.9  # of the largest action, to both sides of zero
+KEYS = ("observations", "actions", "rewards")
+
+
+class Survey:
+    """Sees each unit's steps once, and keeps only their extremes. `sizes` are those of a family."""
+
+    def __init__(self, options: Options, sizes: tuple[int, int] | None, notes: Notes) -> None:
+        self._options, self._notes, self._is_family = options, notes, sizes is not None
+        self.sizes, self._sizes_of = sizes, "the family"
+        self.types: dict[str, type] = dict.fromkeys(KEYS, np.float32)
+        self._actions: list[Action] = []
+        self._from_tables = False
+        self._low = self._high = np.empty(0)  # one entry for each action, once their number is known
+        self._are_whole = np.empty(0, bool)
+        self._limit = 1.0  # the bound that version 0.1.0 gave every action, which counts dropped rows too
+
+    def add(self, cut: Cut, steps: Steps) -> None:
+        rows, found = cut.rows, (steps.observations.shape[1], steps.actions.shape[1])
+        if self.sizes is None:
+            self.sizes, self._sizes_of = found, rows.source
+        if found != self.sizes:
+            raise UsageError(
+                f"{rows.source} has observations and actions of sizes {found}, "
+                f"but {self._sizes_of} has {self.sizes}. Give all tasks the same spaces."
+            )
+        if not self._actions:
+            self._begin(cut)
+        low, high = steps.actions.min(axis=0), steps.actions.max(axis=0)
+        self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
+        sizes = np.abs(rows.actions)
+        self._limit = float(sizes.max(where=sizes <= LARGEST, initial=self._limit))
+        self._are_whole &= (steps.actions % 1 == 0).all(axis=0)
+        for entry, (_, bounds) in enumerate(self._actions):
+            if bounds and (low[entry] < bounds[0] or high[entry] > bounds[1]):
+                self._check_bounds(cut, entry, *bounds)
+        for key in KEYS:
+            if _loses_detail(getattr(steps, key)):
+                self.types[key] = np.float64
+
+    def _begin(self, cut: Cut) -> None:
+        assert self.sizes is not None
+        options, self._from_tables = self._options, bool(cut.rows.columns)
+        for flag, names, size in zip(KEYS, (options.observations, options.actions), self.sizes, strict=False):
+            if names and len(names) != size:
+                raise cut.rows.error(f"It has {size} {flag}, but --{flag} names {len(names)}. Name each, in order.")
+        self._actions = options.named_actions or [Action(f"action {entry}", None) for entry in range(self.sizes[1])]
+        if self._is_family:
+            if any(action.bounds not in (None, (-1, 1)) for action in self._actions):
+                raise UsageError("A family's actions lie in [-1, 1]. Leave the bounds out of --actions.")
+            self._actions = [Action(name, (-1, 1)) for name, _ in self._actions]
+        self._low, self._high = np.full((2, self.sizes[1]), [[np.inf], [-np.inf]])
+        self._are_whole = np.ones(self.sizes[1], bool)
+
+    def _check_bounds(self, cut: Cut, entry: int, low: float, high: float) -> None:
+        rows = cut.rows
+        values = rows.actions[:, entry]
+        excess = np.where(cut.is_step, np.maximum(low - values, values - high), 0)
+        if (is_outside := excess > BOUNDS_SLACK * (high - low)).any():
+            place = is_outside.argmax()
+            fault = f"{rows.column('actions', entry)} is {values[place]:.7g} in {rows.row(place, 'actions')}"
+            if self._is_family:
+                raise rows.error(f"{fault}, outside the family's [-1, 1]. Clip or rescale the actions.")
+            raise rows.error(f"{fault}, outside [{low:g}, {high:g}]. Mend it, or give wider bounds in --actions.")
+        remark = "Actions that pass their bounds by a rounding error are moved onto them ({} in all)."
+        self._notes.say(rows.source, remark, (excess > 0).sum())
+
+    def spaces(self, logs: object) -> tuple[Box, Box]:
+        assert self.sizes is not None
+        low, high = np.array([self._bounds(entry, logs) for entry in range(self.sizes[1])]).T
+        guessed = [f"{name} in [{low[k]:g}, {high[k]:g}]" for k, (name, given) in enumerate(self._actions) if not given]
+        if guessed:
+            self._notes.say(
+                logs, f"The bounds are guessed: {listed(guessed)}. To set them, give --actions NAME:LOW:HIGH."
+            )
+        if whole := [name for (name, _), is_whole in zip(self._actions, self._are_whole, strict=True) if is_whole]:
+            self._notes.say(
+                logs, f"Only whole numbers are logged for {listed(whole)}. An agent will also give fractions."
+            )
+        if (low.astype(np.float32) == high.astype(np.float32)).any():
+            self.types["actions"] = np.float64
+        if precise := [key for key in KEYS if self.types[key] is np.float64]:
+            self._notes.say(logs, f"The {' and '.join(precise)} are kept as float64, since float32 would blur them.")
+        limit = 1 if self._is_family else self._limit
+        self._notes.is_reread |= bool(precise) or not ((low == -limit) & (high == limit)).all()
+        seen, done = self.types["observations"], self.types["actions"]
+        return Box(-np.inf, np.inf, self.sizes[:1], seen), Box(low.astype(done), high.astype(done), dtype=done)
+
+    def _bounds(self, entry: int, logs: object) -> tuple[float, float]:
+        (name, given), low, high = self._actions[entry], self._low[entry], self._high[entry]
+        if given:
+            return given
+        if self._from_tables and (self._are_whole[entry] or low == high):
+            raise UsageError(
+                f"{logs}: The action {name!r} is constant or holds only whole numbers, and discrete actions are not "
+                f"supported. If it may take any value in a range, give --actions {name}:LOW:HIGH."
+            )
+        if low == high:
+            return -max(1, abs(low)), max(1, abs(low))
+        # Simulators mostly take actions in ±1 or another such range, and a log seldom reaches both ends exactly.
+        if not self._from_tables and min(-self._low.max(), self._high.min()) >= FILLED * self._limit:
+            return -self._limit, self._limit
+        fills_unit_range = (
+            max(-self._low.min(), self._high.max()) <= 1 + BOUNDS_SLACK and low < 0 < high and high - low > 0.5
+        )
+        return (min(low, -1), max(high, 1)) if fills_unit_range and not self._from_tables else (low, high)
+
+
+def _loses_detail(values: np.ndarray) -> bool:
+    if values.dtype == np.float32 or len(values) < 2:
+        return False
+    values, some = values.reshape(len(values), -1), motion.sampled(np.arange(len(values) - 1))
+    steps = motion.sizes(values[some], values[some + 1])
+    usual = np.array([np.median(column[column > 0]) if column.any() else np.inf for column in steps.T])
+    return bool((np.median(np.abs(values[some] - values[some].astype(np.float32)), axis=0) > DETAIL * usual).any())

@@ -1,0 +1,31 @@
+"""Which teacher a family has, and where its file is."""
+
+from pathlib import Path
+
+from contextual_envs.families.meta_world import FIXED_GOALS
+from contextual_envs.registry import Family
+from contextual_envs.teachers.network import NetworkTeacher, Teacher
+from contextual_envs.teachers.scripted import ScriptedTeacher
+from contextual_envs.teachers.settled import SettlingTeacher
+
+SHIPPED = Path(__file__).parent / "weights"
+
+
+def has_scripted_expert(family: Family) -> bool:
+    return family.built_in and "metaworld" in family.requirements
+
+
+def output_file(family: Family) -> Path:
+    """Where `teach` writes unless told otherwise. It never replaces a shipped teacher."""
+    return family.teacher_file or Path("teachers", f"{family.name}.npz")
+
+
+def teacher_file(family: Family) -> Path:
+    return SHIPPED / f"{family.name}.npz" if family.built_in else output_file(family)
+
+
+def load_teacher(family: Family, path: Path | None = None) -> Teacher:
+    """The teacher in `path`, or else the family's own."""
+    if path is None and has_scripted_expert(family):
+        return SettlingTeacher() if family.name in FIXED_GOALS else ScriptedTeacher(family.env_name or "")
+    return NetworkTeacher.load(family, path or teacher_file(family))

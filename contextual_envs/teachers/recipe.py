@@ -1,0 +1,75 @@
+"""The settings of a teacher's training, and their TOML files."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from contextual_envs.errors import UsageError
+from contextual_envs.plumbing import files, ranges
+from contextual_envs.plumbing.errors import not_one_of
+from contextual_envs.plumbing.ranges import Count, CountOrZero, Positive, Range, Rate, Weight
+from contextual_envs.registry import Family
+from contextual_envs.teachers.catalogue import teacher_file
+from contextual_envs.teachers.network import NetworkTeacher
+
+CHECKOUT_RECIPES = Path(__file__).parents[2] / "datasets"
+LARGEST = {"snapshots": 100, "copies": 10_000, "width": 10_000}
+
+Scale = Annotated[float, Range("a number above 0", 0, 10**12, open_low=True)]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """PPO on many of a family's tasks at once, with the task's features as extra input."""
+
+    steps: Annotated[int, Range("a whole number from 1", 1, 10**12)] = 4_000_000  # environment steps
+    # Above 0, those steps meet training tasks alone, and a copy then takes this many more on the tasks of every split.
+    further_steps: Annotated[int, Range("a whole number from 0", 0, 10**12)] = 0
+    seed: Annotated[int, Range("a whole number from 0", 0, 10**12)] = 0
+    # Rounded up to a multiple of the number of tasks.
+    copies: Annotated[int, Range("a whole number from 1", 1, LARGEST["copies"])] = 160
+    rollout_steps: Count = 25
+    epochs: Count = 5
+    minibatches: Count = 8
+    width: Annotated[int, Range("a whole number from 1", 1, LARGEST["width"])] = 128
+    context_weight: Scale = 1.0  # scales the task's features; dozens of them would drown the observation
+    learning_rate: Scale = 1e-3  # falls linearly to zero
+    discount: Rate = 0.98
+    gae_lambda: Rate = 0.9
+    clip: Positive = 0.2
+    reward_scale: Scale = 0.05
+    initial_sigma: Positive = 0.6
+    sigma_floor: Weight = 0.0  # σ is held above this, which falls linearly to zero
+    hint_weight: Weight = 0.0  # of the simulation's `hint` in the reward; falls linearly to zero
+    episode_steps: CountOrZero = 0  # training episodes restart after this many steps; 0 is the family's horizon
+    snapshots: Annotated[int, Range("a whole number from 1", 1, LARGEST["snapshots"])] = 9
+    first_snapshot: Rate = 0.02  # share of training; the rest follow geometrically
+
+    def __post_init__(self) -> None:
+        for name, hint in ranges.hints(Recipe).items():
+            object.__setattr__(self, name, ranges.checked(f"The recipe's {name}", getattr(self, name), hint))
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> "Recipe":
+        names = [field.name for field in dataclasses.fields(cls)]
+        for key in settings:
+            if key not in names:
+                raise not_one_of("recipe setting", key, names)
+        return cls(**settings)
+
+    @classmethod
+    def read(cls, path: Path) -> "Recipe":
+        try:
+            return cls.from_settings(files.read_toml(path))
+        except OSError as error:
+            raise UsageError(f"Cannot read the recipe {path} ({error}). Give a TOML file.") from error
+
+
+def family_recipe(family: Family) -> Recipe:
+    """A built-in family's recipe: from `datasets/` in a checkout, and from its teacher in an installed copy."""
+    if not family.built_in:
+        return Recipe()
+    if (path := CHECKOUT_RECIPES / family.name / "recipe.toml").is_file():
+        return Recipe.read(path)
+    return Recipe.from_settings(NetworkTeacher.load(family, teacher_file(family)).record["recipe"])
