@@ -24,13 +24,13 @@ test-gpu: .venv/has-dev
 	$(BIN)/python perf/graphs.py
 
 test-slurm: .venv/has-dev
-	$(BIN)/python scripts/local_slurm.py $(BIN)/python -m pytest -m slurm tests/experiments $(ARGS)
+	$(BIN)/python scripts/checks/local_slurm.py $(BIN)/python -m pytest -m slurm tests/experiments $(ARGS)
 
 test-install: .venv/has-dev
 	$(BIN)/python -m pytest -m install -rP $(ARGS)
 
 test-kills: .venv/has-dev
-	$(BIN)/python scripts/kill_trials.py $(ARGS)
+	$(BIN)/python scripts/checks/kill_trials.py $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""What can be earned in each family's tasks without adapting. `scripts/floors.py` measures it."""
+"""What can be earned in each family's tasks without adapting. `scripts/benchmarks/floors.py` measures it."""
 
 import functools
 import json

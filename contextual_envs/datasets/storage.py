@@ -137,9 +137,8 @@ def refuse_without_room(namespace: str, sizes: Sequence[int], remedy: str) -> No
 def census(namespace: str) -> str:
     """How many of a benchmark's datasets are there, as a line for the terminal."""
     expected = namespace_metadata(namespace)["tasks"]
-    return (
-        f"{namespace}: {len(expected) - len(missing(expected))} of {len(expected)} datasets are in {root() / namespace}"
-    )
+    done = len(expected) - len(missing(expected))
+    return f"{namespace}: {done} of {len(expected)} datasets are in {root() / namespace}"
 
 
 def present(namespace: str) -> list[str]:

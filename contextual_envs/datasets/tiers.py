@@ -21,7 +21,7 @@ MIXED_TRANSITIONS = 200_000
 CROSSED_SHARE = 0.3
 LARGE_TIERS = ("mixed", "crossed", "poor", "history")
 HISTORY_EXPERT_SHARE = 0.1  # of a history's episodes, at its end
-HISTORY_SCHEDULES = Path(__file__).with_name("history_schedules.json")  # by scripts/history_schedules.py
+HISTORY_SCHEDULES = Path(__file__).with_name("history_schedules.json")  # by scripts/benchmarks/history_schedules.py
 META_WORLD_SCHEDULE = "ml10"  # the scripted experts are alike, so all of their families share it
 
 

@@ -12,7 +12,7 @@ from contextual_envs.registry import Family, register
 from contextual_envs.splits import Split
 
 HORIZON = 200
-# Written by scripts/meta_world_goals.py. Each of ml1, fresh, ml10-train, ml10-test, ml45-train and ml45-test
+# Written by scripts/benchmarks/meta_world_goals.py. Each of ml1, fresh, ml10-train, ml10-test, ml45-train and ml45-test
 # maps environment names to lists of layouts.
 LAYOUTS: dict[str, dict[str, list[list[float]]]] = json.loads(
     Path(__file__).with_name("meta_world_goals.json").read_bytes()

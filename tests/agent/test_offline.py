@@ -32,7 +32,7 @@ from cdcwm_agent.methods.base import Belief, Inference
 ROOT = Path(__file__).parents[2]
 STEPS, NOISE, NAME = 8, 0.1, "[red]<b>=$a$"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari.utils")
-CHECK = runpy.run_path(str(ROOT / "scripts/offline_check.py"))
+CHECK = runpy.run_path(str(ROOT / "scripts/results/offline_check.py"))
 
 
 def write(dataset, drift, episodes=32, spread=1.0, fall=np.inf, lengths=None, **metadata):

@@ -12,7 +12,8 @@ from toys import array, focal_by_loops, infonce_by_loops, random_store, reached,
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods import csro, dreamer, gentle
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.networks import ensembles, rssm
+from cdcwm_agent.methods.dreamer import rssm
+from cdcwm_agent.methods.gentle import ensembles
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.updates import Chore
 

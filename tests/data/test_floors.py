@@ -13,7 +13,7 @@ import contextual_envs
 from contextual_envs import UsageError
 from contextual_envs.datasets import build, floors
 
-SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/floors.py"))
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/benchmarks/floors.py"))
 POINT = contextual_envs.family("point-robot")
 
 
@@ -37,13 +37,13 @@ def played(family, task, seeds, policy):
 
 
 def test_the_families_have_floors():
-    assert set(floors.shipped()) == set(SCRIPT["measurable"]()), "Run scripts/floors.py."
+    assert set(floors.shipped()) == set(SCRIPT["measurable"]()), "Run scripts/benchmarks/floors.py."
 
 
 @pytest.mark.parametrize("name", floors.shipped())
 def test_a_floor_is_of_todays_tasks_and_teacher(name):
     family, record = contextual_envs.family(name), floors.shipped()[name]
-    assert record["basis"] == SCRIPT["basis"](name), f"Run scripts/floors.py {name}."
+    assert record["basis"] == SCRIPT["basis"](name), f"Run scripts/benchmarks/floors.py {name}."
     assert list(record["splits"]) == list(family.splits)
     for split, returns in record["splits"].items():
         assert returns["tasks"] == [floors.task_key(family, task) for task in family.tasks(split)]

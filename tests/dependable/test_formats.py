@@ -12,6 +12,7 @@ import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import evaluate, report
 from cdcwm_agent.reporting import records
+from cdcwm_agent.runs import json_files
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
 from contextual_envs.datasets import build, storage

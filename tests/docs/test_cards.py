@@ -10,7 +10,7 @@ from contextual_envs.datasets import floors, storage
 from contextual_envs.datasets.orders import Order
 from contextual_envs.teachers import catalogue
 
-SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/card_evidence.py"))
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/benchmarks/card_evidence.py"))
 
 
 def test_the_pages_are_current():

@@ -13,12 +13,12 @@ from cdcwm_agent.evaluation import result_keys
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 
 ROOT = Path(__file__).parents[2]
-REFERENCE = runpy.run_path(str(ROOT / "scripts/reference_pages.py"))
+REFERENCE = runpy.run_path(str(ROOT / "scripts/manual/reference_pages.py"))
 
 
 @pytest.mark.parametrize("file", REFERENCE["PAGES"], ids=lambda file: file.name)
 def test_the_pages_are_current(file):
-    assert file.read_text(encoding="utf-8") == REFERENCE["PAGES"][file](), "Run scripts/reference_pages.py."
+    assert file.read_text(encoding="utf-8") == REFERENCE["PAGES"][file](), "Run scripts/manual/reference_pages.py."
 
 
 def test_the_examples_import_only_public_names():
@@ -47,9 +47,9 @@ def test_a_results_file_has_the_listed_keys_and_no_others(no_pictures):
 
 
 def test_the_site_brings_in_what_it_links_to_and_fails_on_each_broken_link(python):
-    for folder in ("scripts", "docs", "examples"):
+    for folder in ("scripts/manual", "docs", "examples"):
         Path(folder).mkdir()
-    shutil.copy(ROOT / "scripts/site_hooks.py", "scripts")
+    shutil.copy(ROOT / "scripts/manual/site_hooks.py", "scripts/manual")
     settings = (ROOT / "mkdocs.yml").read_text(encoding="utf-8").partition("\nnav:")[0]
     Path("mkdocs.yml").write_text(settings)
     Path("examples/a.py").write_text("print('<b>')\n")

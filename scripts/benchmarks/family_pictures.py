@@ -1,6 +1,6 @@
 """Draw families at both ends of their ranges, for the docs. Without a display, set MUJOCO_GL=egl.
 
-python scripts/family_pictures.py [NAME ...]
+python scripts/benchmarks/family_pictures.py [NAME ...]
 """
 
 import sys
@@ -13,7 +13,7 @@ import contextual_envs
 from contextual_envs.parameters import flattened
 from contextual_envs.teachers import catalogue
 
-PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
+PICTURES = Path(__file__).parents[2] / "docs" / "pictures"
 SIDE = 220
 META_WORLD = ("ml1-reach", "ml10", "ml45")
 

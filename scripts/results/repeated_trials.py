@@ -1,6 +1,6 @@
 """Mean few_shot returns of finished runs over many trials, on train and val.
 
-    python scripts/repeated_trials.py RUN [RUN ...]
+    python scripts/results/repeated_trials.py RUN [RUN ...]
 
 A run's own score has one context for each task. Where episodes are short, the luck of that context matters.
 """

@@ -34,10 +34,10 @@ from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
 from contextual_envs.plumbing import files
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 ROWS, PAGE = ROOT / "docs/results/offline.csv", ROOT / "docs/offline.md"
 PLANT = runpy.run_path(str(ROOT / "examples/heating_plant.py"))
-fitted_q = runpy.run_path(str(ROOT / "scripts/fitted_q.py"))["estimate"]
+fitted_q = runpy.run_path(str(ROOT / "scripts/results/fitted_q.py"))["estimate"]
 
 # Logged episodes, and episodes for the true return, in each unit.
 BENCHMARKS = {

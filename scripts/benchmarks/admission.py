@@ -16,7 +16,7 @@ from contextual_envs.datasets.orders import Order
 from contextual_envs.teachers import catalogue
 from contextual_envs.teachers.rollouts import Level, Plan, Roller
 
-CARDS = Path(__file__).parents[1] / "datasets"
+CARDS = Path(__file__).parents[2] / "datasets"
 FRESH_TASKS, FRESH_SEED, OOD_EPISODES = 100, 2028, 5
 
 
@@ -75,7 +75,7 @@ def main(name: str, /, time_build: bool = False, runs: tuple[Path, ...] = ()) ->
     if not (time_build or runs):
         known |= teacher_evidence(contextual_envs.family(name))
     file.write_text(json.dumps(known, indent=1) + "\n")
-    print(f"Wrote {file}. To bring the card up to date, run scripts/card_evidence.py.")
+    print(f"Wrote {file}. To bring the card up to date, run scripts/benchmarks/card_evidence.py.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Rewrite what the cards and docs/suite.md say of floors and admission, from floors.json and each admission.json.
 
-python scripts/card_evidence.py
+python scripts/benchmarks/card_evidence.py
 """
 
 import json
@@ -14,7 +14,7 @@ from cdcwm_agent.evaluation.adaptation import RANDOM, Scale
 from cdcwm_agent.reporting.tables import number
 from contextual_envs.datasets import floors
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 CARDS, SUITE_PAGE = ROOT / "datasets", ROOT / "docs" / "suite.md"
 HEADING = "## Adaptation"
 EXEMPT = "ant-dir"

@@ -21,8 +21,8 @@ from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.settings import Settings
 
-FOLDER = Path(__file__).parents[1] / "docs/reference"
-NOTICE = "<!-- scripts/reference_pages.py writes this page. -->"
+FOLDER = Path(__file__).parents[2] / "docs/reference"
+NOTICE = "<!-- scripts/manual/reference_pages.py writes this page. -->"
 # What programs may rely on, by module. None stands for the module's __all__.
 PUBLIC: dict[str, dict[str, str | None]] = {
     "Environments and datasets": {

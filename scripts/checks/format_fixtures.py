@@ -1,4 +1,4 @@
-"""Write the tiny files that every later version must open: python scripts/format_fixtures.py tests/formats/vN
+"""Write the tiny files that every later version must open: python scripts/checks/format_fixtures.py tests/formats/vN
 
 Run it once for each new format version, and never on a folder that has been committed.
 """

@@ -8,7 +8,7 @@ import imageio_ffmpeg
 
 from cdcwm_agent import demo
 
-PICTURE = Path(__file__).parents[1] / "docs/pictures/demo.gif"
+PICTURE = Path(__file__).parents[2] / "docs/pictures/demo.gif"
 SMALL_GIF = "fps=12.5,split[a][b];[a]palettegen=max_colors=32[p];[b][p]paletteuse=dither=none"
 
 if __name__ == "__main__":

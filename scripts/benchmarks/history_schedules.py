@@ -1,6 +1,6 @@
 """Measure how fast randomness must fall for the returns of a family's `history` tier to rise evenly.
 
-    python scripts/history_schedules.py [NAME ...]
+    python scripts/benchmarks/history_schedules.py [NAME ...]
 
 A family's schedule is part of its recipe, so changing one changes the datasets under contextual/NAME/history.
 """

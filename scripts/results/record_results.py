@@ -18,7 +18,7 @@ from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.folder import OFFLINE, RunFolder
 from contextual_envs.plumbing import files
 
-RESULTS = Path(__file__).parents[1] / "docs" / "results"
+RESULTS = Path(__file__).parents[2] / "docs" / "results"
 RUNS, SCORES = RESULTS / "runs", RESULTS / "scores.csv"
 
 

@@ -1,6 +1,6 @@
 """Run a command beside a private one-node Slurm that listens on loopback only.
 
-    python scripts/local_slurm.py COMMAND ...
+    python scripts/checks/local_slurm.py COMMAND ...
 
 It needs Linux, and Debian's slurmctld, slurmd and slurm-client. Limits on a user also need slurmdbd and mariadb-server.
 There is no authentication, so other users of this machine could submit jobs as you while it runs.

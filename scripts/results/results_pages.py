@@ -21,7 +21,7 @@ from cdcwm_agent.reporting.tables import number
 from cdcwm_agent.runs.folder import RunFolder
 from contextual_envs.datasets import floors
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = tuple(ROOT / f"docs/{name}.md" for name in ("leaderboard", "results", "adaptation", "cdcwm-plus", "tuning"))
 
 FAMILIES = (
