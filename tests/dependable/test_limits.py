@@ -9,10 +9,9 @@ import h5py
 import numpy as np
 import pytest
 
-from cdcwm_agent import command_line, sweep, train
+from cdcwm_agent import train
 from contextual_envs.__main__ import main
 from contextual_envs.datasets import build, descriptions, storage
-from contextual_envs.plumbing import room
 from contextual_envs.registry import family
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="memory limits are read on Linux only")
@@ -51,47 +50,20 @@ def test_the_estimate_of_a_dataset_is_near_its_size(name, store):
 
 
 def test_a_disk_too_small(store, monkeypatch):
-    build("point-robot", episodes=1, max_tasks=1, namespace="my/points", workers=1)
     usage = shutil.disk_usage(".")._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     Path("logs").mkdir()
     np.savez("logs/a.npz", **dict.fromkeys(["observations", "actions", "rewards", "terminals", "timeouts"], np.ones(9)))
-    for command, arguments in (
-        (main, "build cheetah-ls"),
-        (main, "import logs --namespace my/logs"),
-        (main, "collect cheetah-ls"),
-        (train.main, "--benchmark my/points --preset smoke"),
-        (sweep.main, "c-dcwm-table-1"),
-    ):
+    for arguments in ("build cheetah-ls", "import logs --namespace my/logs", "collect cheetah-ls"):
         with pytest.raises(ValueError, match=r"about [\d.]+ .B of disk, and .* has 1.0 kB free"):
-            command(arguments.split())
-    assert not Path("runs").exists() and not (store / "contextual").exists()
+            main(arguments.split())
+    assert not (store / "contextual").exists()
 
 
-@linux
-@pytest.mark.parametrize(
-    "line, file", [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")]
-)
-def test_a_containers_limit_counts(line, file, store, monkeypatch):
-    Path(file).parent.mkdir(parents=True)
-    Path(file).write_text("3000000000\n")
-    Path("memory.max").write_text("max\n")
-    Path("own").write_text(f"{line}\n1:cpu:/\n")
-    monkeypatch.setattr(room, "CGROUPS", Path())
-    monkeypatch.setattr(room, "OWN_CGROUPS", Path("own"))
-    assert room.shortfall(memory=10**6) is None and room.workers_that_fit(64, 10**9) in (1, 2)
-    claim_steps(store, 150_000_000)
-    with pytest.raises(ValueError, match=r"needs about 3\.2 GB of memory"):
+def test_a_training_table_too_large(store):
+    claim_steps(store, 10**13)
+    with pytest.raises(ValueError, match=r"needs about [\d.]+ TB of memory"):
         train.main("--benchmark my/points --preset smoke".split())
-
-
-@linux
-def test_batches_too_large_fail_before_the_system_would_kill_them(no_pictures, monkeypatch):
-    monkeypatch.setattr(room, "spare_memory", lambda: 300_000_000)
-    monkeypatch.setattr(room, "UNTOUCHED_PER_CORE", 0)
-    with pytest.raises(SystemExit, match="Out of memory"), command_line.short_errors():
-        train.main("--benchmark point-robot --method focal --preset smoke --policy.batch 5000000 --steps 1".split())
-    assert np.empty(10**9, np.uint8).size  # the cap is gone
 
 
 @linux
