@@ -14,15 +14,16 @@ from contextual_envs.errors import (
     UsageError,
 )
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, family, family_names, register
+from contextual_envs.registry import family, family_names, register
 from contextual_envs.simulation import Simulation
 from contextual_envs.splits import Split, boxes, grid, linspace, standard_splits
 from contextual_envs.suites import suite
+from contextual_envs.task_family import Family
 
 if TYPE_CHECKING:
     from contextual_envs import datasets, wrappers
     from contextual_envs.physics import MujocoSimulation
-    from contextual_envs.teachers.public import teacher
+    from contextual_envs.teachers.expert import teacher
 
 __version__ = version("contextual-envs")
 
@@ -53,8 +54,8 @@ __all__ = [
 ]
 
 # Imported on first use, so that a trained agent loads where MuJoCo cannot.
-_LATE_MODULES = ("datasets", "families", "physics", "rendering", "wrappers")
-_LATE_NAMES = {"MujocoSimulation": "physics", "teacher": "teachers.public"}
+_LATE_MODULES = ("datasets", "wrappers")
+_LATE_NAMES = {"MujocoSimulation": "physics", "teacher": "teachers.expert"}
 
 
 def __getattr__(name: str) -> Any:

@@ -17,6 +17,7 @@ from contextual_envs.parameters import Context, copied
 from contextual_envs.plumbing.errors import did_you_mean, not_one_of
 from contextual_envs.rendering import Window
 from contextual_envs.simulation import FRAME_SIZE, Framing, Simulation
+from contextual_envs.task_family import Family
 
 KEYWORDS = ("split", "task", "context", "fresh", "render_mode", "width", "height", "camera_id", "camera_name")
 RESET_OPTIONS = ("task", "context", "same_task")
@@ -73,7 +74,7 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self.metadata = self.metadata | {"render_fps": round(1 / self.simulation.step_seconds)}
 
     @property
-    def family(self) -> registry.Family:
+    def family(self) -> Family:
         return registry.family(self._address)
 
     @property
@@ -234,7 +235,7 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         return next_observations, rewards
 
 
-def refuse_unknown_keywords(family: registry.Family, given: Iterable[str], keywords: Sequence[str]) -> None:
+def refuse_unknown_keywords(family: Family, given: Iterable[str], keywords: Sequence[str]) -> None:
     known = [*keywords, *family.options]
     for keyword in given:
         if keyword not in known:

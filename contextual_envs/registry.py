@@ -2,98 +2,20 @@
 
 import importlib
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
-
-import gymnasium
-import numpy as np
 
 from contextual_envs import ids
 from contextual_envs.errors import UsageError
-from contextual_envs.parameters import Context, Parameter, checked_context, copied, flattened
-from contextual_envs.plumbing.errors import did_you_mean, not_one_of
-from contextual_envs.simulation import Simulation
-from contextual_envs.splits import Split
-
-
-@dataclass(frozen=True, kw_only=True)
-class Family:
-    """A robot, the parameters that make its tasks, and how those tasks are split."""
-
-    name: str
-    env_id: str
-    summary: str
-    simulation: Callable[..., Simulation]
-    parameters: Sequence[Parameter]
-    splits: Mapping[str, Split]
-    varies: Literal["reward", "dynamics", "both"]
-    horizon: int
-    # The module whose import registers the family; datasets name it so that they can be recovered.
-    module: str = "contextual_envs"
-    # Tells apart families that share an environment id.
-    env_name: str | None = None
-    # Keywords of `gymnasium.make` that go to the simulation.
-    options: tuple[str, ...] = ()
-    # Distributions besides mujoco whose version decides trajectories; datasets record them.
-    requirements: tuple[str, ...] = ()
-    # What a teacher is told about a task.
-    teacher_features: Callable[[Context], Sequence[float]] = flattened
-    # An (action, action) matrix that turns the output of a teacher's network into its action in that task.
-    teacher_wiring: Callable[[Context], np.ndarray] | None = None
-    # Where `teach` writes and `build` reads a teacher of your own family; `teachers/NAME.npz` if None.
-    teacher_file: Path | None = None
-    # Episodes per training task: in the tiers `mixed`, `crossed`, `poor` and `history`, and in the others.
-    mixed_episodes: int | None = None  # enough for 200,000 transitions if None
-    plain_episodes: int = 50
-
-    @property
-    def built_in(self) -> bool:
-        return self.module == __package__ and self.env_id in ids.BUILT_IN
-
-    @property
-    def is_importable(self) -> bool:
-        """Whether another process can find it."""
-        return self.built_in or self.module not in (__package__, "__main__")
-
-    @property
-    def address(self) -> str:
-        """The name by which `family()` finds this family in a fresh process."""
-        return self.name if self.module == __package__ else f"{self.module}:{self.name}"
-
-    def tasks(self, split: str) -> list[Context]:
-        """The split's fixed tasks, in order."""
-        return [copied(task) for task in self._split(split).tasks]
-
-    def sample(self, split: str, rng: np.random.Generator) -> Context:
-        """A fresh context from the split's ranges."""
-        return self.checked(self._split(split).sample(rng))
-
-    def checked(self, context: Any) -> Context:
-        return checked_context(self.parameters, context)
-
-    def make(self, **kwargs: Any) -> gymnasium.Env:
-        """`gymnasium.make` for this family."""
-        if self.env_name is not None:
-            kwargs["env_name"] = self.env_name
-        return gymnasium.make(self.env_id, **kwargs)
-
-    def _split(self, name: str) -> Split:
-        if not isinstance(name, str) or name not in self.splits:
-            raise UsageError(
-                f"{self.name} has no split {name!r}.{did_you_mean(name, self.splits)} "
-                f"Choose from: {', '.join(self.splits)}."
-            )
-        return self.splits[name]
-
+from contextual_envs.plumbing.errors import not_one_of
+from contextual_envs.task_family import Family
 
 _FAMILIES: dict[str, Family] = {}
 
 
 def _families() -> dict[str, Family]:
-    """The built-in families register on first use, because they import MuJoCo."""
-    importlib.import_module("contextual_envs.families")
+    if not _FAMILIES:
+        from contextual_envs.families.built_in import FAMILIES  # on first use, because they import MuJoCo
+
+        _FAMILIES.update({each.name: each for each in FAMILIES})
     return _FAMILIES
 
 
@@ -110,7 +32,7 @@ def register(new: Family) -> Family:
             raise UsageError(f"The id {new.env_id!r} belongs to another family. Choose another id.")
     elif new.env_id not in ids.BUILT_IN:
         ids.register_id(new.env_id, new.address, new.horizon)
-    _FAMILIES[new.name] = new
+    _families()[new.name] = new
     return new
 
 
@@ -127,8 +49,8 @@ def family(name: str) -> Family:
         except ModuleNotFoundError as error:
             raise UsageError(f"Cannot import {module!r} ({error}). Install it, or run beside it.") from error
     if name not in _families():
-        raise not_one_of("family", name, _FAMILIES)
-    return _FAMILIES[name]
+        raise not_one_of("family", name, _families())
+    return _families()[name]
 
 
 def family_names() -> list[str]:
@@ -152,4 +74,4 @@ def family_for_env(address: str, env_name: str | None) -> Family:
 
 
 def _sharing(env_id: str) -> list[Family]:
-    return [member for member in _FAMILIES.values() if member.env_id == env_id]
+    return [member for member in _families().values() if member.env_id == env_id]

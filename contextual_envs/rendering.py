@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from contextual_envs.errors import RenderingError
-from contextual_envs.simulation import FRAME_SIZE, Framing  # noqa: F401  (FRAME_SIZE is also imported from here)
+from contextual_envs.simulation import Framing
 
 FREE_CAMERA = -1
 

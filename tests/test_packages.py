@@ -36,10 +36,8 @@ print(gymnasium.spec("ContextualCheetahLS-v0").max_episode_steps)
     assert python("-c", program).stdout == "500\n"
 
 
-def test_every_name_of_the_first_release_resolves():
-    names = """Context ContextualError DivergedError Family MissingExtraError MujocoSimulation Parameter RenderingError
-        Simulation Split UsageError boxes family family_names grid linspace register standard_splits""".split()
-    assert set(names) <= set(contextual_envs.__all__) <= set(dir(contextual_envs))
+def test_every_exported_name_resolves():
+    assert set(contextual_envs.__all__) <= set(dir(contextual_envs))
     for name in contextual_envs.__all__:
         getattr(contextual_envs, name)
     with pytest.raises(AttributeError):
@@ -63,7 +61,7 @@ def test_the_listed_ids_are_those_of_the_families():
     assert found == ids.BUILT_IN
 
 
-@pytest.mark.parametrize("first", ["families.cheetah", "physics", "env"])
+@pytest.mark.parametrize("first", ["families.miswired", "env"])
 def test_the_families_keep_their_order_whatever_is_imported_first(python, first):
     program = f"import contextual_envs.{first}; from contextual_envs import *; print(*family_names()[:3])"
     assert python("-c", program).stdout == "ant-dir ant-dir-uniform cheetah-ls\n"

@@ -1,14 +1,15 @@
 """Gymnasium's ant, running in a given direction."""
 
 import math
+from collections.abc import Sequence
 
 import mujoco
 import numpy as np
 
 from contextual_envs.families import locomotion
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
 from contextual_envs.splits import forty_task_splits, gentle_splits
+from contextual_envs.task_family import Family
 
 DIRECTION = Parameter("direction", "rad", "where to run, anticlockwise from the x axis")
 
@@ -45,11 +46,32 @@ class Ant(locomotion.LocomotionSimulation):
         return self.qpos[:2].copy()
 
 
+class AntBatch(locomotion.LocomotionBatch):
+    serves = (Ant,)
+
+    def take_views(self) -> None:
+        self._torso = self.rows(lambda data: data.body("torso").xpos)
+        self._contact_forces = self.rows(lambda data: data.cfrc_ext)
+
+    def task_numbers(self, context: Context) -> Sequence[float]:
+        return heading(context)
+
+    def advance(self, copies: Sequence[int], out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        before = self._torso.read()
+        effort = self.run_physics(copies, contact_forces=True)
+        (dx, dy, _), (cosine, sine) = (self._torso.read() - before).T, self.task
+        speed = (dx * cosine + dy * sine) / self.robot.step_seconds
+        impact = np.minimum(np.square(self._contact_forces.read()), 1.0).sum(axis=1)
+        qpos = self.qpos.read()
+        out[:, :13], out[:, 13:] = qpos[:, 2:], self.qvel.read()
+        return speed + 1 - 0.5 * effort - 5e-4 * impact, ~((qpos[:, 2] >= 0.2) & (qpos[:, 2] <= 1))
+
+
 def heading(context: Context) -> list[float]:
     return [math.cos(context["direction"]), math.sin(context["direction"])]
 
 
-register(
+FAMILIES = (
     Family(
         name="ant-dir",
         env_id="ContextualAntDir-v0",
@@ -60,9 +82,7 @@ register(
         varies="reward",
         horizon=locomotion.HORIZON,
         teacher_features=heading,
-    )
-)
-register(
+    ),
     Family(
         name="ant-dir-uniform",
         env_id="ContextualAntDirUniform-v0",
@@ -73,5 +93,5 @@ register(
         varies="reward",
         horizon=locomotion.HORIZON,
         teacher_features=heading,
-    )
+    ),
 )

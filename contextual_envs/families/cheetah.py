@@ -5,7 +5,7 @@ import numpy as np
 
 from contextual_envs.families import control_suite
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
+from contextual_envs.task_family import Family
 
 SPEED = Parameter("speed", "m/s", "target speed; negative is backwards", nonzero=True)
 LENGTH = Parameter("length", "m", "half-length of the torso (stock: 0.5)", above=0)
@@ -68,7 +68,17 @@ class ResizableCheetah(Cheetah):
         spec.body("fthigh").pos = [length, 0, 0]
 
 
-register(
+class CheetahBatch(control_suite.ControlSuiteBatch):
+    serves = (Cheetah, ResizableCheetah)
+
+    def take_views(self) -> None:
+        self._observed = self.rows(lambda data: data.qpos[1:], lambda data: data.qvel)
+
+    def observe(self, out: np.ndarray) -> None:
+        out[:] = self._observed.read()
+
+
+FAMILIES = (
     Family(
         name="cheetah-ls",
         env_id="ContextualCheetahLS-v0",
@@ -80,9 +90,7 @@ register(
         ),
         varies="both",
         horizon=control_suite.HORIZON,
-    )
-)
-register(
+    ),
     Family(
         name="cheetah-speed",
         env_id="ContextualCheetahSpeed-v0",
@@ -93,5 +101,5 @@ register(
         varies="reward",
         horizon=control_suite.HORIZON,
         teacher_features=control_suite.speed_and_sign,
-    )
+    ),
 )

@@ -2,9 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import mujoco
 import numpy as np
@@ -12,6 +12,7 @@ from mujoco import mj_step, mj_step1, mj_step2
 
 from contextual_envs.parameters import Context
 from contextual_envs.physics import MujocoSimulation
+from contextual_envs.physics_batch import MujocoBatch
 from contextual_envs.splits import Split, boxes, grid, linspace, standard_splits
 
 MODELS = Path(__file__).with_name("dm_control_models")
@@ -69,6 +70,48 @@ class ControlSuiteSimulation(MujocoSimulation):
         drawn = limited | (self.model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE)
         low, high = np.where(limited[:, None], self.model.jnt_range, (-math.pi, math.pi))[drawn].T
         self.qpos[drawn] = rng.uniform(low, high)
+
+
+class ControlSuiteBatch(MujocoBatch):
+    def __init__(self, simulations: Sequence[Any], threads: int) -> None:
+        super().__init__(simulations, threads)
+        self._gauges = self.rows(*self.gauges())
+        by_copy = self._gauges.views_by_copy
+        self._copies = [(*physics, views) for physics, views in zip(self.physics, by_copy, strict=True)]
+        self._midway = [b"".join(views) for views in by_copy]
+
+    def gauges(self) -> list[Callable[[mujoco.MjData], np.ndarray]]:
+        """The numbers that the reward reads after each of the two control steps."""
+        return [lambda data: data.sensor(self.robot.speed_sensor).data[:1]]
+
+    def task_numbers(self, context: Context) -> Sequence[float]:
+        return [context["speed"]]
+
+    def control_reward(self, gauges: np.ndarray) -> np.ndarray:
+        """`gauges` is (control step, copy, gauge), and its first gauge is the speed."""
+        return np.minimum(np.maximum(0.1 + 0.9 * gauges[..., 0] / self.task[0], 0.0), 1.0)
+
+    @abstractmethod
+    def observe(self, out: np.ndarray) -> None: ...
+
+    def advance(self, copies: Sequence[int], out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        everything, midway, physics_steps, join = self._copies, self._midway, self.robot.physics_steps, b"".join
+
+        def work(indices: Iterator[int]) -> None:
+            for index in indices:
+                model, data, gauges = everything[index]
+                mj_step2(model, data)
+                mj_step(model, data, physics_steps)
+                midway[index] = join(gauges)
+                if physics_steps > 1:
+                    mj_step(model, data, physics_steps - 1)
+                mj_step1(model, data)
+
+        self.share(work, copies)
+        self.observe(out)
+        shape = 2, len(out), len(everything[0][2])
+        rewards = self.control_reward(np.ndarray(shape, np.float64, join(midway + self._gauges.views)))
+        return rewards[0] + rewards[1], np.zeros(len(out), bool)
 
 
 def length_speed_splits(

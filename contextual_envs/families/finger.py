@@ -8,7 +8,7 @@ import numpy as np
 from contextual_envs.errors import UsageError
 from contextual_envs.families import control_suite
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
+from contextual_envs.task_family import Family
 
 SPEED = Parameter("speed", "rad/s", "target speed of the spinner's hinge, with its sign", nonzero=True)
 # At 0.07 the spinner's caps shrink to nothing.
@@ -72,7 +72,24 @@ class ResizableFinger(Finger):
         spec.body("spinner").pos = [length + 0.04, 0, 0.4]
 
 
-register(
+class FingerBatch(control_suite.ControlSuiteBatch):
+    serves = (Finger, ResizableFinger)
+
+    def take_views(self) -> None:
+        self._sensors = self.rows(lambda data: data.sensordata)
+        self._tip, self._spinner, *self._touches = (
+            self.robot.model.sensor(name).adr.item() for name in ("tip", "spinner", "touchtop", "touchbottom")
+        )
+
+    def observe(self, out: np.ndarray) -> None:
+        sensors, tip, spinner = self._sensors.read(), self._tip, self._spinner
+        out[:, :2] = self.qpos.read()[:, :2]
+        out[:, 2:4] = sensors[:, tip : tip + 3 : 2] - sensors[:, spinner : spinner + 3 : 2]
+        out[:, 4:7] = self.qvel.read()
+        out[:, 7], out[:, 8] = (list(map(math.log1p, sensors[:, touch].tolist())) for touch in self._touches)
+
+
+FAMILIES = (
     Family(
         name="finger-ls",
         env_id="ContextualFingerLS-v0",
@@ -84,9 +101,7 @@ register(
         ),
         varies="both",
         horizon=control_suite.HORIZON,
-    )
-)
-register(
+    ),
     Family(
         name="finger-speed",
         env_id="ContextualFingerSpeed-v0",
@@ -97,5 +112,5 @@ register(
         varies="reward",
         horizon=control_suite.HORIZON,
         teacher_features=control_suite.speed_and_sign,
-    )
+    ),
 )

@@ -1,14 +1,15 @@
 """Gymnasium's half cheetah, running in a given direction or at a given velocity."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import mujoco
 import numpy as np
 
 from contextual_envs.families import locomotion
-from contextual_envs.parameters import Parameter
-from contextual_envs.registry import Family, register
+from contextual_envs.parameters import Context, Parameter
 from contextual_envs.splits import Split, gentle_splits, grid
+from contextual_envs.task_family import Family
 
 
 class HalfCheetah(locomotion.LocomotionSimulation):
@@ -51,8 +52,44 @@ class PacedHalfCheetah(HalfCheetah):
         return -abs(velocity - self.context["velocity"])
 
 
+class HalfCheetahBatch(locomotion.LocomotionBatch):
+    def take_views(self) -> None:
+        self._torso = self.rows(lambda data: data.body("torso").xpos)
+
+    @abstractmethod
+    def running_reward(self, velocity: np.ndarray) -> np.ndarray: ...
+
+    def advance(self, copies: Sequence[int], out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        before = self.qpos.read()[:, 0]
+        effort = self.run_physics(copies)
+        qpos = self.qpos.read()
+        out[:, :8], out[:, 8:17], out[:, 17:] = qpos[:, 1:], self.qvel.read(), self._torso.read()
+        velocity = (qpos[:, 0] - before) / self.robot.step_seconds
+        return self.running_reward(velocity) - 0.05 * effort, np.zeros(len(out), bool)
+
+
+class DirectedHalfCheetahBatch(HalfCheetahBatch):
+    serves = (DirectedHalfCheetah,)
+
+    def task_numbers(self, context: Context) -> Sequence[float]:
+        return [context["direction"]]
+
+    def running_reward(self, velocity: np.ndarray) -> np.ndarray:
+        return np.where(self.task[0] > 0, velocity, -velocity)
+
+
+class PacedHalfCheetahBatch(HalfCheetahBatch):
+    serves = (PacedHalfCheetah,)
+
+    def task_numbers(self, context: Context) -> Sequence[float]:
+        return [context["velocity"]]
+
+    def running_reward(self, velocity: np.ndarray) -> np.ndarray:
+        return -np.abs(velocity - self.task[0])
+
+
 _both_ways = Split(grid(direction=[-1, 1]), lambda rng: {"direction": float(rng.choice([-1, 1]))})
-register(
+FAMILIES = (
     Family(
         name="cheetah-dir",
         env_id="ContextualCheetahDir-v0",
@@ -63,9 +100,7 @@ register(
         varies="reward",
         horizon=locomotion.HORIZON,
         plain_episodes=100,
-    )
-)
-register(
+    ),
     Family(
         name="cheetah-vel",
         env_id="ContextualCheetahVel-v0",
@@ -75,5 +110,5 @@ register(
         splits=gentle_splits(lambda rng: {"velocity": float(rng.uniform(0, 6))}),
         varies="reward",
         horizon=locomotion.HORIZON,
-    )
+    ),
 )

@@ -6,9 +6,9 @@ import numpy as np
 
 from contextual_envs.families.point_robot import STRIDE, VIEW_RADIUS, PointRobot
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
 from contextual_envs.simulation import FRAME_SIZE
 from contextual_envs.splits import Split, forty_task_splits, standard_splits
+from contextual_envs.task_family import Family
 
 HOVER_TOLERANCE = 0.015  # the distance that halves the reward
 GOAL_RADIUS = 0.2
@@ -62,7 +62,7 @@ def _winds(count: int, weakest: float, strongest: float) -> Split:
     return Split(tasks, lambda rng: wind(rng.uniform(), rng.uniform(0, 2 * math.pi)))
 
 
-register(
+FAMILIES = (
     Family(
         name="point-wind",
         env_id="ContextualPointWind-v0",
@@ -76,9 +76,7 @@ register(
         varies="dynamics",
         horizon=50,
         mixed_episodes=400,
-    )
-)
-register(
+    ),
     Family(
         name="semi-circle",
         env_id="ContextualSemiCircle-v0",
@@ -90,5 +88,5 @@ register(
         horizon=60,
         teacher_features=lambda context: [math.cos(context["angle"]), math.sin(context["angle"])],
         mixed_episodes=400,
-    )
+    ),
 )

@@ -7,8 +7,8 @@ import numpy as np
 
 from contextual_envs.families import cheetah, control_suite, finger
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
 from contextual_envs.splits import Split, boxes, grid, linspace, standard_splits
+from contextual_envs.task_family import Family
 
 HORIZON = 250
 FLYWHEEL = 0.15  # kg m², added to the spinner's own 0.015
@@ -76,7 +76,7 @@ def _finger_splits() -> dict[str, Split]:
     return standard_splits(split(IN_RANGE_TASKS, (3.5, 13)), split(OOD_TASKS_EACH_SIDE, (2, 3), (13.5, 14.5)))
 
 
-register(
+FAMILIES = (
     Family(
         name="cheetah-hold",
         env_id="ContextualCheetahHold-v0",
@@ -90,9 +90,7 @@ register(
         varies="both",
         horizon=HORIZON,
         mixed_episodes=400,
-    )
-)
-register(
+    ),
     Family(
         name="finger-hold",
         env_id="ContextualFingerHold-v0",
@@ -103,5 +101,5 @@ register(
         varies="reward",
         horizon=HORIZON,
         mixed_episodes=400,
-    )
+    ),
 )

@@ -5,7 +5,7 @@ import numpy as np
 
 from contextual_envs.families import locomotion
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
+from contextual_envs.task_family import Family
 
 
 class Hopper(locomotion.UprightRunner):
@@ -28,6 +28,14 @@ class RandomisedHopper(locomotion.RandomisedRunner, Hopper):
     pass
 
 
+class HopperBatch(locomotion.UprightRunnerBatch):
+    serves = (Hopper, HeavyHopper, RandomisedHopper)
+
+    def is_healthy(self, qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
+        largest = np.abs(np.concatenate([qpos[:, 3:], qvel], axis=1)).max(axis=1)
+        return (qpos[:, 1] > 0.7) & (np.abs(qpos[:, 2]) < 0.2) & (largest < 100)
+
+
 def telling_factors(context: Context) -> list[float]:
     """The logarithms of the few factors that decide the gait: masses, motors' damping and the foot's grip."""
     mass, damping, friction = (np.array(context[f"{key}_scale"]) for key in ("mass", "damping", "friction"))
@@ -35,7 +43,8 @@ def telling_factors(context: Context) -> list[float]:
     return np.log([*mass[1:], *damping[3:], grip]).tolist()
 
 
-register(
+_parameters, _splits = RandomisedHopper.parameters_and_splits(bodies=5, joints=6, geoms=5)
+FAMILIES = (
     Family(
         name="hopper-mass",
         env_id="ContextualHopperMass-v0",
@@ -46,10 +55,7 @@ register(
         varies="dynamics",
         horizon=locomotion.HORIZON,
         teacher_features=locomotion.log_factors,
-    )
-)
-_parameters, _splits = RandomisedHopper.parameters_and_splits(bodies=5, joints=6, geoms=5)
-register(
+    ),
     Family(
         name="hopper-params",
         env_id="ContextualHopperParams-v0",
@@ -60,5 +66,5 @@ register(
         varies="dynamics",
         horizon=locomotion.HORIZON,
         teacher_features=telling_factors,
-    )
+    ),
 )

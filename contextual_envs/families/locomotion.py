@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from contextual_envs.parameters import Context, Parameter, flattened
 from contextual_envs.physics import MujocoSimulation
+from contextual_envs.physics_batch import MujocoBatch
 from contextual_envs.splits import Split, forty_task_splits, gentle_splits
 
 MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
@@ -72,6 +74,37 @@ class UprightRunner(LocomotionSimulation):
         pose_size = len(self.qpos) - 1
         mujoco.mj_resetData(self.model, self.data)
         self.set_state(np.append(0.0, observation[:pose_size]), observation[pose_size:])
+
+
+class LocomotionBatch(MujocoBatch):
+    def run_physics(self, copies: Sequence[int], contact_forces: bool = False) -> np.ndarray:
+        """Hold the controls for one step; return each copy's ‖action‖²."""
+        physics, frame_skip = self.physics, self.robot.frame_skip
+
+        def work(indices: Iterator[int]) -> None:
+            for index in indices:
+                model, data = physics[index]
+                mujoco.mj_step(model, data, frame_skip)
+                if contact_forces:
+                    mujoco.mj_rnePostConstraint(model, data)
+
+        self.share(work, copies)
+        controls = self.ctrl.read()
+        return np.vecdot(controls, controls)
+
+
+class UprightRunnerBatch(LocomotionBatch):
+    @abstractmethod
+    def is_healthy(self, qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray: ...
+
+    def advance(self, copies: Sequence[int], out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        before = self.qpos.read()[:, 0]
+        effort = self.run_physics(copies)
+        qpos, qvel = self.qpos.read(), self.qvel.read()
+        pose_size = qpos.shape[1] - 1
+        out[:, :pose_size], out[:, pose_size:] = qpos[:, 1:], qvel.clip(-10.0, 10.0)
+        speed = (qpos[:, 0] - before) / self.robot.step_seconds
+        return speed + 1 - 1e-3 * effort, ~self.is_healthy(qpos, qvel)
 
 
 def scale_splits(name: str) -> dict[str, Split]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from contextual_envs.families.sawyer import Sawyer, Scene
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
 from contextual_envs.splits import Split
+from contextual_envs.task_family import Family
 
 HORIZON = 200
 # Written by scripts/benchmarks/meta_world_goals.py. Each of ml1, fresh, ml10-train, ml10-test, ml45-train and ml45-test
@@ -170,9 +170,4 @@ def _fixed_goals(name: str) -> Family:
     )
 
 
-for _env_name in LAYOUTS["ml1"]:
-    register(_ml1(_env_name))
-register(_many_environments("ml10"))
-register(_many_environments("ml45"))
-for _name in FIXED_GOALS:
-    register(_fixed_goals(_name))
+FAMILIES = (*map(_ml1, LAYOUTS["ml1"]), *map(_many_environments, ("ml10", "ml45")), *map(_fixed_goals, FIXED_GOALS))

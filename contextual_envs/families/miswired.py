@@ -7,8 +7,8 @@ import numpy as np
 
 from contextual_envs.families import cheetah
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
 from contextual_envs.splits import forty_task_splits
+from contextual_envs.task_family import Family
 
 TARGET_SPEED = 6.0  # m/s
 
@@ -37,7 +37,7 @@ def _corner_features(context: Context) -> list[float]:
     return [math.cos(4 * context["angle"])]
 
 
-register(
+FAMILIES = (
     Family(
         name="cheetah-miswired",
         env_id="ContextualCheetahMiswired-v0",
@@ -50,5 +50,5 @@ register(
         teacher_features=_corner_features,
         teacher_wiring=lambda context: wiring(context["angle"]).T,
         mixed_episodes=400,
-    )
+    ),
 )

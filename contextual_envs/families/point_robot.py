@@ -1,14 +1,16 @@
 """A point in the plane that must find a hidden goal."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from contextual_envs.batch import Batch
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
 from contextual_envs.simulation import FRAME_SIZE, Simulation
 from contextual_envs.splits import gentle_splits
+from contextual_envs.task_family import Family
 
 STRIDE = 0.1
 VIEW_RADIUS = 1.5
@@ -61,7 +63,22 @@ class PointRobot(Simulation):
         return np.array(image)
 
 
-register(
+class PointRobotBatch(Batch):
+    """There is no physics to share between threads, so this uses one."""
+
+    serves = (PointRobot,)
+
+    def step(self, actions: np.ndarray, copies: Sequence[int], out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        moves, rewards = (STRIDE * actions.astype(np.float64)).tolist(), [0.0] * len(out)
+        for index in copies:
+            robot, (dx, dy) = self.simulations[index], moves[index]
+            robot.x, robot.y = x, y = robot.x + dx, robot.y + dy
+            rewards[index] = -math.hypot(x - robot.context["goal_x"], y - robot.context["goal_y"])
+        out[:, 0], out[:, 1] = [robot.x for robot in self.simulations], [robot.y for robot in self.simulations]
+        return np.array(rewards), np.zeros(len(out), bool)
+
+
+FAMILIES = (
     Family(
         name="point-robot",
         env_id="ContextualPointRobot-v0",
@@ -73,5 +90,5 @@ register(
         horizon=20,
         mixed_episodes=1000,
         plain_episodes=100,
-    )
+    ),
 )

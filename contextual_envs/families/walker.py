@@ -1,11 +1,13 @@
 """dm_control's planar walker, with a target speed and a torso of varying length."""
 
+from collections.abc import Callable
+
 import mujoco
 import numpy as np
 
 from contextual_envs.families import control_suite
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
+from contextual_envs.task_family import Family
 
 SPEED = Parameter("speed", "m/s", "target speed; negative is backwards", nonzero=True)
 LENGTH = Parameter("length", "m", "half-length of the torso (stock: 0.3)", above=0)
@@ -54,7 +56,28 @@ class ResizableWalker(Walker):
         spec.body("torso").geoms[0].size[1] = context["length"]
 
 
-register(
+class WalkerBatch(control_suite.ControlSuiteBatch):
+    serves = (Walker, ResizableWalker)
+
+    def take_views(self) -> None:
+        self._height = self.rows(lambda data: data.body("torso").xpos[2:])
+        self._rotations = self.rows(lambda data: data.xmat[1:])
+
+    def gauges(self) -> list[Callable[[mujoco.MjData], np.ndarray]]:
+        return [*super().gauges(), lambda data: data.body("torso").xpos[2:], lambda data: data.body("torso").xmat[8:]]
+
+    def control_reward(self, gauges: np.ndarray) -> np.ndarray:
+        shortfall = np.maximum(STAND_HEIGHT - gauges[..., 1], 0.0) / (STAND_HEIGHT / 2)
+        standing = np.array([[0.1**square for square in row] for row in (shortfall * shortfall).tolist()])
+        upright = (1 + gauges[..., 2]) / 2
+        return (3 * standing + upright) / 4 * (5 * super().control_reward(gauges) + 1) / 6
+
+    def observe(self, out: np.ndarray) -> None:
+        out[:, :14] = self._rotations.read().reshape(len(out), -1, 9)[..., 0:3:2].reshape(len(out), -1)
+        out[:, 14:15], out[:, 15:] = self._height.read(), self.qvel.read()
+
+
+FAMILIES = (
     Family(
         name="walker-ls",
         env_id="ContextualWalkerLS-v0",
@@ -66,9 +89,7 @@ register(
         ),
         varies="both",
         horizon=control_suite.HORIZON,
-    )
-)
-register(
+    ),
     Family(
         name="walker-speed",
         env_id="ContextualWalkerSpeed-v0",
@@ -79,5 +100,5 @@ register(
         varies="reward",
         horizon=control_suite.HORIZON,
         teacher_features=control_suite.speed_and_sign,
-    )
+    ),
 )

@@ -1,10 +1,11 @@
 """Gymnasium's walker, with varying friction or with all of its dynamics randomised."""
 
 import mujoco
+import numpy as np
 
 from contextual_envs.families import locomotion
 from contextual_envs.parameters import Context, Parameter
-from contextual_envs.registry import Family, register
+from contextual_envs.task_family import Family
 
 
 class Walker2d(locomotion.UprightRunner):
@@ -25,7 +26,15 @@ class RandomisedWalker2d(locomotion.RandomisedRunner, Walker2d):
     pass
 
 
-register(
+class Walker2dBatch(locomotion.UprightRunnerBatch):
+    serves = (Walker2d, SlipperyWalker2d, RandomisedWalker2d)
+
+    def is_healthy(self, qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
+        return (qpos[:, 1] > 0.8) & (qpos[:, 1] < 2) & (np.abs(qpos[:, 2]) < 1)
+
+
+_parameters, _splits = RandomisedWalker2d.parameters_and_splits(bodies=8, joints=9, geoms=8)
+FAMILIES = (
     Family(
         name="walker-friction",
         env_id="ContextualWalkerFriction-v0",
@@ -36,10 +45,7 @@ register(
         varies="dynamics",
         horizon=locomotion.HORIZON,
         teacher_features=locomotion.log_factors,
-    )
-)
-_parameters, _splits = RandomisedWalker2d.parameters_and_splits(bodies=8, joints=9, geoms=8)
-register(
+    ),
     Family(
         name="walker-params",
         env_id="ContextualWalkerParams-v0",
@@ -50,5 +56,5 @@ register(
         varies="dynamics",
         horizon=locomotion.HORIZON,
         teacher_features=locomotion.log_factors,
-    )
+    ),
 )

@@ -1,0 +1,19 @@
+"""Every built-in family, in the order that all lists have."""
+
+from contextual_envs.families import (
+    ant,
+    cheetah,
+    finger,
+    half_cheetah,
+    harder_points,
+    holding,
+    hopper,
+    meta_world,
+    miswired,
+    point_robot,
+    walker,
+    walker2d,
+)
+
+FROM_PAPERS = (ant, cheetah, finger, half_cheetah, hopper, meta_world, point_robot, walker, walker2d)
+FAMILIES = [family for module in (*FROM_PAPERS, harder_points, holding, miswired) for family in module.FAMILIES]
