@@ -75,6 +75,14 @@ class ContextualVectorEnv(VectorEnv):
         self._contexts: dict[str, np.ndarray] = {}  # as `info` has them
         self._never_reset, self._started = np.ones(num_envs, bool), False
 
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        return self.get_attr("np_random")
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.get_attr("np_random_seed")
+
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
@@ -83,7 +91,6 @@ class ContextualVectorEnv(VectorEnv):
         if mask.shape != (self.num_envs,) or mask.dtype != bool:
             raise UsageError(f"reset_mask must be a bool array of shape ({self.num_envs},).")
         if isinstance(seed, int | np.integer):
-            super().reset(seed=int(seed))
             seed = list(range(seed, seed + self.num_envs))
         choices = self._per_copy(options)
         seeds = [row["seed"] for row in self._per_copy({"seed": seed})]

@@ -116,6 +116,18 @@ def test_call_get_attr_and_set_attr_act_as_gymnasiums():
     assert_same(ours.step(np.zeros((2, 2))), stock.step(np.zeros((2, 2))))
 
 
+@pytest.mark.parametrize("seed", [7, [5, 3, 9]])
+def test_the_seeds_and_generators_are_gymnasiums(seed):
+    ours, stock = (gymnasium.make_vec("ContextualPointRobot-v0", 3, mode) for mode in (None, "sync"))
+    assert len(set(ours.np_random_seed)) == 3
+    for envs in (ours, stock):
+        envs.reset(seed=seed)
+        envs.reset(seed=20, options={"reset_mask": np.array([False, True, False])})
+    assert ours.np_random_seed == stock.np_random_seed and ours.np_random_seed[1] == 21
+    assert gymnasium.vector.VectorWrapper(ours).np_random_seed == stock.np_random_seed
+    assert [each.random() for each in ours.np_random] == [each.random() for each in stock.np_random]
+
+
 @pytest.mark.parametrize(
     "use, message",
     [
