@@ -1,1 +1,1 @@
-"""Training the policies that make data. Everything that needs torch to learn is here."""
+"""The policies that make data, their training, and their rollouts. Only training needs torch."""

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from contextual_envs.families.meta_world import FIXED_GOALS
-from contextual_envs.registry import Family
-from contextual_envs.teachers.network import NetworkTeacher, Teacher
+from contextual_envs.task_family import Family
+from contextual_envs.teachers.network import NetworkTeacher
 from contextual_envs.teachers.scripted import ScriptedTeacher
 from contextual_envs.teachers.settled import SettlingTeacher
+from contextual_envs.teachers.teacher import Teacher
 
 SHIPPED = Path(__file__).parent / "weights"
 

@@ -5,18 +5,16 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
-from contextual_envs.datasets.storage import MOST_EPISODES
+from contextual_envs.episodes import MOST_EPISODES, Episode
 from contextual_envs.errors import UsageError
 from contextual_envs.plumbing import ranges
 from contextual_envs.plumbing.errors import not_one_of
 from contextual_envs.plumbing.ranges import Count, Positive, Range, Rate
-from contextual_envs.registry import Family
 from contextual_envs.suites import SUITES
-from contextual_envs.teachers.rollouts import Episode
+from contextual_envs.task_family import Family
 
 Algorithm = Literal["droq", "droq-ring", "sac"]
 RING = 200_000  # the transitions that the C-DCWM authors' collector keeps
-GENTLE_FAMILIES = SUITES["gentle"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class CollectorRecipe:
 
 
 def paper_recipe(family: Family, algorithm: Algorithm | None = None) -> CollectorRecipe:
-    algorithm = algorithm or ("sac" if family.name in GENTLE_FAMILIES else "droq")
+    algorithm = algorithm or ("sac" if family.name in SUITES["gentle"] else "droq")
     if algorithm in ("droq", "droq-ring"):
         return CollectorRecipe(algorithm, 1_000_000, 50_000, 50_000, 50, width=512, actor_rate=3e-4, dropout=0.1)
     if algorithm == "sac":

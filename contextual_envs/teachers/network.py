@@ -1,10 +1,9 @@
-"""Teachers: behaviours from poor to expert that are told the task. They run without torch."""
+"""A teacher made of a network's snapshots, and its file. It runs without torch."""
 
 import copy
 import hashlib
 import io
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,12 @@ import numpy as np
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing import files
 from contextual_envs.plumbing.errors import UsageError, newer_format
-from contextual_envs.registry import Family
 from contextual_envs.simulation import Simulation
+from contextual_envs.task_family import Family
+from contextual_envs.teachers.teacher import Policy, Teacher
 
 FORMAT_VERSION = 1
 INPUT_LIMIT = 10.0  # on standardised inputs
-
-# Observations (batch, observation) and standard normal noise (batch, action) to unclipped actions.
-Policy = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def wiring(family: Family, tasks: Sequence[Context]) -> Callable[[np.ndarray], np.ndarray]:
@@ -30,31 +27,6 @@ def wiring(family: Family, tasks: Sequence[Context]) -> Callable[[np.ndarray], n
         return lambda outputs: outputs
     matrices = np.array([family.teacher_wiring(task) for task in tasks], np.float32)
     return lambda outputs: np.einsum("tij,tj->ti", matrices, outputs.clip(-1, 1))
-
-
-class Teacher(ABC):
-    """Levels count from 0, the poorest, to `levels - 1`, the expert."""
-
-    levels: int
-    medium_level: int
-    batch_size: int  # episodes run side by side
-    reference_episodes = 5  # behind each of a dataset's reference returns
-    description: dict[str, Any]  # for the recipe of the datasets that it makes
-
-    @abstractmethod
-    def policy(self, level: int, told: Sequence[Context], simulations: Sequence[Simulation]) -> Policy:
-        """The behaviour for one batch of episodes, which have just been reset.
-
-        Row i acts in `simulations[i]`, as if its task were `told[i]`.
-        """
-
-    def for_split(self, split: str) -> "Teacher":
-        """The teacher that makes this split's data."""
-        return self
-
-    def mean_actions(self, level: int, observations: np.ndarray, told: Sequence[Context]) -> np.ndarray:
-        """Unclipped, for observations (batch, observation) alone. A teacher that reads simulations overrides this."""
-        return self.policy(level, told, ())(observations, np.zeros(1, np.float32))
 
 
 class NetworkTeacher(Teacher):

@@ -11,14 +11,16 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor, nn
 
-from contextual_envs.registry import Family
+from contextual_envs.errors import UsageError
+from contextual_envs.task_family import Family
+from contextual_envs.teachers.checkpoints import refuse_divergence
 from contextual_envs.teachers.network import INPUT_LIMIT, wiring
-from contextual_envs.teachers.progress import refuse_divergence
 from contextual_envs.teachers.recipe import Recipe
 from contextual_envs.vector import ContextualVectorEnv
 
 # Means beyond this are penalised: clipping hides them from the reward, and exploration would stall out there.
 MEAN_LIMIT = 1.1
+LARGEST_ROLLOUT = 1_000_000  # steps, which is 250 times the usual
 
 
 class Rollout(NamedTuple):
@@ -83,6 +85,12 @@ class Copies:
         tasks = [task for split in splits or family.splits for task in family.tasks(split)]
         contexts = tasks * math.ceil(recipe.copies / len(tasks))
         self.count, self._episode_steps = len(contexts), recipe.episode_steps or family.horizon
+        self.rollout_size = self.count * recipe.rollout_steps
+        if self.rollout_size > LARGEST_ROLLOUT:
+            raise UsageError(
+                f"A rollout would have {self.rollout_size:,} steps, above {LARGEST_ROLLOUT:,}. "
+                "Lower the recipe's copies or rollout_steps."
+            )
         self._horizon = family.horizon  # kept here, so that `restore` need not reach into the environment's count
         self._envs = ContextualVectorEnv(
             family.address, self.count, sys.maxsize, autoreset_mode=AutoresetMode.DISABLED, context=contexts

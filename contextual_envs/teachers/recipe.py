@@ -9,7 +9,7 @@ from contextual_envs.errors import UsageError
 from contextual_envs.plumbing import files, ranges
 from contextual_envs.plumbing.errors import not_one_of
 from contextual_envs.plumbing.ranges import Count, CountOrZero, Positive, Range, Rate, Weight
-from contextual_envs.registry import Family
+from contextual_envs.task_family import Family
 from contextual_envs.teachers.catalogue import teacher_file
 from contextual_envs.teachers.network import NetworkTeacher
 

@@ -9,16 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from contextual_envs.env import ContextualEnv
+from contextual_envs.episodes import PRIVILEGED_LABELS, Episode
 from contextual_envs.parameters import Context
-from contextual_envs.registry import Family
 from contextual_envs.simulation import Simulation
-from contextual_envs.teachers.network import Policy, Teacher
+from contextual_envs.task_family import Family
+from contextual_envs.teachers.teacher import Policy, Teacher
 
 # A teacher's level, uniformly random actions, or zero actions.
 Level = int | Literal["random", "still"]
-
-# The key, in an episode's infos, of the expert's mean action at each observation. The expert is told the true task.
-PRIVILEGED_LABELS = "privileged_expert_action"
 
 
 @dataclass(frozen=True)
@@ -30,20 +28,6 @@ class Plan:
     sampled: bool = True  # False takes the teacher's mean action
     notes: dict[str, int] = field(default_factory=dict)  # joins the episode's metadata
     epsilon: float | None = None  # the weight of a uniformly random action, which is blended with the teacher's
-
-
-@dataclass(frozen=True)
-class Episode:
-    observations: np.ndarray  # (T + 1, observation)
-    actions: np.ndarray  # (T, action)
-    rewards: np.ndarray  # (T,)
-    terminated: bool  # otherwise it was cut short
-    metadata: dict[str, Any] = field(default_factory=dict)
-    reports: dict[str, np.ndarray] = field(default_factory=dict)  # T + 1 rows each
-
-    @property
-    def total_reward(self) -> float:
-        return float(self.rewards.sum(dtype=np.float64))
 
 
 class Roller:

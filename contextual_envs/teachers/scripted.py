@@ -10,7 +10,7 @@ from contextual_envs.errors import UsageError, require
 from contextual_envs.families.sawyer import REWARD_VERSION, Sawyer, Scene
 from contextual_envs.parameters import Context
 from contextual_envs.simulation import Simulation
-from contextual_envs.teachers.network import Policy, Teacher
+from contextual_envs.teachers.teacher import Policy, Teacher
 
 # Standard deviation of the action noise at each level. Without any, an expert would repeat one trajectory.
 NOISE = (4.0, 2.0, 1.4, 1.0, 0.6, 0.3, 0.03)

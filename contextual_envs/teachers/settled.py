@@ -8,8 +8,8 @@ import numpy as np
 from contextual_envs.families.meta_world import own_layout
 from contextual_envs.parameters import Context
 from contextual_envs.simulation import Simulation
-from contextual_envs.teachers.network import Policy
 from contextual_envs.teachers.scripted import NOISE, ScriptedTeacher
+from contextual_envs.teachers.teacher import Policy
 
 Vector = tuple[float, float, float]
 

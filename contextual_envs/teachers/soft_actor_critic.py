@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from contextual_envs.parameters import Context
 from contextual_envs.simulation import Simulation
+from contextual_envs.teachers.checkpoints import refuse_divergence
 from contextual_envs.teachers.collector_recipe import CollectorRecipe
-from contextual_envs.teachers.network import Policy, Teacher
-from contextual_envs.teachers.progress import refuse_divergence
+from contextual_envs.teachers.teacher import Policy, Teacher
 
 
 class SoftActorCritic(nn.Module):

@@ -20,7 +20,7 @@ from contextual_envs.teachers.network import NetworkTeacher
 from contextual_envs.teachers.recipe import Recipe, family_recipe
 from contextual_envs.teachers.rollouts import Plan, Roller
 from contextual_envs.teachers.soft_actor_critic import SoftActorCritic
-from contextual_envs.teachers.teach import teach
+from contextual_envs.teachers.trainer import teach
 
 POINT = contextual_envs.family("point-robot")
 TAUGHT = [name for name in contextual_envs.family_names() if not name.startswith("ml")]
@@ -116,6 +116,18 @@ def test_a_teacher_resumes_exactly_in_either_stage(stop, tmp_path):
         teach(POINT, TWO_STAGES, tmp_path / "cut.npz", interrupt)
     cut, whole = (teach(POINT, TWO_STAGES, tmp_path / name, lambda line: None) for name in ("cut.npz", "whole.npz"))
     assert cut.description == whole.description
+
+
+def test_a_recipe_beyond_reason_is_refused_or_starts_at_once(tmp_path, monkeypatch):
+    with pytest.raises(UsageError, match="180,000,000,000 steps, above 1,000,000"):
+        teach(POINT, Recipe(rollout_steps=10**9), tmp_path / "wide.npz")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ppo, "improve", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        teach(POINT, Recipe(10**12, further_steps=10**12, copies=1, rollout_steps=1), tmp_path / "long.npz")
 
 
 @pytest.mark.parametrize("contents", [b"steps = 5_000\n", b"\xef\xbb\xbf# mine\r\nsteps = 5000\r\n"])

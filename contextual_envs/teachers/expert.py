@@ -11,7 +11,7 @@ from contextual_envs import registry
 from contextual_envs.arguments import is_whole
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import UsageError, did_you_mean
-from contextual_envs.registry import Family
+from contextual_envs.task_family import Family
 from contextual_envs.teachers.catalogue import load_teacher
 
 
