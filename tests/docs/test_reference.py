@@ -48,7 +48,7 @@ def test_a_results_file_has_the_listed_keys_and_no_others(no_pictures):
 
 def test_the_site_brings_in_what_it_links_to_and_fails_on_each_broken_link(python):
     for folder in ("scripts/manual", "docs", "examples"):
-        Path(folder).mkdir()
+        Path(folder).mkdir(parents=True)
     shutil.copy(ROOT / "scripts/manual/site_hooks.py", "scripts/manual")
     settings = (ROOT / "mkdocs.yml").read_text(encoding="utf-8").partition("\nnav:")[0]
     Path("mkdocs.yml").write_text(settings)
