@@ -28,6 +28,7 @@ class Scale:
     ceiling: float | None = None
     ceiling_source: str | None = None
     random: float | None = None
+    is_partial: bool = False  # the floor's behaviour was chosen for more tasks than were scored
 
     @classmethod
     def of(cls, entry: Mapping[str, Any]) -> "Scale":
@@ -73,6 +74,8 @@ class Scale:
             )
         if self.is_too_narrow:
             return f"The floor is {share:.1%} of the way from random actions to the ceiling, so this {NOT_MEASURED}."
+        if self.is_partial:
+            return "The floor's behaviour suits the whole split, and another may earn more in this part of it."
         return None
 
     def applied(self, entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,5 +122,6 @@ def _scale(results: Results, protocol: str, split: str, recipe: Any) -> Scale:
     ceiling = entry["expert_return"]
     scale = Scale(ceiling=ceiling, ceiling_source=None if ceiling is None else TEACHER, random=entry["random_return"])
     if (keys := task_keys(results, split, recipe)) and (shipped := built_in.floors().mean_returns(keys, split)):
-        return dataclasses.replace(scale, random=shipped[RANDOM]).floored(shipped)
+        is_partial = not built_in.floors().is_whole_split(keys)
+        return dataclasses.replace(scale, random=shipped[RANDOM], is_partial=is_partial).floored(shipped)
     return scale

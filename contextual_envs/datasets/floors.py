@@ -14,6 +14,7 @@ from contextual_envs.datasets.orders import GOAL_SUFFIX
 from contextual_envs.ids import ENTRY_POINT
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.task_family import Family
 
 FILE = Path(__file__).with_suffix(".json")
 # The behaviours that ignore the task. A split has `blind` only if a run of that method has been recorded.
@@ -28,7 +29,7 @@ def shipped() -> dict[str, Any]:
     return json.loads(FILE.read_bytes())
 
 
-def task_key(family: registry.Family, context: Context) -> str:
+def task_key(family: Family, context: Context) -> str:
     """Of an environment, its time limit and one task. The last digits may differ between machines, and are left out."""
     checked = family.checked(context)
     numbers = [f"{number:.9e}" for each in family.parameters for number in each.numbers(checked[each.name])]
@@ -77,12 +78,16 @@ def mean_returns(keys: Sequence[str], split: str) -> dict[str, float]:
     return {}
 
 
+def is_whole_split(keys: Sequence[str]) -> bool:
+    return any(set(keys) == set(each["tasks"]) for family in shipped().values() for each in family["splits"].values())
+
+
 def split_means(family: str, split: str) -> dict[str, float]:
     """Each reference's mean over a whole split, and the ceiling's."""
     returns = shipped()[family]["splits"][split]
     return {name: float(np.mean(values)) for name, values in returns.items() if name != "tasks"}
 
 
-def _built_in(name: Any) -> registry.Family | None:
+def _built_in(name: Any) -> Family | None:
     """A name from a user's file imports nothing."""
     return family if name in registry.family_names() and (family := registry.family(name)).built_in else None

@@ -1,4 +1,4 @@
-"""Rewrite what the cards and docs/suite.md say of floors and admission, from floors.json and each admission.json.
+"""Rewrite what the cards and the docs say of floors and admission, from floors.json and each admission.json.
 
 python scripts/benchmarks/card_evidence.py
 """
@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import contextual_envs
-from cdcwm_agent.evaluation.adaptation import RANDOM, Scale
+from cdcwm_agent.evaluation.adaptation import NOT_MEASURED, RANDOM, Scale
 from cdcwm_agent.reporting.tables import number
 from contextual_envs.datasets import floors
 
 ROOT = Path(__file__).parents[2]
-CARDS, SUITE_PAGE = ROOT / "datasets", ROOT / "docs" / "suite.md"
+CARDS, PAGES = ROOT / "datasets", (ROOT / "docs/suite.md", ROOT / "docs/adaptation.md")
 HEADING = "## Adaptation"
 EXEMPT = "ant-dir"
 METHODS = ("blind", "oracle")
+COLUMNS = {name: "`blind`" if name == "blind" else name.capitalize() for name in (*floors.REFERENCES[::-1], "ceiling")}
 
 
 class Rule(NamedTuple):
@@ -37,11 +38,30 @@ def evidence(name: str) -> dict[str, Any]:
     return json.loads((CARDS / name / "admission.json").read_bytes())
 
 
+def scale_of(name: str, split: str) -> Scale:
+    means = floors.split_means(name, split)
+    return Scale(ceiling=means.pop("ceiling"), random=means[RANDOM]).floored(means)
+
+
 def score(name: str, run: dict[str, Any], protocol: str) -> float:
     """On `val`, with the ceiling that the run's own data records."""
-    references = {key: value for key, value in floors.split_means(name, "val").items() if key != "ceiling"}
-    scale = Scale(ceiling=run["expert_return"], random=references[RANDOM]).floored(references)
-    return (run[protocol] - scale.floor) / (scale.ceiling - scale.floor)
+    floor = scale_of(name, "val").floor
+    return (run[protocol] - floor) / (run["expert_return"] - floor)
+
+
+def floor_cells(name: str, split: str) -> list[str]:
+    means, scale = floors.split_means(name, split), scale_of(name, split)
+    digits = 1 if max(map(abs, means.values())) < 100 else 0
+    cells = {key: number(mean, digits) for key, mean in means.items()}
+    cells[scale.floor_source] = f"**{cells[scale.floor_source]}**"
+    share = f"{scale.floor_share:.0%}" + (f": {NOT_MEASURED}" if scale.is_too_narrow else "")
+    return [*(cells.get(key, "–") for key in COLUMNS), share]
+
+
+def every_floor(split: str) -> str:
+    names = [name for name, record in floors.shipped().items() if split in record["splits"]]
+    rows = ([f"`{name}`", *floor_cells(name, split)] for name in names)
+    return table(["Family", *COLUMNS.values(), "The floor's share"], rows)
 
 
 def rules(name: str) -> list[Rule]:
@@ -65,18 +85,19 @@ def rules(name: str) -> list[Rule]:
 
 
 def section(name: str) -> str:
-    family, record = contextual_envs.family(name), floors.shipped()[name]
-    told = family.tasks("train")[record["fixed_task"]]
-    listed = ", ".join(f"`{key}` {value:.3g}" for key, value in told.items() if isinstance(value, float))
-    by_split = {split: floors.split_means(name, split) for split in record["splits"]}
-    columns = [key for key in (*floors.REFERENCES, "ceiling") if key in by_split["train"]]
+    record = floors.shipped()[name]
+    run = record.get("blind")
+    blind = f" The run of `blind` had the preset `{run['preset']}` and seed {run['seed']}." if run else ""
     parts = [
         HEADING,
-        f"The [fixed teacher](../../docs/adaptation.md) is told training task {record['fixed_task']}"
-        f"{f' ({listed})' if listed else ''} in every task. These are mean returns.",
+        f"These are mean returns over {record['episodes']} episodes of each task, on MuJoCo {record['mujoco']}. "
+        f"Each split's [floor](../../docs/adaptation.md) is in bold.{blind}",
         table(
-            ["Split", *("`blind`" if key == "blind" else key.capitalize() for key in columns)],
-            ([f"`{split}`", *(number(each[key], 1) for key in columns)] for split, each in by_split.items()),
+            ["Split", "The fixed teacher is told", *COLUMNS.values(), "The floor's share"],
+            (
+                [f"`{split}`", f"`{source}` task {task}", *floor_cells(name, split)]
+                for split, (source, task) in record["fixed_tasks"].items()
+            ),
         ),
     ]
     if name in contextual_envs.suite("adapt") and name != EXEMPT:
@@ -113,12 +134,17 @@ def first_runs() -> str:
     return table(["Family", "Method", "Updates", "`few_shot`", "`zero_shot`"], rows)
 
 
-def suite_page() -> str:
-    page = SUITE_PAGE.read_text(encoding="utf-8")
-    return re.sub(r"(<!-- first runs -->\n).*?(<!-- end -->)", rf"\g<1>{first_runs()}\n\2", page, flags=re.S)
+def page(file: Path) -> str:
+    """Each table stands between a comment that names it and <!-- end -->."""
+    tables = {"first runs": first_runs(), "id floors": every_floor("id"), "ood floors": every_floor("ood")}
+    marked = re.compile(r"<!-- ([\w ]+) -->\n.*?<!-- end -->", re.S)
+    return marked.sub(
+        lambda old: f"<!-- {old[1]} -->\n{tables[old[1]]}\n<!-- end -->", file.read_text(encoding="utf-8")
+    )
 
 
 if __name__ == "__main__":
     for each in floors.shipped():
         refresh(each)
-    SUITE_PAGE.write_text(suite_page(), encoding="utf-8")
+    for file in PAGES:
+        file.write_text(page(file), encoding="utf-8")

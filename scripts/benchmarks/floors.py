@@ -8,6 +8,7 @@ import math
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import tyro
 from threadpoolctl import threadpool_limits
 
 import contextual_envs
-from contextual_envs import Context, Family, UsageError
+from contextual_envs import Context, UsageError
 from contextual_envs.datasets import floors, storage
 from contextual_envs.datasets.orders import Order
 from contextual_envs.plumbing import files
@@ -25,8 +26,9 @@ from contextual_envs.teachers import catalogue
 from contextual_envs.teachers.rollouts import Level, Plan, Roller
 
 EPISODES = 5
-FINALISTS = 3
-# Apart from the seeds that measure, so that a lucky winner does not raise the floor of `val`.
+# To choose a fixed task. Each round has so many tries in every task of the split, and keeps so many candidates.
+ROUNDS = ((1, 8), (2, 3), (4, 1))
+# Apart from the seeds that measure, so that a lucky winner does not raise the floor.
 FIRST_CHOOSING_SEED = 10_000
 # Under these an episode stays in one task, so a method without context earns the same under each.
 STEADY_PROTOCOLS = ("few_shot", "zero_shot", "one_shot", "given_context")
@@ -54,45 +56,39 @@ def returns(
     return np.reshape(totals, (len(tasks), -1)).mean(1).round(3).tolist()
 
 
-def fixed_task(family: Family, roller: Roller, split: str, episodes: int) -> int:
-    """Every training task is tried for `episodes` in each task of the split, and the best few twice more."""
-    tasks, candidates = family.tasks(split), family.tasks("train")
-
-    def totals(among: Sequence[int], first: int, count: int) -> np.ndarray:
-        plans = (
-            Plan(task, FIRST_CHOOSING_SEED + trial * len(tasks) + place, expert, candidates[each], sampled=False)
-            for each in among
-            for place, task in enumerate(tasks)
-            for trial in range(first, first + count)
-        )
-        return np.reshape([episode.total_reward for episode in roller.run(plans)], (len(among), -1)).sum(1)
-
-    expert = roller.teacher.levels - 1
-    heats = totals(range(len(candidates)), 0, episodes)
-    finalists = np.argsort(-heats, kind="stable")[:FINALISTS].tolist()
-    return finalists[(heats[finalists] + totals(finalists, episodes, 2 * episodes)).argmax()]
+def fixed_task(roller: Roller, split: str, episodes: int) -> tuple[str, int]:
+    """The split and number of the task, among all of the family's, that serves this split best if always told."""
+    family, tasks, expert = roller.family, roller.family.tasks(split), roller.teacher.levels - 1
+    told = {(name, number): task for name in family.splits for number, task in enumerate(family.tasks(name))}
+    totals, seed = dict.fromkeys(told, 0.0), FIRST_CHOOSING_SEED
+    for tries, kept in ROUNDS:
+        trials = list(enumerate(tasks * tries * max(episodes // EPISODES, 1), start=seed))
+        plans = (Plan(task, number, expert, told[each], sampled=False) for each in totals for number, task in trials)
+        earned = np.reshape([episode.total_reward for episode in roller.run(plans)], (len(totals), -1)).sum(1)
+        totals = {each: total + more for (each, total), more in zip(totals.items(), earned, strict=True)}
+        totals, seed = dict(Counter(totals).most_common(kept)), seed + len(trials)
+    return next(iter(totals))
 
 
 def measured(name: str, episodes: int = EPISODES) -> dict[str, Any]:
     family, order = contextual_envs.family(name), Order(name)
     roller = Roller(family, catalogue.load_teacher(family))
-    expert, chosen_on = roller.teacher.levels - 1, "val" if "val" in family.splits else "train"
+    expert, fixed, splits = roller.teacher.levels - 1, {}, {}
     with threadpool_limits(1):  # as in a build
-        fixed = fixed_task(family, roller, chosen_on, max(episodes // EPISODES, 1))
-        splits = {}
         for split in family.splits:
             tasks, seeds = family.tasks(split), range(episodes)
+            fixed[split] = source, number = fixed_task(roller, split, episodes)
             builds_seeds = range(min(roller.teacher.reference_episodes, math.ceil(order.episodes_in(split) / 4)))
             splits[split] = {
                 "tasks": [floors.task_key(family, task) for task in tasks],
-                "fixed teacher": returns(roller, tasks, seeds, expert, family.tasks("train")[fixed]),
+                "fixed teacher": returns(roller, tasks, seeds, expert, family.tasks(source)[number]),
                 "zero actions": returns(roller, tasks, seeds, "still"),
                 "random actions": returns(roller, tasks, seeds, "random"),
                 # A batch for each task, as in a build, since rounding can depend on an episode's row.
                 "ceiling": [returns(roller, [task], builds_seeds, expert)[0] for task in tasks],
             }
     heading = {"basis": basis(name), "mujoco": storage.installed_mujoco(), "episodes": episodes}
-    return heading | {"fixed_task": fixed, "chosen_on": chosen_on, "splits": splits}
+    return heading | {"fixed_tasks": fixed, "splits": splits}
 
 
 def with_blind(name: str, record: dict[str, Any], run: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import gymnasium
 import minari
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import contextual_envs
 from contextual_envs import UsageError
 from contextual_envs.datasets import build, floors
+from contextual_envs.splits import SPLITS
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/benchmarks/floors.py"))
 POINT = contextual_envs.family("point-robot")
@@ -76,12 +78,46 @@ def test_the_point_robots_references_follow_from_its_geometry():
     distances = np.linalg.norm(goals["id"][:, None] - starts, axis=-1)
     assert returns["zero actions"] == pytest.approx(-20 * distances.mean(1), abs=1e-3)
 
-    # The best place to wait is the one nearest to the val goals.
-    spreads = np.linalg.norm(goals["train"][:, None] - goals["val"], axis=-1).mean(1)
-    assert spreads[record["fixed_task"]] < 1.05 * spreads.min() < np.median(spreads)
-    teacher, told = contextual_envs.teacher("point-robot"), POINT.tasks("train")[record["fixed_task"]]
+    # The best place to wait is the one nearest to the split's own goals.
+    for split, (source, number) in record["fixed_tasks"].items():
+        spreads = {name: np.linalg.norm(each[:, None] - goals[split], axis=-1).mean(1) for name, each in goals.items()}
+        every = np.concatenate(list(spreads.values()))
+        assert spreads[source][number] < 1.05 * every.min() < np.median(every)
+    source, number = record["fixed_tasks"]["id"]
+    teacher, told = contextual_envs.teacher("point-robot"), POINT.tasks(source)[number]
     fixed = [played(POINT, task, seeds, lambda seen, _: teacher.act(seen, told)) for task in POINT.tasks("id")]
     assert returns["fixed teacher"] == pytest.approx(fixed, abs=2e-3)
+
+
+def fixed_score(name, split, candidates):
+    """The best candidate's, on episodes that neither chose nor measured the floor. Its luck flatters it a little."""
+    family, means = contextual_envs.family(name), floors.split_means(name, split)
+    ceiling, floor = means.pop("ceiling"), max(means.values())
+    teacher, copies = contextual_envs.teacher(name), family.tasks(split) * 2
+    envs, earned = gymnasium.make_vec(family.env_id, len(copies), context=copies), []
+    for told in candidates:
+        observations, total = envs.reset(seed=500)[0], 0.0
+        for _ in range(family.horizon):
+            observations, rewards, *_ = envs.step(teacher.act(observations, told))
+            total += rewards.mean()
+        earned.append(total)
+    return (max(earned) - floor) / (ceiling - floor)
+
+
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("cheetah-hold", "cheetah-miswired", "finger-hold")]
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("name", ["point-wind", "semi-circle", *SLOW])
+def test_the_best_fixed_behaviour_scores_about_zero(name, split):
+    family, rng = contextual_envs.family(name), np.random.default_rng(0)
+    fresh = [family.sample(split, rng) for _ in range(5)]
+    assert abs(fixed_score(name, split, family.tasks(split) + fresh)) < 0.1
+
+
+def test_part_of_a_split_is_told_from_all_of_it():
+    keys = floors.shipped()["semi-circle"]["splits"]["ood"]["tasks"]
+    assert floors.is_whole_split(keys[::-1]) and not floors.is_whole_split(keys[:5])
 
 
 def test_the_ceiling_is_what_a_build_records(store):
@@ -97,13 +133,13 @@ def test_the_script_measures_only_what_is_missing_or_stale(own_file, capsys):
     before = json.loads(own_file.read_bytes())
     SCRIPT["main"](("point-robot",))
     assert "is current" in capsys.readouterr().out
-    stale = before["point-robot"] | {"basis": "another teacher's", "fixed_task": None, "blind": {}}
+    stale = before["point-robot"] | {"basis": "another teacher's", "fixed_tasks": None, "blind": {}}
     SCRIPT["save"]("point-robot", stale)
     SCRIPT["main"](("point-robot",))
     assert "its blind is dropped" in capsys.readouterr().err
     after = json.loads(own_file.read_bytes())
     again, was = after.pop("point-robot"), before.pop("point-robot")
-    assert after == before and again["fixed_task"] == was["fixed_task"] and "blind" not in again
+    assert after == before and again["fixed_tasks"] == was["fixed_tasks"] and "blind" not in again
     assert again["splits"]["val"]["fixed teacher"] == pytest.approx(was["splits"]["val"]["fixed teacher"], abs=2e-3)
     with pytest.raises(UsageError, match="ml10 can have no shipped floor"):
         SCRIPT["main"](("ml10",))

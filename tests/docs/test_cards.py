@@ -16,7 +16,8 @@ SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/benchmarks/card
 def test_the_pages_are_current():
     for name in floors.shipped():
         assert (SCRIPT["CARDS"] / name / "README.md").read_text(encoding="utf-8") == SCRIPT["card"](name)
-    assert SCRIPT["SUITE_PAGE"].read_text(encoding="utf-8") == SCRIPT["suite_page"]()
+    for file in SCRIPT["PAGES"]:
+        assert file.read_text(encoding="utf-8") == SCRIPT["page"](file)
 
 
 @pytest.mark.parametrize("name", contextual_envs.suite("adapt"))
