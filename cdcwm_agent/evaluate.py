@@ -26,7 +26,10 @@ PROG = "python -m cdcwm_agent.evaluate"
 
 @dataclass(frozen=True)
 class Arguments:
-    """Score a finished run. Settings default to the run's own; other ones get a results file of their own."""
+    """Score a finished run. Settings default to the run's own; other ones get a results file of their own.
+
+    Give the run before --help to list its method's own --inference settings.
+    """
 
     run: Positional[Path]
     """The run folder."""
@@ -44,19 +47,23 @@ class Arguments:
 
 
 def main(arguments: Sequence[str]) -> None:
-    folder = RunFolder(command_line.parse(Arguments, arguments, PROG).run)
+    # Which settings of inference exist depends on the run's method, so the run is read first.
+    runs = (word for word in arguments if RunFolder(word).config.is_file())
+    shared = [word for word in arguments if not word.startswith("--inference.")]
+    folder = RunFolder(next(runs, None) or command_line.parse(Arguments, shared, PROG).run)
     run = folder.description()
-    own = run.config.scoring
-    given = command_line.parse(Arguments, arguments, PROG, default=Arguments(folder.path, own))
+    own, usual = run.scoring, run.config.inference
+    groups = [("scoring", Scoring, field(default=own)), ("inference", type(usual), field(default=usual))]
+    schema = dataclasses.make_dataclass("AllArguments", groups, bases=(Arguments,), frozen=True)
+    given: Arguments = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
     scoring = own.overridden(given.scoring.changes_from(own), "scoring")
     if scoring.curve_points != own.curve_points:
         raise UsageError("--scoring.curve-points has no effect after training. Leave it out.")
-    inference = Inference().overridden(dataclasses.asdict(given.inference), "inference")
-    METHODS.find(run.config.method).checked_inference(inference)
+    inference = METHODS.find(run.config.method).inference_with(given.inference.changes)
     if given.offline:
         _refuse_unused_offline(given, scoring.changes_from(own))
         file = judge_run(folder, scoring, inference, given.model_updates, given.device, given.threads)
-        offline_table.show(folder.read_json(file))
+        offline_table.show(folder.read_estimates(file))
         print(f"The estimates are in {file}")
         return
     if given.model_updates is not None:

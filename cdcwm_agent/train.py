@@ -76,7 +76,7 @@ def main(arguments: Sequence[str]) -> None:
     given, config = parse(arguments)
     file = run.train_to_file(config, given.out, given.device, given.threads, given.graphs, given.init, given.tracker)
     folder = RunFolder(file.parent)
-    table.show(results := folder.read_results(file), folder.outline().data.get("recipe"))
+    table.show(results := folder.read_results(file))
     if file != folder.results:
         print(f"These scores are in {file}")
     offline_estimate.show_where_unscored(folder, config.scoring, results)

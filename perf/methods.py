@@ -20,10 +20,11 @@ import torch
 from updates import ACTION, OBSERVATION, random_data, seconds, updater
 
 from cdcwm_agent import Agent
+from cdcwm_agent.data.columns import Columns
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference, Method, Phase
+from cdcwm_agent.methods.base import Method, Phase
 from cdcwm_agent.runs.config import Config, configure
 from cdcwm_agent.updates import Schedule
 
@@ -52,7 +53,9 @@ def shortened_run(method: Method, data: Store, steps: int) -> Iterator[float]:
 def test_step_seconds(method: Method) -> np.ndarray:
     """(step, agent): of two agents, one past its 1,000th step and one past its 10,000th, stepped in turn."""
     spaces = Spaces.checked(*(gymnasium.spaces.Box(-1, 1, (size,)) for size in (OBSERVATION, ACTION)), "perf")
-    agents = [Agent(method, spaces, Inference()) for _ in range(2)]
+    reach = [[size] * method.problem.observation_size for size in (-1e3, 1e3, 0.0)]
+    columns = Columns(None, None, *reach)
+    agents = [Agent(method, spaces, method.inference_type(), columns) for _ in range(2)]
     observation, task = spaces.observation.sample(), {"goal": 0} if method.is_told_the_task else None
 
     def step(agent: Agent) -> None:

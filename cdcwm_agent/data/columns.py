@@ -13,8 +13,6 @@ from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Store
 
-GUESSED_REACH = 5  # standard deviations to either side, for a run that recorded no range
-
 
 class FarObservationWarning(UserWarning):
     """An observation lies far outside the training data."""
@@ -42,11 +40,6 @@ class Columns:
         # A constant entry counts as having a deviation of 1. `raw` is rounded to float32, and observations need not be.
         margin = np.maximum(high - low, problem.observation_std) + np.spacing(np.maximum(abs(low), abs(high)))
         return cls(next(names), next(names), low.tolist(), high.tolist(), margin.tolist())
-
-    @classmethod
-    def guessed(cls, problem: Problem) -> Self:
-        mean, reach = np.array(problem.observation_mean), GUESSED_REACH * np.array(problem.observation_std)
-        return cls(None, None, (mean - reach).tolist(), (mean + reach).tolist(), (2 * reach).tolist())
 
     @cached_property
     def near(self) -> tuple[np.ndarray, np.ndarray]:

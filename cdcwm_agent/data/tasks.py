@@ -17,6 +17,7 @@ from cdcwm_agent.data.spaces import Spaces
 Answer = TypeVar("Answer")
 # The parts of an environment's record that change how it behaves.
 DECIDING = ("id", "entry_point", "kwargs", "max_episode_steps", "additional_wrappers")
+DESCRIBING = ("dataset", "context", "random_return", "expert_return")  # of a task's record
 # Recipes that fix their tasks. That of an import leaves them to the files.
 TASK_MAKING = ("teacher", "collect")
 
@@ -77,7 +78,7 @@ def task_record(dataset: minari.MinariDataset, spaces: Spaces) -> dict[str, Any]
 
 @dataclass(frozen=True)
 class ScoredTasks:
-    """The tasks of one split, as far as a results file records them. The first format has no fingerprints."""
+    """The tasks of one split, as far as a results file records them."""
 
     descriptions: tuple[str, ...] | None
     fingerprints: tuple[str, ...] | None
@@ -89,8 +90,15 @@ class ScoredTasks:
     def of(cls, records: Sequence[Mapping[str, Any]], limit: int) -> "ScoredTasks":
         """From `task_record`s."""
         recipes = {each["recipe_hash"] for each in records}
+        described = tuple(digest_of([each[key] for key in DESCRIBING]) for each in records)
         fingerprints = tuple(each["fingerprint"] for each in records)
-        return cls(described(records), fingerprints, recipes.pop() if len(recipes) == 1 else None, limit)
+        return cls(
+            described if all(each["dataset"] for each in records) else None,
+            fingerprints if all(fingerprints) else None,
+            recipes.pop() if len(recipes) == 1 else None,
+            limit,
+            not all(fingerprints) and all(each["context"] for each in records),
+        )
 
     @property
     def are_identified(self) -> bool:
@@ -112,12 +120,6 @@ class ScoredTasks:
         if self.recipe_hash or other.recipe_hash:
             return self.recipe_hash == other.recipe_hash
         return all(each.have_contexts and not each.fingerprints for each in (self, other))
-
-
-def described(records: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
-    """What every format records of each task."""
-    keys = "dataset", "context", "random_return", "expert_return"
-    return tuple(digest_of([each[key] for key in keys]) for each in records)
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """A trained run as something that acts in one environment."""
 
 import contextlib
-import dataclasses
 import functools
 import warnings
 from collections.abc import Iterator, Mapping
@@ -19,6 +18,7 @@ from cdcwm_agent.deploy import logs
 from cdcwm_agent.deploy.saved_beliefs import Beliefs
 from cdcwm_agent.deploy.z_policy import ZPolicy, z_of, z_policy
 from cdcwm_agent.errors import UsageError, not_one_of
+from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.folder import RunFolder, weights_digest
 from cdcwm_agent.runtime.devices import checked_device, ordinary_torch
@@ -42,9 +42,9 @@ class Agent:
     Inputs may be arrays, lists or tensors.
     """
 
-    def __init__(self, method: Method, spaces: Spaces, inference: Inference, columns: Columns | None = None) -> None:
+    def __init__(self, method: Method, spaces: Spaces, inference: Inference, columns: Columns) -> None:
         self.method, self.spaces, self._inference = method.eval(), spaces, inference
-        self.columns = columns or Columns.guessed(method.problem)
+        self.columns = columns
         self.reset()
 
     @_acting()
@@ -152,7 +152,9 @@ class Agent:
             raise newer_format(path, "belief", saved["belief_format"], BELIEF_FORMAT)
         if saved["weights"] != self._weights_digest:
             raise UsageError(f"{path} is the belief of another run. Load that run, or adapt() this one to the logs.")
-        if others := {name: was for name, was in saved["inference"].items() if vars(self._inference).get(name) != was}:
+        if others := {
+            name: was for name, was in saved["inference"].items() if getattr(self._inference, name, was) != was
+        }:
             settings = ", ".join(f"{name}={was!r}" for name, was in others.items())
             raise UsageError(f"{path} was saved under other settings. Give load() {settings}.")
         try:
@@ -188,9 +190,7 @@ class Agent:
             return observations.new_zeros(0, self.spaces.action_size)
         if self._z_policy and not sample:
             z = z_of(self._belief, self.method.device)
-            # Fast arithmetic would round a large batch otherwise than one observation.
-            parts = observations.split(1) if self.method.architecture.fast else [observations]
-            return torch.cat([self._z_policy(part, z.expand(len(part), -1)) for part in parts])
+            return self._z_policy(observations, z.expand(len(observations), -1))
         beliefs = self._beliefs  # acting may change a belief, as it does a planner's
         return torch.cat([beliefs.copy(self._belief).act(row, sample) for row in observations.split(1)])
 
@@ -234,14 +234,13 @@ def _contents(path: Path) -> dict[str, Any]:
 def load(run: Path | str, device: str | torch.device = "cpu", **inference: Any) -> Agent:
     """The agent of a finished run folder. Keywords such as `model_fit=True` are `evaluate`'s --inference settings."""
     folder = RunFolder(run)
-    description, settings = folder.description(), Inference().overridden(inference, "inference")
-    # Only planning and model fit give networks enough rows for fast arithmetic to matter in a single step.
-    if settings.planner == "policy" and not settings.model_fit:
-        config = description.config
-        description = dataclasses.replace(description, config=config.but(model=config.model.but(arithmetic="plain")))
+    description = folder.description()
+    config, settings = description.config, METHODS.find(description.config.method).inference_with(inference)
+    # One step has too few rows for fast arithmetic to repay loading its kernels.
+    description = description.but(config.but(model=config.model.but(arithmetic="plain")))
     with ordinary_torch():
         method = folder.trained_method(description, checked_device(device))
-    return Agent(method, description.spaces, method.checked_inference(settings), description.columns)
+    return Agent(method, description.spaces, settings, description.columns)
 
 
 def pretrained(name: str, device: str | torch.device = "cpu", **inference: Any) -> Agent:

@@ -16,6 +16,7 @@ FILE = {
     "weights": "The checksum of the weights that were scored.",
     "scoring": "The `scoring.*` settings of these scores.",
     "inference": "The `inference.*` settings of these scores.",
+    "inference_departures": "Those that differ from their defaults, unless the method's name already says so.",
     "subset": "The `data.*` settings, which choose a part of the training split.",
     "training_datasets": "The ids of the datasets that the agent learned from.",
     "training_contexts": "The task parameters of those datasets. Training did not read them, unless it was privileged.",

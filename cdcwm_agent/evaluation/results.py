@@ -1,8 +1,8 @@
-"""What a results file holds, in any format."""
+"""What a results file holds."""
 
 from typing import Any
 
-from cdcwm_agent.data.tasks import ScoredTasks, described
+from cdcwm_agent.data.tasks import ScoredTasks
 from cdcwm_agent.evaluation.protocols import protocols_in
 
 Results = dict[str, Any]
@@ -44,31 +44,17 @@ def why_unscored(results: Results) -> list[str]:
 
 def doubts(results: Results) -> list[str]:
     leak = "Its method answers unrepeatably, so held-out tasks may have informed one another. Run `check` on it."
-    return ([] if results.get("copies_shown_independent", True) else [leak]) + unmet_training_tasks(results)
+    return ([] if results["copies_shown_independent"] else [leak]) + unmet_training_tasks(results)
 
 
 def unmet_training_tasks(results: Results) -> list[str]:
     """A sentence, if a score on `train` includes tasks that --data.train-tasks left out."""
-    scored = {task["dataset"] for task in results.get("scored_tasks", {}).get("train", ())}
+    scored = {task["dataset"] for task in results["scored_tasks"].get("train", ())}
     unmet = scored - set(results.get("training_datasets", scored))
     return [f"{len(unmet)} of the {len(scored)} scored train tasks were not trained on."] if unmet else []
-
-
-def unchecked(results: Results) -> dict[str, str]:
-    """By split, why its environments were not shown to reproduce their data. A recipe's need no showing."""
-    if "scored_tasks" in results or results["recipe_hash"]:
-        return results.get("unchecked", {})
-    return dict.fromkeys(scored_splits(results), "The first format was scored without a replay.")
 
 
 def tasks_in(results: Results) -> dict[str, ScoredTasks]:
     """By split."""
     limit = results["scoring"]["max_tasks"]
-    if "scored_tasks" in results:
-        return {split: ScoredTasks.of(records, limit) for split, records in results["scored_tasks"].items()}
-    listed = {split: entry["tasks"] for name in protocols_in(results) for split, entry in results[name].items()}
-    found = {split: ScoredTasks(None, None, results["recipe_hash"], limit) for split in scored_splits(results)}
-    for split, tasks in listed.items():
-        have_contexts = all(task["context"] for task in tasks)
-        found[split] = ScoredTasks(described(tasks), None, results["recipe_hash"], limit, have_contexts)
-    return found
+    return {split: ScoredTasks.of(records, limit) for split, records in results["scored_tasks"].items()}

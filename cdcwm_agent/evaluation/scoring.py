@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import minari
 import numpy as np
@@ -52,8 +52,6 @@ class Scoring(Settings):
     """How many times the last phase pauses to score one zero_shot episode per val task, or else per train task."""
     context_steps: CountOrZero = 0
     """Unscored steps of few_shot, however its episodes end. Giving this or context-episodes sets the other to 0."""
-
-    old_values: ClassVar = {"context_steps": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -233,7 +231,10 @@ class Probe:
 
     def __call__(self) -> dict[str, float]:
         if self._tasks is not None:
-            with _training_goes_on(), trials(self._method, Inference(), self._tasks, self._seed, self._split) as new:
+            with (
+                _training_goes_on(),
+                trials(self._method, self._method.inference_type(), self._tasks, self._seed, self._split) as new,
+            ):
                 return {f"{self._split}_zero_shot_return": float(new().score(1).returns.mean())}
         return {}
 

@@ -5,10 +5,10 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from cdcwm_agent import presets
 from cdcwm_agent.evaluation import adaptation, recovery
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import SCALE, SCORE, scored_splits, why_unscored
-from cdcwm_agent.runs import presets
 
 DISENTANGLEMENT = ("disentanglement", "completeness", "informativeness", "modularity", "explicitness", "compactness")
 COLUMNS = {"return": "return", "success": "success", "random_return": "random", "expert_return": "teacher"}
@@ -17,9 +17,8 @@ FORMATS = {"success": ".0%", SCORE: "z.2f"}
 WIDEST_TABLE = 110
 
 
-def show(results: dict[str, Any], recipe: Any = None) -> None:
-    """`recipe` is that of the run's data, by which older results show their family."""
-    console, results = Console(markup=False, highlight=False), adaptation.scored(results, recipe)
+def show(results: dict[str, Any]) -> None:
+    console, results = Console(markup=False, highlight=False), adaptation.scored(results)
     console.width = max(console.width, WIDEST_TABLE)  # a narrower one would cut digits off
     rows = [
         (name, split, entry | {"floor": entry[SCALE]["floor"]})
@@ -36,7 +35,7 @@ def show(results: dict[str, Any], recipe: Any = None) -> None:
         for name, split, entry in rows:
             cells = ("" if entry.get(key) is None else format(entry[key], FORMATS.get(key, ".1f")) for key in columns)
             table.add_row(name, split, *cells)
-        method = f"{results['method']} (privileged)" if results.get("privileged") else results["method"]
+        method = f"{results['method']} (privileged)" if results["privileged"] else results["method"]
         preset = presets.shown(*presets.recorded(results))
         console.print(f"{method} on {results['benchmark']}, preset {preset}, seed {results['seed']}", table)
     if source := results.get("started_from"):

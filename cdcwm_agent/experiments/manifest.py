@@ -17,12 +17,12 @@ def add(out: Path, sweep: str, source: str, expected: list[dict[str, Any]]) -> N
     file = out / MANIFESTS / f"{sweep}.json"
     file.parent.mkdir(parents=True, exist_ok=True)
     with locks.held(file.with_name(".lock"), file, wait=True):
-        earlier = json_files.read(file, "sweep") if file.exists() else {}
+        earlier = json_files.read(file, "sweep") if file.exists() else {"expected": []}
         asked = {entry["file"] for entry in expected}
         names = {entry["label"]: entry["name"] for entry in expected}
         kept = [
             entry | {"name": names.get(entry["label"], entry["name"])}
-            for entry in earlier.get("expected", ())
-            if entry["file"] not in asked and (earlier.get("source") == source or (out / entry["file"]).exists())
+            for entry in earlier["expected"]
+            if entry["file"] not in asked and (earlier["source"] == source or (out / entry["file"]).exists())
         ]
         json_files.write(file, {"expected": expected + kept, "source": source})

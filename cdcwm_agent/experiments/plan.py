@@ -24,7 +24,6 @@ from cdcwm_agent.runs.named_runs import NamedRuns
 from cdcwm_agent.training import budget, run
 from contextual_envs.plumbing import room
 
-MANIFESTS = manifest.MANIFESTS
 RUN_BYTES = {"smoke": 1_000_000, "cpu": 10_000_000, "paper": 100_000_000}  # about those of C-DCWM's folders
 
 

@@ -75,7 +75,7 @@ def _note_outcome(trials: Trials, trial: Trial, failures: list[str]) -> None:
 def _scored(run: Run, kind: str) -> tuple[float, dict[str, Any]]:
     """The mean over protocols on val, and what it rests on."""
     ((file, entry),) = run.entries.items()
-    results = adaptation.scored(run.folder.read_results(file), run.folder.outline().data.get("recipe"))
+    results = adaptation.scored(run.folder.read_results(file))
     if reasons := why_unscored(results):
         raise UsageError(f"{run.name} lacks a part of its score. {reasons[0]}")
     sections = [results[protocol]["val"] for protocol in entry.scoring.protocols]

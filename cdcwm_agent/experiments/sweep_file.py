@@ -168,8 +168,7 @@ def _entry(method: Any, shared: dict[str, Any], own: dict[str, Any], name: str |
     arguments = {key: options[key] for key in RUN_OPTIONS if key in options}
     arguments |= {group: _group(options, group) for group in GROUPS}
     config = configure(method=method, **arguments)
-    inference = Inference().overridden(_group(options, "inference"), "inference")
-    METHODS.find(method).checked_inference(inference)
+    inference = METHODS.find(method).inference_with(_group(options, "inference"))
     return Entry(config, config.scoring.overridden(rescoring, "scoring"), inference, name)
 
 

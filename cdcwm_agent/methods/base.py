@@ -16,7 +16,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
-from cdcwm_agent.settings import Count, CountOrZero, Positive, Range, Rate, Settings, Weight, versions
+from cdcwm_agent.settings import Count, Positive, Range, Settings, versions
 from cdcwm_agent.updates import Schedule, Update, overrides
 
 # A task's true model: observations and actions to next observations and rewards, all in the method's units.
@@ -84,66 +84,28 @@ def with_cpu_2(
     return {**presets, **versions("cpu", first, second)}
 
 
-# Only cdcwm-plus has filters, so results from before it behave as under these defaults.
-FILTERS: dict[str, Any] = {
-    "filter_spread": 0.6,
-    "filter_retention": 0.99,
-    "filter_memory": 30.0,
-    "filter_pull": 3.0,
-    "filter_starts": 1.0,
-}
-
-
 @dataclass(frozen=True)
 class Inference(Settings):
-    """How a trained run acts at test time. Model fit and planning need C-DCWM's world model."""
+    """How a trained method acts at test time. Subclass it to add settings, and name that as `inference_type`."""
 
-    old_values: ClassVar = {"window": 0} | FILTERS
+    in_suffix: ClassVar[tuple[str, ...]] = ()  # the settings that `suffix` stands for
 
-    model_fit: bool = False
-    """Infer z by how well the world model predicts the context. Our addition; reported as METHOD-fit."""
-    planner: Literal["policy", "mppi"] = "policy"
-    """Whether the policy acts, or MPPI plans each action in the world model."""
-    plan_horizon: Count = 3
-    """How many steps a plan has."""
-    terminal_value: bool = False
-    """End each plan with the learner's value."""
-    plan_samples: Count = 512
-    """How many plans are tried in each iteration."""
-    plan_iterations: Count = 6
-    """How often the plans are refined before acting."""
-    plan_elites: Count = 64
-    """How many of the best plans, the elites, shape the next iteration."""
-    plan_policy_samples: CountOrZero = 24
-    """How many of the tried plans come from the policy."""
-    plan_sharpness: Rate = 0.5
-    """Elites are weighted by exp(this × (value − best))."""
     window: Annotated[int, Range("a whole number from 0", 0, 10_000)] = 0
     """Infer z from only this many of the latest transitions, so that an earlier task is forgotten; 0 is all of them."""
-    filter_spread: Weight = FILTERS["filter_spread"]
-    """For cdcwm-plus: how far a guess may stray from its training task, in distances between tasks."""
-    filter_retention: Rate = FILTERS["filter_retention"]
-    """At each step, a filter keeps this share of what earlier steps told it."""
-    filter_memory: Positive = FILTERS["filter_memory"]
-    """No filter falls further behind the best, in log likelihood, so any can come back when the task changes."""
-    filter_pull: Weight = FILTERS["filter_pull"]
-    """How strongly z prefers filters near it. With 0, it is the mean of all that are not ruled out."""
-    filter_starts: Weight = FILTERS["filter_starts"]
-    """For cdcwm-plus: how much it counts against a training task that the agent has seen nothing like its start."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if max(self.plan_elites, self.plan_policy_samples) > self.plan_samples:
-            raise UsageError("plan-elites and plan-policy-samples are part of plan-samples. Give no more than that.")
 
     @property
     def suffix(self) -> str:
         """What results add to the method's name."""
-        return ("-fit" if self.model_fit else "") + ("-mppi" if self.planner == "mppi" else "")
+        return ""
 
-    def unused(self) -> dict[str, str]:
-        planning = [name for name in vars(self) if name.startswith("plan_") or name == "terminal_value"]
-        return dict.fromkeys(planning if self.planner == "policy" else [], "without --inference.planner mppi")
+    @property
+    def changes(self) -> dict[str, Any]:
+        return self.changes_from(type(self)())
+
+    def to_json(self) -> dict[str, Any]:
+        """With the departures by which a report names the scores, since it may not have this class."""
+        departures = {name: value for name, value in self.changes.items() if name not in self.in_suffix}
+        return {"inference": vars(self), "inference_departures": departures}
 
 
 @dataclass(frozen=True)
@@ -200,6 +162,7 @@ class Method(nn.Module, ABC):
     """
 
     presets: ClassVar[Mapping[str, Preset]]
+    inference_type: ClassVar[type[Inference]] = Inference  # what `belief` gets; each field is an --inference flag
     default_learner: ClassVar[str | None] = "iql"  # None for a method that learns its own policy
     fixed_learner: ClassVar[bool] = False  # whether it refuses any but the default
     minds_what_varies: ClassVar[bool] = True
@@ -247,8 +210,8 @@ class Method(nn.Module, ABC):
         return Schedule(self.schedule, self.prepare)(data, step, steps)
 
     @abstractmethod
-    def belief(self, copies: int, inference: Inference) -> Belief:
-        """A belief that has seen nothing yet."""
+    def belief(self, copies: int, inference: Any) -> Belief:
+        """A belief that has seen nothing yet. `inference` is of the method's `inference_type`."""
 
     def tell(self, belief: Belief, tasks: Mapping[str, Any]) -> None:
         """Pass on each copy's task parameters, if this method may know them. The keys name the copies in errors."""
@@ -256,11 +219,9 @@ class Method(nn.Module, ABC):
             belief.tell(torch.from_numpy(task_parameters.encoded(self.problem.task_parameters, tasks)).to(self.device))
 
     @classmethod
-    def checked_inference(cls, inference: Inference) -> Inference:
-        if inference.but(**FILTERS) != inference:
-            raise UsageError("Only cdcwm-plus has filters. Leave out the --inference.filter settings.")
-        if inference.but(window=0) != Inference():
-            raise UsageError("Model fit and planning need C-DCWM's world model. Leave out those inference settings.")
+    def inference_with(cls, changes: Mapping[str, Any]) -> Inference:
+        """Its settings at test time, with a user's changes."""
+        inference = cls.inference_type().overridden(changes, "inference")
         # A promise that is inherited says nothing of a `belief` that has since been replaced.
         nearest = next(vars(kind) for kind in cls.__mro__ if vars(kind).keys() & {"belief", "takes_window"})
         if inference.window and not nearest.get("takes_window"):

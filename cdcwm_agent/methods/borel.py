@@ -56,8 +56,6 @@ class BOReLSettings(MethodSettings):
     timed_horizon: CountOrZero = field(default=0, kw_only=True)
     """Above 0, belief-share and pool-every are for episodes of this length, and others scale them to take as long."""
 
-    old_values: ClassVar = {"timed_horizon": 0}
-
 
 class BOReL(Method):
     presets: ClassVar = {

@@ -13,7 +13,7 @@ from torch import Tensor
 from cdcwm_agent.data.batches import POOR_FAVOUR as POOR_FAVOUR
 from cdcwm_agent.data.batches import Batch, Contexts, Request, Tasks
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Inference, Method, MethodSettings
+from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Method, MethodSettings
 from cdcwm_agent.methods.window import SlidingSum, WindowBelief
 from cdcwm_agent.networks.context import Bound, ContextEncoder
 from cdcwm_agent.policies.base import Learner
@@ -45,8 +45,6 @@ class ContextSettings(MethodSettings):
     """The context holds s′ even where only the reward varies."""
     fills_contexts: bool = field(default=False, kw_only=True)
     """Where an episode is shorter than a context, draw that from at least as many episodes as would fill it."""
-
-    old_values: ClassVar[dict[str, Any]] = {"always_sees_next": False, "fills_contexts": False}
 
 
 CPU_CONTEXT: dict[str, Any] = CPU_BUDGET | {
@@ -92,7 +90,7 @@ class ContextMethod(Method):
     def act_with(self, observations: Tensor, z: Tensor, sample: bool) -> Tensor:
         return self.learner.act(torch.cat([self.features(observations), z], -1), sample)
 
-    def belief(self, copies: int, inference: Inference) -> Belief:
+    def belief(self, copies: int, inference: Any) -> Belief:
         if not self._z_is_a_mean():
             size = inference.window or self.settings.context_size
             warnings.warn(

@@ -24,8 +24,6 @@ class CSROSettings(ContextSettings):
     club_sees_reward: bool = False
     """Wherever s′ is in the context, the reward counts as behaviour too."""
 
-    old_values: ClassVar = {"club_sees_reward": False}
-
 
 class CSRO(Baseline):
     presets: ClassVar = baseline_presets(CSROSettings, {"club_sees_reward": True})

@@ -25,8 +25,6 @@ class DORASettings(ContextSettings):
     softmax_over: SoftmaxOver = "keys"
     """InfoNCE picks each z's key from all keys, or each key's z from all tasks' z."""
 
-    old_values: ClassVar = {"softmax_over": "keys"}
-
 
 class DORA(Baseline):
     presets: ClassVar = baseline_presets(DORASettings, {"softmax_over": "queries"}, temperature=1.0, key_rate=0.03)

@@ -21,8 +21,6 @@ class UnicornSettings(ContextSettings):
     decodes: Literal["context", "learner-batch"] = field(default="context", kw_only=True)
     """The decoder predicts the transitions that made z, or those that the learner trains on."""
 
-    old_values: ClassVar = {"decodes": "context"}
-
 
 class UnicornSup(Baseline):
     presets: ClassVar = baseline_presets(UnicornSettings, {"decodes": "learner-batch"})

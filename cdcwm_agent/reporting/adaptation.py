@@ -8,6 +8,7 @@ import numpy as np
 from cdcwm_agent.evaluation.adaptation import HIGHEST_FLOOR, NOT_MEASURED, RANDOM, Scale
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import SCORE
+from cdcwm_agent.presets import lasting
 from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.reporting.tables import (
     SEEDS_NOTE,
@@ -21,7 +22,6 @@ from cdcwm_agent.reporting.tables import (
     unchecked_note,
 )
 from cdcwm_agent.runs.config import path_text
-from cdcwm_agent.runs.presets import lasting
 
 # Their scored tasks exchange places within an episode, so returns on some of them say nothing of fewer.
 SPANNING = ("switching",)

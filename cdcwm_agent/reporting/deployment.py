@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from cdcwm_agent.presets import lasting
 from cdcwm_agent.reporting import statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.reporting.tables import Cell, Summary, Table, comparison, scored_ways
-from cdcwm_agent.runs.presets import lasting
 
 # By key in the results: the words for its row, a factor, and the digits shown.
 RECOVERY = {

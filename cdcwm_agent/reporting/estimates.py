@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cdcwm_agent import presets
 from cdcwm_agent.data.identity import changes, logs_digest
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.offline import table
-from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runs.freshness import Benchmarks, is_of_weights
 from cdcwm_agent.runs.labels import scored_label
@@ -27,7 +26,7 @@ class Estimate:
 
 
 def read(folder: RunFolder, file: Path, benchmarks: Benchmarks) -> list[Estimate]:
-    run, results = folder.outline(), folder.read_json(file)
+    run, results = folder.description(), folder.read_estimates(file)
     if not is_of_weights(results, run.weights):
         raise UsageError("It has the estimates of other weights. Repeat `evaluate --offline`.")
     with warnings.catch_warnings(action="ignore"):  # those are for whoever trains on it
@@ -35,9 +34,9 @@ def read(folder: RunFolder, file: Path, benchmarks: Benchmarks) -> list[Estimate
     digests = results["held_out_data"].items()
     if today and (any(changes(run.data, today)) or any(logs_digest(today, split) != was for split, was in digests)):
         raise UsageError(f"The logs of {today.namespace} have changed since. Repeat `evaluate --offline`.")
-    label = scored_label(run.label, run.scoring, run.scoring, presets.as_saved(Inference, results["inference"]))
+    label = scored_label(run.label, run.scoring, run.scoring, results)
     subject = {"benchmark": run.data["namespace"], "method": label + " (privileged)" * run.privileged}
-    subject |= {"preset": presets.shown(run.preset, run.version)}
+    subject |= {"preset": presets.shown(*run.preset)}
     return [
         Estimate(
             file,

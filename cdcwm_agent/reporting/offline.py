@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 
 from cdcwm_agent.evaluation.offline.evidence import UNTRUSTED
 from cdcwm_agent.evaluation.offline.table import OVERALL
+from cdcwm_agent.presets import lasting
 from cdcwm_agent.reporting.estimates import Estimate
 from cdcwm_agent.reporting.figures import COLOURS, Picture, as_picture
 from cdcwm_agent.reporting.tables import Cell, Table
-from cdcwm_agent.runs.presets import lasting
 
 CONTEXT_STYLES: dict[str, dict[str, Any]] = {
     "own": {"label": "own context", "color": COLOURS[0], "marker": "o"},

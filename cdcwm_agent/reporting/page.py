@@ -11,6 +11,7 @@ from pathlib import Path
 import jinja2
 import matplotlib
 
+from cdcwm_agent import presets
 from cdcwm_agent.data.benchmark import SPLITS
 from cdcwm_agent.reporting import adaptation, deployment, formats, layout, offline, tables
 from cdcwm_agent.reporting.figures import STYLE, Painter, Picture
@@ -18,7 +19,6 @@ from cdcwm_agent.reporting.ranking import Ranking, rankings
 from cdcwm_agent.reporting.records import Findings, Record, find, grouped
 from cdcwm_agent.reporting.tables import Table
 from cdcwm_agent.reporting.titles import titles
-from cdcwm_agent.runs import presets
 
 Section = list[Table | Picture]
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.tasks import ScoredTasks
-from cdcwm_agent.evaluation.results import sections_in, tasks_in, unchecked
+from cdcwm_agent.evaluation.results import sections_in, tasks_in
 from cdcwm_agent.runs.config import setting_text
 from cdcwm_agent.runs.freshness import Standing, may_be_pooled
 
@@ -101,7 +101,7 @@ def _rows(records: list[Record], problems: list[str]) -> dict[str, list[Record]]
             elif len(groups) > 1:
                 marks.append(f"unknown tasks {next(unknown)}")
                 problems.append(
-                    f"Scores of the first format on {name} do not say which tasks they had, so each has a row of its "
+                    f"Some old scores on {name} do not say which tasks they had, so each has a row of its "
                     f"own. {SCORE_AGAIN}"
                 )
             rows[f"{name} ({', '.join(marks)})" if marks else name] = group
@@ -151,7 +151,7 @@ def _joined(records: list[Record], problems: list[str]) -> Record:
                     problems.append(f"{record.file} repeats the seed of {first.file}, which is the one counted.")
                 elif section == "adaptation":
                     sections[section][split] = list({point["transitions"]: point for point in entry + kept}.values())
-        for split, reason in unchecked(record.results).items() if record.results else ():
+        for split, reason in record.results.get("unchecked", {}).items():
             sections["unchecked"][split] = reason
     standing = next((each.standing for each in scored if each.standing is not Standing.CURRENT), Standing.CURRENT)
     return replace(first, results=first.results | sections, standing=standing)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cdcwm_agent.evaluation.results import SCORE
+from cdcwm_agent.presets import lasting
 from cdcwm_agent.reporting import adaptation, statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.reporting.tables import Cell, Table, number, over, repeated_rows, scaled, scored_ways, unchecked_note
 from cdcwm_agent.reporting.titles import titles
-from cdcwm_agent.runs.presets import lasting
 
 PROTOCOLS = ("few_shot", "zero_shot")  # which are averaged; any other is ranked alone
 SPLITS = (("id", "ood"), ("val",), ("train",))  # likewise

@@ -8,22 +8,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cdcwm_agent import presets
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.evaluation import adaptation
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.results import Results, doubts, scored_splits, why_unscored
 from cdcwm_agent.experiments.manifest import MANIFESTS
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.reporting import estimates
 from cdcwm_agent.reporting.adaptation import with_references
 from cdcwm_agent.reporting.estimates import Estimate
 from cdcwm_agent.reporting.pooling import Key, Record, grouped, merged, outdated, told_apart
 from cdcwm_agent.reporting.titles import PRIVILEGED
 from cdcwm_agent.reporting.walking import folders
-from cdcwm_agent.runs import json_files, presets
+from cdcwm_agent.runs import json_files
 from cdcwm_agent.runs.config import preset_scoring
-from cdcwm_agent.runs.folder import OFFLINE, SUPERSEDED, Outline, RunFolder
-from cdcwm_agent.runs.freshness import Benchmarks, Standing, is_of_weights, standing_as_recorded, way_of
+from cdcwm_agent.runs.description import Description
+from cdcwm_agent.runs.folder import OFFLINE, SUPERSEDED, RunFolder
+from cdcwm_agent.runs.freshness import Benchmarks, Standing, is_of_weights, scoring_of, standing_as_recorded
 from cdcwm_agent.runs.labels import scored_label
 
 __all__ = ["SECTIONS", "Findings", "Key", "Record", "find", "grouped"]
@@ -98,7 +99,7 @@ class _PresentData:
         self.benchmarks = Benchmarks()
         self.unreadable: dict[str, str] = {}
 
-    def standing(self, run: Outline, results: Results) -> Standing:
+    def standing(self, run: Description, results: Results) -> Standing:
         if (namespace := run.data["namespace"]) not in self.unreadable:
             try:
                 with warnings.catch_warnings(action="ignore"):  # those are for whoever trains on it
@@ -114,10 +115,10 @@ def _expected(places: list[Path], sweep: str | None) -> Iterator[Record]:
         raise not_one_of("sweep", sweep, names)
     for manifest in manifests:
         if sweep in (None, manifest.stem):
-            for entry in json_files.read(manifest, "sweep").get("expected", ()):
+            for entry in json_files.read(manifest, "sweep")["expected"]:
                 preset, file = presets.shown(*presets.recorded(entry)), manifest.parent.parent / entry["file"]
                 record = Record(entry["benchmark"], preset, entry["label"], entry["seed"], file, entry["name"] or "")
-                yield replace(record, privileged=entry.get("privileged", False))
+                yield replace(record, privileged=entry["privileged"])
 
 
 @contextlib.contextmanager
@@ -140,12 +141,12 @@ def _read(
         return []
     records, metrics = [], []
     with _left_out_if_damaged(folder.path, problems):
-        run = folder.outline()
-        usual = preset_scoring(run.preset, run.version)
-        label = scored_label(run.label, usual, run.scoring, Inference())
-        own = Record(run.benchmark, presets.shown(run.preset, run.version), label, run.seed, folder.results)
+        run = folder.description()
+        usual = preset_scoring(*run.preset)
+        label = scored_label(run.label, usual, run.scoring)
+        own = Record(run.benchmark, presets.shown(*run.preset), label, run.seed, folder.results)
         own = replace(own, namespace=run.data["namespace"], fingerprint=run.data["fingerprint"])
-        own = replace(own, privileged=run.privileged, settings=run.settings, from_data=run.from_data)
+        own = replace(own, privileged=run.privileged, settings=run.training_settings, from_data=run.from_data)
         own = replace(own, curve_tasks=run.curve_tasks)
         if folder.metrics.exists() and (folder.results.exists() or others):
             with _left_out_if_damaged(folder.metrics, problems):
@@ -159,9 +160,11 @@ def _read(
                         raise UsageError(f"{file.name} has the scores of other weights. Score the run again.")
                     problems += [f"{file}: {reason}" for reason in (*why_unscored(results), *doubts(results))]
                     if not record:
-                        record = replace(own, label=scored_label(run.label, usual, *way_of(results)), file=file)
+                        record = replace(
+                            own, label=scored_label(run.label, usual, scoring_of(results), results), file=file
+                        )
                     if scored_splits(results):
-                        results = adaptation.scored(results, run.data.get("recipe"))
+                        results = adaptation.scored(results)
                         record = replace(record, results=results, metrics=metrics if record.label == label else [])
                         record = replace(record, standing=present.standing(run, results))
             records += [record] if record else []

@@ -10,11 +10,11 @@ from cdcwm_agent.data.benchmark import SPLITS
 from cdcwm_agent.evaluation.protocols import PROTOCOLS, protocols_in
 from cdcwm_agent.evaluation.scoring import under
 from cdcwm_agent.evaluation.table import DISENTANGLEMENT
+from cdcwm_agent.presets import lasting
 from cdcwm_agent.reporting import published, statistics
 from cdcwm_agent.reporting.pooling import Record, grouped
 from cdcwm_agent.runs.config import path_text
 from cdcwm_agent.runs.freshness import Standing
-from cdcwm_agent.runs.presets import lasting
 
 MISSING = "missing"
 SEEDS_NOTE = (

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from cdcwm_agent import presets
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.benchmark import checked_namespace, well_formed
@@ -17,14 +18,13 @@ from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import CONTEXT_LIMITS, SCORING_PRESETS, Scoring
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Method, MethodSettings
+from cdcwm_agent.methods.base import Inference, Method, MethodSettings
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.policies.base import LearnerSettings
-from cdcwm_agent.runs import presets
-from cdcwm_agent.runtime.cpu import accelerated
+from cdcwm_agent.runs import upgrade
+from cdcwm_agent.runtime import devices
 from cdcwm_agent.settings import Count, CountOrZero, Settings
 
-PRESETS = tuple(presets.NEWEST)
 GROUPS = ("model", "policy", "scoring", "data")
 SAVED_AS = {"data": "subset"}  # in config.json, `data` identifies the benchmark
 LONGEST_SUFFIX = 80
@@ -60,13 +60,18 @@ class Config(Settings):
         """Whether a tiny benchmark may stand in for one that is not built. It has too little to take a part of."""
         return self.preset == "smoke" and self.data.is_whole
 
+    @property
+    def inference(self) -> Inference:
+        """The method's defaults at test time."""
+        return METHODS.find(self.method).inference_type()
+
     def refuse_missing_labels(self) -> None:
         if EXPERT_ACTIONS in METHODS.find(self.method).columns:
             built_in.refuse_unlabelled(self.benchmark, self.method)
 
     def make_method(self, problem: Problem) -> Method:
         learner = LEARNERS.find(self.learner) if self.learner else None
-        return accelerated(METHODS.find(self.method)(problem, self.model, learner, self.policy))
+        return devices.accelerated(METHODS.find(self.method)(problem, self.model, learner, self.policy))
 
     def to_json(self) -> dict[str, Any]:
         saved = json.loads(json.dumps(dataclasses.asdict(self)))
@@ -90,12 +95,12 @@ class Config(Settings):
             **{key: saved[key] for key in ("method", "learner", "seed", "steps", "varies")},
             benchmark=well_formed(saved["benchmark"]),
             preset=preset,
-            model=presets.as_saved(type(model), saved["model"]),
-            policy=policy and presets.as_saved(type(policy), saved["policy"]),
-            scoring=presets.as_saved(Scoring, saved["scoring"]),
+            model=upgrade.settings(type(model), saved["model"]),
+            policy=policy and upgrade.settings(type(policy), saved["policy"]),
+            scoring=upgrade.settings(Scoring, saved["scoring"]),
             version=version,
             is_pinned=True,
-            data=presets.as_saved(Subset, saved.get("subset", {})),
+            data=upgrade.settings(Subset, saved["subset"]),
             init=saved.get("init"),
         )
 

@@ -8,6 +8,7 @@ A subset of the training split is a setting. Its run's data is the whole split, 
 
 import enum
 import itertools
+import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -20,9 +21,10 @@ from cdcwm_agent.evaluation.results import Results, scored_splits, tasks_in
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.runs import presets
+from cdcwm_agent.runs import upgrade
 from cdcwm_agent.runs.config import Config
-from cdcwm_agent.runs.folder import Description, Outline, RunFolder
+from cdcwm_agent.runs.description import Description
+from cdcwm_agent.runs.folder import RunFolder
 
 
 class OtherExperimentError(UsageError):
@@ -67,12 +69,12 @@ def standing(folder: RunFolder, wanted: Config, benchmarks: Benchmarks, how: Sco
     file, has_weights = folder.results_of(run.config.scoring, how, inference), folder.weights.exists()
     results = folder.read_results(file) if file.exists() else None
     # Doubt about an old result is reason enough to score it again, but not to train it again.
-    if results and way_of(results) == (how, inference) and _holds(results, run.weights, benchmark, has_weights):
+    if results and _taken_so(results, how, inference) and _holds(results, run.weights, benchmark, has_weights):
         return Standing.PARTLY_SCORED if results.get("not_scored") and has_weights else Standing.CURRENT
     return Standing.UNSCORED if has_weights else Standing.UNTRAINED
 
 
-def standing_as_recorded(run: Outline, results: Results, benchmarks: Benchmarks) -> Standing:
+def standing_as_recorded(run: Description, results: Results, benchmarks: Benchmarks) -> Standing:
     """For a reader, which asks for no settings and may not have the method's code."""
     benchmark = benchmarks.get(run.data["namespace"])
     if benchmark and any(changes(run.data, benchmark)):
@@ -80,8 +82,13 @@ def standing_as_recorded(run: Outline, results: Results, benchmarks: Benchmarks)
     return Standing.CURRENT if _holds(results, run.weights, benchmark, needs_proof=False) else Standing.UNSCORED
 
 
-def way_of(results: Results) -> tuple[Scoring, Inference]:
-    return presets.as_saved(Scoring, results["scoring"]), presets.as_saved(Inference, results["inference"])
+def scoring_of(results: Results) -> Scoring:
+    return upgrade.settings(Scoring, results["scoring"])
+
+
+def _taken_so(results: Results, how: Scoring, inference: Inference) -> bool:
+    asked = json.loads(json.dumps(vars(inference)))
+    return scoring_of(results) == how and results["inference"] | asked == results["inference"]
 
 
 def _holds(results: Results, weights: str | None, benchmark: Benchmark | None, needs_proof: bool) -> bool:
@@ -90,14 +97,14 @@ def _holds(results: Results, weights: str | None, benchmark: Benchmark | None, n
         return False
     if benchmark is None:
         return True
-    found, how = tasks_in(results), way_of(results)[0]
+    found, how = tasks_in(results), scoring_of(results)
     for split in how.splits_of(benchmark):
         if split in found:
             today = ScoredTasks.of(how.task_records(benchmark, split), how.max_tasks)
             if found[split].contradicts(today) or (needs_proof and not found[split].matches(today)):
                 return False
-            ignored_options = not (found[split].fingerprints or found[split].recipe_hash)  # as the first format did
-            if ignored_options and any(map(reset_options, how.datasets(benchmark, split))):
+            vouches_for_resets = found[split].fingerprints or found[split].recipe_hash
+            if not vouches_for_resets and any(map(reset_options, how.datasets(benchmark, split))):
                 return False
         elif split not in results.get("not_scored", ()):
             return False
@@ -105,8 +112,8 @@ def _holds(results: Results, weights: str | None, benchmark: Benchmark | None, n
 
 
 def is_of_weights(results: Results, weights: str | None) -> bool:
-    """`weights` is the checksum that the run records. Files of the first format have none."""
-    return None in (weights, results.get("weights")) or results["weights"] == weights
+    """`weights` is the checksum that the run records. Either may be unknown."""
+    return None in (weights, results["weights"]) or results["weights"] == weights
 
 
 def may_be_pooled(ours: Mapping[str, ScoredTasks], theirs: Mapping[str, ScoredTasks]) -> bool:

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from cdcwm_agent.errors import UsageError
+from cdcwm_agent.runs.upgrade import Kind, upgrade
 from contextual_envs.plumbing import files
 from contextual_envs.plumbing.errors import newer_format
 
 FORMAT_VERSION = 2
 CONFIG = "config.json"
+STAMP = ("format_version", "versions")  # the keys that `write` adds
 
 
 def write(path: Path, contents: dict[str, Any]) -> None:
@@ -21,9 +23,10 @@ def write(path: Path, contents: dict[str, Any]) -> None:
     files.write_whole(path, json.dumps(stamped, indent=1).encode())
 
 
-def read(path: Path, owner: str = "run") -> dict[str, Any]:
-    with reading(path, owner):
-        return not_newer(path, json.loads(path.read_bytes()))
+def read(path: Path, kind: Kind, recipe: Any = None) -> dict[str, Any]:
+    """In today's format."""
+    with reading(path, kind if kind in ("sweep", "search") else "run"):
+        return upgrade(kind, not_newer(path, json.loads(path.read_bytes())), recipe)
 
 
 @contextlib.contextmanager

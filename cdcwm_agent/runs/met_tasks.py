@@ -9,7 +9,7 @@ from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.identity import survey, trained_on
 from cdcwm_agent.data.tasks import digest_of, environments_fingerprint
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.runs.folder import Description
+from cdcwm_agent.runs.description import Description
 
 SIGNS = {"contents": "numbers", "unit": "unit name", "parameters": "task parameters", "environment": "environment"}
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runs.freshness import Benchmarks, Standing, standing
@@ -29,7 +28,7 @@ class NamedRuns:
         if not plain.config.exists():
             return self._folder(config.default_folder())
 
-        return numbered if config.is_pinned and plain.outline().version != config.version else plain
+        return numbered if config.is_pinned and plain.description().preset[1] != config.version else plain
 
     def trained_alike(self, config: Config) -> Iterator[RunFolder]:
         """Finished runs on today's data that differ from `config` only in how they were to be scored."""
@@ -39,8 +38,8 @@ class NamedRuns:
         for folder in self._by_training[benchmark_folder].get((training_label(config), config.seed), ()):
             with contextlib.suppress(UsageError):  # another experiment, or damaged: either way, of no use
                 namespace = built_in.to_read(config.benchmark, config.tiny_will_do)
-                state = standing(folder, config, self._benchmarks, config.scoring, Inference())
-                if state is not Standing.UNTRAINED and folder.outline().data["namespace"] == namespace:
+                state = standing(folder, config, self._benchmarks, config.scoring, config.inference)
+                if state is not Standing.UNTRAINED and folder.description().data["namespace"] == namespace:
                     yield folder
 
     def _folder(self, default: Path) -> RunFolder:
@@ -51,6 +50,6 @@ def _by_training(benchmark_folder: Path) -> dict[tuple[str, int], list[RunFolder
     found = defaultdict(list)
     for file in sorted(benchmark_folder.glob("*/seed*/config.json")):
         with contextlib.suppress(UsageError):
-            run = (folder := RunFolder(file.parent)).outline()
+            run = (folder := RunFolder(file.parent)).description()
             found[run.label, run.seed].append(folder)
     return found

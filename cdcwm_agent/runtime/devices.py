@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from cdcwm_agent.errors import UsageError
+from cdcwm_agent.methods.base import Method
 
 MOST_THREADS = 1024
 
@@ -47,6 +48,15 @@ def set_up(preset: str, device: str | torch.device | None, threads: int | None) 
     if threads or not is_large:
         torch.set_num_threads(threads or 1)
     return checked_device(device or ("cuda" if is_large and torch.cuda.is_available() else "cpu"))
+
+
+def accelerated(method: Method) -> Method:
+    """With the CPU's kernels, if it was built for `fast` arithmetic."""
+    if not method.architecture.fast:
+        return method
+    from cdcwm_agent.runtime import cpu  # Numba takes long to import
+
+    return cpu.accelerated(method)
 
 
 def checked_device(name: str | torch.device) -> torch.device:

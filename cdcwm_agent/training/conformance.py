@@ -18,7 +18,7 @@ from cdcwm_agent.data.store import Store
 from cdcwm_agent.deploy.agent import load
 from cdcwm_agent.errors import TrainingDivergedError, UsageError
 from cdcwm_agent.evaluation import independence
-from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.methods.base import Method
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runtime import devices, snapshot
@@ -107,7 +107,9 @@ class _Checks:
                 raise UsageError(f"A run that is resumed after update {done} ends with different {name}. {KEEP_STATE}")
 
     def loads(self) -> None:
-        trained, loaded = (independence.answers(each, Inference()) for each in (self._whole_run[0], self._loaded()))
+        trained, loaded = (
+            independence.answers(each, self.config.inference) for each in (self._whole_run[0], self._loaded())
+        )
         if not torch.equal(trained, loaded):
             raise UsageError(f"The loaded agent answers otherwise than the trained one. {KEEP_STATE}")
 
@@ -115,8 +117,8 @@ class _Checks:
         if self._leak is not None:
             raise self._leak
         with warnings.catch_warnings(action="error", category=independence.UnrepeatableWarning):
-            independence.refuse_leaks(method := self._loaded(), Inference(), LONG_TRIAL)
-        independence.refuse_ignored_masks(method, Inference())
+            independence.refuse_leaks(method := self._loaded(), self.config.inference, LONG_TRIAL)
+        independence.refuse_ignored_masks(method, self.config.inference)
 
     def suits_graphs(self) -> str | None:
         method, data = self._fresh(self.config.but(model=self.config.model.but(arithmetic="plain")))

@@ -17,7 +17,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.environments import oracles
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.evaluation.scoring import Scoring
-from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.methods.base import Method
 
 USABLE_SIZES = 1e-3, 1e3  # of observations that reach networks as they are
 
@@ -57,7 +57,7 @@ def with_task_parameters(
 def ready(method: Method, benchmark: Benchmark, raw: Store, device: torch.device) -> Store:
     """Moves the method to the device, and returns its data there, in its units. That uses up `raw`."""
     method.to(device)
-    refuse_leaks(method, Inference())
+    refuse_leaks(method, method.inference_type())
     if not method.settings.standardise:
         _warn_of_units(method.problem)
     if method.needs_oracles:

@@ -6,7 +6,6 @@ from typing import Any
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import SPLITS
-from cdcwm_agent.data.columns import Columns
 from cdcwm_agent.data.identity import logs_digest
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.evaluation.offline import table
@@ -51,11 +50,12 @@ def judge_run(
         "training_data": run.data["fingerprint"],
         "held_out_data": {split: logs_digest(benchmark, split) for split in splits},
         "max_tasks": how.max_tasks,
-        "inference": vars(inference),
-        "action_names": (run.columns or Columns.guessed(run.problem)).action_labels(run.spaces),
+        **inference.to_json(),
+        "action_names": run.columns.action_labels(run.spaces),
     } | ({"started_from": run.started_from} if run.started_from else {})
-    earlier, asked = folder.read_json(file) if file.exists() else {}, {"asked_updates": updates}
-    if earlier | heading | ({} if any_updates_will_do else asked) != earlier:
+    earlier, asked = folder.read_estimates(file) if file.exists() else {}, {"asked_updates": updates}
+    same = heading | {"inference": earlier.get("inference", {}) | vars(inference)}
+    if earlier | same | ({} if any_updates_will_do else asked) != earlier:
         print("Learning a model from the logs, to try the agent in. That may take two minutes.", file=sys.stderr)
         updates = updates or (SMOKE_UPDATES if config.preset == "smoke" else None)
         with devices.using(config.preset, device, threads):
@@ -73,9 +73,11 @@ def show_where_unscored(folder: RunFolder, how: Scoring, results: dict[str, Any]
     # "id" also stands there when the benchmark has no held-out tasks at all.
     if splits := [split for split in unscored if built_in.present(f"{results['benchmark']}/{split}")]:
         try:
-            file = judge_run(folder, how.but(splits=splits), Inference(), any_updates_will_do=True)
+            file = judge_run(
+                folder, how.but(splits=splits), folder.description().config.inference, any_updates_will_do=True
+            )
         except CannotJudgeError as error:
             print(f"There is no offline estimate. {error}")
         else:
-            table.show(folder.read_json(file))
+            table.show(folder.read_estimates(file))
             print(f"The estimates are in {file}")

@@ -22,8 +22,9 @@ from cdcwm_agent.evaluation.results import Results, scored_splits, unmet_trainin
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.config import Config, flat
-from cdcwm_agent.runs.folder import Description, RunFolder
-from cdcwm_agent.runs.freshness import Benchmarks, Standing, refuse_other_data, refuse_other_settings, standing
+from cdcwm_agent.runs.description import Description
+from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs.freshness import Benchmarks, Standing, refuse_other_data, standing
 from cdcwm_agent.runs.met_tasks import refuse_met_tasks, training_marks
 from cdcwm_agent.runs.named_runs import NamedRuns
 from cdcwm_agent.runtime import devices
@@ -32,8 +33,6 @@ from cdcwm_agent.training.loop import Loop
 from cdcwm_agent.training.tracking import TRACKERS, Tracking
 from cdcwm_agent.training.warm_start import Source
 from contextual_envs.plumbing import room
-
-__all__ = ["refuse_other_data", "refuse_other_settings", "reopen", "rescore", "train", "train_to_file"]
 
 
 def train(
@@ -84,7 +83,7 @@ def train_to_file(
                 if not _is_finished(folder, config):  # another process may have been here since
                     with Tracking(tracker, folder.path, flat(config.to_json())) as tracking:
                         _finish(config, folder, torch_device, graphs, source, tracking)
-    return folder.results_of(folder.description().config.scoring, config.scoring, Inference())
+    return folder.results_of(folder.description().config.scoring, config.scoring, config.inference)
 
 
 def _as_begun(folder: RunFolder, config: Config) -> Config:
@@ -98,7 +97,7 @@ def _as_begun(folder: RunFolder, config: Config) -> Config:
 
 
 def _is_finished(folder: RunFolder, config: Config) -> bool:
-    state = standing(folder, config, Benchmarks(), config.scoring, Inference())
+    state = standing(folder, config, Benchmarks(), config.scoring, config.inference)
     return state is Standing.CURRENT and folder.weights.exists()
 
 
@@ -117,8 +116,8 @@ def _finish(
         tracking.start()
     else:
         run, method, benchmark = _trained(config, folder, device, graphs, source, tracking)
-    file = folder.results_of(run.config.scoring, config.scoring, Inference())
-    folder.save_results(file, results := _scored(folder, run, method, benchmark, config.scoring, Inference()))
+    file = folder.results_of(run.config.scoring, config.scoring, config.inference)
+    folder.save_results(file, results := _scored(folder, run, method, benchmark, config.scoring, config.inference))
     tracking.finish(results)
 
 
@@ -178,11 +177,11 @@ def _described(config: Config, benchmark: Benchmark, subset: Benchmark, data: St
         facts = identity(benchmark) | subset_identity(benchmark, subset)
         problem = method_inputs.with_whole_horizon(problem, benchmark)
     facts |= privileged_identity(benchmark, kind.columns) if kind.privileged else {}
-    return Description(
+    return Description.of(
         config,
-        problem,
-        benchmark.spaces,
-        facts,
+        problem=problem,
+        spaces=benchmark.spaces,
+        data=facts,
         curve_tasks=scoring.curve_tasks(benchmark, config.scoring),
         columns=Columns.measured(subset, data, problem),
         met_tasks=training_marks(facts, benchmark),
@@ -243,7 +242,7 @@ def _scored(
         "weights": run.weights or folder.weights_checksum(),
         "minutes": folder.training_minutes(),
         "scoring": vars(how),
-        "inference": vars(inference),
+        **inference.to_json(),
         "training_contexts": [datasets[name].storage.metadata.get("context") for name in names],
         "training_datasets": names,
         "training_transitions": transitions,

@@ -13,13 +13,13 @@ from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.independence import acting, answers
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.methods.base import Method
 from cdcwm_agent.methods.context import ContextMethod
 from cdcwm_agent.networks.context import MovingKeys
 from cdcwm_agent.runs.config import Config
-from cdcwm_agent.runs.folder import Description, RunFolder, lasting_weights
+from cdcwm_agent.runs.description import Description
+from cdcwm_agent.runs.folder import RunFolder, lasting_weights
 from cdcwm_agent.runs.freshness import Benchmarks, refuse_other_data
-from cdcwm_agent.runs.labels import training_label
 from cdcwm_agent.runs.met_tasks import training_marks
 from cdcwm_agent.runtime.devices import ordinary_torch
 from cdcwm_agent.settings import flag
@@ -49,8 +49,8 @@ class Source:
 
     def continued(self, new: Description) -> Description:
         """`new` has its own data's statistics. It gets this run's, since the weights presume them."""
-        before, after = self.run.columns or Columns.guessed(self.run.problem), new.columns
-        assert after is not None and new.met_tasks is not None
+        before, after = self.run.columns, new.columns
+        assert new.met_tasks is not None
         self._refuse_other_meanings(new, before, after)
         ends = np.array([after.low, after.high])
         problem = self._problem_for(new.problem, ends)
@@ -69,7 +69,7 @@ class Source:
         started_from = {
             "run": self.folder.path.as_posix(),
             "weights": self.checksum,
-            "label": training_label(self.run.config),
+            "label": self.run.label,
             "preset_version": self.run.config.preset_version,
             "seed": self.run.config.seed,
             "benchmark": self.run.data["namespace"],
@@ -100,7 +100,7 @@ class Source:
         fitting = (name for name, value in twin.state_dict().items() if value.shape == weights.get(name, value).shape)
         of_tasks = {name: weights[name] for name in fitting if name in weights and name not in shared}
         twin.load_state_dict(lent | of_tasks, strict=False)
-        ours, theirs = (answers(each, Inference()) for each in (twin, self._method))
+        ours, theirs = (answers(each, config.inference) for each in (twin, self._method))
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-4):
             raise self._misfit(config, "they would act otherwise than they did", problem)
         if isinstance(method, ContextMethod):

@@ -23,7 +23,7 @@ from contextual_envs.datasets import build
 from contextual_envs.datasets.collect import collect
 from contextual_envs.teachers.collector_recipe import CollectorRecipe
 from contextual_envs.teachers.recipe import Recipe
-from contextual_envs.teachers.teach import teach
+from contextual_envs.teachers.trainer import teach
 
 RECIPE = {"steps": 300, "copies": 1, "rollout_steps": 5, "width": 4, "snapshots": 2}
 COLLECTOR = {"algorithm": "sac", "steps": 60, "random_steps": 30, "record_every": 60, "episodes": 1, "width": 4}

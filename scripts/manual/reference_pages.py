@@ -12,12 +12,12 @@ from typing import Any
 
 import docstring_parser
 
+from cdcwm_agent import presets
 from cdcwm_agent.evaluation import result_keys
 from cdcwm_agent.evaluation.protocols import UNLIMITED
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.policies import LEARNERS
-from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.settings import Settings
 
@@ -127,6 +127,11 @@ def settings_page() -> str:
         "## Inference",
         "These say how a trained agent acts, so changing them needs no new training.",
         _settings_table("inference", ["Default"], [Inference()]),
+        *(
+            f"`{name}` has these:\n\n{_settings_table('inference', ['Default'], [kind.inference_type()])}"
+            for name, kind in METHODS.items()
+            if kind.inference_type is not Inference
+        ),
         "## Amount of data",
         _settings_table("data", ["Default"], [configure().data]),
         "## Learners",

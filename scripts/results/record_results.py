@@ -10,11 +10,11 @@ from typing import Any
 
 import tyro
 
+from cdcwm_agent import presets
 from cdcwm_agent.data import built_in
 from cdcwm_agent.evaluation import adaptation
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.results import SCORE
-from cdcwm_agent.runs import presets
 from cdcwm_agent.runs.folder import OFFLINE, RunFolder
 from contextual_envs.plumbing import files
 
@@ -55,7 +55,7 @@ def scored(file: Path) -> dict[str, Any]:
 
 def method_name(results: dict[str, Any], run: Path) -> str:
     """With any learner or setting that is not the preset's, so that a variant is never taken for its method."""
-    _, *changes = RunFolder(run).outline().label.split(",")
+    _, *changes = RunFolder(run).description().label.split(",")
     return ",".join([results["method"], *changes]) + (" (privileged)" if results.get("privileged") else "")
 
 

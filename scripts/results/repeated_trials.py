@@ -10,7 +10,6 @@ import sys
 import numpy as np
 
 from cdcwm_agent.evaluation import scoring
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.reporting import statistics
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
@@ -21,7 +20,9 @@ if __name__ == "__main__":
     how = scoring.Scoring(protocols=("few_shot",), splits=SPLITS)
     for path in sys.argv[1:]:
         described, method, benchmark = run.reopen(RunFolder(path), "cpu", 1)
-        trials = [scoring.score(method, benchmark, how, Inference(), seed)["few_shot"] for seed in range(TRIALS)]
+        trials = [
+            scoring.score(method, benchmark, how, method.inference_type(), seed)["few_shot"] for seed in range(TRIALS)
+        ]
         for split in SPLITS:
             returns = [each[split]["return"] for each in trials]
             print(

@@ -70,7 +70,7 @@ def shipped_scale(family: str, split: str) -> Scale:
 def recorded_scale(family: str, split: str) -> Scale:
     """That of C-DCWM's runs. Their ceiling is their own data's, which another processor may have made."""
     run = RunFolder(min((SCORES.parent / "runs/cpu-1" / family / "cdcwm").iterdir()))
-    return Scale.of(scored(run.read_results(run.results), run.outline().data["recipe"])["few_shot"][split])
+    return Scale.of(scored(run.read_results(run.results))["few_shot"][split])
 
 
 def adaptation_cell(scores: Scores, family: str, *way: str) -> str:

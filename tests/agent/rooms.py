@@ -9,10 +9,12 @@ from gymnasium.spaces import Box, Dict
 from minari.data_collector import EpisodeBuffer
 
 import cdcwm_agent
+from cdcwm_agent.data.columns import Columns
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.runs.folder import Description, RunFolder
+from cdcwm_agent.runs.description import Description
+from cdcwm_agent.runs.folder import RunFolder
 
 ACTIONS = Box(np.array([0.1, -30.0]), np.array([0.7, 10.0]), dtype=np.float64)
 FLAT = Spaces(Box(-np.inf, np.inf, (3,)), Box(np.float32([0, -1]), np.float32([60, 1])))
@@ -33,7 +35,10 @@ def untrained(path, method, layout=FLAT, problem=CELSIUS, seed=0, preset="smoke"
     for name, keys in network.state_dict().items():
         if name.endswith("keys"):
             keys.normal_()
-    folder.describe(Description(config, problem, layout, {"namespace": config.benchmark}))
+    mean, reach = np.array(problem.observation_mean), 5 * np.array(problem.observation_std)
+    columns = Columns(None, None, (mean - reach).tolist(), (mean + reach).tolist(), (2 * reach).tolist())
+    facts = {"problem": problem, "spaces": layout, "columns": columns, "data": {"namespace": config.benchmark}}
+    folder.describe(Description.of(config, **facts))
     folder.save_weights(network)
     return folder.path
 

@@ -10,7 +10,6 @@ from toys import array, focal_by_loops, infonce_by_loops, reached, small_method
 
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.methods.cdcwm.latents import latent_space
 from cdcwm_agent.networks.context import MovingKeys, focal_loss
 from cdcwm_agent.networks.fsq import FSQ
@@ -176,7 +175,7 @@ def test_bounds_on_z(bound):
 def test_model_fit_weighs_keys_by_their_errors_on_the_whole_context(dynamics_vary):
     method, data = small_method("cdcwm", dynamics_vary=dynamics_vary, initialisation="fan-in")
     model, keys = method.world_model, method.keys.keys.normal_(std=3)
-    context, belief = data.transitions(torch.tensor([0, 1]), 6), method.belief(2, Inference(model_fit=True))
+    context, belief = data.transitions(torch.tensor([0, 1]), 6), method.belief(2, method.inference_type(model_fit=True))
     for t in range(6):
         belief.observe(Transitions(*(part[:, t] for part in context)), torch.tensor([True, False]))
 
@@ -203,7 +202,7 @@ def test_mppi_finds_the_best_plan_of_a_known_model(monkeypatch):
         method.world_model, "predict", lambda latent, actions, z: (0 * latent, -20 * (actions - best).square().sum(-1))
     )
     monkeypatch.setattr(method.learner, "value", lambda states: torch.full(states.shape[:-1], 100.0))
-    planner = method.belief(2, Inference(planner="mppi", plan_horizon=2, terminal_value=True))
+    planner = method.belief(2, method.inference_type(planner="mppi", plan_horizon=2, terminal_value=True))
     torch.testing.assert_close(planner.act(torch.randn(2, 3), sample=False), best.expand(2, -1), atol=0.05, rtol=0)
     plan = torch.stack([best, best + 0.1])[:, None]
     assert planner.returns(torch.zeros(1, 16), plan, torch.zeros(1, 10)).item() == pytest.approx(

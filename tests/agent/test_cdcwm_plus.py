@@ -12,9 +12,8 @@ from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.methods.cdcwm_plus import filters
-from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank
+from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank, FilterInference
 from cdcwm_agent.methods.cdcwm_plus.starts import Starts
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runtime.executor import Executor
@@ -61,7 +60,7 @@ def followed(bank, truths, steps, state=None):
 
 def test_one_step_of_a_filter_is_a_kalman_filters():
     torch.manual_seed(0)
-    bank, observation = bank_of(LINEAR, GRID, Inference()), torch.tensor([[0.3, -0.8]])
+    bank, observation = bank_of(LINEAR, GRID, FilterInference()), torch.tensor([[0.3, -0.8]])
     state = bank.stepped(bank.fresh(1), step := LINEAR.steps(observation, torch.tensor([[0.4, 0.1]])))
     evidence, u = (array(part[0]) for part in state.split(bank.parts, 1)[2:4])
     row, errors = array(observation[0]), array(step.rewards - GRID @ observation[0])
@@ -75,7 +74,7 @@ def test_one_step_of_a_filter_is_a_kalman_filters():
 def test_z_leaves_the_training_tasks_unless_told_not_to_and_follows_a_switch():
     torch.manual_seed(0)
     truths = torch.tensor([[0.4, -0.3], [1.7, 1.4], [-1.0, 1.0]])
-    bank, fixed = (bank_of(LINEAR, GRID, Inference(filter_spread=spread)) for spread in (0.6, 0.0))
+    bank, fixed = (bank_of(LINEAR, GRID, FilterInference(filter_spread=spread)) for spread in (0.6, 0.0))
     torch.testing.assert_close(bank.z_in(state := followed(bank, truths, 60)), truths, atol=0.02, rtol=0)
     assert fixed.z_in(followed(fixed, truths, 60)).abs().max() <= 1
     moved = bank.z_in(followed(bank, truths.roll(1, 0), 40, state))
@@ -88,7 +87,7 @@ def test_going_where_z_says_searches_for_a_sparse_reward(pull, finds):
     angles = torch.arange(12) * torch.pi / 6
     goals = torch.stack([angles.cos(), angles.sin()], 1)
     model = Exact(lambda places, z: ((places - z).norm(dim=-1) < 0.3).float())
-    bank = bank_of(model, goals, Inference(filter_pull=pull))
+    bank = bank_of(model, goals, FilterInference(filter_pull=pull))
     state = bank.fresh(12)
     for _ in range(60):
         state = bank.stepped(state, step := model.steps(bank.z_in(state), goals))
@@ -108,7 +107,7 @@ def test_only_entries_that_start_apart_in_different_tasks_are_evidence():
 @pytest.mark.parametrize("start_first", [True, False])
 def test_a_start_decides_between_keys_that_predict_alike_and_is_not_forgotten(start_first):
     model, elsewhere = Exact(lambda observations, z: 0 * z.sum(-1)), [100 * torch.ones(9, 2)] * 20
-    bank = FilterBank(model, GRID, starts_of(GRID[:, None].expand(-1, 2, -1)), Inference())
+    bank = FilterBank(model, GRID, starts_of(GRID[:, None].expand(-1, 2, -1)), FilterInference())
     state = bank.fresh(9)
     for observations in [*([] if start_first else elsewhere), GRID, *elsewhere]:
         state = bank.stepped(state, model.steps(observations, GRID))
@@ -117,9 +116,9 @@ def test_a_start_decides_between_keys_that_predict_alike_and_is_not_forgotten(st
 
 def test_many_tasks_get_few_filters_that_still_cover_them_and_one_task_will_do():
     keys = torch.linspace(0, 1, 1000)[:, None] * torch.ones(2)
-    kept = bank_of(LINEAR, keys, Inference()).keys
+    kept = bank_of(LINEAR, keys, FilterInference()).keys
     assert len(kept) == filters.MOST_FILTERS and torch.cdist(keys.double(), kept).amin(1).max() < 0.012
-    alone = bank_of(LINEAR, GRID[:1], Inference())
+    alone = bank_of(LINEAR, GRID[:1], FilterInference())
     torch.testing.assert_close(alone.z_in(followed(alone, GRID[:1], 5)), GRID[:1])
 
 
@@ -201,7 +200,7 @@ def test_it_learns_from_imagination_what_imitation_cannot(boldness, least, most)
             executor.step(phase, step)
 
     with torch.no_grad():
-        belief, context = method.belief(2, Inference()), data.transitions(torch.arange(2), 10)
+        belief, context = method.belief(2, FilterInference()), data.transitions(torch.arange(2), 10)
         for step in zip(*context.map(lambda part: part.transpose(0, 1)), strict=True):
             belief.observe(Transitions(*step), torch.ones(2, dtype=torch.bool))
         earned = signs * belief.act(torch.zeros(2, 1), sample=False)[:, 0]
@@ -210,13 +209,13 @@ def test_it_learns_from_imagination_what_imitation_cannot(boldness, least, most)
 
 def test_settings_that_would_do_nothing_are_refused():
     for method, changes, message in (
-        ("cdcwm-plus", {"model_fit": True}, "always infers by model fit"),
+        ("cdcwm-plus", {"model_fit": True}, "Unknown inference setting 'model_fit'"),
         ("cdcwm-plus", {"window": 5}, "window has no effect"),
-        ("cdcwm", {"filter_pull": 0, "model_fit": True}, "Only cdcwm-plus"),
-        ("focal", {"filter_spread": 0}, "Only cdcwm-plus"),
+        ("cdcwm", {"filter_pull": 0, "model_fit": True}, "Unknown inference setting 'filter_"),
+        ("focal", {"filter_spread": 0}, "Unknown inference setting 'filter_"),
     ):
         with pytest.raises(UsageError, match=message):
-            METHODS[method].checked_inference(Inference(**changes))
+            METHODS[method].inference_with(changes)
     with pytest.raises(UsageError, match="boldness 0"):
         configure(method="cdcwm-plus", model={"boldness": 0, "rollouts": 2})
     with pytest.raises(UsageError, match="rollouts 8 or fewer"):

@@ -64,7 +64,7 @@ def test_it_starts_where_the_other_ended_in_the_same_units(first):
         np.testing.assert_allclose(key, agent.z, atol=0.05)
 
     checksum, results = first.weights_checksum(), second.read_results(second.results)
-    assert f"init={checksum}" in second.outline().label.split(",") and second.path != scratch.path
+    assert f"init={checksum}" in second.description().label.split(",") and second.path != scratch.path
     assert results["training_datasets"] == ["new/train/unit2-v0", "new/train/unit3-v0"]
     assert results["started_from"]["weights"] == checksum
     assert results["started_from"]["training_datasets"] == ["old/train/unit0-v0", "old/train/unit1-v0"]
@@ -91,7 +91,7 @@ def test_a_task_that_any_earlier_run_met_is_not_held_out(first):
     write_unit("new/id/fresh-v0", 5, unit="unit 5", context={"size": 5})
     second = command("--benchmark new --init first --out second")
     evaluate.main(["second", "--offline"])
-    assert second.read_json(second.path / "results-offline.json")["started_from"]["run"] == "first"
+    assert second.read_estimates(second.path / "results-offline.json")["started_from"]["run"] == "first"
     for index, (seed, metadata, sign) in enumerate(
         [
             (0, {}, "numbers"),

@@ -10,7 +10,6 @@ import torch
 import contextual_envs
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training import run
@@ -34,7 +33,10 @@ def test_cdcwm_solves_a_problem_that_needs_z(model_fit):
         method.update(data, step, 300)
 
     with torch.no_grad():
-        belief, context = method.belief(2, Inference(model_fit=model_fit)), data.transitions(torch.arange(2), 20)
+        belief, context = (
+            method.belief(2, method.inference_with({"model_fit": True} if model_fit else {})),
+            data.transitions(torch.arange(2), 20),
+        )
         for index in range(20):
             belief.observe(context.map(lambda part, index=index: part[:, index]), torch.ones(2, dtype=torch.bool))
         rewards = signs * belief.act(torch.zeros(2, 1), sample=False)[:, 0]

@@ -8,18 +8,18 @@ from typing import ClassVar
 
 import pytest
 
-from cdcwm_agent import UsageError
+from cdcwm_agent import UsageError, presets
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.policies.iql import IQL
-from cdcwm_agent.runs import presets
+from cdcwm_agent.runs import upgrade
 from cdcwm_agent.runs.config import Config, configure
 from cdcwm_agent.runs.labels import label
 
 TESTS = Path(__file__).parents[1]
 # Configurations as their releases wrote them. A new version of a preset adds lines, and no line is ever changed.
-RELEASED = [json.loads(line) for line in (TESTS / "reference/presets.jsonl").read_text().splitlines()]
+LINES = (TESTS / "reference/presets.jsonl").read_text().splitlines()
+RELEASED = [upgrade.upgrade("config", json.loads(line) | {"columns": None}) for line in LINES]
 
 
 def name_of(saved):
@@ -31,7 +31,7 @@ def test_released_presets_stand_and_every_later_setting_has_an_old_value(saved):
     with warnings.catch_warnings(action="error"):  # a setting that is not in `old_values` warns
         old = Config.from_json(saved)
     assert old == configure(old.benchmark, old.method, old.preset_version, old.learner)
-    assert label(old, old.scoring, Inference()) == ",".join([old.method, *old.other_learner()])
+    assert label(old, old.scoring, old.inference) == ",".join([old.method, *old.other_learner()])
 
 
 def test_an_outside_learners_own_preset_also_stands_for_the_version_that_it_inherits(monkeypatch):
@@ -68,8 +68,8 @@ def test_every_version_is_on_record():
 def test_every_later_setting_of_scoring_has_an_old_value():
     saved = json.loads((TESTS / "formats/v1/runs/cdcwm/results.json").read_text())
     with warnings.catch_warnings(action="error"):
-        assert presets.as_saved(Inference, saved["inference"]) == Inference()
-        assert presets.as_saved(Scoring, saved["scoring"]) == configure(preset="smoke-1").scoring
+        assert upgrade.upgrade("results", saved)["inference_departures"] == {}
+        assert upgrade.settings(Scoring, saved["scoring"]) == configure(preset="smoke-1").scoring
 
 
 def test_the_newest_version_has_two_names_and_no_other_exists():

@@ -11,7 +11,6 @@ from toys import array, focal_by_loops, infonce_by_loops, random_store, reached,
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods import csro, dreamer, gentle
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.methods.dreamer import rssm
 from cdcwm_agent.methods.gentle import ensembles
 from cdcwm_agent.runs.config import configure
@@ -229,7 +228,7 @@ def test_borels_learner_sees_the_belief_from_before_and_after_each_transition():
 @pytest.mark.parametrize("name", ["cdcwm", "focal", "corro", "borel"])
 def test_a_belief_built_step_by_step_equals_the_one_of_training(name):
     method, data = small_method(name)
-    context, belief = data.transitions(TASKS, 6), method.belief(4, Inference())
+    context, belief = data.transitions(TASKS, 6), method.belief(4, method.inference_type())
     for t in range(6):
         belief.observe(Transitions(*(part[:, t] for part in context)), torch.tensor([True, True, True, False]))
     if name == "borel":

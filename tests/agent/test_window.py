@@ -8,7 +8,6 @@ from toys import ACTION, OBSERVATION, small_method
 from cdcwm_agent import UsageError
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.whole_context import WholeContext
 from cdcwm_agent.methods.window import SlidingSum
@@ -32,7 +31,7 @@ def test_a_window_forgets_all_but_each_copys_latest_transitions(name, options):
     latest = taken & (taken.flip(0).cumsum(0).flip(0) <= WINDOW)
 
     def z(masks, window):
-        belief = method.belief(COPIES, method.checked_inference(Inference(window=window, **options)))
+        belief = method.belief(COPIES, method.inference_with({"window": window} | options))
         for step, which in zip(experience, masks, strict=True):
             belief.observe(step, which)
         belief.freeze()
@@ -59,7 +58,7 @@ def test_a_window_is_refused_where_it_would_do_nothing():
 
     for kind in (*(METHODS[name] for name in METHODS if name not in AVERAGING), WholeContext, OwnBelief):
         with pytest.raises(UsageError, match=f"window has no effect on {kind.__name__}"):
-            kind.checked_inference(Inference(window=8))
-    assert OwnLoss.checked_inference(Inference(window=8)).window == 8
-    with pytest.raises(UsageError, match="world model"):
-        OwnLoss.checked_inference(Inference(window=8, model_fit=True))
+            kind.inference_with({"window": 8})
+    assert OwnLoss.inference_with({"window": 8}).window == 8
+    with pytest.raises(UsageError, match="Unknown inference setting 'model_fit'"):
+        OwnLoss.inference_with({"window": 8, "model_fit": True})

@@ -22,14 +22,14 @@ from contextual_envs.plumbing import checkpoints
 from contextual_envs.teachers.collector_recipe import CollectorRecipe
 from contextual_envs.teachers.network import NetworkTeacher
 from contextual_envs.teachers.recipe import Recipe
-from contextual_envs.teachers.teach import teach
+from contextual_envs.teachers.trainer import teach
 
 FORMATS = Path(__file__).parents[1] / "formats"
 POINT = contextual_envs.family("point-robot")
 TASK = "fixture/points/train/task01-v0"
 
 
-@pytest.fixture(params=sorted(FORMATS.iterdir()), ids=lambda path: path.name)
+@pytest.fixture(params=sorted(FORMATS.glob("v*")), ids=lambda path: path.name)
 def facts(request, store):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
     return json.loads(Path("facts.json").read_text())
@@ -46,7 +46,7 @@ def resume(name):
 
 
 def test_todays_formats_have_fixtures():
-    newest = max(FORMATS.iterdir(), key=lambda path: int(path.name[1:]))
+    newest = max(FORMATS.glob("v*"), key=lambda path: int(path.name[1:]))
     for file, current in (
         ("store/fixture/points/namespace_metadata.json", storage.FORMAT_VERSION),
         ("runs/cdcwm/config.json", json_files.FORMAT_VERSION),

@@ -13,7 +13,7 @@ import contextual_envs
 from contextual_envs.datasets import storage
 from contextual_envs.plumbing import exits, locks
 from contextual_envs.teachers.recipe import Recipe
-from contextual_envs.teachers.teach import teach
+from contextual_envs.teachers.trainer import teach
 
 fcntl = pytest.importorskip("fcntl")
 

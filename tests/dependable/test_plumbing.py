@@ -20,7 +20,7 @@ from contextual_envs.__main__ import main
 from contextual_envs.plumbing import checkpoints, exits, locks, ranges, room
 from contextual_envs.teachers.collector_recipe import CollectorRecipe
 from contextual_envs.teachers.recipe import Recipe
-from contextual_envs.teachers.teach import teach
+from contextual_envs.teachers.trainer import teach
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="the process's limits are read on Linux only")
 

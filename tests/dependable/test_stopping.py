@@ -29,7 +29,7 @@ from contextual_envs.datasets.verification import verify
 from contextual_envs.plumbing import checkpoints
 from contextual_envs.teachers.collector_recipe import CollectorRecipe
 from contextual_envs.teachers.recipe import Recipe
-from contextual_envs.teachers.teach import teach
+from contextual_envs.teachers.trainer import teach
 
 KILL_TRIALS = Path(__file__).parents[2] / "scripts" / "kill_trials.py"
 POINT = contextual_envs.family("point-robot")

@@ -1,7 +1,6 @@
 """The published figures follow from the recorded runs, and those from the presets that they name."""
 
 import csv
-import dataclasses
 import itertools
 import json
 import shutil
@@ -77,7 +76,7 @@ def test_a_run_is_recorded_and_read_apart_from_the_same_run_at_another_version(t
     released = RUNS / "cpu-1/ant-dir/cdcwm/seed11"
     newer = RunFolder(tmp_path / "ant-dir/cdcwm/seed11")
     newer.path.mkdir(parents=True)
-    newer.describe(dataclasses.replace(RunFolder(released).description(), config=configure("ant-dir", seed=11)))
+    newer.describe(RunFolder(released).description().but(configure("ant-dir", seed=11)))
     assert record_results.place(newer.path) == Path(configure().preset_version, "ant-dir/cdcwm/seed11")
 
     row = next(record_results.rows(released))

@@ -14,7 +14,7 @@ from cdcwm_agent.deploy.onnx import comparison, graphs
 from cdcwm_agent.deploy.onnx.comparison import Agreement
 from cdcwm_agent.deploy.z_policy import z_policy
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import Belief, Inference
+from cdcwm_agent.methods.base import Belief
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.stepping import SteppedBelief
 from cdcwm_agent.runs.folder import RunFolder
@@ -47,12 +47,12 @@ def export(folder: RunFolder, out: Path) -> Exported:
         raise UsageError(f"--out is {out}. Give a file whose name ends in .onnx.")
     agent, name = load(folder.path), folder.description().config.method
     with ordinary_torch(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        if (policy := z_policy(agent.method, Inference())) is None:
+        if (policy := z_policy(agent.method, agent.method.inference_type())) is None:
             raise UsageError(
                 f"{name} cannot be exported, since its action does not come from `act_with` or from its learner, "
                 f"given just an observation and z. {IN_PYTHON}."
             )
-        belief = agent.method.belief(1, Inference())
+        belief = agent.method.belief(1, agent.method.inference_type())
         why_no_encoder = _why_no_encoder(name, agent, belief)
         for file, is_made in ((encoder_beside(out), not why_no_encoder), (filter_beside(out), _is_stepped(belief))):
             if file.exists() and not is_made:

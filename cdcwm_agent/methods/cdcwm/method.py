@@ -9,7 +9,8 @@ from torch import Tensor
 from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import FILTERS, SMOKE_STEPS, Belief, Inference, Preset, with_cpu_2
+from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Preset, with_cpu_2
+from cdcwm_agent.methods.cdcwm.inference import WorldModelInference
 from cdcwm_agent.methods.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
 from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
 from cdcwm_agent.methods.cdcwm.mppi import Planner
@@ -75,13 +76,6 @@ class CDCWMSettings(ContextSettings):
     """Every latent space but fsq-ce has this share of latent-size."""
     bounds_predictions: bool = True
     """In those spaces, a predicted state is quantised or normalised as an encoded one is."""
-
-    old_values: ClassVar = {
-        "shared_windows": "if-equal",
-        "softmax_over": "keys",
-        "regressed_share": 1.0,
-        "bounds_predictions": True,
-    }
 
     @property
     def state_size(self) -> int:
@@ -166,6 +160,7 @@ class CDCWM(ContextMethod):
         reward_gain=3.83,
         temperature=0.268,
     )
+    inference_type = WorldModelInference
     takes_window = True
     settings: CDCWMSettings
 
@@ -200,12 +195,7 @@ class CDCWM(ContextMethod):
     def features(self, observations: Tensor) -> Tensor:
         return self.world_model.encode(observations)
 
-    @classmethod
-    def checked_inference(cls, inference: Inference) -> Inference:
-        super().checked_inference(Inference(**{name: vars(inference)[name] for name in ("window", *FILTERS)}))
-        return inference
-
-    def belief(self, copies: int, inference: Inference) -> Belief:
+    def belief(self, copies: int, inference: WorldModelInference) -> Belief:
         belief = super().belief(copies, inference)
         if inference.model_fit:
             belief = ModelFit(self, self.world_model, self.keys.keys, copies, inference.window)

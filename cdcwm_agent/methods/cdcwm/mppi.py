@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import Belief, Inference
+from cdcwm_agent.methods.base import Belief
+from cdcwm_agent.methods.cdcwm.inference import WorldModelInference
 from cdcwm_agent.methods.cdcwm.world_model import WorldModel
 from cdcwm_agent.policies.base import Learner
 
@@ -15,7 +16,7 @@ class Planner(Belief):
     """Takes z from another belief, and replaces its way of acting."""
 
     def __init__(
-        self, belief: Belief, model: WorldModel, learner: Learner, action_size: int, settings: Inference
+        self, belief: Belief, model: WorldModel, learner: Learner, action_size: int, settings: WorldModelInference
     ) -> None:
         self.belief, self.model, self.learner, self.settings = belief, model, learner, settings
         self._plan = self.z.new_zeros(settings.plan_horizon, len(self.z), 1, action_size)  # (step, copy, 1, action)

@@ -1,5 +1,7 @@
 """Task inference by model fit, over a continuous z: one Kalman filter starts at each training task's z."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
@@ -7,12 +9,27 @@ from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.methods.cdcwm_plus.starts import Starts
 from cdcwm_agent.methods.cdcwm_plus.world_model import WorldModel
+from cdcwm_agent.settings import Positive, Rate, Weight
 
 MOST_FILTERS = 128
 GAIN = 0.4  # how much a step counts in moving a filter; below 1, since the model's errors persist from step to step
 NEIGHBOURS = 5  # of a key, which say in what directions and how far tasks differ there
 NUDGE = 0.1  # of a finite difference, in prior standard deviations
 PULL_WIDTH = 0.3  # in the keys' standard deviations
+
+
+@dataclass(frozen=True)
+class FilterInference(Inference):
+    filter_spread: Weight = 0.6
+    """How far a guess may stray from its training task, in distances between tasks."""
+    filter_retention: Rate = 0.99
+    """At each step, a filter keeps this share of what earlier steps told it."""
+    filter_memory: Positive = 30.0
+    """No filter falls further behind the best, in log likelihood, so any can come back when the task changes."""
+    filter_pull: Weight = 3.0
+    """How strongly z prefers filters near it. With 0, it is the mean of all that are not ruled out."""
+    filter_starts: Weight = 1.0
+    """How much it counts against a training task that the agent has seen nothing like its start."""
 
 
 class FilterBank:
@@ -22,7 +39,7 @@ class FilterBank:
     the best likeness so far to its task's start, its log likelihood, its u, and the two sides of its normal equations.
     """
 
-    def __init__(self, model: WorldModel, keys: Tensor, starts: Starts, settings: Inference) -> None:
+    def __init__(self, model: WorldModel, keys: Tensor, starts: Starts, settings: FilterInference) -> None:
         self.model, self.starts, self.settings = model, starts, settings
         self.tasks = _far_apart(keys.detach().double(), MOST_FILTERS)
         self.keys = keys = keys.detach().double()[self.tasks]

@@ -13,18 +13,16 @@ from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import (
     CPU_BUDGET,
-    FILTERS,
     SMOKE_BUDGET,
     SMOKE_STEPS,
     Belief,
-    Inference,
     Method,
     MethodSettings,
     Phase,
     Preset,
     with_cpu_2,
 )
-from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank
+from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank, FilterInference
 from cdcwm_agent.methods.cdcwm_plus.imagination import Imagination, ImaginationSettings
 from cdcwm_agent.methods.cdcwm_plus.starts import Starts
 from cdcwm_agent.methods.cdcwm_plus.world_model import LEAST_ERROR, WorldModel
@@ -73,6 +71,7 @@ class CDCWMPlus(Method):
         "smoke": Preset(SMOKE_STEPS, SMOKE),
     }
     presets = with_cpu_2(presets, 15_000, caution=CPU.caution)
+    inference_type = FilterInference
     fixed_learner = True  # imagination pushes the mean of IQL's Gaussian
     settings: CDCWMPlusSettings
     learner: IQL
@@ -147,13 +146,5 @@ class CDCWMPlus(Method):
     def _states(self, observations: Tensor, z: Tensor) -> Tensor:
         return torch.cat([observations, POLICY_GAIN * z], -1)
 
-    @classmethod
-    def checked_inference(cls, inference: Inference) -> Inference:
-        others = inference.but(**FILTERS)
-        if others.but(window=0) != Inference():
-            raise UsageError("cdcwm-plus always infers by model fit, and has no planner. Leave out those settings.")
-        super().checked_inference(others)
-        return inference
-
-    def belief(self, copies: int, inference: Inference) -> Belief:
+    def belief(self, copies: int, inference: FilterInference) -> Belief:
         return SteppedBelief(self, FilterBank(self.world_model, self.keys, self.starts, inference), copies)

@@ -1,22 +1,18 @@
-"""Presets have versions, and settings added after a run was made have the value that behaves as it did.
+"""Presets have versions.
 
 To change a preset, raise its number in NEWEST, and keep what it was under a key such as "cpu-1" in every table of
 presets that changes. A table gets those keys from `settings.versions`.
-To add a setting, name its old value in the class: `old_values: ClassVar = {"dropout": 0.0}`.
 """
 
-import dataclasses
-import warnings
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from cdcwm_agent.errors import UsageError, not_one_of
-from cdcwm_agent.settings import Settings, can_precede
+from cdcwm_agent.settings import can_precede
 
 NEWEST = {"cpu": 2, "paper": 2, "smoke": 1}
 
 Entry = TypeVar("Entry")
-Group = TypeVar("Group", bound=Settings)
 
 
 def parsed(name: str) -> tuple[str, int]:
@@ -29,8 +25,8 @@ def parsed(name: str) -> tuple[str, int]:
 
 
 def recorded(saved: Mapping[str, Any]) -> tuple[str, int]:
-    """The preset and version that a run's file names. Files from before there were versions used the first."""
-    preset, _, number = saved.get("preset_version", f"{saved['preset']}-1").rpartition("-")
+    """The preset and version that a run's file names."""
+    preset, _, number = saved["preset_version"].rpartition("-")
     return preset, int(number)
 
 
@@ -53,23 +49,3 @@ def pick(table: Mapping[str, Entry], preset: str, version: int, owner: str) -> E
         if key in table and can_precede(table[key], table.get(preset)):
             return table[key]
     raise UsageError(f"{owner} has no preset {preset}. Add it to its `presets`, or choose from: {', '.join(table)}.")
-
-
-def as_saved(kind: type[Group], saved: Mapping[str, Any]) -> Group:
-    """Settings as a run recorded them. No preset has a say in those that it lacks."""
-    fields = {field.name: field for field in dataclasses.fields(kind)}
-    if unknown := [name for name in saved if name not in fields]:
-        raise UsageError(
-            f"This run has the setting {unknown[0]}, which {kind.__name__} lacks. "
-            "Install the version of its package that trained the run."
-        )
-    declared = {name: old for base in kind.__mro__[::-1] for name, old in vars(base).get("old_values", {}).items()}
-    settings = kind(**declared | dict(saved))
-    for name in fields:
-        if name not in saved and name not in declared:
-            warnings.warn(
-                f"This run does not record the setting {name}, so it takes {kind.__name__}'s default, "
-                f"{getattr(settings, name)!r}. Say how older runs behaved in that class's `old_values`.",
-                stacklevel=2,
-            )
-    return settings

@@ -1,0 +1,144 @@
+"""Every older format of what a run stores, turned in memory into today's. The files stay as they are.
+
+To change a format, raise its version where it is written, add fixtures under tests/formats, and supply here whatever
+older files lack. A fact that they never recorded becomes None.
+"""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation.protocols import protocols_in
+from cdcwm_agent.evaluation.results import scored_splits, tasks_in
+from cdcwm_agent.settings import Settings
+
+Kind = Literal["config", "results", "estimates", "sweep", "search", "belief"]
+Saved = dict[str, Any]
+Group = TypeVar("Group", bound=Settings)
+
+# By the class that has it: each setting that came later, with the value that behaves as the runs before it did.
+ADDED_SETTINGS: dict[str, Saved] = {
+    "Subset": {"train_tasks": 0, "episodes": 0},
+    "Scoring": {"context_steps": 0},
+    "ContextSettings": {"always_sees_next": False, "fills_contexts": False},
+    "CDCWMSettings": {
+        "shared_windows": "if-equal",
+        "softmax_over": "keys",
+        "regressed_share": 1.0,
+        "bounds_predictions": True,
+    },
+    "BOReLSettings": {"timed_horizon": 0},
+    "CSROSettings": {"club_sees_reward": False},
+    "DORASettings": {"softmax_over": "keys"},
+    "UnicornSettings": {"decodes": "context"},
+}
+# Up to format 2, every method recorded these at test time, but for those that its name's suffix stands for.
+SHARED_INFERENCE: Saved = {
+    "plan_horizon": 3,
+    "terminal_value": False,
+    "plan_samples": 512,
+    "plan_iterations": 6,
+    "plan_elites": 64,
+    "plan_policy_samples": 24,
+    "plan_sharpness": 0.5,
+    "window": 0,
+    "filter_spread": 0.6,
+    "filter_retention": 0.99,
+    "filter_memory": 30.0,
+    "filter_pull": 3.0,
+    "filter_starts": 1.0,
+}
+GUESSED_REACH = 5  # standard deviations to either side, for a run that recorded no range of its observations
+
+
+def upgrade(kind: Kind, saved: Saved, recipe: Any = None) -> Saved:
+    """`recipe` made the run's data. Older results show their family by nothing else."""
+    steps: dict[Kind, Callable[[Saved], Saved]] = {
+        "config": _config,
+        "results": lambda results: _with_family_tasks(_results(results), recipe),
+        "estimates": _with_inference,
+        "sweep": _sweep,
+    }
+    return steps[kind](saved) if kind in steps else saved
+
+
+def settings(kind: type[Group], saved: Mapping[str, Any]) -> Group:
+    """As a run recorded them. No preset has a say in those that it lacks."""
+    names = [field.name for field in dataclasses.fields(kind)]
+    if unknown := [name for name in saved if name not in names]:
+        raise UsageError(
+            f"This run has the setting {unknown[0]}, which {kind.__name__} lacks. "
+            "Install the version of its package that trained the run."
+        )
+    old: Saved = {}
+    for base in reversed(kind.__mro__):
+        is_ours = base.__module__.startswith("cdcwm_agent.")
+        old |= ADDED_SETTINGS.get(base.__name__, {}) if is_ours else vars(base).get("old_values", {})
+    found = kind(**old | dict(saved))
+    for name in names:
+        if name not in saved and name not in old:
+            warnings.warn(
+                f"This run does not record the setting {name}, so it takes {kind.__name__}'s default, "
+                f"{getattr(found, name)!r}. Say how older runs behaved in that class's `old_values`.",
+                stacklevel=2,
+            )
+    return found
+
+
+def _with_preset(saved: Saved) -> Saved:
+    return {"preset_version": f"{saved['preset']}-1", "privileged": False} | saved
+
+
+def _config(saved: Saved) -> Saved:
+    unknown = dict.fromkeys(["weights", "curve_tasks", "met_tasks", "started_from"])
+    saved = unknown | {"label": saved["method"], "subset": ADDED_SETTINGS["Subset"]} | _with_preset(saved)
+    return saved if "columns" in saved else saved | {"columns": _guessed_columns(saved["problem"])}
+
+
+def _guessed_columns(problem: Saved) -> Saved:
+    mean, reach = np.array(problem["observation_mean"]), GUESSED_REACH * np.array(problem["observation_std"])
+    ranges = {"low": mean - reach, "high": mean + reach, "margin": 2 * reach}
+    return {"observation_names": None, "action_names": None} | {key: each.tolist() for key, each in ranges.items()}
+
+
+def _sweep(saved: Saved) -> Saved:
+    return {"source": None} | saved | {"expected": [_with_preset(entry) for entry in saved.get("expected", ())]}
+
+
+def _with_inference(saved: Saved) -> Saved:
+    if "inference_departures" in saved:
+        return saved
+    inference = SHARED_INFERENCE | saved["inference"]
+    departures = {name: inference[name] for name, usual in SHARED_INFERENCE.items() if inference[name] != usual}
+    return saved | {"inference": inference, "inference_departures": departures}
+
+
+def _results(saved: Saved) -> Saved:
+    saved = {"weights": None, "copies_shown_independent": True} | _with_inference(_with_preset(saved))
+    if "scored_tasks" in saved:
+        return saved
+    # Format 1 lists tasks only under a protocol, without fingerprints. Nor did it replay their data.
+    listed = {split: entry["tasks"] for name in protocols_in(saved) for split, entry in saved[name].items()}
+    keys, splits = ("dataset", "context", "random_return", "expert_return"), scored_splits(saved)
+    unknown = {"recipe_hash": saved["recipe_hash"], "fingerprint": None}
+    tasks = {
+        split: [{key: task.get(key) for key in keys} | unknown for task in listed.get(split, [{}])] for split in splits
+    }
+    unchecked = dict.fromkeys(splits, "The first format was scored without a replay.")
+    return saved | {"scored_tasks": tasks} | ({} if saved["recipe_hash"] else {"unchecked": unchecked})
+
+
+def _with_family_tasks(results: Saved, recipe: Any) -> Saved:
+    if "family_tasks" in results:
+        return results
+    keys: Saved = dict.fromkeys(results["scored_tasks"])
+    for split, tasks in tasks_in(results).items():
+        if isinstance(recipe, dict) and tasks.recipe_hash and tasks.descriptions:
+            contexts = [task["context"] for task in results["scored_tasks"][split]]
+            keys[split] = built_in.floors().keys_of_recipe(recipe, tasks.recipe_hash, contexts)
+    return results | {"family_tasks": keys}
