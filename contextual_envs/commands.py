@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from contextual_envs import registry
-from contextual_envs.datasets import builder, hub, opening, storage, tiers, verification
+from contextual_envs.datasets import builder, hub, storage, tiers, verification
 from contextual_envs.datasets.remedies import remedy
 from contextual_envs.errors import ContextualError, UsageError, require
 from contextual_envs.logs.command import import_files
@@ -103,7 +103,7 @@ def verify(namespace: str, /, replays: int = 3) -> None:
         namespace: The benchmark; a family's name stands for its mixed tier.
         replays: Episodes of each dataset to replay in its environment.
     """
-    verdict = verification.verify(opening.full_namespace(namespace), replays)
+    verdict = verification.verify(storage.full_namespace(namespace), replays)
     for name, fault in verdict.faults.items():
         print(f"{name}: {fault}")
     for reason, count in Counter(verdict.unreplayed.values()).items():
@@ -124,7 +124,7 @@ def publish(namespace: str, /, remote: str | None = None) -> None:
         namespace: The benchmark; a family's name stands for its mixed tier.
         remote: hf://ACCOUNT, if not the value of MINARI_REMOTE.
     """
-    uploads = hub.publish(opening.full_namespace(namespace), remote)
+    uploads = hub.publish(storage.full_namespace(namespace), remote)
     print(f"Uploaded {len(uploads)} datasets. With MINARI_REMOTE set to that remote, anyone can use download=True.")
 
 
@@ -147,7 +147,7 @@ def teach(name: str, /, recipe: Path | None = None, steps: int | None = None, ou
         settings = dataclasses.replace(settings, steps=steps)
     out = out or catalogue.output_file(family)
     _require_the_agent_extra("Training a teacher")
-    from contextual_envs.teachers.teach import teach
+    from contextual_envs.teachers.trainer import teach
 
     teach(family, settings, out, _print_now)
     is_own = out == catalogue.teacher_file(family)

@@ -1,4 +1,4 @@
-"""The agent's one use of `contextual_envs`, other than its plumbing: finding, replaying and making datasets.
+"""All that the agent needs of families and teachers: their names and environments, and making their datasets.
 
 Each import waits until it is needed, because most bring MuJoCo, which a trained agent can do without.
 """
@@ -6,7 +6,6 @@ Each import waits until it is needed, because most bring MuJoCo, which a trained
 import contextlib
 import dataclasses
 import functools
-import importlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
@@ -17,56 +16,35 @@ import minari
 import numpy as np
 
 from cdcwm_agent.errors import UsageError, not_one_of
+from contextual_envs import registry
+from contextual_envs.datasets import replays, storage
+from contextual_envs.errors import RenderingError
 from contextual_envs.plumbing.errors import ContextualError
 from contextual_envs.plumbing.threads import torch_threads
 
 if TYPE_CHECKING:
-    from contextual_envs.registry import Family
+    from contextual_envs.datasets.orders import Order
     from contextual_envs.teachers.collector_recipe import CollectorRecipe
 
-STANDARD_PREFIX, TINY_PREFIX = "contextual", "smoke"
+TINY_PREFIX = "smoke"
 TINY_TASKS, TINY_EPISODES = 2, 3
-GOAL_SUFFIX, LABELS_SUFFIX = "-goal-observable", "-labelled"
-
-
-def _datasets(module: str) -> ModuleType:
-    return importlib.import_module(f"contextual_envs.datasets.{module}")
-
-
-def _family(name: str) -> "Family":
-    from contextual_envs import family
-
-    return family(name)
-
-
-def names() -> list[str]:
-    from contextual_envs import family_names
-
-    return family_names()
-
-
-def full_name(benchmark: str) -> str:
-    """`cheetah-ls` is short for `contextual/cheetah-ls/mixed`."""
-    return f"{STANDARD_PREFIX}/{benchmark}/mixed" if "/" not in benchmark and benchmark in names() else benchmark
 
 
 def short_name(namespace: str) -> str:
     family = family_of(namespace)
-    return family if family and full_name(family) == namespace else namespace
+    return family if family and storage.full_namespace(family) == namespace else namespace
 
 
 def splits_of(family: str) -> list[str]:
-    return list(_family(family).splits)
+    return list(registry.family(family).splits)
 
 
 def environment(family: str, **options: Any) -> gymnasium.Env:
-    return _family(family).make(**options)
+    return registry.family(family).make(**options)
 
 
 def why_no_pictures(family: str) -> str | None:
     """What keeps this system from drawing a family, and the remedy."""
-    from contextual_envs import RenderingError
-
     with environment(family, render_mode="rgb_array") as env:
         env.reset(seed=0)
         try:
@@ -79,101 +57,74 @@ def why_no_pictures(family: str) -> str | None:
 def family_of(namespace: str) -> str | None:
     """The family whose data one of our own namespaces holds."""
     prefix, _, rest = namespace.partition("/")
-    return rest.partition("/")[0] if prefix in (STANDARD_PREFIX, TINY_PREFIX) else None
+    return rest.partition("/")[0] if prefix in (storage.BUILT_IN_PREFIX, TINY_PREFIX) else None
 
 
-def tiers_beside(namespace: str) -> list[str]:
-    """The built-in benchmarks of the family that a namespace names, if it names one."""
-    family = family_of(namespace)
-    return [f"{STANDARD_PREFIX}/{family}/{tier}" for tier in _datasets("tiers").TIERS] if family in names() else []
+def benchmarks_like(namespace: str) -> list[str]:
+    """The tiers of the family that a namespace names, or else every family and stored benchmark."""
+    from contextual_envs.datasets.tiers import TIERS
+
+    if (family := family_of(namespace)) in registry.family_names():
+        return [f"{storage.BUILT_IN_PREFIX}/{family}/{tier}" for tier in TIERS]
+    return [*registry.family_names(), *storage.benchmarks()]
+
+
+def _order(namespace: str) -> "Order | None":
+    """None unless it is ours to build. What a user has put under a tiny benchmark's name is not."""
+    if family_of(namespace) is None:
+        return None
+    from contextual_envs.datasets.orders import Order
+
+    if (order := Order.of_name(namespace)) is None or storage.is_built_in(namespace):
+        return order
+    recipe = storage.namespace_metadata(namespace).get("recipe", {})
+    found = recipe.get("source"), recipe.get("max_tasks"), recipe.get("episodes", {}).get("train")
+    if storage.present(namespace) and found != ("teacher", TINY_TASKS, TINY_EPISODES):
+        return None
+    return dataclasses.replace(order, episodes=TINY_EPISODES, max_tasks=TINY_TASKS)
 
 
 def can_build(namespace: str) -> bool:
-    """Whether it is ours to build. What a user has put under a tiny benchmark's name is not."""
-    prefix, name, tier = parts if len(parts := namespace.split("/")) == 3 else ("", "", "")
-    if prefix not in (STANDARD_PREFIX, TINY_PREFIX) or name not in names():
-        return False
-    is_taken = prefix == TINY_PREFIX and bool(present(namespace)) and not _is_tiny(namespace)
-    return _bare(tier) in _datasets("tiers").TIERS and not is_taken
-
-
-def _bare(tier: str) -> str:
-    return tier.removesuffix(LABELS_SUFFIX).removesuffix(GOAL_SUFFIX)
+    return _order(namespace) is not None
 
 
 def refuse_unlabelled(namespace: str, method: str) -> None:
     """For a method that needs the expert's actions, before minutes go into a build that lacks them."""
-    if can_build(namespace) and not namespace.endswith(LABELS_SUFFIX):
+    if can_build(namespace) and not namespace.endswith(storage.LABELS_SUFFIX):
         raise UsageError(
             f"{method} learns from the expert's actions, which only data built with --labels has. "
-            f"Use the benchmark {namespace}{LABELS_SUFFIX}, which has them beside the same episodes."
+            f"Use the benchmark {namespace}{storage.LABELS_SUFFIX}, which has them beside the same episodes."
         )
-
-
-def _is_tiny(namespace: str) -> bool:
-    recipe = namespace_metadata(namespace).get("recipe", {})
-    sizes = recipe.get("max_tasks"), recipe.get("episodes", {}).get("train")
-    return recipe.get("source") == "teacher" and sizes == (TINY_TASKS, TINY_EPISODES)
 
 
 def training_size(namespace: str) -> tuple[int, int]:
     """The training tasks, and the episodes of each, that `ensure` would build."""
-    prefix, name, tier = namespace.split("/")
-    tasks = len(_family(name).tasks("train"))
-    if prefix == TINY_PREFIX:
-        return min(tasks, TINY_TASKS), TINY_EPISODES
-    return tasks, _datasets("tiers").default_episodes(_family(name), _bare(tier), "train")
-
-
-def most_tasks() -> int:
-    return _datasets("storage").MOST_TASKS
-
-
-def namespace_metadata(namespace: str) -> dict[str, Any]:
-    return _datasets("storage").namespace_metadata(namespace)
-
-
-def refuse_newer_format(name: str, metadata: dict[str, Any]) -> None:
-    _datasets("storage").refuse_newer_format(name, metadata)
-
-
-def made_with(metadata: dict[str, Any]) -> str | None:
-    """The version of MuJoCo behind a dataset, if it is known."""
-    return _datasets("storage").made_with(metadata)
+    order = _order(namespace)
+    assert order is not None
+    return order.tasks_in("train"), order.episodes_in("train")
 
 
 def present(namespace: str) -> list[str]:
-    """The ids of the datasets under it, linked ones included."""
-    return _datasets("storage").present(namespace)
-
-
-def open_dataset(dataset_id: str) -> minari.MinariDataset:
-    return _datasets("opening").open_dataset(dataset_id)
-
-
-def advice(dataset_id: str) -> str:
-    """What to do about a damaged or missing dataset."""
-    return _datasets("remedies").remedy(dataset_id).advice
+    return storage.present(namespace)
 
 
 def replay(dataset: minari.MinariDataset, episodes: int) -> tuple[str | None, str | None]:
-    """How its recorded environment contradicts it, and why a replay shows nothing either way."""
-    outcome = _datasets("replays").replay(dataset, episodes)
-    return outcome.contradiction, outcome.obstacle
+    return replays.replay(dataset, episodes)[1:]
 
 
 def floors() -> ModuleType:
-    """The shipped floors, and what tells whether a task is one of theirs."""
-    return _datasets("floors")
+    from contextual_envs.datasets import floors
+
+    return floors
 
 
 def has_dataset(dataset_id: str) -> bool:
-    return not _datasets("storage").missing([dataset_id])
+    return not storage.missing([dataset_id])
 
 
 def is_whole(namespace: str) -> bool:
-    expected = namespace_metadata(namespace).get("tasks")
-    return bool(expected) and not _datasets("storage").missing(expected)
+    expected = storage.namespace_metadata(namespace).get("tasks")
+    return bool(expected) and not storage.missing(expected or ())
 
 
 def to_read(namespace: str, tiny_will_do: bool) -> str:
@@ -187,29 +138,23 @@ def to_read(namespace: str, tiny_will_do: bool) -> str:
 
 def ensure(namespace: str, tiny_will_do: bool = False) -> str:
     """Build the namespace if it is a built-in one, and return the namespace to read."""
-    if not can_build(namespace := to_read(namespace, tiny_will_do)):
+    order = _order(namespace := to_read(namespace, tiny_will_do))
+    is_tiny = not storage.is_built_in(namespace)
+    if order is None or (is_tiny and is_whole(namespace)):
         return namespace
-    prefix, name, tier = namespace.split("/")
-    if prefix == TINY_PREFIX and is_whole(namespace):
-        return namespace
-    # All that this can replace is a tiny benchmark that another version left half made.
-    tiny: dict[str, Any] = {"episodes": TINY_EPISODES, "max_tasks": TINY_TASKS, "workers": 1, "overwrite": True}
-    with _as_usage_errors():
-        return _datasets("builder").build(
-            name,
-            _bare(tier),
-            namespace=namespace,
-            goal_observable=GOAL_SUFFIX in tier,
-            labels=tier.endswith(LABELS_SUFFIX),
-            **tiny if prefix == TINY_PREFIX else {},
-        )
+    from contextual_envs.datasets.builder import build
+
+    with _as_usage_errors():  # all that this can overwrite is a tiny benchmark that another release left half made
+        return build(**vars(order), namespace=namespace, workers=1 if is_tiny else None, overwrite=is_tiny)
 
 
 class Teacher:
     """The one that `contextual_envs.teacher` gives, acting with the noise that it has in a dataset."""
 
     def __init__(self, family: str) -> None:
-        self._teacher = importlib.import_module("contextual_envs.teachers.catalogue").load_teacher(_family(family))
+        from contextual_envs.teachers.catalogue import load_teacher
+
+        self._teacher = load_teacher(registry.family(family))
         self.levels: int = self._teacher.levels
 
     def actions(self, env: gymnasium.Env, told: Any, level: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -234,14 +179,14 @@ class Collection:
     @property
     def training_size(self) -> tuple[int, int]:
         """Its training tasks, and the episodes of each."""
-        return len(_family(self.family).tasks("train")), self.recipe.episodes * len(self.recipe.recordings())
+        return len(registry.family(self.family).tasks("train")), self.recipe.episodes * len(self.recipe.recordings())
 
     def collect(self, task: int, device: str, threads: int) -> None:
         from contextual_envs.datasets.collect import collect
 
         with torch_threads(threads), _as_usage_errors():
             report = functools.partial(print, flush=True)
-            collect(_family(self.family), self.recipe, self.namespace, task, device, report)
+            collect(registry.family(self.family), self.recipe, self.namespace, task, device, report)
 
 
 def collection(namespace: str, options: Mapping[str, Any]) -> Collection:
@@ -253,7 +198,7 @@ def collection(namespace: str, options: Mapping[str, Any]) -> Collection:
     if not isinstance(name := changes.pop("family", None), str):
         raise UsageError('It names no family. Add a line such as family = "cheetah-ls".')
     with _as_usage_errors():
-        family = _family(name)
+        family = registry.family(name)
         recipe = paper_recipe(family, changes.pop("algorithm", None))
         for key, value in changes.items():
             if key not in vars(recipe):
@@ -270,12 +215,3 @@ def _as_usage_errors() -> Iterator[None]:
         yield
     except ContextualError as error:
         raise UsageError(str(error)) from error
-
-
-def __getattr__(name: str) -> Any:
-    """Names that the first release offered here."""
-    if name in ("checkpoints", "files", "parsing", "room", "stopping"):
-        return importlib.import_module(f"contextual_envs.plumbing.{name}")
-    if name == "MOST_TASKS":
-        return most_tasks()
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

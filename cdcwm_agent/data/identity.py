@@ -9,12 +9,18 @@ import numpy as np
 
 from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.annotations import episode_metadata, info_columns
-from cdcwm_agent.data.benchmark import Benchmark, checksum
+from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.reading import checked_episodes
+from cdcwm_agent.data.representatives import spread_datasets
 from cdcwm_agent.data.spaces import Spaces
-from cdcwm_agent.data.spreading import spread_datasets
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.data.tasks import digest_of, once_per_dataset
+from contextual_envs.datasets import storage
+
+
+def checksum(dataset: minari.MinariDataset) -> str:
+    return storage.checksum(dataset.storage.data_path)
+
 
 _checksum = once_per_dataset(checksum)  # a sweep asks for each of its runs
 

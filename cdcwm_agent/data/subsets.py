@@ -3,14 +3,13 @@
 import copy
 import dataclasses
 from dataclasses import dataclass
-from typing import ClassVar
 
 import minari
 
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.identity import survey
+from cdcwm_agent.data.representatives import spread_datasets, spread_places
 from cdcwm_agent.data.spaces import Spaces
-from cdcwm_agent.data.spreading import spread_datasets, spread_places
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.settings import CountOrZero, Settings, flag
 
@@ -18,8 +17,6 @@ from cdcwm_agent.settings import CountOrZero, Settings, flag
 @dataclass(frozen=True)
 class Subset(Settings):
     """How much of the training split to train on. Scores are taken in the same tasks whatever the amount."""
-
-    old_values: ClassVar = {"train_tasks": 0, "episodes": 0}
 
     train_tasks: CountOrZero = 0
     """Train on this many of the training tasks, spread over their range; 0 is all of them."""

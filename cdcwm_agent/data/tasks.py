@@ -9,17 +9,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import minari
-import numpy as np
 
 from cdcwm_agent.data.reading import checked_episodes, unit_of
 from cdcwm_agent.data.spaces import Spaces
+from contextual_envs.datasets import reader, storage
 
 Answer = TypeVar("Answer")
 # The parts of an environment's record that change how it behaves.
 DECIDING = ("id", "entry_point", "kwargs", "max_episode_steps", "additional_wrappers")
 DESCRIBING = ("dataset", "context", "random_return", "expert_return")  # of a task's record
-# Recipes that fix their tasks. That of an import leaves them to the files.
-TASK_MAKING = ("teacher", "collect")
 
 
 def once_per_dataset(function: Callable[..., Answer]) -> Callable[..., Answer]:
@@ -42,7 +40,7 @@ def reset_options(dataset: minari.MinariDataset) -> list[dict[str, Any]]:
     An environment may keep options until it is given others, so only a first episode without them counts as a set.
     """
     records = dataset.storage.get_episode_metadata(range(dataset.storage.total_episodes))  # a subset has fewer
-    first, *later = (_plain(record.get("options")) or {} for record in records)
+    first, *later = (reader.plain(record.get("options")) or {} for record in records)
     distinct = list({digest_of(options): options for options in (first, *filter(None, later))}.values())
     return distinct if any(distinct) else []
 
@@ -63,15 +61,12 @@ def task_record(dataset: minari.MinariDataset, spaces: Spaces) -> dict[str, Any]
     metadata, contents = dataset.storage.metadata, hashlib.sha256()
     for rows, terminated in checked_episodes(dataset, spaces):
         contents.update(f"{len(rows)} {terminated}".encode() + rows.tobytes())
-    recipe = metadata.get("recipe")
-    # Whoever edits one of our datasets takes its checksum out.
-    is_made = isinstance(recipe, dict) and recipe.get("source") in TASK_MAKING and "sha256" in metadata
     return {
         "dataset": dataset.id,
         "context": metadata.get("context"),
         "random_return": metadata.get("ref_min_score"),
         "expert_return": metadata.get("ref_max_score"),
-        "recipe_hash": metadata.get("recipe_hash") if is_made else None,
+        "recipe_hash": metadata["recipe_hash"] if storage.is_simulated(metadata) else None,  # an import's fixes no task
         "fingerprint": digest_of([_environment(dataset), spaces.action.low, spaces.action.high, contents.hexdigest()]),
     } | unit_of(dataset)
 
@@ -120,13 +115,6 @@ class ScoredTasks:
         if self.recipe_hash or other.recipe_hash:
             return self.recipe_hash == other.recipe_hash
         return all(each.have_contexts and not each.fingerprints for each in (self, other))
-
-
-def _plain(value: Any) -> Any:
-    """HDF5 gives NumPy's scalars for Python's."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def digest_of(facts: Any) -> str:

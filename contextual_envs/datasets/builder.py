@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
-from contextual_envs.datasets import claims, storage, tiers
+from contextual_envs.datasets import claims, storage, tiers, writer
 from contextual_envs.datasets.descriptions import dataset_bytes, reference_returns, task_metadata
 from contextual_envs.datasets.orders import Order
 from contextual_envs.plumbing import exits, room
@@ -75,7 +75,7 @@ def build(
             )
         return namespace
     sizes = {split: dataset_bytes(order.family, order.episodes_in(split), labels) for split in order.family.splits}
-    storage.refuse_without_room(
+    writer.refuse_without_room(
         namespace, [sizes[tasks[name][0]] for name in storage.missing(tasks)], "Give fewer --episodes"
     )
     workers = workers or room.workers_that_fit(joblib.cpu_count(), WORKER_BYTES)
@@ -141,4 +141,4 @@ def _build_task(order: Order, recipe_json: str, root: Path, dataset: str, split:
         plans = tiers.plans(family, roller.teacher, order.tier, split, task, count, drawn)
         episodes = roller.for_split(split).run(plans, order.labels)
         spaces = env.observation_space, env.action_space
-        storage.write_dataset(root, dataset, episodes, spaces, env.spec, json.loads(recipe_json), metadata)
+        writer.write_dataset(root, dataset, episodes, spaces, env.spec, json.loads(recipe_json), metadata)

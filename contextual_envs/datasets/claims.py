@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from contextual_envs.datasets import storage
+from contextual_envs.datasets import storage, writer
 from contextual_envs.datasets.remedies import remedy
+from contextual_envs.differences import differences
 from contextual_envs.plumbing import files
 from contextual_envs.plumbing.errors import UsageError
-from contextual_envs.registry import Family
+from contextual_envs.task_family import Family
 
 REPLACED = ".replaced"  # in the store; holds what was overwritten and cannot be rebuilt
 
@@ -28,7 +29,7 @@ def _redefinition(existing: dict[str, Any], family: Family | None) -> str:
     """How the family has changed since the benchmark was begun, in words. Version 0.1.0 recorded no definition."""
     if family is None or "definition" not in existing:
         return ""
-    return storage.differences(existing["definition"], definition_of(family))
+    return differences(existing["definition"], definition_of(family))
 
 
 def is_made(namespace: str, recipe: dict[str, Any], family: Family | None = None) -> bool:
@@ -73,7 +74,7 @@ def claim(
             shutil.rmtree(leftover, ignore_errors=True)
 
         if is_new or others or "tasks" not in existing:
-            metadata = existing | {"tasks": list(dataset_ids), "varies": varies} | storage.provenance(recipe)
+            metadata = existing | {"tasks": list(dataset_ids), "varies": varies} | writer.provenance(recipe)
             metadata.pop("definition", None)
             metadata |= {"definition": definition_of(family)} if family else {}
             files.remove_drafts(folder / storage.NAMESPACE_FILE)
@@ -107,7 +108,7 @@ def _conflict(
     if not mujocos:
         before = {key: value for key, value in existing.get("recipe", {}).items() if key != "mujoco"}
         return UsageError(
-            f"{namespace} was made by another recipe ({storage.differences(before, recipe) or redefinition}). "
+            f"{namespace} was made by another recipe ({differences(before, recipe) or redefinition}). "
             f"Give another --namespace, or {way_out}."
         )
     finish = f"Finish it with mujoco=={mujocos[0]} installed, give" if len(mujocos) == 1 else "Give"

@@ -1,6 +1,5 @@
 """Training one agent per task, and recording its episodes as a dataset."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -9,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from contextual_envs.datasets import claims, storage, tiers
+from contextual_envs.datasets import claims, storage, tiers, writer
 from contextual_envs.datasets.descriptions import dataset_bytes, reference_returns, task_metadata
+from contextual_envs.episodes import Episode
 from contextual_envs.errors import UsageError
-from contextual_envs.plumbing import room
 from contextual_envs.plumbing.checkpoints import Checkpoints
-from contextual_envs.registry import Family
-from contextual_envs.teachers import progress
+from contextual_envs.task_family import Family
+from contextual_envs.teachers.checkpoints import load_progress, save_progress
 from contextual_envs.teachers.collector_recipe import CollectorRecipe, paper_recipe
-from contextual_envs.teachers.rollouts import Episode, Plan, Roller
+from contextual_envs.teachers.rollouts import Plan, Roller
 from contextual_envs.teachers.soft_actor_critic import CurrentPolicy, SoftActorCritic
 
 
@@ -50,7 +49,8 @@ def collect(
     }
     wanted = list(tasks) if task is None else [list(tasks)[task]]
     if absent := storage.missing(wanted):
-        _refuse_without_room(family, recipe, namespace, len(absent))
+        size = dataset_bytes(family, recipe.episodes * len(recipe.recordings()))
+        writer.refuse_without_room(namespace, [size] * len(absent), "Give fewer --episodes")
     # The namespace is held only briefly, so that the jobs of a cluster can share it.
     claim = functools.partial(claims.claim, namespace, list(tasks), record, family.varies, family=family)
     with claim():
@@ -69,21 +69,9 @@ def collect(
                 )
                 with claim():
                     spaces = run.env.observation_space, run.env.action_space
-                    storage.write_dataset(storage.root(), name, run.recorded, spaces, run.env.spec, record, metadata)
+                    writer.write_dataset(storage.root(), name, run.recorded, spaces, run.env.spec, record, metadata)
             checkpoints.clear()
     return namespace
-
-
-def _refuse_without_room(family: Family, recipe: CollectorRecipe, namespace: str, datasets: int) -> None:
-    with contextlib.closing(family.simulation()) as simulation:
-        replay = 4 * recipe.steps * (2 * simulation.observation_size + simulation.action_size + 2)
-    networks = 4 * 12 * recipe.width**2  # five, three of which have Adam's two moments
-    dataset = dataset_bytes(family, recipe.episodes * len(recipe.recordings()))
-    state = replay + networks + dataset
-    batch = 4 * 16 * recipe.batch * recipe.width
-    # Saving copies the state twice in memory, and three checkpoints meet on disk.
-    if lacking := room.shortfall(3 * state + batch, 3 * state + datasets * dataset, storage.root() / namespace):
-        raise UsageError(f"Collecting needs {lacking}. Lower --steps, --width, --batch or --episodes, or make room.")
 
 
 def planned_datasets(family: Family, recipe: CollectorRecipe, namespace: str) -> dict[str, tuple[str, int]]:
@@ -119,7 +107,7 @@ class TaskRun:
         self.recorded: list[Episode] = []
 
     def train(self, checkpoints: Checkpoints, report: Callable[[str], None]) -> None:
-        if saved := progress.load(checkpoints):
+        if saved := load_progress(checkpoints):
             self._restore(saved)
             report(f"resuming after step {self.steps:,}")
         returns = []
@@ -127,7 +115,7 @@ class TaskRun:
             returns.append(self._run_episode())
             if checkpoints.is_due(before, self.steps, self.recipe.steps):
                 recorded = [vars(episode) for episode in self.recorded]
-                progress.save(
+                save_progress(
                     checkpoints, self.agent, self.optimiser, replay=self.replay[: self.steps], recorded=recorded
                 )
                 report(f"{self.steps:,} of {self.recipe.steps:,} steps, training return {np.mean(returns):.1f}")

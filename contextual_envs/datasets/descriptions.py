@@ -4,13 +4,13 @@ import contextlib
 from importlib.metadata import version
 from typing import Any
 
-from contextual_envs import registry
-from contextual_envs.datasets import storage
+from contextual_envs.datasets import writer
 from contextual_envs.parameters import Context
+from contextual_envs.task_family import Family
 from contextual_envs.teachers.rollouts import Level, Plan, Roller
 
 
-def task_identity(family: registry.Family, split: str, task: int, drawn: Context | None = None) -> dict[str, Any]:
+def task_identity(family: Family, split: str, task: int, drawn: Context | None = None) -> dict[str, Any]:
     """`drawn` is a task from the split's ranges that takes the place of the family's own."""
     origin = "drawn from the ranges of" if drawn else "of"
     return {
@@ -20,7 +20,7 @@ def task_identity(family: registry.Family, split: str, task: int, drawn: Context
     }
 
 
-def task_metadata(family: registry.Family, split: str, task: int, drawn: Context | None = None) -> dict[str, Any]:
+def task_metadata(family: Family, split: str, task: int, drawn: Context | None = None) -> dict[str, Any]:
     """For data that this installation's simulator makes."""
     pinned = [f"{package}=={version(package)}" for package in ("mujoco", *family.requirements)]
     return task_identity(family, split, task, drawn) | {"requirements": pinned}
@@ -39,10 +39,10 @@ def reference_returns(roller: Roller, context: Context, episodes: int) -> dict[s
     }
 
 
-def dataset_bytes(family: registry.Family, episodes: int, labels: bool = False) -> int:
+def dataset_bytes(family: Family, episodes: int, labels: bool = False) -> int:
     """As if no episode ended early."""
     with contextlib.closing(family.simulation()) as simulation:
         numbers, reports = simulation.observation_size + simulation.action_size, len(simulation.reports)
         if labels:
             numbers, reports = numbers + simulation.action_size, reports + 1
-        return storage.estimated_bytes(episodes, episodes * family.horizon, numbers, reports)
+        return writer.estimated_bytes(episodes, episodes * family.horizon, numbers, reports)

@@ -12,12 +12,13 @@ import numpy as np
 from contextual_envs import registry
 from contextual_envs.arguments import is_whole
 from contextual_envs.datasets import storage, tiers
+from contextual_envs.datasets.storage import GOAL_SUFFIX, LABELS_SUFFIX
+from contextual_envs.episodes import MOST_EPISODES
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import UsageError, not_one_of
+from contextual_envs.task_family import Family
 from contextual_envs.teachers.catalogue import load_teacher
 
-GOAL_SUFFIX = "-goal-observable"
-LABELS_SUFFIX = "-labelled"
 DRAWN_PREFIX = "drawn"  # for benchmarks whose training tasks are not the family's own
 DRAWING_SEED = 2027
 MOST_REPEATED_DRAWS = 1000  # in a row, after which a family is taken to have no other task
@@ -42,13 +43,22 @@ class Order:
         for flag, value in self._counts.items():
             if not is_whole(value) or value < 1:
                 raise UsageError(f"{flag} is {value!r}. Give 1 or more, as a whole number.")
-        if (self.episodes or 0) > storage.MOST_EPISODES:
-            raise UsageError(f"--episodes is {self.episodes:,}. Give at most {storage.MOST_EPISODES:,} per task.")
-        if (count := sum(map(self._tasks_in, self.family.splits))) > storage.MOST_TASKS:
+        if (self.episodes or 0) > MOST_EPISODES:
+            raise UsageError(f"--episodes is {self.episodes:,}. Give at most {MOST_EPISODES:,} per task.")
+        if (count := sum(map(self.tasks_in, self.family.splits))) > storage.MOST_TASKS:
             remedy = "Give fewer --train-tasks" if self.train_tasks else "Give --max-tasks"
             raise UsageError(f"{self.name} has {count:,} tasks, above {storage.MOST_TASKS:,}. {remedy}.")
         if self.goal_observable and "goal_observable" not in self.family.options:
             raise UsageError(f"{self.family.name} has no goal to show. Use --goal-observable with Meta-World only.")
+
+    @classmethod
+    def of_name(cls, namespace: str) -> "Order | None":
+        """The standard order for PREFIX/FAMILY/TIER, if there is such a family and tier."""
+        _, name, last = parts if len(parts := namespace.split("/")) == 3 else ("", "", "")
+        tier = last.removesuffix(LABELS_SUFFIX).removesuffix(GOAL_SUFFIX)
+        if name not in registry.family_names() or tier not in tiers.TIERS:
+            return None
+        return cls(name, tier, goal_observable=GOAL_SUFFIX in last, labels=last.endswith(LABELS_SUFFIX))
 
     @classmethod
     def of_recipe(cls, recipe: dict[str, Any]) -> "Order":
@@ -67,7 +77,7 @@ class Order:
         return order() if has_usual_sizes else order(episodes=sizes.pop())
 
     @property
-    def family(self) -> registry.Family:
+    def family(self) -> Family:
         return registry.family(self.name)
 
     @property
@@ -105,11 +115,11 @@ class Order:
         """Before `max_tasks` cuts it."""
         return self.train_tasks if self.train_tasks and split == "train" else len(self.family.tasks(split))
 
-    def _tasks_in(self, split: str) -> int:
+    def tasks_in(self, split: str) -> int:
         return min(self.split_size(split), self.max_tasks or self.split_size(split))
 
     def tasks(self) -> list[tuple[str, int]]:
-        return [(split, task) for split in self.family.splits for task in range(self._tasks_in(split))]
+        return [(split, task) for split in self.family.splits for task in range(self.tasks_in(split))]
 
     def drawn(self, split: str) -> list[Context] | None:
         """The tasks that take the place of the family's own in this split, if any do."""

@@ -1,11 +1,14 @@
-"""What to tell the owner of a bad or missing dataset. Only what `build` can make again may be deleted."""
+"""What to tell the owner of a bad or missing dataset. Only what `build` can make again may be deleted.
 
+`orders` is imported late because it brings MuJoCo. Without that, nothing can be built, and the advice says so.
+"""
+
+import contextlib
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from contextual_envs.datasets import storage
-from contextual_envs.datasets.orders import Order
-from contextual_envs.plumbing.errors import ContextualError
+from contextual_envs.plumbing.errors import ContextualError, UsageError, did_you_mean
 
 
 class Remedy(NamedTuple):
@@ -31,16 +34,29 @@ def _build_command(dataset_id: str) -> str | None:
     """None unless the benchmark lists the dataset, and today's teacher, tasks and MuJoCo give its recipe."""
     namespace = PurePosixPath(dataset_id).parent.parent.as_posix()
     try:
+        from contextual_envs.datasets.orders import Order
+
         declared = storage.namespace_metadata(namespace)
         order = Order.of_recipe(declared["recipe"])
         if dataset_id not in declared["tasks"] or storage.recipe_hash(order.recipe()) != declared["recipe_hash"]:
             return None
         own = storage.dataset_metadata(dataset_id)
-        # Whoever edits a dataset on purpose takes its checksum out. Unreadable metadata leaves the benchmark's word.
-        if own is not None and not (storage.belongs(own, dataset_id, declared) and "sha256" in own):
+        # Unreadable metadata leaves the benchmark's word.
+        if own is not None and not (storage.belongs(own, dataset_id, declared) and storage.is_sealed(own)):
             return None
         if storage.made_with(own or declared) != storage.installed_mujoco():
             return None
-    except (ContextualError, OSError, LookupError, TypeError, AttributeError):  # not a recipe of `build`
+    except (ContextualError, ImportError, OSError, LookupError, TypeError, AttributeError):  # not a recipe of `build`
         return None
     return order.command(namespace)
+
+
+def no_datasets(namespace: str) -> UsageError:
+    root = storage.root()
+    message = f"There are no datasets in {root / namespace}."
+    with contextlib.suppress(ImportError):
+        from contextual_envs.datasets.orders import Order
+
+        if (order := Order.of_name(namespace)) and storage.is_built_in(namespace):
+            return UsageError(f"{message} Build them: {order.command(namespace)}")
+    return UsageError(f"{message}{did_you_mean(namespace, storage.benchmarks())} Build them, or check the name.")

@@ -11,7 +11,7 @@ import numpy as np
 from minari.dataset.minari_storage import is_image_space
 from packaging.requirements import InvalidRequirement, Requirement
 
-from contextual_envs.datasets import storage
+from contextual_envs.datasets import reader, storage
 
 TOLERANCE = 1e-4
 # A replay that is this long within the tolerance, though not exact, has parted from the data through rounding.
@@ -68,19 +68,12 @@ def replay(dataset: minari.MinariDataset, count: int) -> Outcome:
 def _starts(dataset: minari.MinariDataset) -> dict[int, Start]:
     starts, latest = {}, dict[frozenset[str], dict[str, Any]]()
     for index, record in enumerate(dataset.storage.get_episode_metadata(range(dataset.total_episodes))):
-        options = _plain(record.get("options"))
+        options = reader.plain(record.get("options"))
         keys = frozenset(options or ())
         if record.get("seed") is not None:
             starts[index] = Start(record["seed"], options, [each for old, each in latest.items() if not old <= keys])
         latest = {old: each for old, each in latest.items() if not old <= keys} | {keys: options}
     return starts
-
-
-def _plain(value: Any) -> Any:
-    """HDF5 gives NumPy's scalars for Python's."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def _errors(dataset: minari.MinariDataset, env: gymnasium.Env, episode: minari.EpisodeData, start: Start) -> np.ndarray:
@@ -92,15 +85,15 @@ def _errors(dataset: minari.MinariDataset, env: gymnasium.Env, episode: minari.E
         env.reset(options=options)
     first, _ = env.reset(seed=start.seed, options=start.options)
     space, rewards, terminations, truncations = dataset.observation_space, [], [], []
-    seen = [[np.array(part) for part in _parts(space, first)]]  # copies, since an environment may reuse its arrays
+    seen = [[np.array(part) for part in numbers(space, first)]]  # copies, since an environment may reuse its arrays
     for step in range(len(episode.rewards)):
         observation, reward, terminated, truncated, _ = env.step(_row(episode.actions, step))
-        seen.append([np.array(part) for part in _parts(space, observation)])
+        seen.append([np.array(part) for part in numbers(space, observation)])
         rewards.append(reward)
         terminations.append(terminated)
         truncations.append(truncated)
     errors = np.zeros((len(seen), 2))
-    for replayed, recorded in zip(zip(*seen, strict=True), _parts(space, episode.observations), strict=True):
+    for replayed, recorded in zip(zip(*seen, strict=True), numbers(space, episode.observations), strict=True):
         errors[:, 0] = np.maximum(errors[:, 0], _differences(replayed, recorded))
     for outcomes, recorded in ((rewards, episode.rewards), (terminations, episode.terminations)):
         errors[1:, 1] = np.maximum(errors[1:, 1], _differences(outcomes, recorded))
@@ -112,13 +105,9 @@ def _parting(errors: np.ndarray) -> int:
     return int((errors > 1).any(axis=1).argmax())
 
 
-def _parts(space: gymnasium.Space, values: Any) -> Iterator[Any]:
+def numbers(space: gymnasium.Space, values: Any) -> Iterator[Any]:
     """The numbers of an observation, or of an episode's. Images are left out, since Minari stores them as JPEG."""
-    if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
-        for key, part in space.items() if isinstance(space, gymnasium.spaces.Dict) else enumerate(space):
-            yield from _parts(part, values[key])
-    elif not (isinstance(space, gymnasium.spaces.Text) or is_image_space(space)):
-        yield values
+    return (part for _, part, own in reader.parts(space, values) if not is_image_space(own))
 
 
 def _row(values: Any, step: int) -> Any:

@@ -1,8 +1,7 @@
-"""Benchmarks on disk. A dataset is written under a hidden name and renamed, so it is whole or absent."""
+"""Benchmarks in Minari's store: their names, their folders and their metadata."""
 
 import contextlib
 import hashlib
-import importlib
 import io
 import itertools
 import json
@@ -21,13 +20,15 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
 
+from contextual_envs import registry
+from contextual_envs.episodes import Episode
 from contextual_envs.plumbing import files, locks, room
 from contextual_envs.plumbing.errors import UsageError, newer_format
-from contextual_envs.teachers.rollouts import Episode
 
 FORMAT_VERSION = 1
 MINARI_FORMAT = "0.5.4"  # later versions write the same files, but a Minari refuses any that name a later one
 BUILT_IN_PREFIX = "contextual"  # ids under it always mean a standard recipe
+GOAL_SUFFIX, LABELS_SUFFIX = "-goal-observable", "-labelled"  # of a tier's name
 NAMESPACE_FILE = "namespace_metadata.json"
 DATA_FILE = "main_data.hdf5"
 METADATA_FILE = "metadata.json"
@@ -50,6 +51,12 @@ def checked_namespace(namespace: str) -> str:
             "two characters or more in the first, and none named 'data': for example my-lab/cheetah-small."
         )
     return namespace
+
+
+def full_namespace(name: str) -> str:
+    """A family's name stands for its mixed tier."""
+    name = name.rstrip("/")
+    return f"{BUILT_IN_PREFIX}/{name}/mixed" if "/" not in name and name in registry.family_names() else name
 
 
 def is_built_in(namespace: str) -> bool:
@@ -83,7 +90,13 @@ def made_with(metadata: dict[str, Any]) -> str | None:
 
 
 def checksum(data_folder: Path) -> str:
-    return files.sha256(data_folder / DATA_FILE)
+    """The SHA-256 of a dataset's data files. For HDF5 there is one, and our datasets record this as `sha256`."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(data_folder).rglob("[!.]*")):
+        if path.suffix in (".hdf5", ".arrow", ".parquet"):
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
 
 
 def namespace_metadata(namespace: str) -> dict[str, Any]:
@@ -109,6 +122,17 @@ def dataset_metadata(name: str) -> dict[str, Any] | None:
         return {**json.loads((root() / name / "data" / METADATA_FILE).read_bytes())}
     except (OSError, ValueError, TypeError):
         return None
+
+
+def is_sealed(metadata: dict[str, Any]) -> bool:
+    """Whether we wrote the dataset and it keeps its checksum, which whoever edits one on purpose takes out."""
+    return "recipe_hash" in metadata and "sha256" in metadata
+
+
+def is_simulated(metadata: dict[str, Any]) -> bool:
+    """Whether the dataset is as `build` or `collect` made it."""
+    recipe = metadata.get("recipe")
+    return is_sealed(metadata) and isinstance(recipe, dict) and recipe.get("source") in ("teacher", "collect")
 
 
 def belongs(metadata: dict[str, Any], name: str, declared: dict[str, Any]) -> bool:
@@ -155,6 +179,12 @@ def present(namespace: str) -> list[str]:
     return sorted(found(store / namespace, frozenset()))
 
 
+def benchmarks() -> list[str]:
+    """The namespaces in the store that have a training split."""
+    found = {path.parent.relative_to(root()).as_posix() for path in root().glob("**/train/")}
+    return sorted(name for name in found if not name.startswith("."))
+
+
 def parents(dataset_ids: Iterable[str]) -> list[str]:
     """Every namespace that holds one of these, at any depth."""
     return sorted({parent.as_posix() for name in dataset_ids for parent in Path(name).parents[:-1]})
@@ -168,20 +198,6 @@ def missing(dataset_ids: Iterable[str]) -> list[str]:
 def exclusively(name: str) -> contextlib.AbstractContextManager[None]:
     """Other processes that want this namespace or dataset wait."""
     return locks.held(root() / ".locks" / hashlib.sha256(name.encode()).hexdigest(), name, wait=True)
-
-
-def differences(before: dict[str, Any], now: dict[str, Any], most: int = 3) -> str:
-    """The first few settings that differ, in words."""
-
-    def found(was: Any, wanted: Any, *path: str) -> Iterator[str]:
-        if isinstance(was, dict) and isinstance(wanted, dict):
-            for key in was | wanted:
-                yield from found(was.get(key), wanted.get(key), *path, key)
-        elif was != wanted:
-            is_brief = max(len(str(was)), len(str(wanted))) < 16
-            yield ".".join(path) + (f" is {was}, not {wanted}" if is_brief else " differs")
-
-    return "; ".join(itertools.islice(found(before, now), most))
 
 
 def write_dataset(
@@ -252,9 +268,3 @@ def _buffer(episode: Episode) -> EpisodeBuffer:
         "truncations": is_last & (not episode.terminated),
     }
     return EpisodeBuffer(**arrays, infos=episode.reports or None)
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("claim", "is_made"):  # their released import path
-        return getattr(importlib.import_module("contextual_envs.datasets.claims"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

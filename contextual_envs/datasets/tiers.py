@@ -9,10 +9,10 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from contextual_envs.parameters import Context
-from contextual_envs.registry import Family
+from contextual_envs.task_family import Family
 from contextual_envs.teachers.catalogue import has_scripted_expert
-from contextual_envs.teachers.network import Teacher
 from contextual_envs.teachers.rollouts import Level, Plan
+from contextual_envs.teachers.teacher import Teacher
 
 Tier = Literal["random", "medium", "expert", "mixed", "crossed", "poor", "history"]
 TIERS: tuple[Tier, ...] = get_args(Tier)

@@ -10,7 +10,8 @@ from toys import labelled_store
 
 from cdcwm_agent import UsageError
 from cdcwm_agent.data.batches import Batch, Histories, Labelled, SupportAndQuery, Tasks, WholeEpisodes
-from cdcwm_agent.data.benchmark import checksum, open_benchmark
+from cdcwm_agent.data.benchmark import open_benchmark
+from cdcwm_agent.data.identity import checksum
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import configure

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zlib
 from pathlib import Path
 
 import gymnasium
@@ -54,7 +55,7 @@ gymnasium.register("Counter-v0", entry_point=f"{__name__}:Counter")
 
 def write(name, length=3, episodes=2, recoverable=True, spoil=lambda fields: None, **spaces):
     env, buffers = gymnasium.make("Counter-v0", length=length), []
-    for seed in range(episodes):
+    for seed in range(first := zlib.crc32(name.encode()), first + episodes):
         env.action_space.seed(seed)
         seen, actions = [env.reset(seed=seed)[0]], np.array([env.action_space.sample() for _ in range(length)])
         seen += [env.step(action)[0] for action in actions]
@@ -120,10 +121,10 @@ def test_without_an_environment_it_trains_and_says_why_it_did_not_score(capsys):
         ({"action_space": Box(-50, 50, (2,))}, "other spaces"),
         ({"observation_space": Dict({"step": Box(0, 9, ()), "grid": Box(0, 255, (8, 8, 3), np.uint8)})}, "images"),
         ({"observation_space": Dict({"step": Box(0, 9, ()), "grid": Box(0, 1, (4,))})}, "other spaces"),
-        ({"spoil": lambda fields: fields["rewards"].fill(np.nan)}, "infinite rewards"),
-        ({"spoil": lambda fields: fields["observations"]["grid"].fill(1e300)}, "infinite observations"),
-        ({"spoil": lambda fields: fields["actions"].fill(50)}, "actions outside"),
-        ({"spoil": lambda fields: fields["observations"].update(step=np.zeros(3))}, "4 observations"),
+        ({"spoil": lambda fields: fields["rewards"].fill(np.nan)}, "rewards hold NaN"),
+        ({"spoil": lambda fields: fields["observations"]["grid"].fill(1e300)}, "too large for float32"),
+        ({"spoil": lambda fields: fields["actions"].fill(50)}, "actions leave the bounds"),
+        ({"spoil": lambda fields: fields["observations"].update(step=np.zeros(3))}, r"shape \(3,\), not \(4,\)"),
         ({"episodes": 0}, "no transitions"),
     ],
 )

@@ -12,7 +12,7 @@ import pytest
 
 import contextual_envs
 from contextual_envs import UsageError
-from contextual_envs.datasets import build, storage, tiers
+from contextual_envs.datasets import build, storage, tiers, writer
 from contextual_envs.datasets.verification import verify
 from contextual_envs.teachers import catalogue
 from contextual_envs.teachers.rollouts import Plan, Roller
@@ -132,7 +132,7 @@ def test_default_sizes():
 
 def test_an_interrupted_build_leaves_no_dataset_and_is_finished_by_repeating_it(store, monkeypatch):
     small = {"episodes": 150, "max_tasks": 1, "workers": 1}
-    write_buffer, written = storage._buffer, []
+    write_buffer, written = writer._buffer, []
 
     def failing(episode):
         written.append(episode)
@@ -141,7 +141,7 @@ def test_an_interrupted_build_leaves_no_dataset_and_is_finished_by_repeating_it(
         return write_buffer(episode)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(storage, "_buffer", failing)
+        patch.setattr(writer, "_buffer", failing)
         build("point-robot", namespace="my/cut", **small)
     assert list(minari.list_local_datasets()) == ["my/cut/train/task00-v0"]
     assert verify("my/cut").faults == {"my/cut/val/task00-v0": "missing", "my/cut/id/task00-v0": "missing"}

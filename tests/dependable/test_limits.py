@@ -11,7 +11,7 @@ import pytest
 
 from cdcwm_agent import train
 from contextual_envs.__main__ import main
-from contextual_envs.datasets import build, descriptions, storage
+from contextual_envs.datasets import build, descriptions, load, storage
 from contextual_envs.registry import family
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="memory limits are read on Linux only")
@@ -33,7 +33,6 @@ def claim_steps(store, steps):
         ("build point-robot --tier exprt", "Did you mean 'expert'"),
         ("teach point-robot --out .", "is a folder"),
         ("collect point-robot --episodes 2000000 --namespace my/huge", "above 1,000,000"),
-        ("collect point-robot --width 1000000 --namespace my/huge", r"needs about [\d.,]+ [TP]B"),
     ],
 )
 def test_sizes_and_names_beyond_reason(command, message, store):
@@ -60,9 +59,11 @@ def test_a_disk_too_small(store, monkeypatch):
     assert not (store / "contextual").exists()
 
 
-def test_a_training_table_too_large(store):
-    claim_steps(store, 10**13)
-    with pytest.raises(ValueError, match=r"needs about [\d.]+ TB of memory"):
+def test_data_too_large_for_memory(store):
+    claim_steps(store, 10**15)
+    with pytest.raises(MemoryError):
+        load("my/points")
+    with pytest.raises(ValueError, match=r"needs about [\d.]+ PB of memory"):
         train.main("--benchmark my/points --preset smoke".split())
 
 
@@ -83,6 +84,7 @@ for command, arguments in (
     (train.main, "--benchmark my/points --preset smoke"),
     (main, "import logs --namespace my/logs"),
     (train.main, "--benchmark point-robot --preset smoke --model.width-scale 10000"),
+    (main, "collect point-robot --width 1000000 --namespace my/huge"),
 ):
     try:
         with exits.short_errors(ValueError):
@@ -90,7 +92,8 @@ for command, arguments in (
     except SystemExit as stop:
         print(stop.code)
 """
-    data, file, networks = python("-c", program).stdout.splitlines()
+    data, file, networks, collector = python("-c", program).stdout.splitlines()
+    assert collector == networks
     assert "3.2 GB of memory" in data and "3.6 GB of memory" in file and "Out of memory" in networks
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import energy_distance, rankdata
 
 import contextual_envs
-from cdcwm_agent.data.spreading import spread_places, spread_tasks
+from cdcwm_agent.data.representatives import spread_places, spread_tasks
 
 quickly = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 

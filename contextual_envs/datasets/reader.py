@@ -1,0 +1,229 @@
+"""Listing a benchmark's datasets, opening each whichever Minari wrote it, and reading its episodes with checks."""
+
+import contextlib
+import importlib.util
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import minari
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete
+from minari.dataset.minari_dataset import parse_dataset_id
+from minari.dataset.minari_storage import is_image_space
+from minari.serialization import deserialize_space
+
+from contextual_envs.datasets import remedies, storage
+from contextual_envs.extras import missing_extra
+from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.plumbing.ranges import BOUNDS_SLACK
+from contextual_envs.splits import SPLITS
+
+# Its files are those of Minari 0.5.4, except that it stores some images in another way.
+SAME_FORMAT_AS_0_5 = "0.6.0"
+ARROW_FORMATS = ("arrow", "parquet")
+# Minari 0.5 takes each of Arrow's batches, of at most this many rows, for an episode.
+ARROW_BATCH_ROWS = 2**15
+UPGRADE = "Upgrade Minari to read it: pip install --upgrade minari"
+
+
+class BadDatasetError(UsageError):
+    """The fault is the dataset's own, and not this installation's."""
+
+    fault: str  # in words that follow its id
+
+
+def bad(name: str, fault: str) -> BadDatasetError:
+    error = BadDatasetError(f"{name} {fault}. {remedies.remedy(name).advice}")
+    error.fault = fault
+    return error
+
+
+def splits(namespace: str, declared: dict[str, Any]) -> dict[str, list[str]]:
+    """The ids of each split's tasks: those that the namespace's metadata lists, or else the newest that it holds."""
+    if not (names := declared.get("tasks") or _newest(storage.present(namespace))):
+        raise remedies.no_datasets(namespace)
+    found = {split: [name for name in names if name.startswith(f"{namespace}/{split}/")] for split in SPLITS}
+    if not any(found.values()):
+        raise UsageError(f"{namespace} is not a benchmark. Give a namespace whose datasets are named train/NAME-v0.")
+    if (count := sum(map(len, found.values()))) > storage.MOST_TASKS:
+        raise UsageError(f"{namespace} has {count:,} tasks, above {storage.MOST_TASKS:,}. List fewer in `tasks`.")
+    return {split: each for split, each in found.items() if each}
+
+
+def _newest(names: list[str]) -> list[str]:
+    versions = sorted(parse_dataset_id(name) for name in names if re.fullmatch(r"[\w/-]+-v\d+", name))
+    return list({(parent, name): f"{parent}/{name}-v{number}" for parent, name, number in versions}.values())
+
+
+def open_datasets(namespace: str, names: Sequence[str]) -> list[minari.MinariDataset]:
+    """Tasks of one benchmark, which must all be there."""
+    if missing := storage.missing(names):
+        raise UsageError(
+            f"{namespace} is incomplete: {len(missing)} of the {len(names)} datasets are missing, "
+            f"such as {missing[0]}. {remedies.remedy(missing[0]).advice}"
+        )
+    return list(map(open_dataset, names))
+
+
+def refuse_other_layouts(datasets: Sequence[minari.MinariDataset]) -> None:
+    """Bounds may differ between tasks, but keys and shapes may not."""
+    first, *layouts = ((_layout(each.observation_space), _layout(each.action_space)) for each in datasets)
+    for dataset, layout in zip(datasets[1:], layouts, strict=True):
+        if layout != first:
+            raise UsageError(
+                f"{dataset.id} has other spaces than {datasets[0].id}: its observations and actions have the shapes "
+                f"{layout}, against {first}. Give all tasks the same."
+            )
+
+
+def _layout(space: gymnasium.Space) -> Any:
+    return {key: _layout(part) for key, part in space.items()} if isinstance(space, Dict) else space.shape
+
+
+def are_drawn_apart(splits: Mapping[str, Sequence[minari.MinariDataset]]) -> bool:
+    """Whether `build` or `collect` made each dataset for the split that it is in, and so from seeds of its own."""
+    records = [(split, dataset.storage.metadata) for split, datasets in splits.items() for dataset in datasets]
+    are_made = all(storage.is_simulated(metadata) and metadata.get("split") == split for split, metadata in records)
+    return are_made and len({metadata["sha256"] for _, metadata in records}) == len(records)
+
+
+def open_dataset(name: str) -> minari.MinariDataset:
+    metadata = storage.dataset_metadata(name) or {}
+    storage.refuse_newer_format(name, metadata)
+    is_arrow = metadata.get("data_format") in ARROW_FORMATS
+    if is_arrow and importlib.util.find_spec("pyarrow") is None:
+        raise UsageError(missing_extra(f"{name} is stored as {metadata['data_format']}, so it", "pyarrow", "arrow"))
+    with blaming(name), _accepting_its_minari(name, metadata):
+        dataset = minari.MinariDataset(storage.root() / name / "data")
+        if dataset.id != name:
+            raise bad(name, f"holds the dataset {dataset.id}, and Minari's datasets cannot be moved")
+        if dataset.total_steps < 1 or dataset.total_episodes < 1:
+            raise bad(name, "has no transitions")
+        if is_arrow and minari.__version__.startswith("0.5.") and dataset.total_steps >= ARROW_BATCH_ROWS:
+            records = dataset.storage.get_episode_metadata(range(dataset.total_episodes))
+            if (longest := max(record["total_steps"] for record in records)) >= ARROW_BATCH_ROWS:
+                raise UsageError(
+                    f"{name} has an episode of {longest:,} steps, which Minari {minari.__version__} would cut up. "
+                    f"{UPGRADE}"
+                )
+    return dataset
+
+
+@contextlib.contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """A damaged file can fail in any way inside h5py, pyarrow or Minari."""
+    try:
+        yield
+    except (UsageError, MemoryError):
+        raise
+    except Exception as error:
+        raise bad(name, f"cannot be read ({type(error).__name__}: {error})") from error
+
+
+@contextlib.contextmanager
+def _accepting_its_minari(dataset_id: str, metadata: dict[str, Any]) -> Iterator[None]:
+    written_by, supported = str(metadata.get("minari_version")), minari.supported_dataset_versions
+    if written_by in supported or not re.match(r"\d+\.\d", written_by):
+        yield
+        return
+    spaces = (deserialize_space(metadata[key]) for key in ("observation_space", "action_space") if key in metadata)
+    if written_by != SAME_FORMAT_AS_0_5 or any(map(_has_images, spaces)):
+        is_older = re.match(r"0\.[0-3]\.", written_by)
+        advice = "Convert it with the Minari that wrote it." if is_older else UPGRADE
+        raise UsageError(f"{dataset_id} was written by Minari {written_by}, and this is {minari.__version__}. {advice}")
+    supported.add(written_by)
+    try:
+        yield
+    finally:
+        supported.discard(written_by)
+
+
+def _has_images(space: gymnasium.Space) -> bool:
+    if isinstance(space, Dict):
+        return any(map(_has_images, space.values()))
+    return any(map(_has_images, space)) if isinstance(space, gymnasium.spaces.Tuple) else is_image_space(space)
+
+
+def episodes(dataset: minari.MinariDataset, remarks: set[str] | None = None) -> Iterator[minari.EpisodeData]:
+    """Those that have steps. `remarks` gains whatever departs from Minari's conventions without being wrong."""
+    with blaming(dataset.id):
+        metadata, steps, expected = dataset.storage.metadata, 0, dataset.total_steps
+        for episode in dataset.iterate_episodes():
+            for fault in _faults(dataset, metadata, episode, set() if remarks is None else remarks):
+                raise bad(dataset.id, f"has a fault in episode {episode.id}: {fault}")
+            if (steps := steps + len(episode.rewards)) > expected:
+                raise bad(dataset.id, f"has too many steps: its metadata says {expected}")
+            if len(episode.rewards):
+                yield episode
+        if steps < expected:
+            raise bad(dataset.id, f"has {steps} steps, but its metadata says {expected}")
+        # Last, because the faults above say more. HDF5 itself notices a truncated file, and not a changed number.
+        if storage.is_sealed(metadata) and metadata["sha256"] != storage.checksum(dataset.storage.data_path):
+            raise bad(dataset.id, "does not match its checksum (after an edit, remove `sha256` from its metadata.json)")
+
+
+def _faults(
+    dataset: minari.MinariDataset, metadata: dict[str, Any], episode: minari.EpisodeData, remarks: set[str]
+) -> Iterator[str]:
+    length = len(episode.rewards)
+    for kind, whole, arrays, rows in (
+        ("observation", dataset.observation_space, episode.observations, length + 1),
+        ("action", dataset.action_space, episode.actions, length),
+    ):
+        for key, values, space in parts(whole, arrays, f"{kind}s"):
+            if isinstance(space, Discrete):
+                space = Box(float(space.start), float(space.start + space.n - 1), ())
+            if not isinstance(space, Box):
+                continue
+            if len(values) != rows or values.size != rows * space.low.size:
+                yield f"{key} have shape {values.shape}, not {(rows, *space.shape)}"
+            elif (is_bad := ~np.isfinite(values := values.reshape(rows, *space.shape))).any():
+                yield f"{key} hold NaN or infinity{_named(metadata, kind, is_bad)}"
+            elif (is_bad := _outside(values, space)).any():
+                if kind == "action":
+                    yield f"{key} leave the bounds of {space}{_named(metadata, kind, is_bad)}"
+                remarks.add("observations leave the bounds of their space")
+    if (is_bad := ~np.isfinite(episode.rewards)).any():
+        yield f"rewards hold NaN or infinity{_named(metadata, 'reward', is_bad)}"
+    terminations, truncations = (np.ravel(flags).astype(bool) for flags in (episode.terminations, episode.truncations))
+    if not episode.rewards.size == len(terminations) == len(truncations) == length:
+        yield "it needs one reward, one termination flag and one truncation flag for each step"
+    elif terminations[:-1].any():
+        yield "it goes on after terminating"
+    elif truncations[:-1].any() or not (terminations | truncations).any():
+        if storage.is_sealed(metadata):  # we mark every episode's end
+            yield "only its last step must be marked terminated or truncated"
+        remarks.add("some episodes' flags do not mark their last step as the end")
+
+
+def _outside(values: np.ndarray, space: Box) -> np.ndarray:
+    if not (is_outside := (values < space.low) | (values > space.high)).any():
+        return is_outside
+    slack = BOUNDS_SLACK * np.nan_to_num(space.high.astype(float) - space.low, posinf=0)
+    return (values < space.low - slack) | (values > space.high + slack)
+
+
+def _named(metadata: dict[str, Any], kind: str, is_bad: np.ndarray) -> str:
+    """The unit and the first bad column of (step, column), in brackets, as far as the dataset names them."""
+    found = [f"unit {unit!r}"] if isinstance(unit := metadata.get("unit"), str) else []
+    if isinstance(names := metadata.get(f"{kind}_names"), list) and (len(names),) == is_bad.shape[1:]:
+        found.append(f"column {names[is_bad.any(axis=0).argmax()]!r}")
+    return f" ({', '.join(found)})" if found else ""
+
+
+def parts(space: gymnasium.Space, values: Any, key: str = "") -> Iterator[tuple[str, Any, gymnasium.Space]]:
+    """The arrays of numbers in a member of a space, or in a stack of them, each with its place and its own space."""
+    if isinstance(space, Dict | gymnasium.spaces.Tuple):
+        for name in sorted(space.keys()) if isinstance(space, Dict) else range(len(space)):
+            yield from parts(space[name], values[name], f"{key}[{name!r}]")  # type: ignore[index]
+    elif not isinstance(space, gymnasium.spaces.Text):
+        yield key, values, space
+
+
+def plain(value: Any) -> Any:
+    """An episode's metadata as it was written, since HDF5 gives NumPy's scalars for Python's."""
+    if isinstance(value, dict):
+        return {key: plain(each) for key, each in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
