@@ -4,7 +4,6 @@ import importlib
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from contextual_envs import _before_imports  # noqa: F401
 from contextual_envs.errors import (
     ContextualError,
     DivergedError,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import tyro
 
 from contextual_envs.commands import COMMANDS
-from contextual_envs.errors import ContextualError, UsageError
+from contextual_envs.errors import ContextualError
 from contextual_envs.plumbing import exits, parsing
 from contextual_envs.plumbing.errors import not_one_of
 
@@ -25,20 +25,13 @@ def main(arguments: Sequence[str]) -> None:
     if name not in COMMANDS:
         raise not_one_of("command", name, COMMANDS)
     signature = inspect.signature(COMMANDS[name])
-    flags = [
-        f"--{key.replace('_', '-')}" for key, each in signature.parameters.items() if each.default is not each.empty
-    ]
-    for word in rest:
-        if word.startswith("--") and word.partition("=")[0].replace("_", "-") not in (*flags, "--help"):
-            raise not_one_of("flag", word, [*flags, "--help"])
 
     # Parsing is kept apart from running, so that no error of the command is taken for a bad argument.
     def parsed(*positional: object, **keywords: object) -> inspect.BoundArguments:
         return signature.bind(*positional, **keywords)
 
     functools.update_wrapper(parsed, COMMANDS[name])
-    with parsing.complaints_as(UsageError, f"{PROG} {name}"):
-        call = tyro.cli(parsed, args=rest, prog=f"{PROG} {name}", config=(tyro.conf.FlagCreatePairsOff,))
+    call = parsing.parse(parsed, rest, f"{PROG} {name}", config=(tyro.conf.FlagCreatePairsOff,))
     COMMANDS[name](*call.args, **call.kwargs)
 
 

@@ -61,7 +61,7 @@ def upgrade(kind: Kind, saved: Saved, recipe: Any = None) -> Saved:
     steps: dict[Kind, Callable[[Saved], Saved]] = {
         "config": _config,
         "results": lambda results: _with_family_tasks(_results(results), recipe),
-        "estimates": _with_inference,
+        "estimates": _estimates,
         "sweep": _sweep,
     }
     return steps[kind](saved) if kind in steps else saved
@@ -116,6 +116,16 @@ def _with_inference(saved: Saved) -> Saved:
     inference = SHARED_INFERENCE | saved["inference"]
     departures = {name: inference[name] for name, usual in SHARED_INFERENCE.items() if inference[name] != usual}
     return saved | {"inference": inference, "inference_departures": departures}
+
+
+def _estimates(saved: Saved) -> Saved:
+    if "controller_saw_only_these" not in saved:
+        for row in (each for entry in saved["offline"].values() for each in (entry, *entry["units"])):
+            row["gain"], row["withheld"] = row["estimate"] - row["logged"], None
+            if row["verdict"] in ("better", "worse"):
+                row["verdict"] = "unclear"
+                row["withheld"] = "These logs were not checked for an unlogged cause. Repeat `evaluate --offline`."
+    return {"controller_saw_only_these": None} | _with_inference(saved)
 
 
 def _results(saved: Saved) -> Saved:

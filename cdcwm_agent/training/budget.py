@@ -7,8 +7,6 @@ from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.reading import table_shape
 from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import Method
-from cdcwm_agent.runs.folder import RunFolder
 from contextual_envs.plumbing import room
 
 WORKING_BYTES = 200_000_000  # compiled kernels, environments and batches, at the `cpu` preset
@@ -31,12 +29,3 @@ def refuse_large_data(benchmark: Benchmark) -> None:
             f"Training on {benchmark.namespace} needs {lacking}. Use less data, as with --data.episodes, "
             "or allow more memory."
         )
-
-
-def refuse_large_method(method: Method, folder: RunFolder) -> None:
-    moments = 2 * sum(each.nbytes for each in method.parameters() if each.requires_grad)
-    checkpoint = moments + sum(each.nbytes for each in method.state_dict().values())
-    # Saving copies a checkpoint twice in memory, and three meet on disk.
-    kept = sum(path.exists() for path in (folder.checkpoints.latest, folder.checkpoints.previous))
-    if lacking := room.shortfall(moments + 2 * checkpoint, (3 - kept) * checkpoint, folder.path):
-        raise UsageError(f"This run needs {lacking}. Use smaller networks, or make room.")

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 from rich.console import Console
@@ -18,7 +17,6 @@ from cdcwm_agent.runtime.cuda import EagerOnCuda, Graphs
 from cdcwm_agent.runtime.devices import refuse_graphs_off_cuda
 from cdcwm_agent.runtime.executor import Executor
 from cdcwm_agent.training.metrics_log import MetricsLog
-from contextual_envs.plumbing import room
 
 LOG_LINES = 100  # per phase, unless the limits below decide
 LOG_INTERVAL_LIMITS = (4, 500)
@@ -70,9 +68,7 @@ class Loop:
         with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=self._console) as progress:
             bar = progress.add_task(phase.name, total=phase.steps, completed=done)
             for step in range(done + 1, phase.steps + 1):
-                # The first update shows whether the batches fit. CUDA maps far more than it uses.
-                with room.capped() if step == done + 1 and self.method.device.type == "cpu" else nullcontext():
-                    self._update(phase, step - 1)
+                self._update(phase, step - 1)
                 progress.advance(bar)
                 logs = step % interval == 0 or step == phase.steps
                 saves = self.folder.checkpoints.is_due(step - 1, step, phase.steps)

@@ -32,7 +32,6 @@ from cdcwm_agent.training import budget, method_inputs
 from cdcwm_agent.training.loop import Loop
 from cdcwm_agent.training.tracking import TRACKERS, Tracking
 from cdcwm_agent.training.warm_start import Source
-from contextual_envs.plumbing import room
 
 
 def train(
@@ -145,9 +144,7 @@ def _trained(
         warnings.warn(f"This run will not be scored on {split}. {reason}", stacklevel=2)  # now, and not after training
 
     torch.manual_seed(config.seed)
-    with room.capped():
-        method = config.make_method(run.problem)
-    budget.refuse_large_method(method, folder)
+    method = config.make_method(run.problem)
     data = method_inputs.ready(method, subset, data, device)
     if source:  # also when resuming, in case no checkpoint is sound
         source.lend_weights(config, method, data)

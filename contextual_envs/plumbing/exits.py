@@ -1,6 +1,5 @@
 """How processes end: errors as one line, Ctrl-C and SIGTERM alike, and workers with their parent."""
 
-import _thread
 import contextlib
 import errno
 import io
@@ -22,7 +21,6 @@ def become_a_command() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _interrupt)
-    sys.unraisablehook = _repeat_a_swallowed_interrupt
     warnings.formatwarning = one_line_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot take Greek letters
@@ -34,14 +32,6 @@ def one_line_warning(message: Warning | str, *_place: Any, **_line: Any) -> str:
 
 def _interrupt(number: int, _frame: Any) -> None:
     raise KeyboardInterrupt(number)
-
-
-def _repeat_a_swallowed_interrupt(unraisable: Any) -> None:
-    """h5py spends much of its time in finalisers, where Python drops any exception."""
-    if isinstance(unraisable.exc_value, KeyboardInterrupt):
-        threading.Timer(0.01, _thread.interrupt_main, unraisable.exc_value.args).start()
-    else:
-        sys.__unraisablehook__(unraisable)
 
 
 @contextlib.contextmanager
@@ -69,7 +59,7 @@ def _remedy(error: OSError) -> str:
     if error.errno in NO_ROOM:
         return "Free some space"
     if error.errno in NO_LOCKS:
-        return "This filesystem has no locks. Set HDF5_USE_FILE_LOCKING=FALSE"
+        return "This filesystem has no locks. Use another, or for HDF5 set HDF5_USE_FILE_LOCKING=FALSE"
     return "Check the path and its permissions"
 
 

@@ -1,5 +1,7 @@
 """Files that appear whole or not at all, and text as editors save it."""
 
+import contextlib
+import errno
 import glob
 import hashlib
 import json
@@ -7,6 +9,7 @@ import os
 import re
 import tomllib
 import uuid
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +28,33 @@ def draft_of(path: Path) -> Path:
 
 def write_whole(path: Path, contents: bytes, keep_as: Path | None = None) -> None:
     """Replace `path`, once the contents are on disk. What it held before moves to `keep_as`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_of(path)
-    try:
-        draft.write_bytes(contents)
-        sync(draft)
+    with _drafted(path, contents) as draft:
         if keep_as is not None and path.exists():
             path.replace(keep_as)
         draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Replace files that belong together, in order. None is touched until all are on disk."""
+    with contextlib.ExitStack() as stack:
+        drafts = {path: stack.enter_context(_drafted(path, each)) for path, each in contents.items()}
+        for path, draft in drafts.items():
+            draft.replace(path)
+
+
+@contextlib.contextmanager
+def _drafted(path: Path, contents: bytes) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_of(path)
+    try:
+        try:
+            if path.is_dir():
+                raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+            draft.write_bytes(contents)
+            sync(draft)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
 

@@ -1,36 +1,32 @@
-"""tyro's complaints, as one line."""
+"""Reading a command line with tyro."""
 
-import contextlib
-from collections.abc import Iterator
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from tyro import _errors as events  # tyro calls this hook experimental, so pyproject.toml bounds its version
+import tyro
 
 from contextual_envs.plumbing.errors import not_one_of
 
-
-@contextlib.contextmanager
-def complaints_as(error: type[Exception], prog: str) -> Iterator[None]:
-    """Within this, tyro raises `error` on bad arguments. It prints any rarer complaint in its own way."""
-
-    def complain(event: events.ParseErrorEvent) -> None:
-        if cause := _cause(event):
-            raise error(f"{cause.rstrip('.')}. See {prog} --help.") from None
-
-    with events.on_parse_error(complain):
-        yield
+T = TypeVar("T")
 
 
-def _cause(event: events.ParseErrorEvent) -> str | None:
-    match event:
-        case events.InvalidChoice():
-            return str(not_one_of(event.argument.display_name(), event.value, event.choices))
-        case events.MissingArgs():
-            return f"Missing {', '.join(each.arg.display_name() for each in event.missing_arguments)}"
-        case events.BadValue(reason="too_few_values"):
-            return f"Missing a value for {event.argument.display_name()}"
-        case events.UnrecognizedArgs():
-            return f"Unexpected {' '.join(map(repr, event.tokens))}"
-        case events.InstantiationFailure():
-            message = " ".join(str(event.message).split())
-            return f"{event.argument.display_name()}: {message}" if event.argument else message
-    return None
+def parse(schema: Callable[..., T], arguments: Sequence[str], prog: str, **options: Any) -> T:
+    """A dataclass's fields, or a function's parameters, are the flags. A misspelt one is refused with the nearest."""
+    parsed, unknown = tyro.cli(schema, args=arguments, prog=prog, return_unknown_args=True, **options)
+    if unknown:
+        raise not_one_of("flag", unknown[0], [*_flags(schema), "--help"])
+    return parsed
+
+
+def flag(*path: str) -> str:
+    return "--" + ".".join(path).replace("_", "-")
+
+
+def _flags(schema: Callable[..., Any], *path: str) -> Iterator[str]:
+    for name, parameter in inspect.signature(schema).parameters.items():
+        if isinstance(group := parameter.annotation, type) and dataclasses.is_dataclass(group):
+            yield from _flags(group, *path, name)
+        elif parameter.default is not parameter.empty:
+            yield flag(*path, name)

@@ -109,8 +109,8 @@ def follow_advice(message):
 
 
 def add_extra(run, command, extra):
-    """The command must fail for want of the extra, in one line that says how to install it."""
-    (line,) = run("-m", *command.split(), succeeds=False).splitlines()
+    """The command must fail for want of the extra, and end by saying how to install it."""
+    *_, line = run("-m", *command.split(), succeeds=False).splitlines()
     assert f"the extra [{extra}], run: " in line
     follow_advice(line)
 
@@ -156,9 +156,7 @@ def test_a_fresh_install(source, python_version, stack, wheel, store, fresh):
         assert "The teacher is" in run(*"-m contextual_envs teach point-robot --steps 2000".split())
 
     # Last, since Meta-World takes MuJoCo back to 3.3.0.
-    if source == "wheel":
-        add_extra(run, "contextual_envs build ml10", "metaworld")
-    else:  # as someone does who has not seen our advice
-        run(*INSTALL, f"contextual-envs[metaworld] @ {repository}")
-        follow_advice(run("-c", THREE_SUITES, succeeds=False))
+    run("-m", "pip", "uninstall", "--yes", "mujoco-core", "mujoco-studio", "mujoco-studio-wasm", "mujoco")
+    run(*INSTALL, "mujoco==3.3.0")
+    add_extra(run, "contextual_envs build ml10", "metaworld")
     assert run("-c", THREE_SUITES).splitlines()[-3:] == ["(17,)", "(27,)", "(39,)"]

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 import contextual_envs
-from contextual_envs.datasets import storage
-from contextual_envs.plumbing import exits, locks
+from contextual_envs.plumbing import exits
 from contextual_envs.teachers.recipe import Recipe
 from contextual_envs.teachers.trainer import teach
 
@@ -25,7 +24,7 @@ from contextual_envs.plumbing import locks
 def refuse(*_):
     raise OSError(int(sys.argv[2]), "No flock here")
 
-fcntl.flock, socket.gethostname, locks.LEASE_SECONDS = refuse, lambda: "another-host", 2
+fcntl.flock, socket.gethostname = refuse, lambda: "another-host"
 with locks.held(Path(sys.argv[1]), "it"):
     print("held", flush=True)
     input()
@@ -40,8 +39,6 @@ def holder(monkeypatch):
             raise OSError(number, "No flock here")
 
         monkeypatch.setattr(fcntl, "flock", refuse)
-        monkeypatch.setattr(locks, "LEASE_SECONDS", 2)
-        monkeypatch.setattr(locks, "QUIET_SECONDS", 1)
         command = [sys.executable, "-c", HOLDER, file, str(number)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             assert process.stdout.readline() == b"held\n"
@@ -51,24 +48,17 @@ def holder(monkeypatch):
     return start
 
 
-def test_a_living_holder_is_respected_and_a_killed_one_is_not(holder, capsys):
+@pytest.mark.filterwarnings("ignore:flock not supported")
+def test_a_holder_is_respected_and_a_killed_ones_marker_is_named(holder):
     recipe = Recipe(steps=200, copies=1, rollout_steps=5, snapshots=1, width=4)
     arguments = contextual_envs.family("point-robot"), recipe, Path("t.npz")
     with holder(".t.npz.lock", errno.ENOSYS), pytest.raises(ValueError, match=r"Another process is using t\.npz"):
         teach(*arguments)
+    with pytest.raises(ValueError, match=r"delete \.t\.npz\.lock"):
+        teach(*arguments)
+    Path(".t.npz.lock").unlink()
     teach(*arguments)
-    assert Path("t.npz").exists() and not list(Path().glob(".*.lease"))
-    assert "to see if the process that used t.npz still runs" in capsys.readouterr().err
-
-
-def test_a_build_does_not_wait_for_ever_for_a_killed_one(holder, store):
-    with storage.exclusively("my/data"):
-        (file,) = (store / ".locks").iterdir()
-    with holder(file, errno.ENOLCK):
-        (lease,) = (store / ".locks").glob("*.lease")
-    assert "another-host" in lease.read_text()
-    with storage.exclusively("my/data"):
-        assert "another-host" not in lease.read_text()
+    assert Path("t.npz").exists()
 
 
 def test_hdf5s_own_lock_gets_its_remedy():
@@ -94,5 +84,7 @@ def test_a_run_killed_on_one_host_carries_on_on_another(python):
         while first.poll() is None and not Path("run/checkpoint.safetensors").exists():
             time.sleep(0.05)
         first.kill()
+    assert "delete run/.lock" in python("-c", ON_A_HOST, "second", check=False).stderr
+    Path("run/.lock").unlink()
     assert "Resuming after update" in python("-c", ON_A_HOST, "second").stderr
     assert Path("run/results.json").exists()

@@ -3,10 +3,11 @@
 import errno
 import math
 import os
+import re
 import shutil
 import sys
-import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import UsageError, sweep, train
 from contextual_envs.__main__ import main
-from contextual_envs.plumbing import checkpoints, exits, locks, ranges, room
+from contextual_envs.plumbing import checkpoints, exits, files, locks, ranges
 from contextual_envs.teachers.collector_recipe import CollectorRecipe
 from contextual_envs.teachers.recipe import Recipe
 from contextual_envs.teachers.trainer import teach
@@ -45,20 +46,28 @@ def test_a_range_ends_where_it_says(hint, inside, outside):
 @pytest.mark.parametrize(
     "command, arguments, message",
     [
-        (main, "build point-robot --tier exprt", r"Unknown --tier 'exprt'\. Did you mean 'expert'\? Choose from"),
-        (main, "build", "Missing"),
-        (main, "build point-robot --episodes", "Missing a value for --episodes"),
-        (main, "build point-robot --episodes many", "--episodes: .*many"),
-        (main, "build point-robot it's │", """Unexpected "it's" '│'"""),
-        (train.main, "--seed 1.5", r"--seed: .*1\.5"),
-        (train.main, "--model.horizon 0", "horizon cannot be 0. Give a whole number from 1"),
-        (sweep.main, "", "Missing"),
+        (main, "build point-robot --tier exprt", "exprt.*expert"),
+        (main, "build", "equired"),
+        (main, "build point-robot --episodes", "--episodes"),
+        (main, "build point-robot --episodes many", "--episodes.*many"),
+        (train.main, "--seed 1.5", r"--seed.*1\.5"),
+        (train.main, "--model.horizon 0", "horizon cannot be 0"),
+        (sweep.main, "", "equired"),
     ],
 )
-def test_a_bad_argument_is_one_line(command, arguments, message, capsys):
-    with pytest.raises(UsageError, match=rf"^{message}.*\. See python -m .* --help\.$"):
+def test_a_bad_argument_is_named(command, arguments, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
         command(arguments.split())
-    assert capsys.readouterr() == ("", "")
+    assert re.search(message, capsys.readouterr().err, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "command, arguments, meant",
+    [(main, "build point-robot --episdes 3", "--episodes"), (train.main, "--model.z-sise 3", "--model.z-size")],
+)
+def test_a_misspelt_flag_gets_the_nearest(command, arguments, meant):
+    with pytest.raises(UsageError, match=f"Unknown flag .* Did you mean '{meant}'"):
+        command(arguments.split())
 
 
 @pytest.mark.parametrize(
@@ -85,34 +94,17 @@ def test_a_teacher_that_is_being_trained_is_refused():
         teach(contextual_envs.family("point-robot"), Recipe(), Path("t.npz"))
 
 
-@linux
-def test_caps_that_overlap_in_two_threads_leave_no_limit():
-    import resource
-
-    before, entered, left = resource.getrlimit(resource.RLIMIT_DATA), threading.Event(), threading.Event()
-
-    def outlast():
-        with room.capped():
-            entered.set()
-            left.wait()
-
-    with room.capped():
-        (other := threading.Thread(target=outlast)).start()
-        entered.wait()
-    left.set()
-    other.join()
-    after = resource.getrlimit(resource.RLIMIT_DATA)
-    resource.setrlimit(resource.RLIMIT_DATA, before)
-    assert after == before
-
-
-def test_another_packages_command_keeps_its_ctrl_c(python):
-    Path("theirs").mkdir()
-    Path("theirs/__init__.py").write_text("import contextual_envs")
-    Path("theirs/__main__.py").write_text("import signal; assert callable(signal.getsignal(signal.SIGINT))")
-    Path("sitecustomize.py").write_text("import signal; signal.signal(signal.SIGINT, signal.default_int_handler)")
-    path = os.pathsep.join([".", *sys.path])
-    python("-m", "theirs", "contextual_envs", PYTHONPATH=path)
+def test_files_that_belong_together_are_all_replaced_or_none():
+    paths = [Path("a"), Path("sub/b")]
+    files.write_together(dict.fromkeys(paths, b"old"))
+    with (
+        mock.patch.object(files, "sync", side_effect=[None, OSError(errno.ENOSPC, "Full")]),
+        pytest.raises(OSError, match="b'"),
+    ):
+        files.write_together(dict.fromkeys(paths, b"new"))
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == dict.fromkeys(paths, b"old")
+    files.write_together(dict.fromkeys(paths, b"new"))
+    assert [path.read_bytes() for path in paths] == [b"new"] * 2
 
 
 CALLS = """
@@ -170,9 +162,9 @@ def test_an_agent_loads_and_acts_without_simulators_clusters_or_logs(python):
     shutil.copytree(Path(__file__).parents[1] / "formats/v1/runs/focal", "run")
     program = """
 import sys
-sys.modules.update(dict.fromkeys(["mujoco", "dm_control", "metaworld", "submitit", "tensorboard"]))  # imports fail
+sys.modules.update(dict.fromkeys(["mujoco", "numba", "dm_control", "metaworld", "submitit", "tensorboard"]))  # imports fail
 import cdcwm_agent
-from cdcwm_agent import command_line
+cdcwm_agent.pretrained("point-wind").act([0, 0])
 agent = cdcwm_agent.load("run")
 agent.observe([0, 0], [0.1, 0], -1.0, [0.1, 0])
 print(agent.act([0.1, 0]).tolist())
