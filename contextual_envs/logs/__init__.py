@@ -1,1 +1,9 @@
-"""The stages of `import`: finding files, reading rows, ordering them, cutting episodes, and choosing spaces."""
+"""The command `import`, in the order of its stages:
+
+folders    which logs there are, with the split and the unit of each
+formats/   a log's named columns; a new format is one reader there
+roles      those columns as a `table.Table`, which is all that the later stages see
+order      its rows in the order in which they happened
+episodes   those rows cut into steps
+checks/    refusals and remarks, which change no data
+"""

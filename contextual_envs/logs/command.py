@@ -31,6 +31,8 @@ def import_files(
     resets: options.Resets | None = None,
     late: tuple[options.Late, ...] = (),
     gaps: options.Gaps = "refuse",
+    drop: tuple[options.Doubt, ...] = (),
+    keep: tuple[options.Doubt, ...] = (),
     decimal: options.Decimal | None = None,
     encoding: str | None = None,
     time_format: str | None = None,
@@ -62,6 +64,8 @@ def import_files(
             same-step or the next-step.
         late: What is logged one row late, beside the observation that it led to.
         gaps: At empty cells and missing rows, refuse, or split the episode.
+        drop: Doubtful rows that are no steps: the padding of zeros after an episode.
+        keep: Doubtful rows that are real.
         decimal: The decimal mark, where a file does not show it.
         encoding: Of CSV files that are not UTF-8 or UTF-16, such as cp1252.
         time_format: Of times that are neither numbers nor ISO 8601, in the codes of strptime.

@@ -11,26 +11,24 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from contextual_envs import registry
-from contextual_envs.datasets import claims, storage
+from contextual_envs.datasets import claims, overlap, storage
 from contextual_envs.datasets.descriptions import task_identity
-from contextual_envs.errors import UsageError, require
-from contextual_envs.logs import array_files, authors, finding, matching
-from contextual_envs.logs.authors import LEADING_OOD_TASKS
-from contextual_envs.logs.notes import Notes
-from contextual_envs.logs.options import Options, flag
-from contextual_envs.logs.roles import refuse_unknown_ignored
-from contextual_envs.logs.rows import End, Rows
+from contextual_envs.episodes import Episode
+from contextual_envs.errors import UsageError
+from contextual_envs.logs import formats, roles
+from contextual_envs.logs.checks import family as family_checks
+from contextual_envs.logs.folders import LogFile, log_files
+from contextual_envs.logs.formats import authors
+from contextual_envs.logs.formats.source import Source
+from contextual_envs.logs.notes import Notes, listed
+from contextual_envs.logs.options import Options
 from contextual_envs.logs.spaces import Survey
 from contextual_envs.logs.spool import Spool
+from contextual_envs.logs.table import End, Table
 from contextual_envs.logs.units import Unit, gathered, hold_out, named_ids, places
 from contextual_envs.plumbing.files import sha256
 from contextual_envs.simulation import Simulation
-from contextual_envs.teachers.rollouts import Episode
-
-__all__ = ["LEADING_OOD_TASKS", "Task", "import_benchmark"]
-
-Task = tuple[str, int]
-ONLY_FOR_TABLES = ("task", "time", "next_observations", "decimal", "encoding", "time_format")
+from contextual_envs.task_family import Family
 
 
 def import_benchmark(
@@ -48,13 +46,11 @@ def import_benchmark(
         raise UsageError(f"{logs} does not exist. Give a log file, or the folder that holds the logs.")
     options = Options(horizon=definition.horizon if definition and horizon is None else horizon, **flags)
     from_authors = authors.are_in(logs)
-    files = authors.log_files(logs, definition) if from_authors else finding.log_files(logs, options, notes)
+    if from_authors:
+        files = [LogFile(path, split, path.parent) for path, split in authors.splits(logs, definition).items()]
+    else:
+        files = log_files(logs, options, notes)
     namespace = _checked_namespace(namespace, definition if from_authors else None)
-    from_tables = finding.is_table(files[0].path)
-    if not from_tables and (misplaced := [name for name in ONLY_FOR_TABLES if name in options.given()]):
-        raise UsageError(f"{flag(misplaced[0])} is for CSV and Parquet, and {logs} holds arrays. Leave it out.")
-    if len(files) > storage.MOST_TASKS and not (options.task or options.task_folders):
-        raise UsageError(f"{logs} has {len(files):,} tasks, above {storage.MOST_TASKS:,}. Import fewer.")
 
     with contextlib.ExitStack() as stack:
         simulation = stack.enter_context(contextlib.closing(definition.simulation())) if definition else None
@@ -62,19 +58,16 @@ def import_benchmark(
         spool = stack.enter_context(contextlib.closing(Spool(storage.root())))
         survey = Survey(options, (simulation.observation_size, simulation.action_size) if simulation else None, notes)
         units = gathered(files, lambda path: _read(path, simulation, options, notes), options, survey, spool, notes)
-        refuse_unknown_ignored(logs, options, notes)
+        roles.refuse_unknown_ignored(logs, options, notes)
         if options.held_out:
             hold_out(units, options.held_out, logs, notes)
+        _refuse_overlaps(units, spool, is_simulated=definition is not None)
         if definition and simulation and not from_authors:
             _match_tasks(units, definition, simulation, spool, notes)
         spaces, tasks = survey.spaces(logs), places(units)
-        is_named = from_tables and definition is None
+        is_named = survey.is_from_tables and definition is None
         ids = named_ids(namespace, units) if is_named else [storage.dataset_id(namespace, *task) for task in tasks]
-        recipe = _recipe(units, ids if is_named else None, definition, from_authors, options, notes)
-        absent, numbers = set(storage.missing(ids)), sum(space.low.nbytes // 4 for space in spaces)
-        to_write = [unit for name, unit in zip(ids, units, strict=True) if name in absent]
-        sizes = [storage.estimated_bytes(unit.episodes, unit.steps, numbers) for unit in to_write]
-        storage.refuse_without_room(namespace, sizes, "Import fewer episodes")
+        recipe = _recipe(units, ids if is_named else None, definition, from_authors, options)
         with claims.claim(namespace, ids, recipe, definition.varies if definition else "both", overwrite):
             for name, unit, (split, task) in zip(ids, units, tasks, strict=True):
                 if storage.missing([name]):
@@ -96,7 +89,7 @@ def import_benchmark(
     return namespace
 
 
-def _checked_namespace(namespace: str | None, authors_family: registry.Family | None) -> str:
+def _checked_namespace(namespace: str | None, authors_family: Family | None) -> str:
     own = f"{storage.BUILT_IN_PREFIX}/{authors_family.name}/authors" if authors_family else None
     namespace = namespace or own
     if namespace is None or (storage.is_built_in(namespace) and namespace != own):
@@ -108,30 +101,33 @@ def _checked_namespace(namespace: str | None, authors_family: registry.Family | 
 
 def _read(
     path: Path, simulation: Simulation | None, options: Options, notes: Notes
-) -> Iterator[tuple[str | None, Rows]]:
-    found: Iterator[tuple[str | None, Rows]]
-    if finding.is_table(path):
-        require("pyarrow", "arrow", "Reading CSV and Parquet")
-        from contextual_envs.logs import table_files
-
-        found = table_files.read(path, options, notes)
-    elif path.suffix == ".pth" and simulation:
-        found = iter([(None, array_files.read_authors(path, simulation.observation_size, simulation.action_size))])
+) -> Iterator[tuple[str | None, Table]]:
+    if path.suffix == ".pth" and simulation:
+        sources: Iterator[Source] = authors.read(path, options, simulation.observation_size, simulation.action_size)
     else:
-        found = iter([(None, array_files.read(path, options, notes))])
-    for unit, rows in found:
-        if simulation and matching.never_terminates(simulation) and (ends := rows.has(End.TERMINAL | End.DONE)).any():
-            notes.say(
-                path, "Terminal flags are read as timeouts, since the family never terminates ({} in all).", ends.sum()
-            )
-            notes.is_reread = True
+        sources = formats.read(path, options, notes)
+    for unit, rows in (found for source in sources for found in roles.tables(source, notes)):
+        ends = rows.has(End.TERMINAL | End.DONE)
+        if simulation and family_checks.never_terminates(simulation):
+            remark = "Terminal flags are read as timeouts, since the family never terminates ({} in all)."
+            notes.say(path, remark, ends.sum())
             rows = rows.cleared(End.TERMINAL | End.DONE).marked(ends, End.TIMEOUT)
         yield unit, rows
 
 
-def _match_tasks(
-    units: list[Unit], family: registry.Family, simulation: Simulation, spool: Spool, notes: Notes
-) -> None:
+def _refuse_overlaps(units: list[Unit], spool: Spool, is_simulated: bool) -> None:
+    def tasks(is_train: bool) -> Iterator[overlap.Task]:
+        for unit in units:
+            if (unit.split == "train") == is_train:
+                episodes = (each for steps in map(spool.get, unit.tickets) for each in steps.episodes())
+                numbers = ((each.observations, each.actions, each.rewards) for each in episodes)
+                yield overlap.Task(f"{unit.name!r} ({listed(map(str, unit.files))})", numbers, is_simulated)
+
+    for found in overlap.overlaps(tasks(True), tasks(False)):
+        raise UsageError(f"{found}. Remove those rows from one of the two.")
+
+
+def _match_tasks(units: list[Unit], family: Family, simulation: Simulation, spool: Spool, notes: Notes) -> None:
     for split, count in Counter(unit.split for unit in units).items():
         if count != len(family.tasks(split)):
             raise UsageError(
@@ -141,34 +137,28 @@ def _match_tasks(
     for unit, task in zip(units, places(units), strict=True):
         for ticket, path in unit.tickets.items():
             source = f"{path}" + (f", unit {unit.name!r}," if unit.name not in str(path) else "")
-            matching.check(family, simulation, task, spool.get(ticket), source, notes)
+            family_checks.check(family, simulation, task, spool.get(ticket), source, notes)
 
 
 def _recipe(
     units: Sequence[Unit],
     ids: Sequence[str] | None,
-    family: registry.Family | None,
+    family: Family | None,
     from_authors: bool,
     options: Options,
-    notes: Notes,
 ) -> dict[str, Any]:
-    """That of version 0.1.0 wherever the data is the same, so that an import which it began can be finished."""
     digests = {path: _digest(path) for path in dict.fromkeys(path for unit in units for path in unit.files)}
-    first: dict[str, Path] = {}
-    for path, digest in digests.items():
-        if first.setdefault(digest, path) != path:
-            notes.say(path, "It is an exact copy of another log, so the same steps are stored twice.")
     keys = ids or [f"{split}/{task}" for split, task in places(units)]
     contents = {key: " ".join(digests[path] for path in unit.files) for key, unit in zip(keys, units, strict=True)}
-    recipe = {
+    return {
         "source": "import",
         "tier": "authors" if from_authors else "imported",
         "family": family and family.address,
         "horizon": options.horizon,
         "files_hash": storage.recipe_hash(contents),
+        "reading": 2,
+        "flags": replace(options, horizon=None).given(),
     }
-    flags = replace(options, horizon=None).given()
-    return recipe | ({"reading": 2, "flags": flags} if flags or notes.is_reread else {})
 
 
 def _digest(path: Path) -> str:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from contextual_envs.logs.rows import Rows
+from contextual_envs.logs.table import Table
 
 SAMPLE = 4096
-MOST_COPIES = 64  # that are looked for in one file
+MOST_COPIES = 1024  # that are looked for in one file
 NEGLIGIBLE = 1e-4  # of an ordinary step
 LEAP = 5  # ordinary steps
 LEAP_OVER_NEIGHBOURS = 3  # so that neither a fast transient nor a spike is one
@@ -27,7 +27,7 @@ def ordinary(steps: np.ndarray) -> np.ndarray:
     return np.quantile(steps, 0.9, axis=0, method="lower") if len(steps) else np.zeros(steps.shape[1])
 
 
-def continues(rows: Rows, earlier: np.ndarray | slice, later: np.ndarray | slice) -> np.ndarray:
+def continues(rows: Table, earlier: np.ndarray | slice, later: np.ndarray | slice) -> np.ndarray:
     """Whether the next observations of the `earlier` rows are the observations of the `later` ones."""
     seen, following, some = rows.observations, rows.next_observations, sampled(np.arange(len(rows)))
     assert following is not None
@@ -38,11 +38,21 @@ def continues(rows: Rows, earlier: np.ndarray | slice, later: np.ndarray | slice
         return ~(np.abs(following[earlier] - seen[later]) > allowed).any(axis=-1)
 
 
+def share_continued(rows: Table, lags: np.ndarray) -> np.ndarray:
+    """For each lag, the share of rows whose next observation is the observation that many rows on."""
+    assert rows.next_observations is not None
+    some = sampled(np.arange(len(rows)), 1024)
+    some = sampled(some[(rows.observations[some] != rows.next_observations[some]).any(axis=1)], 128)
+    later = some + lags[:, None]
+    found = continues(rows, some, later % len(rows)) & (later >= 0) & (later < len(rows))
+    return found.sum(axis=1) / max(len(some), 1)
+
+
 def _fits_float32(values: np.ndarray) -> bool:
     return np.array_equal(values.astype(np.float32), values, equal_nan=True)
 
 
-def kinship(rows: Rows, earlier: np.ndarray, later: np.ndarray) -> float:
+def kinship(rows: Table, earlier: np.ndarray, later: np.ndarray) -> float:
     """Larger if the `later` rows look more like the successors of the `earlier` ones."""
     some = sampled(np.arange(len(earlier)))
     earlier, later, seen = earlier[some], later[some], rows.observations
@@ -54,13 +64,13 @@ def kinship(rows: Rows, earlier: np.ndarray, later: np.ndarray) -> float:
     return float(np.median(spread[steps > 0] / steps[steps > 0])) if steps.any() else 0.0
 
 
-def _spread(rows: Rows) -> np.ndarray:
+def _spread(rows: Table) -> np.ndarray:
     """How far apart two unrelated rows usually are."""
     some = rows.observations[sampled(np.arange(len(rows)))]
     return np.median(sizes(some, np.random.default_rng(0).permutation(some)), axis=0)
 
 
-def leaps(rows: Rows, is_inner: np.ndarray) -> np.ndarray:
+def leaps(rows: Table, is_inner: np.ndarray) -> np.ndarray:
     """The rows from which most columns leap to the next observation, as at a reset. `is_inner` are ordinary steps."""
     seen, found = rows.observations, np.zeros(len(rows), bool)
     following = seen[1:] if rows.next_observations is None else rows.next_observations
@@ -78,7 +88,7 @@ def leaps(rows: Rows, is_inner: np.ndarray) -> np.ndarray:
     return found
 
 
-def surprises(rows: Rows, is_inner: np.ndarray) -> np.ndarray:
+def surprises(rows: Table, is_inner: np.ndarray) -> np.ndarray:
     """The rows whose next observation a linear model of the `is_inner` steps misses in many columns.
 
     This finds resets that are too small to be leaps. It finds collisions too, so only a pattern of them means anything.
@@ -112,7 +122,7 @@ def surprises(rows: Rows, is_inner: np.ndarray) -> np.ndarray:
     return found
 
 
-def run_on_smoothly(rows: Rows, ends: np.ndarray, is_inner: np.ndarray) -> bool:
+def run_on_smoothly(rows: Table, ends: np.ndarray, is_inner: np.ndarray) -> bool:
     """Whether a reset would stand out, and none does in the steps at the places `ends` or just after them."""
     assert rows.next_observations is not None
     steps = sizes(rows.observations, rows.next_observations)
@@ -130,9 +140,14 @@ def run_on_smoothly(rows: Rows, ends: np.ndarray, is_inner: np.ndarray) -> bool:
     return bool(is_expected and 2 * (is_smooth & is_ordinary)[moving].sum() > moving.sum())
 
 
-def interleaving(rows: Rows, is_last: np.ndarray) -> int | None:
+def interleaving(rows: Table) -> int | None:
     """The number of copies that seem to take turns: rows so far apart are alike, and neighbours are not."""
-    seen, most = rows.observations, min(MOST_COPIES, len(rows) // 8)
+    if rows.next_observations is not None:
+        if share_continued(rows, np.array([1]))[0] > 0.25:
+            return None
+        shares = share_continued(rows, np.arange(1, min(MOST_COPIES, len(rows) // 2 + 1) + 1))
+        return int(shares.argmax()) + 1 if shares.max() >= 0.4 else None
+    seen, most, is_last = rows.observations, min(MOST_COPIES // 16, len(rows) // 8), rows.ends > 0
     if most < 2 or not len(some := sampled(np.flatnonzero(~is_last[:-most]), 256)):
         return None
     steps = np.array([np.median(sizes(seen[some], seen[some + lag]), axis=0) for lag in range(1, most + 1)])

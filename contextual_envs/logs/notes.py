@@ -10,8 +10,6 @@ MOST_NAMED = 12
 @dataclass
 class Notes:
     episodes: Counter[str] = field(default_factory=Counter)  # by the words that follow "N episodes"
-    # Whether the data differs from what version 0.1.0 made of the same files, which a recipe must then show.
-    is_reread: bool = False
     names: set[str] = field(default_factory=set)  # every key or column that some file has
     _places: dict[str, dict[str, None]] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)

@@ -1,12 +1,12 @@
-"""What the user says about their logs. `commands.import_files` describes each field."""
+"""What the user says about their logs. `command.import_files` describes each field."""
 
 import codecs
 import math
-from collections import Counter
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from contextual_envs.plumbing.errors import UsageError, not_one_of
 
@@ -14,8 +14,9 @@ Resets = Literal["between-rows", "never", "same-step", "next-step"]
 Late = Literal["reward", "actions", "nothing"]
 Gaps = Literal["refuse", "split"]
 Decimal = Literal[".", ","]
-FLAG_ROLES = ("terminals", "timeouts", "episode_starts")
-ROLES = ("observations", "actions", "rewards", "next_observations", *FLAG_ROLES, "copy")
+Doubt = Literal["padding"]
+VECTORS = ("observations", "actions", "next_observations")
+ROLES = (*VECTORS, "rewards", "terminals", "timeouts", "episode_starts", "copy")
 
 
 class Action(NamedTuple):
@@ -41,25 +42,22 @@ class Options:
     resets: Resets | None = None
     late: Sequence[Late] = ()
     gaps: Gaps = "refuse"
+    drop: Sequence[Doubt] = ()
+    keep: Sequence[Doubt] = ()
     decimal: Decimal | None = None
     encoding: str | None = None
     time_format: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("observations", "actions", "next_observations", "keys", "ignore", "late"):
-            given = getattr(self, name)
-            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        for each in fields(self):
+            if each.default == ():
+                given = getattr(self, each.name)
+                object.__setattr__(self, each.name, (given,) if isinstance(given, str) else tuple(given))
         for name, least in (("horizon", 1), ("copies", 1), ("held_out", 0)):
             if (given := getattr(self, name)) is not None and given < least:
                 raise UsageError(f"{flag(name)} is {given}. Give {least} or more.")
-        chosen = [("resets", self.resets, Resets), ("gaps", self.gaps, Gaps), ("decimal", self.decimal, Decimal)]
-        for name, given, kind in chosen + [("late", each, Late) for each in self.late]:
-            if given is not None and given not in get_args(kind):
-                raise not_one_of(flag(name), given, get_args(kind))
         if "nothing" in self.late and self.late_parts:
             raise UsageError("--late has both nothing and something. Give only one of them.")
-        if twice := [name for name, count in Counter([*self.observations, *self.action_names]).items() if count > 1]:
-            raise UsageError(f"{twice[0]!r} is named twice in --observations and --actions. Name it once.")
         if self.next_observations and len(self.next_observations) != len(self.observations):
             raise UsageError("--next-observations needs one column for each of --observations, in the same order.")
         try:
@@ -100,6 +98,10 @@ class Options:
 
 def flag(field: str) -> str:
     return f"--{field.replace('_', '-')}"
+
+
+def plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def _action(text: str) -> Action:

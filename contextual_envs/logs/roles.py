@@ -1,12 +1,16 @@
-"""Which of a file's keys or columns plays which role."""
+"""Which of a source's keys or columns plays which role, and the table that they make."""
 
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from contextual_envs.logs.checks import cells
+from contextual_envs.logs.formats.source import Source
 from contextual_envs.logs.notes import Notes, listed
-from contextual_envs.logs.options import Options
+from contextual_envs.logs.options import VECTORS, Options, flag, plain
+from contextual_envs.logs.table import Table, flag_bits
 from contextual_envs.plumbing.errors import UsageError, did_you_mean
 
 USUAL_NAMES = {
@@ -23,6 +27,7 @@ USUAL_NAMES = {
     "time": ("step", "timestep", "time_step", "timestamp", "time", "datetime"),
     "task": ("task", "task_id", "unit", "unit_id"),
 }
+NEEDED = ("observations", "actions", "rewards")
 FLAGS = ("terminals", "timeouts", "episode_starts", "dones")
 MEANINGS = {
     "dones": "flags that end an episode",
@@ -30,53 +35,167 @@ MEANINGS = {
     "copy": "the copy of a vector environment that made each row",
     "time": "the time, which puts rows in order and shows gaps",
 }
+ONLY_FOR_TABLES = ("task", "time", "next_observations", "decimal", "encoding", "time_format")
 
 
-def plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+def tables(source: Source, notes: Notes) -> Iterator[tuple[str | None, Table]]:
+    """Each unit's name, if a column gives it, and its rows."""
+    columns = (_columns if source.is_table else _keys)(source, notes)
+    source.load(columns)
+    if not len(source.row_numbers):
+        raise UsageError(f"{source.place} has no transitions. Remove it.")
+    rows = _table(source, columns, notes)
+    codes, units = source.labels(columns["task"][0]) if columns["task"] else (np.zeros(1, int), [])
+    if not source.options.task and len(units) > 1:
+        raise rows.error(
+            f"column {columns['task'][0]!r} seems to name several units ({listed(units[:3])}). "
+            "Give it as --task, or --ignore it if the file is one task."
+        )
+    if len(units) <= 1:
+        yield units[0] if source.options.task else None, rows
+        return
+    places = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    for unit, own in zip(units, places, strict=True):
+        yield unit, replace(rows.take(own), source=f"{source.place}, unit {unit!r}")
+
+
+def _table(source: Source, columns: dict[str, list[str]], notes: Notes) -> Table:
+    seen, done, following = (
+        np.column_stack(list(map(source.numbers, columns[role]))) if columns[role] else None for role in VECTORS
+    )
+    assert seen is not None and done is not None
+    if following is not None and following.shape != seen.shape:
+        raise UsageError(f"{source.place}: next_observations and observations differ in shape. Give both the same.")
+    rewards = source.numbers(columns["rewards"][0])
+    cells.check(source, columns, np.column_stack([rewards, seen, done]), notes)
+    is_idle = np.isnan(done).all(axis=1)
+    flags = {
+        role: np.any([_flags(source, name, is_idle) for name in columns[role]], 0) for role in FLAGS if columns[role]
+    }
+    codes = {role: source.labels(name)[0] for role in ("episode", "copy") for name in columns[role]}
+    times, is_dated = source.times(columns["time"][0]) if columns["time"] else (None, False)
+    return Table(
+        source.place,
+        seen,
+        done,
+        rewards,
+        ends=flag_bits(len(seen), flags),
+        numbers=source.row_numbers,
+        next_observations=following,
+        labels=codes.get("episode"),
+        copies=codes.get("copy"),
+        times=times,
+        is_dated=is_dated,
+        shows_ends=bool(flags.keys() - {"terminals"}) or "episode" in codes,
+        columns=dict(columns) if source.is_table else {},
+        grid=source.grid,
+    )
+
+
+def _flags(source: Source, name: str, may_be_empty: np.ndarray) -> np.ndarray:
+    values = source.numbers(name)
+    if (is_bad := (values != 0) & (values != 1) & ~(np.isnan(values) & may_be_empty)).any():
+        raise source.error(name, is_bad.argmax(), "which is not a flag. Give 0, 1, true or false, or --ignore it.")
+    return values == 1
+
+
+def _keys(source: Source, notes: Notes) -> dict[str, list[str]]:
+    options, present = source.options, listed(source.names)
+    if misplaced := [name for name in ONLY_FOR_TABLES if name in options.given()]:
+        raise UsageError(f"{flag(misplaced[0])} is for CSV and Parquet, and {source.place} holds arrays. Leave it out.")
+    names = Names(source, notes)
+    keys = names.assign(*NEEDED, "next_observations", *FLAGS)
+    if absent := [role for role in NEEDED if not keys[role]]:
+        raise UsageError(f"{source.place} lacks {', '.join(absent)}; it has {present}. Give --keys {absent[0]}=KEY.")
+    # D4RL's layout always has them, so they are probably under another key.
+    has_d4rl_keys = all(keys[role] == [role] for role in NEEDED) and not (options.keys or options.episode)
+    has_ends = any(keys[role] for role in ("terminals", "dones", "episode_starts"))
+    if has_d4rl_keys and not (has_ends or options.horizon or "terminals" in options.ignore):
+        raise UsageError(
+            f"{source.place} lacks terminals; it has {present}. Give --keys terminals=KEY, "
+            "or --ignore terminals if no episode terminates."
+        )
+    names.say_unused()
+    return keys
+
+
+def _columns(source: Source, notes: Notes) -> dict[str, list[str]]:
+    options, place = source.options, source.place
+    if misplaced := set(VECTORS) & set(options.key_names):
+        raise UsageError(f"For a table, give {flag(misplaced.pop())} and the columns, in place of --keys.")
+    if not (options.observations and options.actions and "rewards" in options.key_names):
+        raise UsageError(
+            f"Name the columns of {place} with --observations A B, --actions NAME:LOW:HIGH and --reward R. "
+            f"It has {listed(source.names)}."
+        )
+    names = Names(source, notes)
+    wanted = options.observations, options.action_names, options.next_observations
+    seen, done, following = (list(map(names.take, each)) for each in wanted)
+    if twice := [name for name, count in Counter(seen + done).items() if count > 1]:
+        raise UsageError(f"{place}: column {twice[0]!r} is named twice in --observations and --actions. Name it once.")
+    if not following and all(found := [names.free([f"next_{name}", f"{name}_next"]) for name in seen]):
+        following = [names.take(each[0]) for each in found]
+        notes.say(place, f"These columns are read as next observations: {listed(following)}.")
+    columns = names.assign(*FLAGS, "episode", "copy", "time")
+    columns.update(observations=seen, actions=done, next_observations=following)
+    if not columns["time"] and len(clocks := names.free(source.clocks)) == 1:
+        columns["time"] = names.guess("time", clocks)
+    names.say_unused()
+    if not (columns["time"] or following):
+        notes.say(place, "The rows are taken to be in order, with none missing. To check that, give --time COLUMN.")
+    columns["task"] = columns["task"] or names.free(USUAL_NAMES["task"])[:1]
+    return columns
 
 
 class Names:
-    """A file's keys or columns. Each is taken for one role at most, in any letter case, and _ is a space."""
+    """A source's keys or columns. Each is taken for one role at most, in any letter case, and _ is a space."""
 
-    def __init__(self, source: object, names: Sequence[str], kind: str, options: Options, notes: Notes) -> None:
-        self._source, self._names, self._kind, self._notes = source, list(names), kind, notes
-        self._ignored = set(map(plain, options.ignore))
+    def __init__(self, source: Source, notes: Notes) -> None:
+        self._source, self._notes, self._kind = source, notes, "column" if source.is_table else "key"
+        self._ignored = set(map(plain, source.options.ignore))
         self._taken: set[str] = set()
-        notes.names.update(names)
+        self._like: dict[str, list[str]] = defaultdict(list)
+        for name in source.names:
+            self._like[plain(name)].append(name)
+        notes.names.update(source.names)
+
+    def assign(self, *guessed: str) -> dict[str, list[str]]:
+        """The names that the user gave a role, and for the `guessed` roles otherwise the usual ones."""
+        options = self._source.options
+        given = {"task": options.task, "episode": options.episode, "time": options.time} | options.key_names
+        found = defaultdict(list, {role: [self.take(name)] for role, name in given.items() if name})
+        for role in guessed:
+            found[role] = found[role] or self.guess(role, USUAL_NAMES[role])
+        return found
 
     def take(self, wanted: str) -> str:
-        found = [name for name in self._names if name == wanted] or self._like(wanted)
-        if not found:
+        like, place, names = self._like[plain(wanted)], self._source.place, self._source.names
+        if not (found := [name for name in like if name == wanted] or like):
             raise UsageError(
-                f"{self._source} has no {self._kind} {wanted!r}.{did_you_mean(wanted, self._names)} "
-                f"It has {listed(self._names)}."
+                f"{place} has no {self._kind} {wanted!r}.{did_you_mean(wanted, names)} It has {listed(names)}."
             )
         if len(found) > 1:
-            raise UsageError(f"{self._source} has {len(found)} {self._kind}s named {wanted!r}. Rename all but one.")
+            raise UsageError(f"{place} has {len(found)} {self._kind}s named {wanted!r}. Rename all but one.")
         self._taken.add(found[0])
         return found[0]
 
     def free(self, candidates: Iterable[str]) -> list[str]:
-        """Those that the file has, and that are neither taken nor ignored."""
-        found = (name for each in candidates for name in self._like(each))
-        return [name for name in found if name not in self._taken and plain(name) not in self._ignored]
+        """Those that the source has, and that are neither taken nor ignored."""
+        found = (name for each in map(plain, candidates) if each not in self._ignored for name in self._like[each])
+        return [name for name in found if name not in self._taken]
 
-    def guess(self, role: str, candidates: Sequence[str] = ()) -> list[str]:
+    def guess(self, role: str, candidates: Sequence[str]) -> list[str]:
         """Every flag counts, since each may end an episode. Of other roles, the first name does."""
-        found = [self.take(name) for name in self.free(candidates or USUAL_NAMES[role])[: None if role in FLAGS else 1]]
+        found = [self.take(name) for name in self.free(candidates)[: None if role in FLAGS else 1]]
         for name in found:
-            if name != role or self._kind == "column":
+            if name != role or self._source.is_table:
                 meaning = MEANINGS.get(role, role.replace("_", " "))
-                self._notes.say(self._source, f"The {self._kind} {name!r} is read as {meaning}.")
+                self._notes.say(self._source.place, f"The {self._kind} {name!r} is read as {meaning}.")
         return found
 
     def say_unused(self) -> None:
-        if unused := [name for name in self._names if name not in self._taken and name.strip()]:
-            self._notes.say(self._source, f"These {self._kind}s are ignored: {listed(unused)}.")
-
-    def _like(self, wanted: str) -> list[str]:
-        return [name for name in self._names if plain(name) == plain(wanted)]
+        if unused := [name for name in self._source.names if name not in self._taken and name.strip()]:
+            self._notes.say(self._source.place, f"These {self._kind}s are ignored: {listed(unused)}.")
 
 
 def refuse_unknown_ignored(logs: object, options: Options, notes: Notes) -> None:
@@ -88,8 +207,3 @@ def refuse_unknown_ignored(logs: object, options: Options, notes: Notes) -> None
                 f"--ignore names {name!r}, which no file of {logs} has.{did_you_mean(name, sorted(notes.names))} "
                 "Correct it, or leave it out."
             )
-
-
-def merged_flags(values: dict[str, list[np.ndarray]]) -> dict[str, np.ndarray]:
-    """One Boolean array for each role of FLAGS that has any."""
-    return {role: np.any(arrays, axis=0) for role, arrays in values.items() if role in FLAGS and arrays}

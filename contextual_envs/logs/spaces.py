@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from contextual_envs.logs import motion
-from contextual_envs.logs.cutting import LARGEST, Cut, Steps
+from contextual_envs.logs.episodes import Cut, Steps
 from contextual_envs.logs.notes import Notes, listed
 from contextual_envs.logs.options import Action, Options
 from contextual_envs.plumbing.errors import UsageError
@@ -23,10 +23,9 @@ class Survey:
         self.sizes, self._sizes_of = sizes, "the family"
         self.types: dict[str, type] = dict.fromkeys(KEYS, np.float32)
         self._actions: list[Action] = []
-        self._from_tables = False
+        self.is_from_tables = False
         self._low = self._high = np.empty(0)  # one entry for each action, once their number is known
         self._are_whole = np.empty(0, bool)
-        self._limit = 1.0  # the bound that version 0.1.0 gave every action, which counts dropped rows too
 
     def add(self, cut: Cut, steps: Steps) -> None:
         rows, found = cut.rows, (steps.observations.shape[1], steps.actions.shape[1])
@@ -41,8 +40,6 @@ class Survey:
             self._begin(cut)
         low, high = steps.actions.min(axis=0), steps.actions.max(axis=0)
         self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
-        sizes = np.abs(rows.actions)
-        self._limit = float(sizes.max(where=sizes <= LARGEST, initial=self._limit))
         self._are_whole &= (steps.actions % 1 == 0).all(axis=0)
         for entry, (_, bounds) in enumerate(self._actions):
             if bounds and (low[entry] < bounds[0] or high[entry] > bounds[1]):
@@ -53,7 +50,7 @@ class Survey:
 
     def _begin(self, cut: Cut) -> None:
         assert self.sizes is not None
-        options, self._from_tables = self._options, bool(cut.rows.columns)
+        options, self.is_from_tables = self._options, bool(cut.rows.columns)
         for flag, names, size in zip(KEYS, (options.observations, options.actions), self.sizes, strict=False):
             if names and len(names) != size:
                 raise cut.rows.error(f"It has {size} {flag}, but --{flag} names {len(names)}. Name each, in order.")
@@ -94,8 +91,6 @@ class Survey:
             self.types["actions"] = np.float64
         if precise := [key for key in KEYS if self.types[key] is np.float64]:
             self._notes.say(logs, f"The {' and '.join(precise)} are kept as float64, since float32 would blur them.")
-        limit = 1 if self._is_family else self._limit
-        self._notes.is_reread |= bool(precise) or not ((low == -limit) & (high == limit)).all()
         seen, done = self.types["observations"], self.types["actions"]
         return Box(-np.inf, np.inf, self.sizes[:1], seen), Box(low.astype(done), high.astype(done), dtype=done)
 
@@ -103,20 +98,21 @@ class Survey:
         (name, given), low, high = self._actions[entry], self._low[entry], self._high[entry]
         if given:
             return given
-        if self._from_tables and (self._are_whole[entry] or low == high):
+        if self.is_from_tables and (self._are_whole[entry] or low == high):
             raise UsageError(
                 f"{logs}: The action {name!r} is constant or holds only whole numbers, and discrete actions are not "
                 f"supported. If it may take any value in a range, give --actions {name}:LOW:HIGH."
             )
         if low == high:
             return -max(1, abs(low)), max(1, abs(low))
+        if self.is_from_tables:
+            return low, high
         # Simulators mostly take actions in ±1 or another such range, and a log seldom reaches both ends exactly.
-        if not self._from_tables and min(-self._low.max(), self._high.min()) >= FILLED * self._limit:
-            return -self._limit, self._limit
-        fills_unit_range = (
-            max(-self._low.min(), self._high.max()) <= 1 + BOUNDS_SLACK and low < 0 < high and high - low > 0.5
-        )
-        return (min(low, -1), max(high, 1)) if fills_unit_range and not self._from_tables else (low, high)
+        limit = max(1, -self._low.min(), self._high.max())
+        if min(-self._low.max(), self._high.min()) >= FILLED * limit:
+            return -limit, limit
+        fills_unit_range = limit <= 1 + BOUNDS_SLACK and low < 0 < high and high - low > 0.5
+        return (min(low, -1), max(high, 1)) if fills_unit_range else (low, high)
 
 
 def _loses_detail(values: np.ndarray) -> bool:

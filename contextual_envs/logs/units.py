@@ -9,15 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from contextual_envs.datasets import storage
-from contextual_envs.logs import doubts, ordering
-from contextual_envs.logs.clocks import Clocks
-from contextual_envs.logs.cutting import Cut
-from contextual_envs.logs.finding import LogFile, natural
+from contextual_envs.episodes import MOST_EPISODES
+from contextual_envs.logs.checks import resets
+from contextual_envs.logs.checks.clocks import Clocks
+from contextual_envs.logs.episodes import Cut
+from contextual_envs.logs.folders import LogFile, natural
 from contextual_envs.logs.notes import Notes, listed
 from contextual_envs.logs.options import Options
-from contextual_envs.logs.rows import End, Rows
+from contextual_envs.logs.order import ordered
 from contextual_envs.logs.spaces import Survey
 from contextual_envs.logs.spool import Spool
+from contextual_envs.logs.table import Table
 from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.splits import SPLITS
 
@@ -37,25 +39,27 @@ class Unit:
 
 def gathered(
     files: Sequence[LogFile],
-    read: Callable[[Path], Iterable[tuple[str | None, Rows]]],
+    read: Callable[[Path], Iterable[tuple[str | None, Table]]],
     options: Options,
     survey: Survey,
     spool: Spool,
     notes: Notes,
 ) -> list[Unit]:
     """Check every file, and spool its steps. Units are in the order of their splits, and then of their names."""
-    units: dict[tuple[str, str], Unit] = {}
+    units: dict[object, Unit] = {}
     clocks = Clocks(notes)
     for file in files:
         for name, rows in read(file.path):
-            # Two files may share a stem, and are then still two tasks.
-            key = name or (file.unit if options.task_folders else str(file.path))
-            unit = units.setdefault((file.split, key), Unit(name or file.unit, file.split))
+            key = file.split, name or file.unit
+            own = file.unit.stem if file.unit.is_file() else file.unit.name or Path.cwd().name
+            unit = units.setdefault(key, Unit(name or own, file.split))
             if len(units) > storage.MOST_TASKS:
                 raise UsageError(f"{file.path} brings the tasks to above {storage.MOST_TASKS:,}. Import fewer.")
-            _add(unit, file.path, cut := _cut(rows, options, notes), survey, spool)
-            clocks.add((file.split, key), cut.rows)
-            del cut  # before the next file is read
+            resets.check_order(rows := ordered(rows, options, notes), options)
+            resets.check(cut := Cut(rows, options, notes), notes)
+            _add(unit, file.path, cut, survey, spool)
+            clocks.add(key, cut.rows)
+            del rows, cut  # before the next file is read
     for unit in units.values():
         if not unit.steps:
             whose = f" for the unit {unit.name!r}" if options.task else ""
@@ -69,30 +73,12 @@ def gathered(
     return sorted(units.values(), key=lambda unit: (SPLITS.index(unit.split), natural(unit.name)))
 
 
-def _cut(rows: Rows, options: Options, notes: Notes) -> Cut:
-    rows = ordering.ordered(rows, options, notes)
-    # D4RL's terminals leave time limits out.
-    trusts_terminals = rows.columns.get("terminals") or "terminals" in options.key_names
-    has_ends = rows.shows_ends or rows.next_observations is not None or rows.grid or trusts_terminals
-    if not (has_ends or options.horizon):
-        raise rows.error(
-            "Neither timeouts nor next observations show where its episodes end. Give --horizon or --episode."
-        )
-    cut = Cut(rows, options, notes)
-    doubts.check(cut, notes)
-    if options.resets is None and (cut.is_lost & cut.rows.has(End.HORIZON | End.LABEL)).any() and rows.columns:
-        notes.say(
-            rows.source, "If the system runs on from one episode to the next, --resets never keeps their last steps."
-        )
-    return cut
-
-
 def _add(unit: Unit, path: Path, cut: Cut, survey: Survey, spool: Spool) -> None:
     steps = cut.steps()
     unit.files.append(path)
     unit.episodes, unit.steps = unit.episodes + len(steps.lengths), unit.steps + len(steps.rewards)
-    if unit.episodes > storage.MOST_EPISODES:
-        raise UsageError(f"{path} has over {storage.MOST_EPISODES:,} episodes. Check its flags, or import fewer.")
+    if unit.episodes > MOST_EPISODES:
+        raise UsageError(f"{path} has over {MOST_EPISODES:,} episodes. Check its flags, or import fewer.")
     if len(steps.rewards):
         survey.add(cut, steps)
         unit.tickets[spool.put(steps)] = path

@@ -320,8 +320,20 @@ def test_padding_is_not_taken_for_steps():
     for index, episode in enumerate(arrays):
         for key, values in episode.items():
             padded[key][index, : len(values)] = values
-    found, said = episodes_in(write("a.npz", padded))
-    assert assert_happened(found, truths) == 0 and "padding, and dropped (8 in all)" in said
+    with pytest.raises(UsageError, match=r"From row \[1, 4\] on, it holds only zeros. Give --drop padding"):
+        imported(write("a.npz", padded))
+    found, said = episodes_in("a.npz", drop=["padding"])
+    assert assert_happened(found, truths) == 0 and "dropped as padding (8 in all)" in said
+    assert sum(map(len, episodes_in("a.npz", "my/kept", keep=["padding"])[0])) == 27
+
+
+def test_copies_that_take_turns_are_not_reordered_unasked():
+    truths = known([12] * 3)
+    arrays = only(rows_of(truths), *D4RL)
+    write("a.npz", {key: values[np.arange(36).reshape(3, 12).T.ravel()] for key, values in arrays.items()})
+    with pytest.raises(UsageError, match="give --copies 3"):
+        imported("a.npz")
+    assert assert_happened(episodes_in("a.npz", copies=3)[0], truths) == 0
 
 
 @pytest.mark.parametrize("mode, flag", [("NextStep", "next-step"), ("SameStep", "same-step")])
@@ -349,19 +361,18 @@ def test_a_log_of_gymnasiums_own_vector_environment(mode, flag):
             )
 
 
-def test_an_import_keeps_the_released_recipe_only_where_its_data_is_the_same():
+def test_other_flags_are_another_recipe():
     write_each("a.npz")
     imported("logs")
-    assert set(storage.namespace_metadata("my/logs")["recipe"]) == {"source", "tier", "family", "horizon", "files_hash"}
+    assert storage.namespace_metadata("my/logs")["recipe"]["reading"] == 2
     with pytest.raises(UsageError, match="another recipe"):
         imported("logs", actions=["a:-2:2", "b:-2:2"])
     assert minari.load_dataset("my/logs/train/task00-v0").action_space.high.tolist() == [1, 1]
 
 
-def test_actions_that_fill_a_range_about_zero_keep_the_released_bounds_and_recipe():
+def test_actions_that_fill_a_range_about_zero_take_that_range():
     arrays = only(rows_of(known([60, 60])), "terminals", "timeouts")
     arrays["actions"] *= 2
-    arrays["actions"][-1, 0] = 2  # in a step that is dropped
+    arrays["actions"][0, 0] = 2
     (dataset,) = imported(write("logs/a.npz", arrays).parent)[0].values()
     assert dataset.action_space == gymnasium.spaces.Box(-2, 2, (2,))
-    assert "reading" not in storage.namespace_metadata("my/logs")["recipe"]

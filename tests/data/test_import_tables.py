@@ -285,8 +285,10 @@ def test_a_name_of_many_bytes_is_shortened():
 
 
 def test_a_log_in_two_formats_or_packed_is_refused():
-    pyarrow.parquet.write_table(pyarrow.csv.read_csv(saved(CLEAN, "logs/a.csv")), "logs/a.parquet")
-    with pytest.raises(UsageError, match="seem to be one log"):
+    pyarrow.parquet.write_table(
+        pyarrow.csv.read_csv(saved(edited(4, "18.5", "18.437"), "logs/a.csv")), "logs/a.parquet"
+    )
+    with pytest.raises(UsageError, match=r"a\.parquet.* is held out, but .* repeats steps"):
         imported("logs", **COLUMNS, episode="day", held_out=1)
     with pytest.raises(UsageError, match="Unpack"):
         imported(saved(b"\x1f\x8b", "a.csv.gz"), **FLAGS)
@@ -349,10 +351,10 @@ def test_a_damaged_table_is_imported_soundly_or_refused_in_one_line(suffix):
 
 
 def test_one_file_for_each_unit_in_split_folders():
-    for name in ("train/a b.csv", "train/a-b.CSV", "ood/tower.csv"):
-        saved(CLEAN, f"logs/{name}")
-    datasets, said = imported("logs", **COLUMNS, episode="day")
-    assert list(datasets) == ["train/a-b-v0", "train/a-b-2-v0", "ood/tower-v0"] and "exact copy" in said
+    for base, name in enumerate(["train/a b.csv", "train/a-b.CSV", "ood/tower.csv"]):
+        saved([HEADER, *(line(hour, base=base) for hour in range(12))], f"logs/{name}")
+    datasets, _ = imported("logs", **COLUMNS, episode="day")
+    assert list(datasets) == ["train/a-b-v0", "train/a-b-2-v0", "ood/tower-v0"]
     with pytest.raises(UsageError, match="already has held-out units"):
         imported("logs", **COLUMNS, episode="day", held_out=1)
 

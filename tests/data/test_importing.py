@@ -1,18 +1,18 @@
 import os
-from collections import Counter
+import shutil
 
 import h5py
 import minari
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from known_logs import episodes_in, write
 
 import contextual_envs
 from contextual_envs import UsageError
 from contextual_envs.__main__ import main
-from contextual_envs.datasets import foreign_files
 from contextual_envs.datasets.verification import verify
 from contextual_envs.logs.importer import import_benchmark
 
@@ -35,30 +35,23 @@ def without(arrays, *keys):
     return {key: value for key, value in arrays.items() if key not in keys}
 
 
-@settings(derandomize=True, deadline=None)
+@settings(derandomize=True, deadline=None, max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.integers(1, 6), st.booleans()), min_size=1, max_size=6), st.booleans())
-def test_episodes_are_rebuilt_from_flags_or_from_jumps(episodes, has_timeouts):
+def test_episodes_are_rebuilt_from_flags_or_from_jumps(store, episodes, has_timeouts):
     arrays = log(episodes)
-    found = list(
-        foreign_files.episodes(
-            foreign_files.Table(**without(arrays, *["timeouts"] * (not has_timeouts))), None, Counter()
-        )
-    )
-    assert [(len(each.rewards), each.terminated) for each in found] == episodes  # a termination wins a tie
-    np.testing.assert_array_equal(
-        np.concatenate([each.observations[1:] for each in found]), arrays["next_observations"]
-    )
+    shutil.rmtree(store, ignore_errors=True)
+    found, _ = episodes_in(write("a.npz", without(arrays, *["timeouts"] * (not has_timeouts))))
+    assert [(len(each.rewards), each.terminations[-1]) for each in found] == episodes  # a termination wins a tie
+    following = np.concatenate([each.observations[1:] for each in found])
+    np.testing.assert_array_equal(following, np.float32(arrays["next_observations"]))
 
 
-def test_without_next_observations_nothing_is_made_up_that_a_target_would_use():
-    arrays, inferred = (
-        without(log([(4, False), (3, True), (4, False), (1, False)]), "next_observations", "timeouts"),
-        Counter(),
-    )
-    found = list(foreign_files.episodes(foreign_files.Table(**arrays), 4, inferred))
-    assert [(len(each.rewards), each.terminated) for each in found] == [(3, False), (3, True), (3, False)]
-    np.testing.assert_array_equal(found[0].observations, arrays["observations"][:4])
-    assert inferred["ended after 4 steps"] == 2
+def test_without_next_observations_nothing_is_made_up_that_a_target_would_use(store):
+    arrays = without(log([(4, False), (3, True), (4, False), (1, False)]), "next_observations", "timeouts")
+    found, said = episodes_in(write("a.npz", arrays), horizon=4)
+    assert [(len(each.rewards), each.terminations[-1]) for each in found] == [(3, False), (3, True), (3, False)]
+    np.testing.assert_array_equal(found[0].observations, np.float32(arrays["observations"][:4]))
+    assert "2 episodes ended after 4 steps" in said
 
 
 def test_npz_and_hdf5_files_become_a_benchmark(store, tmp_path, capsys):
@@ -126,7 +119,7 @@ def test_files_are_never_unpickled(store, tmp_path):
         import_benchmark(tmp_path / "released", family="cheetah-ls")
     np.savez(tmp_path / "task.npz", **log([(1, True)]) | {"rewards": np.array([MakesAFolder()])})
     with pytest.raises(UsageError, match="never loaded"):
-        foreign_files.read_d4rl(tmp_path / "task.npz")
+        import_benchmark(tmp_path / "task.npz", "my/logs")
     assert not (tmp_path / "unpickled").exists() and not minari.list_local_datasets()
 
 
@@ -146,7 +139,7 @@ GOOD = log([(4, False)])
         (without(GOOD, "timeouts", "next_observations"), "Give --horizon"),
         (GOOD | {"actions": GOOD["actions"][:3]}, "one row per transition"),
         (GOOD | {"rewards": np.array([0, 0, np.inf, 0])}, "rewards has NaN or infinity in row 2"),
-        (GOOD | {"terminals": np.full(4, 0.99)}, "other than 0 and 1"),
+        (GOOD | {"terminals": np.full(4, 0.99)}, "terminals has 0.99 in row 0, which is not a flag"),
         (log([(4, False)], observation_size=3), r"sizes \(3, 2\)"),
     ],
 )

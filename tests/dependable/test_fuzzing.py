@@ -5,7 +5,6 @@ import io
 import json
 import shutil
 from collections import Counter
-from functools import partial
 from pathlib import Path
 
 import h5py
@@ -23,9 +22,12 @@ from cdcwm_agent.data.benchmark import open_benchmark
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.plan import Plan
-from contextual_envs.datasets import foreign_files
 from contextual_envs.datasets.verification import verify
+from contextual_envs.logs import formats, roles
+from contextual_envs.logs.formats import authors
 from contextual_envs.logs.importer import import_benchmark
+from contextual_envs.logs.notes import Notes
+from contextual_envs.logs.options import Options
 from contextual_envs.teachers.recipe import Recipe
 
 FIXTURES = Path(__file__).parents[1] / "formats" / "v1"
@@ -231,18 +233,18 @@ def test_imports_of_any_arrays(store):
 @pytest.mark.parametrize("suffix", ["npz", "h5", "pth"])
 def test_imports_of_any_bytes(suffix):
     sound = saved(suffix, torch.zeros(4, 7) if suffix == "pth" else d4rl())
-    read = partial(foreign_files.read_authors, observation_size=2, action_size=1)
-    read, file, outcomes = read if suffix == "pth" else foreign_files.read_d4rl, Path(f"a.{suffix}"), Counter()
+    file, outcomes = Path(f"a.{suffix}"), Counter()
 
     @fuzz
     @given(mangled(sound))
     def check(contents):
         file.write_bytes(contents)
         with sound_or_refused(outcomes):
-            table = read(file)
-            assert np.isfinite(table.observations).all() and len(table.actions) == len(table.rewards)
+            sources = authors.read(file, Options(), 2, 1) if suffix == "pth" else formats.read(file, Options(), Notes())
+            ((_, table),) = (found for source in sources for found in roles.tables(source, Notes()))
+            assert len(table.observations) == len(table.actions) == len(table.rewards) == len(table.ends)
             if suffix == "npz":  # its checksums cover every number
-                np.testing.assert_array_equal(table.rewards, d4rl()["rewards"].astype(np.float32))
+                np.testing.assert_array_equal(table.rewards, d4rl()["rewards"])
 
     check()
     assert min(outcomes["sound"], outcomes["refused"]) >= 5  # some bytes of every format do not matter

@@ -1,14 +1,31 @@
-"""Refusing a cut that the data contradicts. Each refusal names the flag that settles the doubt."""
+"""Traces of resets, and of habits of logging, that contradict the way in which the rows are cut."""
 
 import numpy as np
 
 from contextual_envs.logs import motion
-from contextual_envs.logs.cutting import Cut
+from contextual_envs.logs.episodes import Cut
 from contextual_envs.logs.notes import Notes
-from contextual_envs.logs.rows import FLAGGED, MARKED, End, after, before, firsts, rows_since
+from contextual_envs.logs.options import Options
+from contextual_envs.logs.table import FLAGGED, MARKED, End, Table, after, before, firsts, rows_since
 
 LONGEST_SOUGHT = 5000  # rows between resets
 RARE = 0.05  # a reward of exactly 0 that is rarer than this elsewhere is no chance where it always comes
+
+
+def check_order(rows: Table, options: Options) -> None:
+    """Before the cut."""
+    is_explained = options.copies or rows.grid or np.any(rows.copies) or rows.times is not None
+    if not is_explained and (copies := motion.interleaving(rows)):
+        raise rows.error(
+            f"Each row leads to the one {copies} rows on, and not to the next. If {copies} copies take turns, give "
+            f"--copies {copies}, or --task if they are different units. If they do not, give --copies 1."
+        )
+    # D4RL's terminals leave time limits out.
+    trusts_terminals = rows.columns.get("terminals") or "terminals" in options.key_names
+    if not (rows.shows_ends or rows.next_observations is not None or rows.grid or trusts_terminals or options.horizon):
+        raise rows.error(
+            "Neither timeouts nor next observations show where its episodes end. Give --horizon or --episode."
+        )
 
 
 def check(cut: Cut, notes: Notes) -> None:
@@ -26,6 +43,9 @@ def check(cut: Cut, notes: Notes) -> None:
         _leaps_within_episodes(cut, notes)
     _lost_rewards(cut)
     _terminals_at_one_length(cut, notes)
+    if cut.options.resets is None and cut.rows.columns and (cut.is_lost & cut.rows.has(End.HORIZON | End.LABEL)).any():
+        remark = "If the system runs on from one episode to the next, --resets never keeps their last steps."
+        notes.say(cut.rows.source, remark)
 
 
 def _inner(cut: Cut) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Turning a table's columns into numbers, flags, labels and times. A cell that will not turn is named."""
+"""A table's cells as numbers, labels and times, whichever file they came from."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from contextual_envs.logs.formats.source import Source
 from contextual_envs.logs.notes import Notes, listed
+from contextual_envs.logs.options import VECTORS, Options
 from contextual_envs.plumbing.errors import UsageError
 
 EMPTY = pa.array(["", "na", "n/a", "#n/a", "null", "none", "-"])
@@ -26,21 +29,32 @@ def _grouped(mark: str) -> str:
     return rf"^[-+−]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+"
 
 
-class Cells:
-    def __init__(self, path: Path, columns: dict[str, pa.ChunkedArray], numbers: np.ndarray) -> None:
-        self.path, self.row_numbers, self._mark, self._has_groups = path, numbers, ".", False
-        self._columns = {
-            name: column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-            for name, column in columns.items()
-        }
+class Cells(Source):
+    delimiter = ","
 
-    def settle_decimal(self, names: Sequence[str], given: str | None, delimiter: str, notes: Notes) -> None:
+    def __init__(self, path: Path, options: Options, notes: Notes) -> None:
+        self.place, self.options, self.notes = str(path), options, notes
+        self._mark: str = options.decimal or "."
+        self._has_groups = bool(options.decimal)
+
+    @abstractmethod
+    def read(self, names: Sequence[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+        """Those columns, and each row's number."""
+
+    def load(self, columns: dict[str, list[str]]) -> None:
+        names = list(dict.fromkeys(name for each in columns.values() for name in each))
+        cells, self.row_numbers = self.read(names)
+        self._columns = dict(zip(names, cells, strict=True))
+        for name in columns["actions"] if len(self.row_numbers) else ():
+            if str(self._columns[name][0]).lower() in TRUTHS:
+                raise UsageError(f"{self.place}: column {name!r} is Boolean. Give only continuous actions.")
+        if not self.options.decimal:
+            self._settle_decimal([name for role in (*VECTORS, "rewards") for name in columns[role]])
+
+    def _settle_decimal(self, names: Sequence[str]) -> None:
         """1,234 may be about one or about a thousand, so only the file's other numbers can show which."""
-        if given:
-            self._mark, self._has_groups = given, True
-            return
         texts = {name: self._columns[name] for name in names if self._is_text(name)}
-        if delimiter in ("", ",") and not any(pc.any(pc.match_substring(each, ",")).as_py() for each in texts.values()):
+        if self.delimiter == "," and not any(pc.any(pc.match_substring(each, ",")).as_py() for each in texts.values()):
             return
 
         def count(pattern: str) -> int:
@@ -54,22 +68,18 @@ class Cells:
                 if (place := pc.index(pc.match_substring_regex(column, f"{_grouped('.,')}$"), True).as_py()) >= 0:
                     raise self.error(name, place, f"and nothing shows whether that mark is decimal. {GIVE_MARK}")
         elif self._mark == ",":
-            notes.say(self.path, "Commas in numbers are read as decimal marks.")
+            self.notes.say(self.place, "Commas in numbers are read as decimal marks.")
         if self._has_groups:
             other = OTHER_MARK[self._mark]
             grouped = (name for name, each in texts.items() if pc.any(pc.match_substring(each, other)).as_py())
-            notes.say(self.path, f"The mark {other!r} is taken to set off thousands in {listed(grouped)}.")
-
-    def is_boolean(self, name: str) -> bool:
-        column = self._columns[name]
-        return pa.types.is_boolean(column.type) or (self._is_text(name) and str(column[0]).lower() in TRUTHS)
+            self.notes.say(self.place, f"The mark {other!r} is taken to set off thousands in {listed(grouped)}.")
 
     def numbers(self, name: str) -> np.ndarray:
-        """As float64, with NaN for an empty cell. True is 1."""
+        """True is 1."""
         column = self._columns[name]
         if not self._is_text(name):
             if pa.types.is_temporal(column.type) or (numbers := _cast(column, pa.float64(), safe=False)) is None:
-                raise UsageError(f"{self.path}: column {name!r} holds {column.type}. Give one number in each cell.")
+                raise UsageError(f"{self.place}: column {name!r} holds {column.type}. Give one number in each cell.")
             return numbers.to_numpy()
         if self._mark == "." and (numbers := _cast(column, pa.float64())) is not None:
             return numbers.to_numpy()
@@ -96,16 +106,9 @@ class Cells:
             raise self.error(name, is_word.argmax(), "among numbers other than 0 and 1. Mend that cell.")
         return values
 
-    def flags(self, name: str, may_be_empty: np.ndarray) -> np.ndarray:
-        values = self.numbers(name)
-        if (is_bad := (values != 0) & (values != 1) & ~(np.isnan(values) & may_be_empty)).any():
-            raise self.error(name, is_bad.argmax(), "which is not a flag. Give 0, 1, true or false, or --ignore it.")
-        return values == 1
-
     def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
-        """A code for each row, and each code's text."""
         if (column := _cast(self._columns[name], pa.large_string())) is None:
-            raise UsageError(f"{self.path}: column {name!r} holds {self._columns[name].type}. Give names or numbers.")
+            raise UsageError(f"{self.place}: column {name!r} holds {self._columns[name].type}. Give names or numbers.")
         column = pc.utf8_trim_whitespace(pc.fill_null(column, ""))
         distinct = pc.unique(column)
         codes, texts = pc.index_in(column, distinct).to_numpy(), distinct.to_pylist()
@@ -115,9 +118,8 @@ class Cells:
             )
         return codes.astype(int), texts
 
-    def times(self, name: str, pattern: str | None) -> tuple[np.ndarray, bool] | None:
-        """Numbers that grow with time, and whether they are dates, in seconds. None if they are of no known kind."""
-        column = self._columns[name]
+    def times(self, name: str) -> tuple[np.ndarray | None, bool]:
+        column, pattern = self._columns[name], self.options.time_format
         if self._is_text(name):
             first = column[max(pc.index(pc.equal(column, ""), False).as_py(), 0) :][:1]
             if pattern:
@@ -127,10 +129,7 @@ class Cells:
             else:
                 kinds = pa.timestamp("ns"), pa.timestamp("ns", "UTC")
                 if (kind := next((each for each in kinds if _cast(first, each) is not None), None)) is None:
-                    if DATE_AND_TIME.match(str(first[0])):
-                        place = pc.index(column, first[0]).as_py()
-                        raise self.error(name, place, f"which is no ISO 8601 time. {GIVE_FORMAT} Or --ignore it.")
-                    return None
+                    return self._no_times(name, pc.index(column, first[0]).as_py())
                 if (parsed := _cast(column, kind)) is None:
                     raise self.error(name, _first_failure(column, kind), "which is not a time. Mend that cell.")
                 column = parsed
@@ -139,16 +138,22 @@ class Cells:
         if pa.types.is_temporal(column.type):
             column = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
         if (times := _cast(column, pa.float64(), safe=False)) is None:
-            return None
+            return self._no_times(name, 0)
         if not (is_finite := np.isfinite(values := times.to_numpy())).all():
             advice = f", or give another --time-format than {pattern!r}" if pattern else ""
             raise self.error(name, is_finite.argmin(), f"which is not a time. Mend that cell{advice}.")
         return (values / 1e6, bool(values.min() / 1e6 > YEAR_1901)) if is_stamp else (values, False)
 
+    def _no_times(self, name: str, place: int) -> tuple[None, bool]:
+        if self.options.time or DATE_AND_TIME.match(str(self._columns[name][place])):
+            raise self.error(name, place, f"which is no number or ISO 8601 time. {GIVE_FORMAT} Or --ignore it.")
+        self.notes.say(self.place, f"The times in {name!r} are unread, so order and gaps are unchecked. {GIVE_FORMAT}")
+        return None, False
+
     def error(self, name: str, place: int | np.integer, rest: str) -> UsageError:
         cell = self._columns[name][int(place)].as_py()
         shown = "is empty" if cell in (None, "") else f"has {str(cell)[:40]!r}"
-        return UsageError(f"{self.path}: column {name!r} {shown} in row {self.row_numbers[place]}, {rest}")
+        return UsageError(f"{self.place}: column {name!r} {shown} in row {self.row_numbers[place]}, {rest}")
 
     def _is_text(self, name: str) -> bool:
         return pa.types.is_string(kind := self._columns[name].type) or pa.types.is_large_string(kind)

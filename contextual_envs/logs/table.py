@@ -8,6 +8,8 @@ import numpy as np
 
 from contextual_envs.plumbing.errors import UsageError
 
+LARGEST = np.finfo(np.float32).max
+
 
 class End(IntEnum):
     """Bits that mark a row as an episode's last. The lowest that is set counts as the reason."""
@@ -29,7 +31,7 @@ MARKED = FLAGGED | End.LABEL | End.RESTART  # the log itself says so
 
 
 @dataclass(frozen=True)
-class Rows:
+class Table:
     """NaN stands for an empty cell."""
 
     source: str
@@ -44,24 +46,24 @@ class Rows:
     times: np.ndarray | None = None  # (row,)
     is_dated: bool = False  # whether the times are dates, in seconds, which unlike a count never start again
     shows_ends: bool = True  # whether the file marks time limits, and not only terminations
-    columns: dict[str, list[str]] = field(default_factory=dict)  # a table's names for the fields above
+    columns: dict[str, list[str]] = field(default_factory=dict)  # a table's names for each role
     late: tuple[str, ...] = ()  # the fields whose values were moved up from the row after
     grid: tuple[int, ...] = ()  # the two leading axes that were flattened, if there were two
 
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def take(self, places: np.ndarray | slice) -> "Rows":
+    def take(self, places: np.ndarray | slice) -> "Table":
         parts: dict[str, Any] = {key: each[places] for key, each in vars(self).items() if isinstance(each, np.ndarray)}
         return replace(self, **parts)
 
     def has(self, bits: int) -> np.ndarray:
         return self.ends & int(bits) > 0
 
-    def marked(self, where: np.ndarray, end: End) -> "Rows":
+    def marked(self, where: np.ndarray, end: End) -> "Table":
         return replace(self, ends=np.where(where, self.ends | int(end), self.ends))
 
-    def cleared(self, bits: int) -> "Rows":
+    def cleared(self, bits: int) -> "Table":
         return replace(self, ends=self.ends & ~np.uint16(bits))
 
     def row(self, place: int | np.integer, key: str = "") -> str:
@@ -79,7 +81,7 @@ class Rows:
 
 
 def flag_bits(count: int, flags: dict[str, np.ndarray]) -> np.ndarray:
-    """`Rows.ends` from Boolean arrays under their roles."""
+    """`Table.ends` from Boolean arrays under their roles."""
     none = np.zeros(count, bool)
     terminals, timeouts, dones, starts = (
         flags.get(role, none) for role in ("terminals", "timeouts", "dones", "episode_starts")

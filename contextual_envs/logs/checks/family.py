@@ -1,29 +1,20 @@
-"""Checking that logs are those of a family's task, by putting its simulation into logged states."""
-
-from typing import NamedTuple
+"""Whether logs are those of a family's task, by putting its simulation into logged states."""
 
 import numpy as np
 
-from contextual_envs import registry
 from contextual_envs.errors import DivergedError, UsageError
 from contextual_envs.logs import motion
-from contextual_envs.logs.cutting import Steps
+from contextual_envs.logs.episodes import Steps
 from contextual_envs.logs.notes import Notes
 from contextual_envs.parameters import Context
 from contextual_envs.simulation import Simulation
+from contextual_envs.task_family import Family
 
 SAMPLE = 32
 EXACT = 2e-3
 # Another version of the physics gives slightly other steps, and moves a reward less than it moves the joints.
 MOST_MISFIT = {"rewards": 0.03, "motion": 0.25}
 BETTER = 4
-
-
-class Sample(NamedTuple):
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    next_observations: np.ndarray
 
 
 def never_terminates(simulation: Simulation) -> bool:
@@ -34,9 +25,7 @@ def never_terminates(simulation: Simulation) -> bool:
     )
 
 
-def check(
-    family: registry.Family, simulation: Simulation, task: tuple[str, int], steps: Steps, unit: str, notes: Notes
-) -> None:
+def check(family: Family, simulation: Simulation, task: tuple[str, int], steps: Steps, unit: str, notes: Notes) -> None:
     if type(simulation).restore is Simulation.restore:
         notes.say(
             unit, f"It is not checked to be the task that its place says, since {family.name} cannot be put in a state."
@@ -66,7 +55,7 @@ def check(
     )
 
 
-def _sample(steps: Steps) -> Sample:
+def _sample(steps: Steps) -> list[np.ndarray]:
     """Steps at random, and those with the highest rewards, which may be the only ones that depend on the task."""
     last = steps.lengths.cumsum() - 1
     following = np.roll(steps.observations, -1, axis=0)
@@ -78,22 +67,23 @@ def _sample(steps: Steps) -> Sample:
     best = places[np.argsort(steps.rewards[places])[-SAMPLE // 2 :]]
     some = np.union1d(motion.sampled(places, SAMPLE), best)
     parts = steps.observations, steps.actions.clip(-1, 1), steps.rewards, following
-    return Sample(*(part[some].astype(float) for part in parts))
+    return [part[some].astype(float) for part in parts]
 
 
-def _misfits(simulation: Simulation, context: Context, sample: Sample) -> dict[str, float]:
+def _misfits(simulation: Simulation, context: Context, sample: list[np.ndarray]) -> dict[str, float]:
     """The errors that three steps in four stay within, as shares of the usual reward and of the usual step."""
     simulation.set_context(context)
-    rewards, following = np.empty(len(sample.rewards)), np.empty(sample.observations.shape, np.float32)
+    seen, actions, earned, led_to = sample
+    rewards, following = np.empty(len(earned)), np.empty(seen.shape, np.float32)
     try:
-        for place, (observation, action) in enumerate(zip(sample.observations, sample.actions, strict=True)):
+        for place, (observation, action) in enumerate(zip(seen, actions, strict=True)):
             simulation.restore(observation)
             rewards[place], _ = simulation.step(action)
             simulation.observe(following[place])
     except DivergedError:
         return dict.fromkeys(MOST_MISFIT, np.inf)
-    distances = (np.linalg.norm(sample.next_observations - each, axis=1) for each in (following, sample.observations))
-    pairs = (np.abs(rewards - sample.rewards), np.abs(sample.rewards)), tuple(distances)
+    distances = (np.linalg.norm(led_to - each, axis=1) for each in (following, seen))
+    pairs = (np.abs(rewards - earned), np.abs(earned)), tuple(distances)
     return {
         key: float(np.quantile(errors, 0.75) / (sizes.mean() or 1))
         for key, (errors, sizes) in zip(MOST_MISFIT, pairs, strict=True)

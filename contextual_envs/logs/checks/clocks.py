@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from contextual_envs.logs.notes import Notes
-from contextual_envs.logs.rows import Rows
+from contextual_envs.logs.table import Table
 
 SAME_RATE = 0.1
 
@@ -18,7 +18,7 @@ class Clocks:
         self._spans: dict[object, list[tuple[float, float]]] = defaultdict(list)
         self._first: tuple[str, float] | None = None
 
-    def add(self, unit: object, rows: Rows) -> None:
+    def add(self, unit: object, rows: Table) -> None:
         """The rows are in order, and their ends are marked."""
         if rows.times is None or not rows.is_dated:
             return
@@ -34,7 +34,7 @@ class Clocks:
                     "rate, so resample the logs to that.",
                 )
 
-    def _say_repeats(self, spans: list[tuple[float, float]], rows: Rows, times: np.ndarray) -> None:
+    def _say_repeats(self, spans: list[tuple[float, float]], rows: Table, times: np.ndarray) -> None:
         is_repeat = np.ones(len(times), bool)
         is_repeat[np.unique(times, return_index=True)[1]] = False
         earliest, latest = times.min(), times.max()

@@ -1,4 +1,4 @@
-"""Cutting rows that are in order into episodes, so that every step has its own action, reward and next observation."""
+"""Episodes cut from rows that are in order. Every step has its own action, reward and next observation."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from contextual_envs.episodes import Episode
 from contextual_envs.logs import motion
 from contextual_envs.logs.notes import Notes
 from contextual_envs.logs.options import Options
-from contextual_envs.logs.rows import FLAGGED, MARKED, End, Rows, after, before, every, firsts
-from contextual_envs.teachers.rollouts import Episode
+from contextual_envs.logs.table import FLAGGED, LARGEST, MARKED, End, Table, after, before, every, firsts
 
-LARGEST = np.finfo(np.float32).max
 REASONS = {
     End.TERMINAL: "ended at a terminal flag",
     End.TIMEOUT: "ended at a timeout flag",
@@ -47,7 +46,7 @@ class Steps(NamedTuple):
 class Cut:
     """Decides each row's part. Its `rows` have every episode's end marked, and each step's action and reward."""
 
-    def __init__(self, rows: Rows, options: Options, notes: Notes) -> None:
+    def __init__(self, rows: Table, options: Options, notes: Notes) -> None:
         self.rows, self.options, self._notes = rows, options, notes
         self.is_closing = np.zeros(len(rows), bool)  # gives the step before it a final observation, and is no step
         self._find_closing_rows()
@@ -135,7 +134,7 @@ class Cut:
             if self.options.gaps == "refuse":
                 place = skips.argmax()
                 raise rows.error(
-                    f"{rows.column('times')} does not advance by its usual step from {rows.row(place)} to "
+                    f"{rows.column('time')} does not advance by its usual step from {rows.row(place)} to "
                     f"{rows.row(place + 1)}, so rows are missing, repeated or out of order. Give --gaps split to "
                     "end an episode at each such place, or --ignore the column."
                 )

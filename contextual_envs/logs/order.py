@@ -1,4 +1,4 @@
-"""Putting rows in the order in which they happened, and marking the ends that their labels and times show."""
+"""The order in which rows happened, and the ends that their labels and times show."""
 
 from dataclasses import replace
 
@@ -7,17 +7,14 @@ import numpy as np
 from contextual_envs.logs import motion
 from contextual_envs.logs.notes import Notes
 from contextual_envs.logs.options import Options
-from contextual_envs.logs.rows import FLAGGED, End, Rows, after, before, changes, firsts
+from contextual_envs.logs.table import FLAGGED, End, Table, after, before, changes, firsts
 
-MOST_COPIES = 1024
 JITTER = 0.5  # of the usual time between rows
 
 
-def ordered(rows: Rows, options: Options, notes: Notes) -> Rows:
-    if rows.copies is None and (copies := options.copies or _copies_shown(rows, notes)):
-        rows = replace(rows, copies=np.arange(len(rows)) % copies)
-    copy = np.zeros(len(rows), int) if rows.copies is None else rows.copies
-    rows = _sorted(replace(rows, copies=copy), copy)
+def ordered(rows: Table, options: Options, notes: Notes) -> Table:
+    copies = _copies(rows, options, notes)
+    rows = _sorted(replace(rows, copies=copies), copies)
     assert rows.copies is not None
     rows = _by_time(rows, changes(rows.copies), notes)
     if rows.labels is not None:
@@ -27,23 +24,38 @@ def ordered(rows: Rows, options: Options, notes: Notes) -> Rows:
     rows = rows.marked(is_last, End.FILE).marked(before(rows.has(End.START)) & ~is_last, End.LABEL).cleared(End.START)
     if rows.times is not None:
         rows = _timed(rows)
-    rows = _unpadded(rows, notes)
-    if rows.next_observations is not None:
-        return _forwards(rows, notes)
-    is_unexplained = options.copies is None and not rows.grid and not copy.any() and rows.times is None
-    if is_unexplained and (copies := motion.interleaving(rows, rows.ends > 0)):
-        raise rows.error(
-            f"Each row resembles the one {copies} rows on, and not the next. If {copies} copies take turns, give "
-            f"--copies {copies}, or --task if they are different units. If they do not, give --copies 1."
-        )
-    return rows
+    rows = _unpadded(rows, options, notes)
+    return rows if rows.next_observations is None else _forwards(rows, notes)
 
 
-def _sorted(rows: Rows, key: np.ndarray) -> Rows:
+def _copies(rows: Table, options: Options, notes: Notes) -> np.ndarray:
+    """Of two leading axes, one is time, and the other holds episodes or the copies of a vector environment."""
+    places = np.arange(len(rows))
+    if not rows.grid:
+        return places % (options.copies or 1) if rows.copies is None else rows.copies
+    if options.copies is not None:
+        if options.copies not in rows.grid:
+            raise rows.error(f"Its leading axes have the sizes {rows.grid}. Give one of them as --copies.")
+        time_axis = 0 if rows.grid[1] == options.copies else 1
+    elif 1 in rows.grid:
+        time_axis = int(rows.grid[0] == 1)
+    else:
+        axes = places.reshape(rows.grid), places.reshape(rows.grid).T
+        first, second = (motion.kinship(rows, each[:-1].ravel(), each[1:].ravel()) for each in axes)
+        if not (first > 2 * second or second > 2 * first):
+            raise rows.error(
+                f"Either of its leading axes {rows.grid} could be time. Give the size of the other as --copies."
+            )
+        time_axis = int(second > first)
+    notes.say(rows.source, f"Axis {time_axis} is read as time, and axis {1 - time_axis} as episodes or copies.")
+    return np.indices(rows.grid)[1 - time_axis].ravel()
+
+
+def _sorted(rows: Table, key: np.ndarray) -> Table:
     return rows if (key[1:] >= key[:-1]).all() else rows.take(np.argsort(key, kind="stable"))
 
 
-def _by_time(rows: Rows, is_last: np.ndarray, notes: Notes) -> Rows:
+def _by_time(rows: Table, is_last: np.ndarray, notes: Notes) -> Table:
     """Sorted within each stretch, unless a time comes twice in one."""
     if rows.times is None or ((np.diff(rows.times) > 0) | is_last[:-1]).all():
         return rows
@@ -53,17 +65,17 @@ def _by_time(rows: Rows, is_last: np.ndarray, notes: Notes) -> Rows:
         if not (rows.is_dated and mostly_falls):
             return rows
         # Sorting would mix the two hours that share their times when summer time ends.
-        notes.say(rows.source, f"The newest rows come first in {rows.column('times')}, so their order is reversed.")
+        notes.say(rows.source, f"The newest rows come first in {rows.column('time')}, so their order is reversed.")
         return rows.take(np.lexsort((-np.arange(len(rows)), stretch)))
     # A time of day that passes midnight is in order already.
     is_greatest = np.append(is_last[:-1], True)[np.argsort(order)]
     if is_greatest[:-1][falls].all() and not (mostly_falls or rows.is_dated):
         return rows
-    notes.say(rows.source, f"The rows are sorted by {rows.column('times')}.")
+    notes.say(rows.source, f"The rows are sorted by {rows.column('time')}.")
     return rows.take(order)
 
 
-def _by_label(rows: Rows, notes: Notes) -> Rows:
+def _by_label(rows: Table, notes: Notes) -> Table:
     """A label that returns later, as a weekday does, starts another episode, unless episodes take turns."""
     assert rows.labels is not None and rows.copies is not None
     labels = rows.copies * (int(rows.labels.max()) + 1) + rows.labels
@@ -80,11 +92,11 @@ def _by_label(rows: Rows, notes: Notes) -> Rows:
     return _by_time(rows, is_last, notes).marked(is_last, End.LABEL)
 
 
-def _label(rows: Rows) -> str:
-    return rows.column("labels") if "labels" in rows.columns else "--episode"
+def _label(rows: Table) -> str:
+    return rows.column("episode") if rows.columns else "--episode"
 
 
-def _timed(rows: Rows) -> Rows:
+def _timed(rows: Table) -> Table:
     """Marks where a counter of steps starts again, and where the time from one row to the next is not the usual one."""
     assert rows.times is not None
     passed, is_inner = np.append(np.diff(rows.times), 0), rows.ends == 0
@@ -93,7 +105,7 @@ def _timed(rows: Rows) -> Rows:
     if 4 * (stalls := is_inner & (passed <= 0)).sum() > is_inner.sum() or (restarts.any() and not is_inner.any()):
         first = (stalls | restarts).argmax()
         raise rows.error(
-            f"{rows.column('times')} often repeats or runs backwards, first after {rows.row(first)}. If rows of "
+            f"{rows.column('time')} often repeats or runs backwards, first after {rows.row(first)}. If rows of "
             "several units or copies are mixed, give --task, --episode or --copies. If it is no clock, --ignore it."
         )
     if restarts.any() and not set(rows.times[after(restarts)]) <= {0, 1}:
@@ -102,61 +114,33 @@ def _timed(rows: Rows) -> Rows:
     is_uneven = np.abs(passed - usual) > JITTER * usual
     if 2 * (is_uneven & is_inner).sum() > max(is_inner.sum(), 10):
         raise rows.error(
-            f"{rows.column('times')} has no usual step. Resample the log at even times, or --ignore that column."
+            f"{rows.column('time')} has no usual step. Resample the log at even times, or --ignore that column."
         )
     rows = rows.marked(restarts, End.RESTART).marked(is_uneven, End.GAP)
     return replace(rows, shows_ends=rows.shows_ends or bool(restarts.any()))
 
 
-def _unpadded(rows: Rows, notes: Notes) -> Rows:
-    """Without the rows of zeros that fill a buffer, or an episode, up to a fixed length."""
-    if rows.observations[rows.has(End.FILE)].any(axis=1).all() or rows.times is not None:
+def _unpadded(rows: Table, options: Options, notes: Notes) -> Table:
+    """Rows of zeros may fill a buffer up to a fixed length, or a system may have come to rest."""
+    if "padding" in options.keep or rows.times is not None or rows.observations[rows.has(End.FILE)].any(axis=1).all():
         return rows
-    is_used = rows.rewards != 0
-    for values in (rows.observations, rows.actions, rows.next_observations):
-        is_used = is_used if values is None else is_used | values.any(axis=1)
-    places, stretch = np.arange(len(rows)), after(rows.has(End.FILE)).cumsum()
-    last_used = np.maximum.reduceat(np.where(is_used, places, -1), np.flatnonzero(firsts(changes(stretch))))
-    kept = places <= last_used[stretch]
-    # A system may also come to rest at zero, but then it does not get there in one step from the end of an episode.
-    edges = last_used[(last_used >= 0) & ~rows.has(End.FILE)[last_used]]
-    if rows.next_observations is None:
-        is_rest = ~rows.has(FLAGGED)[edges] & rows.has(FLAGGED)[np.flatnonzero(rows.has(End.FILE))[stretch[edges]]]
-    else:
-        is_rest = ~rows.next_observations[edges].any(axis=1) & ~rows.has(FLAGGED)[edges]
-    kept |= np.isin(stretch, stretch[edges[is_rest]])
-    if kept.all() or not kept.any():
+    used = (rows.observations.any(axis=1) | rows.actions.any(axis=1) | (rows.rewards != 0)).cumsum()
+    is_used, last = np.diff(used, prepend=0) > 0, np.flatnonzero(rows.has(End.FILE))
+    is_padding = ~is_used & (used == used[last].repeat(np.diff(last, prepend=-1)))
+    if is_padding.all() or not is_padding.any():
         return rows
-    notes.say(rows.source, "Trailing rows of zeros are taken for padding, and dropped ({} in all).", (~kept).sum())
-    notes.is_reread = True
-    return rows.marked(before(~kept), End.FILE).take(kept)
+    if "padding" not in options.drop:
+        raise rows.error(
+            f"From {rows.row(is_padding.argmax())} on, it holds only zeros. Give --drop padding if they only fill it "
+            "up, or --keep padding if they are steps."
+        )
+    notes.say(rows.source, "Trailing rows of zeros are dropped as padding ({} in all).", is_padding.sum())
+    return rows.marked(before(is_padding), End.FILE).take(~is_padding)
 
 
-def _share_continued(rows: Rows, lags: np.ndarray) -> np.ndarray:
-    """For each lag, the share of rows whose next observation is the observation that many rows on."""
-    assert rows.next_observations is not None
-    some = motion.sampled(np.arange(len(rows)), 1024)
-    some = motion.sampled(some[(rows.observations[some] != rows.next_observations[some]).any(axis=1)], 128)
-    later = some + lags[:, None]
-    found = motion.continues(rows, some, later % len(rows)) & (later >= 0) & (later < len(rows))
-    return found.sum(axis=1) / max(len(some), 1)
-
-
-def _copies_shown(rows: Rows, notes: Notes) -> int | None:
-    if rows.next_observations is None or rows.labels is not None or _share_continued(rows, np.array([1]))[0] > 0.25:
-        return None
-    lags = np.arange(1, min(MOST_COPIES, len(rows) // 2) + 1)
-    if not len(lags) or (shares := _share_continued(rows, lags)).max() < 0.4:
-        return None
-    copies = int(lags[shares.argmax()])
-    notes.say(rows.source, f"Each row is continued {copies} rows on, so it is read as {copies} copies that take turns.")
-    notes.is_reread = True
-    return copies
-
-
-def _forwards(rows: Rows, notes: Notes) -> Rows:
+def _forwards(rows: Table, notes: Notes) -> Table:
     """Episodes that are stored last step first are turned round, each in its place."""
-    forwards, backwards = _share_continued(rows, np.array([1, -1]))
+    forwards, backwards = motion.share_continued(rows, np.array([1, -1]))
     if backwards <= max(2 * forwards, 0.2) or rows.times is not None:
         return rows
     is_last = np.append(~motion.continues(rows, slice(1, None), slice(-1)), True) | rows.has(End.LABEL | End.FILE)
@@ -169,5 +153,4 @@ def _forwards(rows: Rows, notes: Notes) -> Rows:
     block = is_first.cumsum() - 1
     turned = rows.take((np.flatnonzero(is_first) + np.flatnonzero(is_last))[block] - np.arange(len(rows)))
     notes.say(rows.source, "Its episodes are stored last step first, and are turned round.")
-    notes.is_reread = True
     return replace(turned, ends=turned.ends & FLAGGED | rows.cleared(FLAGGED).ends)

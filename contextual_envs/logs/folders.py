@@ -1,0 +1,108 @@
+"""The logs under a folder, with the split and the unit of each."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from contextual_envs.logs.formats import ARRAYS, TABLES
+from contextual_envs.logs.notes import Notes, listed
+from contextual_envs.logs.options import Options
+from contextual_envs.plumbing.errors import UsageError, not_one_of
+from contextual_envs.splits import SPLITS
+
+NO_PICKLES = "Pickles are never loaded; docs/importing.md shows how to convert them."
+ADVICE = dict.fromkeys((".pkl", ".pickle"), NO_PICKLES)
+ADVICE |= dict.fromkeys((".xlsx", ".xls", ".ods"), "Save each sheet as CSV.")
+ADVICE |= dict.fromkeys((".gz", ".zip", ".bz2", ".xz", ".zst"), "Unpack it first.")
+ADVICE |= dict.fromkeys((".npy", ".pth"), "Give the folder with all the files of its log.")
+SPLIT_WORDS = {*SPLITS, "training", "valid", "validation", "test", "testing", "eval", "evaluation", "heldout"}
+
+
+class LogFile(NamedTuple):
+    path: Path  # a file, or a folder with one .npy file for each key
+    split: str
+    unit: Path  # the file or folder that is its unit, unless a column names the units
+
+
+def natural(name: str) -> tuple[str, str]:
+    """A key that puts task2 before Task10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
+
+
+def log_files(logs: Path, options: Options, notes: Notes) -> list[LogFile]:
+    """In the order of their splits, and then of their names."""
+    if logs.is_file():
+        if advice := ADVICE.get(logs.suffix.lower()):
+            raise UsageError(f"Cannot import {logs}. {advice}")
+        return [LogFile(logs, "train", logs)]
+    present = {path.suffix.lower() for depth in ("", "*/", "*/*/") for path in logs.glob(f"{depth}[!.]*")}
+    # A table beside arrays is usually a training curve, unless columns were asked for.
+    wants_tables = bool(options.observations) or not present & {*ARRAYS, ".npy"}
+    ignored: list[Path] = []
+    paths = list(_within(logs, TABLES if wants_tables and present & {*TABLES} else ARRAYS, ignored, frozenset()))
+    found = sorted(_placed(logs, paths), key=lambda file: SPLITS.index(file.split))
+    if not any(file.split == "train" for file in found):
+        advice = next((ADVICE[suffix] for path in ignored if (suffix := path.suffix.lower()) in ADVICE), "")
+        raise UsageError(
+            f"{logs} has no training tasks. It needs CSV, Parquet, .npz or HDF5 files, loose or in train/, "
+            f"or goal_idx*/dataset.pth. {advice}".strip()
+        )
+    unit, count = Counter(file.unit for file in found).most_common(1)[0]
+    if count > 1 and not (options.task or options.task_folders):
+        raise UsageError(
+            f"{unit} holds {count} logs. If they are all of one task, give --task-folders. "
+            f"If each is a task, put them in the folder of a split: {', '.join(SPLITS)}."
+        )
+    if ignored:
+        notes.say(logs, f"These are not read: {listed(path.relative_to(logs).as_posix() for path in ignored)}.")
+    return found
+
+
+def _within(folder: Path, suffixes: Collection[str], ignored: list[Path], above: frozenset[Path]) -> Iterator[Path]:
+    entries, above = sorted(folder.glob("[!.]*"), key=lambda path: natural(path.name)), above | {folder.resolve()}
+    if suffixes is ARRAYS and not any(path.suffix.lower() in suffixes for path in entries):
+        if any(path.match("trj_*.npy") for path in entries):
+            raise UsageError(f"{folder} holds pickled episodes. {NO_PICKLES}")
+        if sum(path.suffix == ".npy" for path in entries) > 1:
+            yield folder
+            return
+    for path in entries:
+        if path.is_dir() and not path.name.startswith("_") and path.resolve() not in above:  # links may form a loop
+            yield from _within(path, suffixes, ignored, above)
+        elif not path.is_dir() and path.suffix.lower() in suffixes:
+            yield path
+        else:
+            ignored.append(path)
+
+
+def _placed(logs: Path, paths: list[Path]) -> Iterator[LogFile]:
+    tops = [logs.joinpath(*path.relative_to(logs).parts[:1]) for path in paths]
+    folder = next((top for top in tops if top != logs and top.is_dir() and top.name.lower() in SPLIT_WORDS), None)
+    is_by_split = folder is None and logs not in tops and _are_named_as_splits(tops)
+    for path, top in zip(paths, tops, strict=True):
+        if folder is None:
+            yield LogFile(path, top.stem.lower() if is_by_split else "train", top)
+        elif top.is_file():
+            raise UsageError(f"{logs} has task files both in itself and in {folder.name}/. Put all in split folders.")
+        elif top.name.lower() not in SPLITS:
+            raise not_one_of("split folder", top.name, SPLITS)
+        else:
+            yield LogFile(path, top.name.lower(), top.joinpath(*path.relative_to(top).parts[:1]))
+
+
+def _are_named_as_splits(entries: list[Path]) -> bool:
+    """Names that only hint at several splits are refused, since held-out data must never be trained on."""
+    if all(entry.stem.lower() in SPLITS for entry in entries):
+        return True
+    words = {entry: SPLIT_WORDS & set(re.findall("[a-z]+", entry.stem.lower())) for entry in entries}
+    shared = set.intersection(*words.values())
+    # As a part of a name, "id" is mostly short for identifier.
+    odd = (entry for entry in entries if words[entry] - shared - {"train", "training", "id"} or entry.stem == "id")
+    if held_out := next(odd, None):
+        raise UsageError(
+            f"{held_out} is named like held-out data, but loose files are all trained on. "
+            f"Put each file in the folder of its split: {', '.join(SPLITS)}."
+        )
+    return False

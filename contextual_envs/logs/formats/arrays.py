@@ -1,0 +1,70 @@
+"""Arrays under their keys, whichever file they came from."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from contextual_envs.logs.formats.source import Source, readable, refuse_without_memory
+from contextual_envs.logs.options import VECTORS, Options
+from contextual_envs.plumbing.errors import UsageError
+
+
+class Stored(NamedTuple):
+    size: int  # in bytes, once read
+    read: Callable[[], Any]
+
+    @classmethod
+    def of(cls, array: Any) -> "Stored":
+        return cls(array.nbytes, lambda: array)
+
+
+class Arrays(Source):
+    """Each has one row for each step, or two leading axes. Rows are numbered from 0."""
+
+    is_table = False
+
+    def __init__(self, place: object, stored: dict[str, Stored], options: Options) -> None:
+        self.place, self.names, self.options, self._stored = str(place), list(stored), options, stored
+
+    def load(self, columns: dict[str, list[str]]) -> None:
+        roles = {key: role for role, keys in columns.items() for key in keys}
+        refuse_without_memory(self.place, sum(self._stored[key].size for key in roles))
+        with readable(self.place):
+            arrays = {key: np.asarray(self._stored[key].read()) for key in roles}
+            is_discrete = "discrete_action" in self._stored and np.any(self._stored["discrete_action"].read())
+        for key, values in arrays.items():
+            if values.dtype.kind not in "biuf":
+                raise UsageError(f"{self.place}: {key} holds {values.dtype}. Give real numbers.")
+        seen, done, rewards = (arrays[columns[role][0]] for role in ("observations", "actions", "rewards"))
+        bounds = [action.bounds for action in self.options.named_actions]
+        if is_discrete or done.dtype.kind == "b" or (done.dtype.kind != "f" and not (bounds and all(bounds))):
+            raise UsageError(
+                f"{self.place} has integer or Boolean actions, and only continuous ones are supported. "
+                "If they are rounded measurements, give --actions NAME:LOW:HIGH for each."
+            )
+        if seen.ndim == 3 and rewards.shape[:2] == seen.shape[:2]:
+            self.grid = seen.shape[:2]
+        self.row_numbers = np.arange(rewards.size)
+        self._arrays = {key: self._flat(roles[key], values) for key, values in arrays.items() if rewards.size}
+
+    def _flat(self, role: str, values: np.ndarray) -> np.ndarray:
+        leading = self.grid or (len(self.row_numbers),)
+        count = len(self.row_numbers)
+        fits = values.shape[: len(leading)] == leading and values.ndim <= len(leading) + 1
+        if not (fits and (values.size == count or (values.size > count and role in VECTORS))):
+            raise UsageError(
+                f"{self.place}: {role} has shape {values.shape} beside {count} rewards. Give one row per transition."
+            )
+        return values.reshape(count, -1) if role in VECTORS else values.reshape(count)
+
+    def numbers(self, name: str) -> np.ndarray:
+        values = self._arrays[name]
+        return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64, copy=False)
+
+    def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
+        values, codes = np.unique(self._arrays[name], return_inverse=True)
+        return codes, list(map(str, values))
+
+    def error(self, name: str, place: int | np.integer, rest: str) -> UsageError:
+        return UsageError(f"{self.place}: {name} has {self._arrays[name][place]} in row {place}, {rest}")

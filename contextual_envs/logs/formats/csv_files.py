@@ -1,0 +1,107 @@
+"""The reader of CSV files, as programs and spreadsheets save them."""
+
+import contextlib
+import csv
+import itertools
+import json
+import re
+from array import array
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from contextual_envs.logs.formats.cells import DATE_AND_TIME, Cells
+from contextual_envs.logs.notes import Notes
+from contextual_envs.logs.options import Options, plain
+from contextual_envs.plumbing.errors import UsageError
+
+DELIMITERS = ",;\t|"
+MOST_TITLE_ROWS = 100
+CELLS_AT_ONCE = 2**16
+BLANKS = " \t\r\n\u00a0\ufeff\x1a"
+
+
+class CsvFile(Cells):
+    """Its header is the first row that names most of the wanted columns. Rows are numbered as in a spreadsheet."""
+
+    def __init__(self, path: Path, options: Options, notes: Notes) -> None:
+        super().__init__(path, options, notes)
+        with path.open("rb") as file:
+            self._path, self._encoding = path, options.encoding or json.detect_encoding(file.read(4))
+        wanted = set(map(plain, [*options.observations, *options.action_names, *options.key_names.values()]))
+        best = (0, 0)
+        for delimiter in DELIMITERS:
+            with contextlib.suppress(csv.Error), contextlib.closing(self._rows(delimiter)) as rows:
+                for number, row in enumerate(itertools.islice(rows, MOST_TITLE_ROWS), 1):
+                    names = [cell.strip(BLANKS) for cell in row]
+                    if any(names) and (score := (len(wanted.intersection(map(plain, names))), len(names))) > best:
+                        best, self.names, self.delimiter, self._header = score, names, delimiter, number
+                        if best[0] == len(wanted):
+                            first = zip(names, next(rows, ()), strict=False)
+                            self.clocks = [name for name, cell in first if DATE_AND_TIME.match(cell)]
+                            return
+        if not any(best):
+            raise UsageError(f"{path} is empty. Remove it.")
+
+    def read(self, names: Sequence[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+        places = {name: place for place, name in enumerate(self.names)}
+        cells: list[str] = []
+        picked, chunks, numbers, number = [places[name] for name in names], [], array("q"), self._header
+        try:
+            for number, row in itertools.islice(enumerate(self._rows(self.delimiter), 1), self._header, None):
+                if not (text := "".join(row).strip(BLANKS)):
+                    continue
+                if len(row) != len(self.names) or "\n" in text or "\r" in text:
+                    self._check_shape(row, number)
+                numbers.append(number)
+                cells.extend(map(row.__getitem__, picked))
+                if len(cells) >= CELLS_AT_ONCE:
+                    chunks.append(pa.array(cells, pa.large_string()))
+                    cells.clear()
+        except csv.Error:  # a cell of over 128 KiB
+            raise self._open_quotation("A cell", number + 1) from None
+        self.notes.say(self.place, "Rows above the header are skipped ({} in all).", self._header - 1)
+        self.notes.say(self.place, "Empty rows are skipped ({} in all).", number - self._header - len(numbers))
+        flat = pc.utf8_trim_whitespace(pa.concat_arrays([*chunks, pa.array(cells, pa.large_string())]))
+        starts = len(names) * np.arange(len(numbers))
+        return [pa.chunked_array([flat.take(starts + place)]) for place in range(len(names))], np.array(numbers)
+
+    def _rows(self, delimiter: str) -> Generator[list[str], None, None]:
+        try:
+            with self._path.open(encoding=self._encoding, newline="") as file:
+                yield from csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+        except UnicodeError:
+            with self._path.open(encoding=self._encoding, errors="replace") as file:
+                line = next((number for number, line in enumerate(file, 1) if "\ufffd" in line), 1)
+            raise UsageError(
+                f"{self.place}: Line {line} is not {self._encoding.upper()} text. "
+                "Save the file as UTF-8, or give its --encoding, such as cp1252."
+            ) from None
+
+    def _check_shape(self, row: list[str], number: int) -> None:
+        """A cell may hold line breaks, but a stray quotation mark makes one cell of all the rows up to the next."""
+        extra = len(row) - len(self.names)
+        for name, cell in zip(self.names, row, strict=False):
+            breaks = len(re.findall(r"[\r\n]+", cell.rstrip()))
+            if breaks > 0 and (extra or cell.count(self.delimiter) >= breaks * (len(self.names) - 1)):
+                raise self._open_quotation(f"column {name!r}", number)
+        if not extra:
+            return
+        advice = "Mend or remove that row."
+        if extra > 0 and not row[-1].strip():
+            advice = f"If every row ends in {self.delimiter!r}, end the header so too."
+        elif extra > 0 and self.delimiter == ",":
+            advice += " If numbers have decimal commas, save the file with ; between its cells."
+        raise UsageError(
+            f"{self.place}: Row {number} has {len(row)} cells, and the header has {len(self.names)}: "
+            f"{self.delimiter.join(row)[:60]!r}. {advice}"
+        )
+
+    def _open_quotation(self, cell: str, number: int) -> UsageError:
+        return UsageError(
+            f"{self.place}: {cell} opens a quotation mark in row {number}, which takes in the rows after it. "
+            "Close or remove that mark."
+        )
