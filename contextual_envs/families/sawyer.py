@@ -11,6 +11,7 @@ import numpy as np
 
 from contextual_envs.arguments import switch
 from contextual_envs.errors import UsageError, require
+from contextual_envs.families.sawyer_stepper import Stepper
 from contextual_envs.physics import instability_counters, refuse_instability
 from contextual_envs.rendering import Camera, camera_names
 from contextual_envs.simulation import Simulation
@@ -27,6 +28,7 @@ class Scene:
         self._upstream = require("metaworld", "metaworld", "Meta-World")
         self.env_name = env_name
         self.env = self._upstream.ALL_V3_ENVIRONMENTS[f"{env_name}-v3"](reward_function_version=REWARD_VERSION)
+        self.stepper = Stepper(self.env)
         self._attributes = _copied(vars(self.env))
         self._fields = {name: getattr(self.env.model, name).copy() for name in MODEL_FIELDS_THAT_RESETS_EDIT}
         self.instabilities = instability_counters(self.env.data)
@@ -65,7 +67,6 @@ class Scene:
         task = {"env_cls": type(env), "rand_vec": None, "partially_observable": not goal_observable}
         env.set_task(self._upstream.Task(self.env_name, pickle.dumps(task)))
         env._get_state_rand_vec = next_layout
-        env.max_path_length = np.inf  # the time limit is Gymnasium's to set
         return env.reset()[0]
 
 
@@ -118,10 +119,9 @@ class Sawyer(Simulation):
         scene, total = self.scene, 0.0
         self._history.append(action.copy())
         for _ in range(ACTION_REPEAT):
-            self._observation, reward, _, _, info = scene.env.step(action)
-            total += float(reward)
+            self._observation, reward, self.success = scene.stepper.step(action)
+            total += reward
         refuse_instability(scene.instabilities, self.context)
-        self.success = float(info["success"])
         return total, False
 
     def observe(self, out: np.ndarray) -> None:

@@ -13,10 +13,12 @@ import numpy as np
 import pytest
 from dm_control import suite
 from dm_control.suite import common
+from scipy.spatial.transform import Rotation
 from shimmy import DmControlCompatibilityV0
 
 import contextual_envs
-from contextual_envs.families import control_suite, locomotion
+from contextual_envs.families import control_suite, locomotion, sawyer_stepper
+from contextual_envs.families.sawyer import Scene
 
 ROLLOUTS = json.loads((Path(__file__).parents[1] / "reference" / "control_suite_steps.json").read_text())
 
@@ -224,6 +226,33 @@ def test_ml1_matches_meta_world(env_name, goal_observable):  # 7
         np.testing.assert_allclose(observation, second[0], atol=1e-6)
         assert reward == pytest.approx(first[1] + second[1]) and info["success"] == second[4]["success"]
         assert observation[-3:].any() == goal_observable
+
+
+ML1_NAMES = [name.removeprefix("ml1-") for name in contextual_envs.family_names() if name.startswith("ml1-")]
+QUICK_ML1 = ("pick-place", "stick-pull")
+
+
+@pytest.mark.parametrize(
+    "env_name", [pytest.param(name, marks=() if name in QUICK_ML1 else pytest.mark.slow) for name in ML1_NAMES]
+)
+def test_our_step_gives_meta_worlds_bits(env_name):
+    """An expert acts, so that objects are gripped and turned."""
+    family, teacher = contextual_envs.family(f"ml1-{env_name}"), contextual_envs.teacher(f"ml1-{env_name}")
+    task, ours, rng = family.tasks("train")[1], Scene(env_name), np.random.default_rng(0)
+    theirs = Scene(env_name)
+    del theirs._attributes["touching_object"]
+    observation = ours.start(task["layout"], goal_observable=True)
+    theirs.start(task["layout"], goal_observable=True)
+    for _ in range(150):
+        action = (teacher.act(observation, task) + 0.2 * rng.standard_normal(4, np.float32)).clip(-1, 1)
+        (observation, *outcome), (expected, reward, _, _, info) = ours.stepper.step(action), theirs.env.step(action)
+        assert observation.tobytes() == expected.tobytes() and outcome == [reward, info["success"]]
+
+
+def test_our_quaternions_are_scipys():
+    for matrix in [*Rotation.random(200, random_state=0).as_matrix(), np.eye(3), np.diag([1.0, -1, -1])]:
+        ours = sawyer_stepper.Rotation.from_matrix(matrix).as_quat()
+        np.testing.assert_allclose(ours, Rotation.from_matrix(matrix).as_quat(), rtol=0, atol=3e-16)
 
 
 def test_ml10_has_meta_worlds_environments_and_goals():
