@@ -1,26 +1,42 @@
 """What a dataset records beside its transitions: each episode's metadata, and columns among its `infos`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import minari
 import numpy as np
 import torch
+from minari.dataset.minari_storage import MinariStorage
 from torch import Tensor
 
 from cdcwm_agent.errors import UsageError
+from contextual_envs.episodes import PRIVILEGED_LABELS
 
-EXPERT_ACTIONS = "privileged_expert_action"  # the column that `build --labels` adds
+EXPERT_ACTIONS = PRIVILEGED_LABELS  # the column that `build --labels` adds
 # Loggers record a task's parameters under these.
 PRIVILEGED_METADATA = ("options", "context", "task")
 
 
+class EpisodeRecords:
+    """Where episodes' metadata lies. A method can reach this, so it keeps no dataset: those hold task parameters."""
+
+    def __init__(self, datasets: Sequence[minari.MinariDataset]) -> None:
+        self._places = [(dataset.storage.data_path, dataset.episode_indices) for dataset in datasets]
+
+    def read(self) -> list[dict[str, Any]]:
+        return _metadata(((MinariStorage.read(path), indices) for path, indices in self._places), privileged=False)
+
+
 def episode_metadata(datasets: Sequence[minari.MinariDataset], privileged: bool = False) -> list[dict[str, Any]]:
+    return _metadata(((dataset.storage, dataset.episode_indices) for dataset in datasets), privileged)
+
+
+def _metadata(places: Iterable[tuple[MinariStorage, np.ndarray]], privileged: bool) -> list[dict[str, Any]]:
     """One entry per episode that has steps, in the datasets' order."""
     return [
         {key: value for key, value in metadata.items() if privileged or key not in PRIVILEGED_METADATA}
-        for dataset in datasets
-        for metadata in dataset.storage.get_episode_metadata(dataset.episode_indices)
+        for storage, indices in places
+        for metadata in storage.get_episode_metadata(indices)
         if metadata.get("total_steps", 1)
     ]
 

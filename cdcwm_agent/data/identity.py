@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import minari
 import numpy as np
+import torch
 
 from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.annotations import episode_metadata, info_columns
@@ -120,7 +121,10 @@ def _digest(data: Store, task: int) -> str:
     episodes = slice(*data.first_episodes[task : task + 2].tolist())
     lengths, first_row = data.lengths[episodes], int(data.first_rows[episodes][0])
     digest = hashlib.sha256()
-    for part in (data.table[first_row : first_row + int((lengths + 1).sum())], lengths, data.terminated[episodes]):
+    end = first_row + int((lengths + 1).sum())
+    for start in range(first_row, end, 65536):
+        digest.update(data.table.joined(start, min(start + 65536, end), torch.float32).numpy().data)
+    for part in (lengths, data.terminated[episodes]):
         digest.update(part.numpy().data)
     return digest.hexdigest()[:16]
 

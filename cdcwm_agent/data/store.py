@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cdcwm_agent.data.annotations import episode_metadata
+from cdcwm_agent.data.annotations import EpisodeRecords
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.reading import checked_episodes, table_shape
 from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.table import Table
 
 # An entry with a smaller standard deviation may be in small units, or may be the jitter of something at rest.
 # It is standardised like any other, but is kept this many deviations from its range, in case it moves at test time.
@@ -65,30 +66,43 @@ class Windows(NamedTuple):
 
 
 class Store:
-    """One row per observation: [observation, action, reward]. An episode of T steps takes T + 1 rows.
+    """The columns `observations`, `actions` and `rewards`, with one row per observation: T + 1 for T steps.
 
-    A task's episodes keep their dataset's order. `metadata` has an entry for each, and `columns` a row for each row.
+    A task's episodes keep their dataset's order. `metadata` has an entry for each episode. `columns` are those that a
+    privileged method asks for, with a row for each row.
     """
 
-    def __init__(
-        self, table: Tensor, observation_size: int, lengths: Tensor, terminated: Tensor, tasks: Tensor
-    ) -> None:
+    def __init__(self, table: Table, lengths: Tensor, terminated: Tensor, tasks: Tensor, *old: Any) -> None:
         """`lengths`, `terminated` and the sorted `tasks` have one entry per episode."""
-        self.table, self.observation_size = table, observation_size
+        if old:
+            self.__dict__ = vars(self.of_rows(table, lengths, terminated, tasks, *old))  # type: ignore[arg-type]
+            return
+        self.table, self.observation_size = table, table["observations"].shape[1]
         self.lengths, self.terminated, self.episode_tasks = lengths, terminated, tasks
         self.first_rows = (lengths + 1).cumsum(0) - (lengths + 1)
         self.tasks = int(tasks[-1]) + 1
         self.first_episodes = torch.searchsorted(tasks, torch.arange(self.tasks + 1, device=tasks.device))
         self.longest = int(lengths.max())
-        self._datasets: Sequence[minari.MinariDataset] = ()
+        self._records: EpisodeRecords | None = None
         self.columns: dict[str, Tensor] = {}
         self.is_history = False  # whether each task's episodes are those of an improving learner, in order
-        self.fixed_shapes = not table.is_cpu  # otherwise a batch's padding is trimmed
+        self.fixed_shapes = not lengths.is_cpu  # otherwise a batch's padding is trimmed
         self._starts_before: dict[int, Tensor] = {}
         self._weights_before: dict[float, Tensor] = {}
         self._to_go: dict[float, Tensor] = {}
         self._quantiles: dict[float, Tensor] = {}
         self._shares_above: Tensor | None = None
+
+    @classmethod
+    def of_rows(cls, rows: Tensor, observation_size: int, lengths: Tensor, terminated: Tensor, tasks: Tensor) -> Self:
+        """From rows of [observation, action, reward] in one type, which are not copied."""
+        entries: dict[str, int | slice] = {
+            "observations": slice(observation_size),
+            "actions": slice(observation_size, -1),
+            "rewards": -1,
+        }
+        table = Table({rows.dtype: rows}, {name: (rows.dtype, each) for name, each in entries.items()})
+        return cls(table, lengths, terminated, tasks)
 
     @classmethod
     def load(cls, datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> Self:
@@ -100,39 +114,41 @@ class Store:
                 episodes.append((len(block) - 1, terminated, task))
                 row += len(block)
         lengths, terminations, tasks = map(torch.tensor, zip(*episodes, strict=True))
-        store = cls(torch.from_numpy(table[:row]), spaces.observation_size, lengths, terminations, tasks)
-        store._datasets = datasets
+        store = cls.of_rows(torch.from_numpy(table[:row]), spaces.observation_size, lengths, terminations, tasks)
+        store._records = EpisodeRecords(datasets)
         return store
 
     @functools.cached_property
     def metadata(self) -> list[dict[str, Any]]:
-        """Read on first use, because that takes a fifth as long as loading, and few methods ask."""
-        return episode_metadata(self._datasets) if self._datasets else [{} for _ in range(len(self.lengths))]
+        """Read on first use, because that takes a third as long as loading, and few methods ask."""
+        return self._records.read() if self._records else [{} for _ in range(len(self.lengths))]
 
     def to(self, device: torch.device) -> "Store":
         moved = copy.copy(self)
         for name, value in vars(self).items():
-            if isinstance(value, Tensor):
+            if isinstance(value, Tensor | Table):
                 setattr(moved, name, value.to(device))
             elif isinstance(value, dict):
                 setattr(moved, name, {key: part.to(device) for key, part in value.items()})
-        moved.fixed_shapes = not moved.table.is_cpu
+        moved.fixed_shapes = not moved.lengths.is_cpu
         return moved
 
     @property
     def device(self) -> torch.device:
-        return self.table.device
+        return self.lengths.device
 
     @property
     def observations(self) -> Tensor:
-        return self.table[:, : self.observation_size]
+        return self.table["observations"]
 
     def problem(self, dynamics_vary: bool) -> Problem:
-        # In blocks, because a float64 copy of the table would triple the memory needed.
-        counts = torch.full((self.table.shape[1],), len(self.table), dtype=torch.float64)
+        sums = squares = torch.zeros((), dtype=torch.float64)
+        for start in range(0, len(self.table), 65536):  # a float64 copy of the table would triple the memory needed
+            block = self.table.joined(start, start + 65536, torch.float64)
+            sums, squares = sums + block.sum(0), squares + block.square().sum(0)
+        counts = torch.full_like(sums, len(self.table))
         counts[self.observation_size :] = self.lengths.sum()  # an episode's last row has no action or reward
-        mean = sum(block.double().sum(0) for block in self.table.split(65536)) / counts
-        square = sum(block.double().square().sum(0) for block in self.table.split(65536)) / counts
+        mean, square = sums / counts, squares / counts
         std = (square - mean**2).clamp(min=0).sqrt()
         low, high = (each.double() for each in self.observations.aminmax(dim=0))
         is_constant = std == 0
@@ -144,7 +160,7 @@ class Store:
         limits = [(edge[quiet] - mean[quiet]) / std[quiet] + side * margin for edge, side in ((low, -1), (high, 1))]
         return Problem(
             observation_size=self.observation_size,
-            action_size=self.table.shape[1] - self.observation_size - 1,
+            action_size=len(mean) - self.observation_size - 1,
             tasks=self.tasks,
             horizon=self.longest,
             dynamics_vary=dynamics_vary,
@@ -158,8 +174,8 @@ class Store:
     def draw_tasks(self, count: int, distinct: bool = False) -> Tensor:
         """With `distinct`, a task repeats only once all have been drawn."""
         if distinct:
-            return torch.randperm(self.tasks, device=self.table.device).repeat(count // self.tasks + 1)[:count]
-        return torch.randint(self.tasks, (count,), device=self.table.device)
+            return torch.randperm(self.tasks, device=self.device).repeat(count // self.tasks + 1)[:count]
+        return torch.randint(self.tasks, (count,), device=self.device)
 
     def transitions(self, tasks: Tensor, count: int, from_episodes: int = 0, favour: float = 0.0) -> Transitions:
         """(task, count) transitions, from all of each task's data or from `from_episodes` of its episodes."""
@@ -187,7 +203,7 @@ class Store:
 
     def returns(self) -> Tensor:
         """(episode,)"""
-        return torch.stack([rewards.sum() for rewards in self.table[:, -1].split((self.lengths + 1).tolist())])
+        return torch.stack([rewards.sum() for rewards in self.table["rewards"].split((self.lengths + 1).tolist())])
 
     def shares_above(self) -> Tensor:
         """(episode,): the share of its task's episodes that earned more."""
@@ -212,7 +228,7 @@ class Store:
             sums = torch.zeros(len(self.table), device=self.device)
             for from_end in range(1, self.longest + 1):
                 rows = (self.first_rows + self.lengths - from_end)[self.lengths >= from_end]
-                sums[rows] = self.table[rows, -1] + discount * sums[rows + 1]
+                sums[rows] = self.table["rewards"][rows] + discount * sums[rows + 1]
             self._to_go[discount] = sums
         return self._to_go[discount]
 
@@ -254,7 +270,7 @@ class Store:
         """The rows at which a task's transitions start."""
         episodes = self.episode_tasks == task
         last_rows = self.first_rows[episodes] + self.lengths[episodes]
-        rows = torch.arange(int(self.first_rows[episodes][0]), int(last_rows[-1]), device=self.table.device)
+        rows = torch.arange(int(self.first_rows[episodes][0]), int(last_rows[-1]), device=self.device)
         return rows[~torch.isin(rows, last_rows)]
 
     def draw_steps(self, tasks: Tensor, count: int, favour: float) -> tuple[Tensor, Tensor]:
@@ -290,9 +306,8 @@ class Store:
 
     def at(self, rows: Tensor) -> Transitions:
         """The transitions that start at those rows of the table."""
-        size = self.observation_size
-        now, then = (torch.nn.functional.embedding(each, self.table) for each in (rows, rows + 1))
-        return Transitions(now[..., :size], now[..., size:-1], now[..., -1], then[..., :size])
+        now, then = self.table.at(rows), self.table.at(rows + 1)
+        return Transitions(now["observations"], now["actions"], now["rewards"], then["observations"])
 
 
 def _running_totals(counts: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """What updates can ask for, and what the runtime tells a method of its episodes."""
 
+import gc
+import types
+
 import minari
 import numpy as np
 import pytest
@@ -29,7 +32,7 @@ def drawn(request, lengths_by_task):
     torch.manual_seed(0)
     tasks = [task for task, lengths in enumerate(lengths_by_task) for _ in lengths]
     data = labelled_store([length for lengths in lengths_by_task for length in lengths], tasks)
-    data.columns = {"doubled": (2 * data.table[:, :3]).to(torch.int16)}
+    data.columns = {"doubled": (2 * data.observations).to(torch.int16)}
     batch = Batch(tasks=data.draw_tasks(12), fixed_shapes=True)
     return data, batch.tasks.tolist(), request(data, batch)
 
@@ -121,3 +124,17 @@ def test_labels_and_task_parameters_reach_only_a_privileged_method(store):
         prepared(namespace, columns=(LABELS,))
     with pytest.raises(UsageError, match="lacks the column 'advice'"):
         prepared(namespace, privileged=True, columns=("advice",))
+
+
+def test_nothing_that_a_method_holds_leads_to_a_dataset_or_a_goal(store):
+    data = prepared(build("point-robot", episodes=2, max_tasks=2, namespace="my/points", workers=1))
+    assert len(data.metadata) == 4
+    reached, pending = {}, [data]
+    while pending:
+        if id(each := pending.pop()) not in reached and not isinstance(each, type | types.ModuleType):
+            reached[id(each)] = each
+            pending += each.__closure__ or () if isinstance(each, types.FunctionType) else gc.get_referents(each)
+    assert id(data.lengths) in reached
+    for each in reached.values():
+        assert not type(each).__module__.startswith(("minari", "gymnasium"))
+        assert not (isinstance(each, dict) and "goal_x" in each)

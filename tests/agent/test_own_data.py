@@ -101,9 +101,9 @@ def test_data_is_flattened_and_rescaled_and_only_newest_versions_count(odd):
     assert [task.id for task in benchmark.tasks("train")] == ["lab/odd/train/long-v3", "lab/odd/train/one_step-v0"]
     data, episode = Store.load(benchmark.tasks("train"), benchmark.spaces), benchmark.tasks("train")[0][0]
     np.testing.assert_allclose(
-        data.table[:6, :5], np.column_stack([episode.observations["grid"].reshape(6, 4), range(6)]), rtol=1e-6
+        data.observations[:6], np.column_stack([episode.observations["grid"].reshape(6, 4), range(6)]), rtol=1e-6
     )
-    np.testing.assert_allclose(data.table[:5, 5:7], (episode.actions - [4, -10]) / [2, 20], atol=1e-6)
+    np.testing.assert_allclose(data.table["actions"][:5], (episode.actions - [4, -10]) / [2, 20], atol=1e-6)
 
 
 def test_without_an_environment_it_trains_and_says_why_it_did_not_score(capsys):

@@ -4,6 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import labelled_store, random_store, small_method
 
+from cdcwm_agent.data.store import Store
+from cdcwm_agent.data.table import Table
 from cdcwm_agent.runs.config import configure
 
 
@@ -62,7 +64,8 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not():  # 14
 
 def test_statistics_ignore_the_rows_that_only_end_an_episode():
     data = random_store()
-    data.table[data.first_rows + data.lengths, 3:] = 0
+    for name in ("actions", "rewards"):
+        data.table[name][data.first_rows + data.lengths] = 0
     rewards = torch.cat([data.at(data.rows_of(task)).rewards for task in range(3)])
     problem = data.problem(True)
     torch.testing.assert_close(
@@ -102,3 +105,15 @@ def test_a_filled_context_comes_from_as_many_episodes_as_would_fill_it(length, a
     contexts = method.draw_context(data, torch.zeros(100, dtype=torch.long)).observations[..., 1]
     counts = [len(episodes.unique()) for episodes in contexts]
     assert (max(counts[:50]), max(counts[50:])) == (poor, usual)
+
+
+def test_columns_keep_their_own_types_in_a_batch():
+    steps = torch.arange(7)
+    observations, actions = torch.stack([steps, -steps], 1).float(), (steps[:, None] + 2**40)
+    table = Table.of(observations=observations, actions=actions, rewards=steps / 2)
+    data = Store(table, torch.tensor([2, 3]), torch.tensor([False, True]), torch.tensor([0, 1])).to(torch.device("cpu"))
+    drawn = data.windows(torch.tensor([0, 1, 1]), 4, 2).steps
+    rows = drawn.observations[..., 0].long()
+    assert drawn.actions.dtype == torch.int64 and torch.equal(drawn.actions, actions[rows])
+    assert torch.equal(drawn.rewards, rows / 2) and torch.equal(drawn.next_observations, observations[rows + 1])
+    assert (data.problem(False).observation_mean, data.problem(False).action_size) == ([3, -3], 1)

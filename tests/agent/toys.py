@@ -17,7 +17,9 @@ def random_store(lengths=(7, 1, 4, 9, 2, 6), tasks=(0, 0, 1, 1, 2, 2)):
     """Every second episode terminates."""
     torch.manual_seed(0)
     table = torch.randn(sum(lengths) + len(lengths), OBSERVATION + ACTION + 1).tanh()
-    data = Store(table, OBSERVATION, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks))
+    data = Store.of_rows(
+        table, OBSERVATION, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks)
+    )
     data.columns = {EXPERT_ACTIONS: -table[:, :ACTION]}
     return data
 
@@ -34,7 +36,7 @@ def labelled_store(lengths, tasks):
         for episode, (length, task) in enumerate(zip(lengths, tasks, strict=True))
         for step in range(length + 1)
     ]
-    return Store(
+    return Store.of_rows(
         torch.tensor(rows).float(), 3, torch.tensor(lengths), torch.arange(len(lengths)) % 2 == 1, torch.tensor(tasks)
     )
 
