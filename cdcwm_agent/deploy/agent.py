@@ -20,6 +20,7 @@ from cdcwm_agent.deploy.z_policy import ZPolicy, z_of, z_policy
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.runs.belief_paths import with_todays_paths
 from cdcwm_agent.runs.folder import RunFolder, weights_digest
 from cdcwm_agent.runtime.devices import checked_device, ordinary_torch
 from contextual_envs.plumbing import checkpoints, files
@@ -158,7 +159,7 @@ class Agent:
             settings = ", ".join(f"{name}={was!r}" for name, was in others.items())
             raise UsageError(f"{path} was saved under other settings. Give load() {settings}.")
         try:
-            self._belief = self._beliefs.from_data(saved)
+            self._belief = self._beliefs.from_data(with_todays_paths(saved))
         except (ValueError, KeyError, IndexError, TypeError, RuntimeError) as error:
             raise UsageError(
                 f"{path} does not fit the code of {type(self.method).__name__}. Install the version that saved it, "

@@ -66,15 +66,19 @@ class _Vocabulary:
         ancestors = (
             kind for each in (method, fresh) for kind in type(each).__mro__ if issubclass(kind, Method | Belief)
         )
-        packages = {kind.__module__.partition(".")[0] for kind in ancestors}
-        modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in packages]
-        classes = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
-        classes = [kind for kind in classes if kind.__module__.partition(".")[0] in packages]
-        classes += [type(each) for each in (*method.modules(), *held) if hasattr(each, "__dict__")]
-        self.classes = {_name(kind): kind for kind in classes if _is_record(kind) or _is_plain(kind)}
+        self._packages = {kind.__module__.partition(".")[0] for kind in ancestors}
+        self._met = {_name(type(each)): type(each) for each in (*method.modules(), *held) if hasattr(each, "__dict__")}
         functions = [getattr(each, "__func__", each) for each in held]
         # A closure could hold state, which would be lost in silence.
         self.functions = {_name(each): each for each in functions if _is_function(each) and not _is_closure(each)}
+
+    def class_named(self, name: str) -> Any:
+        """One that the method or a fresh belief holds, or that its own package defines. Otherwise None."""
+        kind, module = self._met.get(name), name.partition(":")[0]
+        if kind is None and module.partition(".")[0] in self._packages and module in sys.modules:
+            defined = (each for each in vars(sys.modules[module]).values() if isinstance(each, type))
+            kind = next((each for each in defined if _name(each) == name), None)
+        return kind if kind and (_is_record(kind) or _is_plain(kind)) else None
 
 
 class _Writer:
@@ -121,9 +125,9 @@ class _Writer:
             return ["method", self.written(value.__func__, path), self.written(value.__self__, path)]
         if _is_function(value) and known.functions.get(_name(value)) is value:
             return ["function", _name(value)]
-        if known.classes.get(_name(kind)) is kind and _is_record(kind):
-            return ["record", _name(kind), each_of(value)]
-        if known.classes.get(_name(kind)) is kind:
+        if known.class_named(_name(kind)) is kind:
+            if _is_record(kind):
+                return ["record", _name(kind), each_of(value)]
             fields = {name: self.written(part, f"{path}.{name}") for name, part in vars(value).items()}
             return ["object", _name(kind), fields]
         raise UsageError(
@@ -152,7 +156,7 @@ class _Reader:
             case ["again", number]:
                 return self._made[number]
             case ["new", number, "object", name, fields]:
-                made: Any = object.__new__(self._known.classes[name])
+                made: Any = object.__new__(self._known.class_named(name))
                 self._made[number] = made  # first, since its parts may refer to it
                 vars(made).update({field: self.read(part) for field, part in fields.items()})
                 return made
@@ -187,7 +191,7 @@ class _Reader:
             case ["function", name]:
                 return self._known.functions[name]
             case ["record", name, items]:
-                return tuple.__new__(self._known.classes[name], map(self.read, items))
+                return tuple.__new__(self._known.class_named(name), map(self.read, items))
         raise ValueError(f"Nothing is known as {parts[0]!r}.")
 
 

@@ -1,24 +1,27 @@
-"""Methods by name. Adding one takes a file beside this and a line here."""
+"""Methods by name. Adding one takes a file in `shipped` and a line here."""
 
-from cdcwm_agent.methods import borel, cdcwm, corro, csro, dora, dreamer, focal, gentle, pearl, references, unicorn
 from cdcwm_agent.methods.base import Method
-from cdcwm_agent.methods.cdcwm_plus.method import CDCWMPlus
-from cdcwm_agent.methods.in_context import ad, dpt, ic_iql, prompt_dt
-from cdcwm_agent.methods.macaw.method import MACAW
+from cdcwm_agent.methods.shipped import borel, corro, csro, dora, focal, pearl, references, unicorn
+from cdcwm_agent.methods.shipped.cdcwm.method import CDCWM
+from cdcwm_agent.methods.shipped.cdcwm_plus.method import CDCWMPlus
+from cdcwm_agent.methods.shipped.dreamer.method import Dreamer
+from cdcwm_agent.methods.shipped.gentle.method import GENTLE
+from cdcwm_agent.methods.shipped.in_context import ad, dpt, ic_iql, prompt_dt
+from cdcwm_agent.methods.shipped.macaw.method import MACAW
 from cdcwm_agent.registry import Registry, complete_subclass
 
 _OURS: dict[str, type[Method]] = {
-    "cdcwm": cdcwm.CDCWM,
+    "cdcwm": CDCWM,
     "cdcwm-plus": CDCWMPlus,
     "focal": focal.FOCAL,
     "csro": csro.CSRO,
     "dora": dora.DORA,
     "unicorn-ss": unicorn.UnicornSS,
     "unicorn-sup": unicorn.UnicornSup,
-    "gentle": gentle.GENTLE,
+    "gentle": GENTLE,
     "corro": corro.CORRO,
     "borel": borel.BOReL,
-    "dreamer": dreamer.Dreamer,
+    "dreamer": Dreamer,
     "prompt-dt": prompt_dt.PromptDT,
     "ad": ad.AlgorithmDistillation,
     "dpt": dpt.DPT,

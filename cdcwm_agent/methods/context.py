@@ -14,7 +14,7 @@ from cdcwm_agent.data.batches import POOR_FAVOUR as POOR_FAVOUR
 from cdcwm_agent.data.batches import Batch, Contexts, Request, Tasks
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Method, MethodSettings
-from cdcwm_agent.methods.window import SlidingSum, WindowBelief
+from cdcwm_agent.methods.beliefs.window import SlidingSum, WindowBelief
 from cdcwm_agent.networks.context import Bound, ContextEncoder
 from cdcwm_agent.policies.base import Learner
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Share, Weight, Widths

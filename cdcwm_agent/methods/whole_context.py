@@ -12,8 +12,8 @@ from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Belief, Inference
 from cdcwm_agent.methods.baseline import baseline_presets
+from cdcwm_agent.methods.beliefs.window import SequenceBelief, WindowBelief
 from cdcwm_agent.methods.context import ContextMethod, ContextSettings
-from cdcwm_agent.methods.window import SequenceBelief, WindowBelief
 from cdcwm_agent.networks.context import focal_loss
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.settings import CountOrZero

@@ -36,6 +36,7 @@ class IQLSettings(LearnerSettings):
 
 
 class IQL(Learner):
+    compilable = ("losses",)
     presets: ClassVar = {
         "paper": IQLSettings(**SHARED_PRESETS["paper"]),
         # Briefly trained critics give noisy advantages, so the policy gets most of the time and leans on them lightly.

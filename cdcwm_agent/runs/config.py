@@ -69,9 +69,11 @@ class Config(Settings):
         if EXPERT_ACTIONS in METHODS.find(self.method).columns:
             built_in.refuse_unlabelled(self.benchmark, self.method)
 
-    def make_method(self, problem: Problem) -> Method:
+    def make_method(self, problem: Problem, device: str = "cpu") -> Method:
+        """On the CPU. It gets the CPU's kernels only if that is the `device` where it will run."""
         learner = LEARNERS.find(self.learner) if self.learner else None
-        return devices.accelerated(METHODS.find(self.method)(problem, self.model, learner, self.policy))
+        method = METHODS.find(self.method)(problem, self.model, learner, self.policy)
+        return devices.accelerated(method) if device == "cpu" else method
 
     def to_json(self) -> dict[str, Any]:
         saved = json.loads(json.dumps(dataclasses.asdict(self)))

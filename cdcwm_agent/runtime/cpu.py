@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.cdcwm.latents import Categorical, LatentSpace
+from cdcwm_agent.methods.shipped.cdcwm.latents import Categorical, LatentSpace
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Dense, NormalisedMLP
 from cdcwm_agent.runtime import kernels

@@ -15,7 +15,7 @@ from rooms import CELSIUS, NESTED, SURVEYED, loaded, nested, random_log, untrain
 from cdcwm_agent import FarObservationWarning, UsageError
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Belief
-from cdcwm_agent.methods.references import Blind
+from cdcwm_agent.methods.shipped.references import Blind
 from contextual_envs.plumbing import checkpoints
 
 PLANNING = {"planner": "mppi", "plan_samples": 8, "plan_elites": 2, "plan_policy_samples": 2, "plan_iterations": 1}

@@ -10,7 +10,7 @@ from toys import array, focal_by_loops, infonce_by_loops, reached, small_method
 
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.cdcwm.latents import latent_space
+from cdcwm_agent.methods.shipped.cdcwm.latents import latent_space
 from cdcwm_agent.networks.context import MovingKeys, focal_loss
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.runs.config import configure

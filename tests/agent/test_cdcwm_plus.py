@@ -12,9 +12,9 @@ from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.cdcwm_plus import filters
-from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank, FilterInference
-from cdcwm_agent.methods.cdcwm_plus.starts import Starts
+from cdcwm_agent.methods.shipped.cdcwm_plus import filters
+from cdcwm_agent.methods.shipped.cdcwm_plus.filters import FilterBank, FilterInference
+from cdcwm_agent.methods.shipped.cdcwm_plus.starts import Starts
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runtime.executor import Executor
 

@@ -14,7 +14,7 @@ from rooms import CELSIUS, FLAT, NESTED, SURVEYED, loaded, nested, random_log, u
 from cdcwm_agent import UsageError, export
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.context import RunningMean
-from cdcwm_agent.methods.focal import FOCAL
+from cdcwm_agent.methods.shipped.focal import FOCAL
 from cdcwm_agent.policies import LEARNERS
 
 pytestmark = pytest.mark.filterwarnings("ignore::cdcwm_agent.FarObservationWarning")

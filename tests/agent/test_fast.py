@@ -11,7 +11,7 @@ import torch
 from toys import random_store
 
 from cdcwm_agent import UsageError
-from cdcwm_agent.methods.cdcwm.latents import latent_space
+from cdcwm_agent.methods.shipped.cdcwm.latents import latent_space
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together

@@ -12,7 +12,7 @@ import cdcwm_agent
 from cdcwm_agent import UsageError, evaluate, train
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.cdcwm.latents import LatentKind
+from cdcwm_agent.methods.shipped.cdcwm.latents import LatentKind
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder

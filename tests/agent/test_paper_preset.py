@@ -11,8 +11,8 @@ from toys import array, random_store, small_method
 import contextual_envs
 from cdcwm_agent import UsageError, train
 from cdcwm_agent.methods.base import Preset
-from cdcwm_agent.methods.cdcwm.latents import latent_space
-from cdcwm_agent.methods.cdcwm.method import CDCWM, CDCWMSettings
+from cdcwm_agent.methods.shipped.cdcwm.latents import latent_space
+from cdcwm_agent.methods.shipped.cdcwm.method import CDCWM, CDCWMSettings
 from cdcwm_agent.networks.context import MovingKeys
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training import run

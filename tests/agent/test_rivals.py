@@ -10,9 +10,10 @@ from torch.distributions import Categorical, Normal, kl_divergence
 from toys import array, focal_by_loops, infonce_by_loops, random_store, reached, small_method
 
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods import csro, dreamer, gentle
-from cdcwm_agent.methods.dreamer import rssm
-from cdcwm_agent.methods.gentle import ensembles
+from cdcwm_agent.methods.shipped import csro
+from cdcwm_agent.methods.shipped.dreamer import method as dreamer
+from cdcwm_agent.methods.shipped.dreamer import rssm
+from cdcwm_agent.methods.shipped.gentle import ensembles
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.updates import Chore
 
@@ -131,7 +132,7 @@ def test_members_are_kept_at_their_best_and_stop_after_five_stalls():
 
 def test_members_never_train_on_the_holdout():
     _, data = small_method("gentle")
-    training, holdout = gentle.bootstrap_and_holdout(data, 4, seed=0)
+    training, holdout = ensembles.bootstrap_and_holdout(data, 4, seed=0)
     for task in range(3):
         trained, held = set(training[task].flatten().tolist()), set(holdout[task].tolist())
         assert not trained & held and trained | held <= set(data.rows_of(task).tolist())

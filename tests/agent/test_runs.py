@@ -12,7 +12,7 @@ import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import UsageError, train
 from cdcwm_agent.errors import TrainingDivergedError
-from cdcwm_agent.methods.focal import FOCAL
+from cdcwm_agent.methods.shipped.focal import FOCAL
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run

@@ -8,7 +8,7 @@ from toys import labelled_store
 from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.sequences import ThinnedHistories, WithReturns
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.reservoir import Reservoir
+from cdcwm_agent.methods.beliefs.reservoir import Reservoir
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.transformer import Transformer
 

@@ -8,9 +8,9 @@ from toys import ACTION, OBSERVATION, small_method
 from cdcwm_agent import UsageError
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.beliefs.window import SlidingSum
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.whole_context import WholeContext
-from cdcwm_agent.methods.window import SlidingSum
 
 AVERAGING = ("cdcwm", "focal", "csro", "dora", "unicorn-ss", "unicorn-sup", "gentle", "corro", "pearl")
 STEPS, COPIES, WINDOW = 12, 3, 4

@@ -13,7 +13,7 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import configure
 
 PARTS = '''
-from cdcwm_agent.methods.focal import FOCAL
+from cdcwm_agent.methods.shipped.focal import FOCAL
 from cdcwm_agent.policies.iql import IQL
 
 class Mine(FOCAL):

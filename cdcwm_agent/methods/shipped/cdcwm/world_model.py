@@ -7,13 +7,15 @@ from torch import Tensor, nn
 
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Windows
-from cdcwm_agent.methods.cdcwm.latents import LatentSpace
+from cdcwm_agent.methods.shipped.cdcwm.latents import LatentSpace
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import frozen_copy
 
 
 class WorldModel(nn.Module):
     """An encoder that all tasks share, and dynamics and reward heads conditioned on z."""
+
+    compilable = ("encode", "losses")
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ from cdcwm_agent.methods.base import (
     Preset,
     with_cpu_2,
 )
-from cdcwm_agent.methods.dreamer.rssm import RSSM, State, TwoHot, categorical_divergence, symlog
+from cdcwm_agent.methods.shipped.dreamer.rssm import RSSM, State, TwoHot, categorical_divergence, symlog
 from cdcwm_agent.networks.mlp import LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Inference
-from cdcwm_agent.methods.cdcwm_plus.starts import Starts
-from cdcwm_agent.methods.cdcwm_plus.world_model import WorldModel
+from cdcwm_agent.methods.shipped.cdcwm_plus.starts import Starts
+from cdcwm_agent.methods.shipped.cdcwm_plus.world_model import WorldModel
 from cdcwm_agent.settings import Positive, Rate, Weight
 
 MOST_FILTERS = 128

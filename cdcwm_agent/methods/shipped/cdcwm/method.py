@@ -10,12 +10,12 @@ from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Windows
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Preset, with_cpu_2
-from cdcwm_agent.methods.cdcwm.inference import WorldModelInference
-from cdcwm_agent.methods.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
-from cdcwm_agent.methods.cdcwm.model_fit import ModelFit
-from cdcwm_agent.methods.cdcwm.mppi import Planner
-from cdcwm_agent.methods.cdcwm.world_model import WorldModel
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
+from cdcwm_agent.methods.shipped.cdcwm.inference import WorldModelInference
+from cdcwm_agent.methods.shipped.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
+from cdcwm_agent.methods.shipped.cdcwm.model_fit import ModelFit
+from cdcwm_agent.methods.shipped.cdcwm.mppi import Planner
+from cdcwm_agent.methods.shipped.cdcwm.world_model import WorldModel
 from cdcwm_agent.networks.context import Bound, MovingKeys, SoftmaxOver, focal_loss
 from cdcwm_agent.networks.mlp import Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow

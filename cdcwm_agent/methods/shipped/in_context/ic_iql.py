@@ -10,8 +10,8 @@ from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Preset, with_cpu_2
-from cdcwm_agent.methods.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORMER
-from cdcwm_agent.methods.in_context.histories import HistorySettings, ReadsHistories
+from cdcwm_agent.methods.shipped.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORMER
+from cdcwm_agent.methods.shipped.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory
 from cdcwm_agent.policies.base import Experience
 from cdcwm_agent.settings import CountOrZero

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cdcwm_agent.methods.cdcwm_plus.world_model import WorldModel
+from cdcwm_agent.methods.shipped.cdcwm_plus.world_model import WorldModel
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
 from cdcwm_agent.settings import Count, Positive, Settings, Share, Weight, Widths

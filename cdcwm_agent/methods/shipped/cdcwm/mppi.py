@@ -5,8 +5,8 @@ from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Belief
-from cdcwm_agent.methods.cdcwm.inference import WorldModelInference
-from cdcwm_agent.methods.cdcwm.world_model import WorldModel
+from cdcwm_agent.methods.shipped.cdcwm.inference import WorldModelInference
+from cdcwm_agent.methods.shipped.cdcwm.world_model import WorldModel
 from cdcwm_agent.policies.base import Learner
 
 SIGMA_MIN, SIGMA_MAX = 0.05, 2.0

@@ -12,14 +12,14 @@ from cdcwm_agent.data.batches import Batch, Contexts, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistories, ThinnedHistory
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset, with_cpu_2
-from cdcwm_agent.methods.in_context.base import (
+from cdcwm_agent.methods.beliefs.reservoir import Reservoir
+from cdcwm_agent.methods.shipped.in_context.base import (
     CPU_IMITATION,
     SMOKE_IMITATION,
     CachedBelief,
     ImitationSettings,
     Imitator,
 )
-from cdcwm_agent.methods.reservoir import Reservoir
 from cdcwm_agent.networks.transformer import Memory
 from cdcwm_agent.settings import Count, Share
 from cdcwm_agent.updates import Metrics, Update

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.cdcwm.world_model import WorldModel
 from cdcwm_agent.methods.context import ContextMethod, RunningMean
+from cdcwm_agent.methods.shipped.cdcwm.world_model import WorldModel
 
 
 class ModelFit(RunningMean):

@@ -10,7 +10,7 @@ from cdcwm_agent.data.batches import Batch, Request, Tasks
 from cdcwm_agent.data.store import Store, Transitions
 from cdcwm_agent.methods.base import SMOKE_STEPS, Phase, Preset, with_cpu_2
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
-from cdcwm_agent.methods.gentle.ensembles import BestMembers, TaskEnsembles, bootstrap_and_holdout
+from cdcwm_agent.methods.shipped.gentle.ensembles import BestMembers, TaskEnsembles, bootstrap_and_holdout
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.settings import Count, Positive, Rate, Share, Widths
 from cdcwm_agent.updates import Chore, Metrics, Schedule, Update

@@ -9,8 +9,8 @@ from torch.nn import functional
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
 from cdcwm_agent.methods.base import SMOKE_STEPS, Preset, with_cpu_2
-from cdcwm_agent.methods.in_context.base import CPU_IMITATION, SMOKE_IMITATION, ImitationSettings, Imitator
-from cdcwm_agent.methods.in_context.histories import HistorySettings, ReadsHistories
+from cdcwm_agent.methods.shipped.in_context.base import CPU_IMITATION, SMOKE_IMITATION, ImitationSettings, Imitator
+from cdcwm_agent.methods.shipped.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory
 from cdcwm_agent.updates import Metrics, Update
 

@@ -11,7 +11,7 @@ from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.batches import Batch, Contexts, Labelled, Tasks
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset, with_cpu_2
-from cdcwm_agent.methods.in_context.base import (
+from cdcwm_agent.methods.shipped.in_context.base import (
     CPU_IMITATION,
     SMOKE_IMITATION,
     CachedBelief,

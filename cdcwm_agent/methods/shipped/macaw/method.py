@@ -24,8 +24,8 @@ from cdcwm_agent.methods.base import (
     Preset,
     with_cpu_2,
 )
-from cdcwm_agent.methods.macaw.network import Adaptable, Weights, chain, inverse_softplus, linear
-from cdcwm_agent.methods.reservoir import Reservoir
+from cdcwm_agent.methods.beliefs.reservoir import Reservoir
+from cdcwm_agent.methods.shipped.macaw.network import Adaptable, Weights, chain, inverse_softplus, linear
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths
 from cdcwm_agent.updates import Metrics, Update

@@ -8,7 +8,7 @@ from torch import Tensor
 from cdcwm_agent.data.sequences import Order, ThinnedHistories, ThinnedHistory
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Belief, Inference
-from cdcwm_agent.methods.in_context.base import CachedBelief, InContextMethod, TransformerSettings
+from cdcwm_agent.methods.shipped.in_context.base import CachedBelief, InContextMethod, TransformerSettings
 from cdcwm_agent.networks.transformer import Memory
 from cdcwm_agent.settings import Count
 

@@ -22,10 +22,10 @@ from cdcwm_agent.methods.base import (
     Preset,
     with_cpu_2,
 )
-from cdcwm_agent.methods.cdcwm_plus.filters import FilterBank, FilterInference
-from cdcwm_agent.methods.cdcwm_plus.imagination import Imagination, ImaginationSettings
-from cdcwm_agent.methods.cdcwm_plus.starts import Starts
-from cdcwm_agent.methods.cdcwm_plus.world_model import LEAST_ERROR, WorldModel
+from cdcwm_agent.methods.shipped.cdcwm_plus.filters import FilterBank, FilterInference
+from cdcwm_agent.methods.shipped.cdcwm_plus.imagination import Imagination, ImaginationSettings
+from cdcwm_agent.methods.shipped.cdcwm_plus.starts import Starts
+from cdcwm_agent.methods.shipped.cdcwm_plus.world_model import LEAST_ERROR, WorldModel
 from cdcwm_agent.methods.stepping import SteppedBelief
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
 from cdcwm_agent.policies.iql import IQL

@@ -1,0 +1,1 @@
+"""Beliefs, and parts of beliefs, that several methods share."""

@@ -1,0 +1,1 @@
+"""C-DCWM, with its world model and the two ways to use that at test time."""

@@ -1,0 +1,1 @@
+"""DreamerV3, with its recurrent state-space model."""

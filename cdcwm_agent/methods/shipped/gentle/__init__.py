@@ -1,0 +1,1 @@
+"""GENTLE, with its ensembles."""
