@@ -13,7 +13,6 @@ from rich.table import Table
 
 from contextual_envs import registry
 from contextual_envs.datasets import builder, hub, storage, tiers, verification
-from contextual_envs.datasets.remedies import remedy
 from contextual_envs.errors import ContextualError, UsageError, require
 from contextual_envs.logs.command import import_files
 from contextual_envs.splits import SPLITS
@@ -111,7 +110,7 @@ def verify(namespace: str, /, replays: int = 3) -> None:
     for remark, count in Counter(itertools.chain(*verdict.remarks.values())).items():
         print(f"In {count} datasets, {remark}. Training does not depend on that.")
     if verdict.faults:
-        for advice in dict.fromkeys(remedy(name).advice for name in verdict.faults):
+        for advice in dict.fromkeys(verdict.advice.values()):
             print(advice)
         raise ContextualError(f"{len(verdict.faults)} of {verdict.datasets} datasets are bad. See above for each.")
     print(f"All {verdict.datasets} datasets are sound; {verdict.replayed} episodes were replayed.")

@@ -118,13 +118,10 @@ def survey(task: minari.MinariDataset, spaces: Spaces) -> Survey:
 
 
 def _digest(data: Store, task: int) -> str:
-    episodes = slice(*data.first_episodes[task : task + 2].tolist())
-    lengths, first_row = data.lengths[episodes], int(data.first_rows[episodes][0])
-    digest = hashlib.sha256()
-    end = first_row + int((lengths + 1).sum())
-    for start in range(first_row, end, 65536):
-        digest.update(data.table.joined(start, min(start + 65536, end), torch.float32).numpy().data)
-    for part in (lengths, data.terminated[episodes]):
+    (episodes, rows), digest = data.span(task), hashlib.sha256()
+    for start in rows[::65536]:
+        digest.update(data.table.joined(start, min(start + 65536, rows.stop), torch.float32).numpy().data)
+    for part in (data.lengths[episodes], data.terminated[episodes]):
         digest.update(part.numpy().data)
     return digest.hexdigest()[:16]
 

@@ -266,12 +266,17 @@ class Store:
         joined = self.windows_at(chosen, times - ends.gather(0, parts) + self.lengths[chosen], 1)
         return joined.map(lambda part: part[0])._replace(valid=valid)
 
+    def span(self, task: int) -> tuple[slice, range]:
+        """A task's episodes, and all of their rows."""
+        first, end = self.first_episodes[task : task + 2].tolist()
+        last_row = int(self.first_rows[end - 1] + self.lengths[end - 1])
+        return slice(first, end), range(int(self.first_rows[first]), last_row + 1)
+
     def rows_of(self, task: int) -> Tensor:
         """The rows at which a task's transitions start."""
-        episodes = self.episode_tasks == task
-        last_rows = self.first_rows[episodes] + self.lengths[episodes]
-        rows = torch.arange(int(self.first_rows[episodes][0]), int(last_rows[-1]), device=self.device)
-        return rows[~torch.isin(rows, last_rows)]
+        episodes, span = self.span(task)
+        rows = torch.arange(span.start, span.stop, device=self.device)
+        return rows[~torch.isin(rows, self.first_rows[episodes] + self.lengths[episodes])]
 
     def draw_steps(self, tasks: Tensor, count: int, favour: float) -> tuple[Tensor, Tensor]:
         """Episodes and offsets into them, (task, count) each. A step's chance goes as exp(−favour × `shares_above`)."""

@@ -14,6 +14,7 @@ ROUNDED_STEPS = 16  # in one unbroken run, where they do
 GRID_STEPS = 64  # likewise, where observations and actions have only a few levels
 GRID_LEVELS = 32
 ALIKE_START = 64  # steps that two logged episodes may share before they part
+REMEDY = "Take those steps out of one of the two splits. If they come from a simulator, give each task its own seeds."
 
 
 class Task(NamedTuple):
@@ -95,6 +96,7 @@ class _Steps:
         self.sums = np.concatenate([np.zeros(1, np.uint64), self.marks.cumsum()])
         # Where a log is cut, an episode's last observation is either the next one's first, or a row of its own.
         self.routes = seen[rows].cumsum(), seen.cumsum()[rows]
+        self.wholes = self.beginnings(np.arange(len(lengths)), lengths)
 
     def episodes(self, steps: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.firsts, steps, side="right") - 1
@@ -112,7 +114,7 @@ class _HeldOut(_Steps):
         counts = np.array([len(np.unique(column)) for column in observations.T])
         most_levels = np.inf if task.is_simulated else GRID_LEVELS
         self.is_grid = all(_has_levels(column, most_levels) for column in (*observations.T, *actions.T))
-        self.is_repeatable = task.is_simulated or self.is_grid
+        self.is_simulated = task.is_simulated
         is_reading = counts > 2  # and not a constant or a switch
         self.is_fine = not self.is_grid and is_reading.any() and (counts[is_reading] > 0.9 * len(rewards)).all()
         self.has_fine_actions = not self.is_grid and len(np.unique(_hashes(actions, 1))) > 0.9 * len(actions)
@@ -133,16 +135,18 @@ class _HeldOut(_Steps):
             return None
         if self.is_fine and len(np.unique(ours)) >= FINE_STEPS:
             return self._at(ours[0], trained, theirs[0])
-        if self.is_fine or self.has_fine_actions:
-            here, there = self.episodes(ours), trained.episodes(theirs)
-            is_whole = self.beginnings(here, self.lengths[here]) == trained.beginnings(there, trained.lengths[there])
-            if is_whole.any():
-                return self._at(ours[is_whole][0], trained, theirs[is_whole][0])
+        is_whole = self.wholes[self.episodes(ours)] == trained.wholes[trained.episodes(theirs)]
+        if is_whole.any() and (self.is_fine or self.has_fine_actions or self._is_part_of(trained)):
+            return self._at(ours[is_whole][0], trained, theirs[is_whole][0])
         for our_route, their_route in zip(self.routes, trained.routes, strict=True):
             _, starts, sizes = np.unique(our_route[ours] - their_route[theirs], return_index=True, return_counts=True)
             if sizes.max() >= (GRID_STEPS if self.is_grid else ROUNDED_STEPS):
                 return self._at(ours[starts[sizes.argmax()]], trained, theirs[starts[sizes.argmax()]])
         return None
+
+    def _is_part_of(self, trained: _Steps) -> bool:
+        """Whether it is a log of several episodes, all of which the training task holds."""
+        return not self.is_simulated and len(set(self.wholes)) > 1 and bool(np.isin(self.wholes, trained.wholes).all())
 
     def _start_alike(self, ours: np.ndarray, trained: _Steps, theirs: np.ndarray) -> np.ndarray:
         """For each pair of equal steps, whether a shared start or seed explains it."""
@@ -150,7 +154,7 @@ class _HeldOut(_Steps):
         times, common = ours - self.firsts[here], np.minimum(self.lengths[here], trained.lengths[there])
         in_step = times == theirs - trained.firsts[there]
         do_part = self.beginnings(here, common) != trained.beginnings(there, common)
-        if self.is_repeatable:
+        if self.is_simulated or self.is_grid:
             return in_step & (do_part | self.is_unrewarded[here])
         return in_step & do_part & (times < ALIKE_START) & (self.openings[here] == trained.openings[there])
 

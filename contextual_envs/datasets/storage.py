@@ -7,7 +7,7 @@ import itertools
 import json
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from minari.storage import get_dataset_path
 
 from contextual_envs import registry
 from contextual_envs.episodes import Episode
-from contextual_envs.plumbing import files, locks, room
+from contextual_envs.plumbing import files, locks
 from contextual_envs.plumbing.errors import UsageError, newer_format
 
 FORMAT_VERSION = 1
@@ -147,17 +147,6 @@ def refuse_newer_format(name: str, metadata: dict[str, Any]) -> None:
         raise newer_format(name, "dataset", found, FORMAT_VERSION)
 
 
-def estimated_bytes(episodes: int, steps: int, numbers_per_step: int, reports: int = 0) -> int:
-    """The size of a dataset on disk."""
-    return 4 * (steps + episodes) * (numbers_per_step + 2 + reports) + BYTES_PER_ARRAY * episodes * (5 + 2 * reports)
-
-
-def refuse_without_room(namespace: str, sizes: Sequence[int], remedy: str) -> None:
-    """`sizes` are those of the datasets still to be written."""
-    if lacking := room.shortfall(disk=sum(sizes), folder=root() / namespace):
-        raise UsageError(f"{namespace} needs {lacking}. {remedy}, or make room; MINARI_DATASETS_PATH moves the store.")
-
-
 def census(namespace: str) -> str:
     """How many of a benchmark's datasets are there, as a line for the terminal."""
     expected = namespace_metadata(namespace)["tasks"]
@@ -188,6 +177,10 @@ def benchmarks() -> list[str]:
 def parents(dataset_ids: Iterable[str]) -> list[str]:
     """Every namespace that holds one of these, at any depth."""
     return sorted({parent.as_posix() for name in dataset_ids for parent in Path(name).parents[:-1]})
+
+
+def has_dataset(name: str) -> bool:
+    return not missing([name])
 
 
 def missing(dataset_ids: Iterable[str]) -> list[str]:

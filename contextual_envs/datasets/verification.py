@@ -11,12 +11,15 @@ from contextual_envs.datasets import overlap, reader, remedies, storage
 from contextual_envs.datasets.replays import Outcome, numbers, replay
 from contextual_envs.plumbing.errors import UsageError
 
+CONTRADICTED = "Keep it, since its environment cannot make it again. If you edited that environment, undo the edit."
+
 
 @dataclass
 class Verdict:
     datasets: int
     replayed: int = 0
     faults: dict[str, str] = field(default_factory=dict)  # each bad dataset's first fault
+    advice: dict[str, str] = field(default_factory=dict)  # for each bad dataset
     unreplayed: dict[str, str] = field(default_factory=dict)  # sound datasets that could not be replayed, and why
     remarks: dict[str, list[str]] = field(default_factory=dict)  # on sound datasets: what is unusual, and harmless
 
@@ -46,14 +49,16 @@ def verify(namespace: str, replays: int = 3) -> Verdict:
             continue
         verdict.replayed += outcome.replayed
         if outcome.contradiction:
-            verdict.faults[name] = outcome.contradiction
+            verdict.faults[name], verdict.advice[name] = outcome.contradiction, CONTRADICTED
         elif remarks:
             verdict.remarks[name] = sorted(remarks)
         if outcome.obstacle:
             verdict.unreplayed[name] = outcome.obstacle
     for benchmark in {name.rpartition("/train/")[0] for name in present if "/train/" in name}:
         if f"{benchmark}/".startswith(f"{namespace}/"):
-            verdict.faults |= _leaks(benchmark, verdict.faults)
+            for name, fault in _leaks(benchmark, verdict.faults).items():
+                verdict.faults[name], verdict.advice[name] = fault, overlap.REMEDY
+    verdict.advice = {name: verdict.advice.get(name) or remedies.remedy(name).advice for name in verdict.faults}
     return verdict
 
 

@@ -16,6 +16,7 @@ from minari.data_collector import EpisodeBuffer
 import cdcwm_agent
 from cdcwm_agent import UsageError, train
 from cdcwm_agent.data.benchmark import open_benchmark
+from cdcwm_agent.data.leaks import refuse_overlap
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.evaluation.scoring import Scoring, score
 from cdcwm_agent.methods import METHODS
@@ -23,6 +24,7 @@ from cdcwm_agent.methods.base import Belief, Inference
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.training import run
 from contextual_envs.datasets import build
+from contextual_envs.datasets.verification import verify
 
 pytestmark = [pytest.mark.usefixtures("store", "no_pictures"), pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -208,3 +210,29 @@ def test_the_adaptation_curve_gives_each_point_its_budget(odd):
     results, spies = spied(odd, protocols=[], adaptation=[0, 7])
     assert [spy.z.tolist() for spy in spies] == [[[0], [0]], [[7], [7]]]
     assert [(point["transitions"], point["return"]) for point in results["adaptation"]["id"]] == [(0, 21), (7, 21)]
+
+
+@pytest.mark.parametrize("recoverable", [False, True])
+def test_an_episode_in_both_splits_is_refused_by_training_and_by_verify(recoverable, odd):
+    def check():
+        benchmark = open_benchmark(odd)
+        refuse_overlap(benchmark, benchmark, Store.load(benchmark.tasks("train"), benchmark.spaces))
+
+    check()
+    assert not verify(odd).faults
+    trained = vars(minari.load_dataset("lab/odd/train/long-v3")[4])
+    write("val/copy-v0", 5, 1, recoverable, lambda fields: fields.update({key: trained[key] for key in fields}))
+    said = "its episode 0 repeats steps of episode 4 of the training task lab/odd/train/long-v3"
+    with pytest.raises(UsageError, match=f"lab/odd/val/copy-v0 is held out, but {said}"):
+        check()
+    assert verify(odd).faults == {"lab/odd/val/copy-v0": f"is held out, but {said}"}
+
+
+@pytest.mark.parametrize("split", ["train", "id"])
+def test_a_built_dataset_copied_to_another_split_is_found(split, store):
+    build("point-robot", episodes=2, max_tasks=1, namespace="my/points", workers=1)
+    shutil.rmtree(copy := store / (name := "my/points/id/task00-v0"))
+    shutil.copytree(store / "my/points/train/task00-v0", copy)
+    file = copy / "data/metadata.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"dataset_id": name, "split": split}))
+    assert list(verify("my/points").faults) == [name]

@@ -115,3 +115,9 @@ def test_a_grid_worlds_episodes_may_coincide(greed, episodes):
 def test_a_whole_log_of_a_grid_world_does_not_coincide():
     log = list(dark_room(np.random.default_rng(0), (5, 6), 0.3, 100))
     assert found(log, log)
+
+
+def test_a_whole_log_is_found_however_short_and_plain():
+    hours = np.arange(12)
+    log = cut(np.column_stack([18 + hours / 4, hours / 8, hours, hours + 0.5, -hours]), 3)
+    assert found(log, log[1:])

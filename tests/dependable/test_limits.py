@@ -3,10 +3,7 @@
 import json
 import shutil
 import sys
-from pathlib import Path
 
-import h5py
-import numpy as np
 import pytest
 
 from cdcwm_agent import train
@@ -30,7 +27,6 @@ def claim_steps(store, steps):
         ("build point-robot --namespace ../up", "cannot be a namespace"),
         ("build point-robot --namespace /etc/mine", "cannot be a namespace"),
         ("build ../up:mine", "not a module's name"),
-        ("build point-robot --tier exprt", "Did you mean 'expert'"),
         ("teach point-robot --out .", "is a folder"),
         ("collect point-robot --episodes 2000000 --namespace my/huge", "above 1,000,000"),
     ],
@@ -51,9 +47,7 @@ def test_the_estimate_of_a_dataset_is_near_its_size(name, store):
 def test_a_disk_too_small(store, monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
-    Path("logs").mkdir()
-    np.savez("logs/a.npz", **dict.fromkeys(["observations", "actions", "rewards", "terminals", "timeouts"], np.ones(9)))
-    for arguments in ("build cheetah-ls", "import logs --namespace my/logs", "collect cheetah-ls"):
+    for arguments in ("build cheetah-ls", "collect cheetah-ls"):
         with pytest.raises(ValueError, match=r"about [\d.]+ .B of disk, and .* has 1.0 kB free"):
             main(arguments.split())
     assert not (store / "contextual").exists()
@@ -70,9 +64,6 @@ def test_data_too_large_for_memory(store):
 @linux
 def test_under_a_cap_on_address_space(store, python):
     claim_steps(store, 150_000_000)
-    Path("logs").mkdir()
-    with h5py.File("logs/a.h5", "w") as file:  # a small file that declares large arrays
-        file.create_dataset("observations", (10**8, 3), "f4")
     program = """
 import resource
 from cdcwm_agent import command_line, train
@@ -82,7 +73,6 @@ cap = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() +
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for command, arguments in (
     (train.main, "--benchmark my/points --preset smoke"),
-    (main, "import logs --namespace my/logs"),
     (train.main, "--benchmark point-robot --preset smoke --model.width-scale 10000"),
     (main, "collect point-robot --width 1000000 --namespace my/huge"),
 ):
@@ -92,9 +82,9 @@ for command, arguments in (
     except SystemExit as stop:
         print(stop.code)
 """
-    data, file, networks, collector = python("-c", program).stdout.splitlines()
+    data, networks, collector = python("-c", program).stdout.splitlines()
     assert collector == networks
-    assert "3.2 GB of memory" in data and "3.6 GB of memory" in file and "Out of memory" in networks
+    assert "3.2 GB of memory" in data and "Out of memory" in networks
 
 
 @pytest.mark.parametrize("tasks", [["my/points/../../elsewhere-v0"], ["/etc/train/a-v0"], "all", [3]])
