@@ -16,6 +16,7 @@ from contextual_envs.teachers.network import NetworkTeacher
 CHECKOUT_RECIPES = Path(__file__).parents[2] / "datasets"
 LARGEST = {"snapshots": 100, "copies": 10_000, "width": 10_000}
 
+Whole = Annotated[int, Range("a whole number from 0", 0, 10**12)]
 Scale = Annotated[float, Range("a number above 0", 0, 10**12, open_low=True)]
 
 
@@ -24,9 +25,10 @@ class Recipe:
     """PPO on many of a family's tasks at once, with the task's features as extra input."""
 
     steps: Annotated[int, Range("a whole number from 1", 1, 10**12)] = 4_000_000  # environment steps
-    # Above 0, those steps meet training tasks alone, and a copy then takes this many more on the tasks of every split.
-    further_steps: Annotated[int, Range("a whole number from 0", 0, 10**12)] = 0
-    seed: Annotated[int, Range("a whole number from 0", 0, 10**12)] = 0
+    # Those steps meet training tasks alone, and a copy then takes this many more on the tasks of every split: a quarter
+    # as many, if left out. With 0 there is no copy, and all levels meet the held-out tasks.
+    further_steps: Whole | None = None
+    seed: Whole = 0
     # Rounded up to a multiple of the number of tasks.
     copies: Annotated[int, Range("a whole number from 1", 1, LARGEST["copies"])] = 160
     rollout_steps: Count = 25
@@ -47,8 +49,18 @@ class Recipe:
     first_snapshot: Rate = 0.02  # share of training; the rest follow geometrically
 
     def __post_init__(self) -> None:
-        for name, hint in ranges.hints(Recipe).items():
-            object.__setattr__(self, name, ranges.checked(f"The recipe's {name}", getattr(self, name), hint))
+        for name, hint in (ranges.hints(Recipe) | {"further_steps": Whole}).items():
+            if name != "further_steps" or self.further_steps is not None:
+                object.__setattr__(self, name, ranges.checked(f"The recipe's {name}", getattr(self, name), hint))
+
+    def or_further(self, steps: int | None) -> "Recipe":
+        """With these `further_steps`, unless it has its own."""
+        return dataclasses.replace(self, further_steps=steps) if self.further_steps is None else self
+
+    @classmethod
+    def recorded(cls, settings: dict[str, Any]) -> "Recipe":
+        """From a teacher's file or checkpoint. One that records no `further_steps` had none."""
+        return cls.from_settings(settings).or_further(0)
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Recipe":
@@ -72,4 +84,4 @@ def family_recipe(family: Family) -> Recipe:
         return Recipe()
     if (path := CHECKOUT_RECIPES / family.name / "recipe.toml").is_file():
         return Recipe.read(path)
-    return Recipe.from_settings(NetworkTeacher.load(family, teacher_file(family)).record["recipe"])
+    return Recipe.recorded(NetworkTeacher.load(family, teacher_file(family)).record["recipe"])

@@ -34,7 +34,7 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
     with locks.held(out.with_name(f".{out.name}.lock"), out):
         if out.exists():
             teacher = NetworkTeacher.load(family, out)
-            _refuse_other_settings(out, teacher.record, family, recipe)
+            _as_begun(out, teacher.record, family, recipe)
         else:
             with torch_threads(1):
                 teacher = _train(family, recipe, checkpoints, report)
@@ -42,6 +42,8 @@ def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], Non
             teacher.save(out)
         checkpoints.clear()
     returns = ", ".join(f"{each:.0f}" for each in teacher.record["returns"])
+    if len(family.splits) > 1 and not teacher.record["recipe"].get("further_steps"):
+        report("All of its levels met the held-out tasks. To avoid that, train another with `further_steps` above 0.")
     report(f"The teacher is {out}. Returns by snapshot on `train`: {returns}")
     return teacher
 
@@ -50,10 +52,12 @@ def _settings(family: Family, recipe: Recipe) -> dict[str, Any]:
     return {"family": family.name, "recipe": dataclasses.asdict(recipe)}
 
 
-def _refuse_other_settings(file: Path, saved: dict[str, Any], family: Family, recipe: Recipe) -> None:
-    earlier = {"family": saved["family"], "recipe": dataclasses.asdict(Recipe.from_settings(saved["recipe"]))}
-    if changed := differences(earlier, _settings(family, recipe)):
+def _as_begun(file: Path, saved: dict[str, Any], family: Family, recipe: Recipe) -> Recipe:
+    begun = Recipe.recorded(saved["recipe"])
+    earlier = {"family": saved["family"], "recipe": dataclasses.asdict(begun)}
+    if changed := differences(earlier, _settings(family, recipe.or_further(begun.further_steps))):
         raise UsageError(f"{file} is from another family or recipe ({changed}). Give another --out.")
+    return begun
 
 
 class Stage(NamedTuple):
@@ -90,10 +94,11 @@ def _steps_after(stages: list[Stage], iteration: int) -> int:
 
 def _train(family: Family, recipe: Recipe, checkpoints: Checkpoints, report: Callable[[str], None]) -> NetworkTeacher:
     if saved := load_progress(checkpoints):
-        _refuse_other_settings(checkpoints.latest, saved, family, recipe)
+        recipe = _as_begun(checkpoints.latest, saved, family, recipe)
+    recipe = recipe.or_further(math.ceil(recipe.steps / 4) if len(family.splits) > 1 else 0)
     seed = int(np.random.SeedSequence([recipe.seed, 0]).generate_state(1)[0])
     torch.manual_seed(seed)
-    stages = _stages(family, recipe, seed)
+    stages, total = _stages(family, recipe, seed), recipe.steps + (recipe.further_steps or 0)
     copies, last = stages[0].copies, stages[-1].iterations[-1]
     model = ppo.ActorCritic(*copies.sizes, recipe)
     optimiser = torch.optim.Adam(model.parameters(), recipe.learning_rate, eps=1e-5, fused=True)
@@ -124,7 +129,7 @@ def _train(family: Family, recipe: Recipe, checkpoints: Checkpoints, report: Cal
             recent = f"{np.mean(copies.finished_returns):.1f}" if copies.finished_returns else "-"
             copies.finished_returns.clear()
             report(
-                f"{family.name}: {_steps_after(stages, iteration):,} of {recipe.steps + recipe.further_steps:,} steps, "
+                f"{family.name}: {_steps_after(stages, iteration):,} of {total:,} steps, "
                 f"{seconds / 60:.1f} min, return {recent}, sigma {model.log_sigma.exp().mean():.2f}"
             )
 

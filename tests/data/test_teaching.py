@@ -30,7 +30,7 @@ TAUGHT = [name for name in contextual_envs.family_names() if not name.startswith
 def test_a_shipped_teacher_has_its_recipe_and_still_does_what_it_did(name):  # 5
     family = contextual_envs.family(name)
     teacher = catalogue.load_teacher(family)
-    assert Recipe.from_settings(teacher.record["recipe"]) == family_recipe(family)
+    assert Recipe.recorded(teacher.record["recipe"]) == family_recipe(family)
     plans = [Plan(task, 0, teacher.levels - 1, sampled=False) for task in family.tasks("train")[-2:]]
     expert = list(Roller(family, teacher).run(plans))
     random, rated = teacher.record["random_return"], teacher.record["returns"][-1]
@@ -80,7 +80,7 @@ def test_teach_learns_and_resumes(tmp_path):
         teach(POINT, Recipe(), tmp_path / "point.npz")
     teach(POINT, recipe, tmp_path / "point.npz", lines.append)
     record = NetworkTeacher.load(POINT, tmp_path / "point.npz").record
-    assert "Resuming" in lines[0] and "49,500" in lines[1] and len(record["returns"]) == 9
+    assert "Resuming" in lines[0] and "51,000" in lines[1] and len(record["returns"]) == 9
     assert record["returns"][0] < -15 and record["returns"][-1] > -8
 
 
@@ -88,11 +88,12 @@ TWO_STAGES = Recipe(steps=2000, further_steps=2000, copies=20, width=8, snapshot
 
 
 def test_only_the_copy_meets_held_out_tasks_and_it_makes_no_training_data(tmp_path, monkeypatch):
-    """Other held-out tasks must leave every training episode as it was."""
+    """Other held-out tasks must leave every training episode as it was, with a recipe that asks for no such thing."""
+    recipe = Recipe(steps=2000, copies=20, width=8, snapshots=2)
     moved = contextual_envs.Split([{"goal_x": 5.0, "goal_y": 5.0}] * 10, POINT.splits["id"].sample)
 
     def data(label):
-        teach(POINT, TWO_STAGES, file := tmp_path / f"{label}.npz", lambda line: None)
+        teach(POINT, recipe, file := tmp_path / f"{label}.npz", lambda line: None)
         build("point-robot", "expert", episodes=2, max_tasks=1, teacher=file, namespace=label, workers=1)
         return [minari.load_dataset(f"{label}/{split}/task00-v0") for split in ("train", "val")]
 
@@ -118,8 +119,15 @@ def test_a_teacher_resumes_exactly_in_either_stage(stop, tmp_path):
     assert cut.description == whole.description
 
 
+def test_a_teacher_that_met_every_split_is_kept_and_called_so(tmp_path):
+    recipe, lines = Recipe(steps=750, copies=1, width=4, snapshots=1), []
+    first = teach(POINT, dataclasses.replace(recipe, further_steps=0), tmp_path / "old.npz", lambda line: None)
+    assert teach(POINT, recipe, tmp_path / "old.npz", lines.append).description == first.description
+    assert "met the held-out tasks" in lines[0]
+
+
 def test_a_recipe_beyond_reason_is_refused_or_starts_at_once(tmp_path, monkeypatch):
-    with pytest.raises(UsageError, match="180,000,000,000 steps, above 1,000,000"):
+    with pytest.raises(UsageError, match="160,000,000,000 steps, above 1,000,000"):
         teach(POINT, Recipe(rollout_steps=10**9), tmp_path / "wide.npz")
 
     def interrupt(*_):
@@ -141,6 +149,7 @@ def test_a_recipe_as_editors_save_it(contents, tmp_path):
     [
         ("stpes = 1", "Did you mean 'steps'"),
         ("steps = 1.5", "whole number"),
+        ("further_steps = -1", "whole number from 0"),
         ("discount = 2", "at most 1"),
         ("steps", "TOML"),
     ],

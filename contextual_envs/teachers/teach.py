@@ -1,1 +1,0 @@
-from contextual_envs.teachers.trainer import teach  # noqa: F401
