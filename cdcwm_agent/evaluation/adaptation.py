@@ -12,7 +12,7 @@ from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.tasks import reset_options
 from cdcwm_agent.evaluation.protocols import protocols_in
-from cdcwm_agent.evaluation.results import SCALE, SCORE, Results, tasks_in
+from cdcwm_agent.evaluation.results import SCALE, SCORE, Results
 
 HIGHEST_FLOOR = 0.8  # of the way from random actions to the ceiling
 RANDOM, TEACHER = "random actions", "ref_max_score"
@@ -98,30 +98,20 @@ def _task_key(dataset: minari.MinariDataset) -> str | None:
     return None if reset_options(dataset) else built_in.floors().key_of_spec(spec)
 
 
-def task_keys(results: Results, split: str, recipe: Any = None) -> list[str] | None:
-    """Which tasks of a built-in family were scored. Older results show it by the `recipe` in their run's config."""
-    if "family_tasks" in results:
-        return results["family_tasks"][split]
-    if not (isinstance(recipe, dict) and (recipe_hash := tasks_in(results)[split].recipe_hash)):
-        return None
-    entry = next(results[name][split] for name in protocols_in(results) if split in results[name])
-    return built_in.floors().keys_of_recipe(recipe, recipe_hash, [task["context"] for task in entry["tasks"]])
-
-
-def scored(results: Results, recipe: Any = None) -> Results:
+def scored(results: Results) -> Results:
     """With each protocol's adaptation scores, from the floors that are shipped today."""
     sections = {
-        name: {split: _scale(results, name, split, recipe).applied(entry) for split, entry in results[name].items()}
+        name: {split: _scale(results, name, split).applied(entry) for split, entry in results[name].items()}
         for name in protocols_in(results)
     }
     return results | sections
 
 
-def _scale(results: Results, protocol: str, split: str, recipe: Any) -> Scale:
+def _scale(results: Results, protocol: str, split: str) -> Scale:
     entry = results[protocol][split]
     ceiling = entry["expert_return"]
     scale = Scale(ceiling=ceiling, ceiling_source=None if ceiling is None else TEACHER, random=entry["random_return"])
-    if (keys := task_keys(results, split, recipe)) and (shipped := built_in.floors().mean_returns(keys, split)):
+    if (keys := results["family_tasks"][split]) and (shipped := built_in.floors().mean_returns(keys, split)):
         is_partial = not built_in.floors().is_whole_split(keys)
         return dataclasses.replace(scale, random=shipped[RANDOM], is_partial=is_partial).floored(shipped)
     return scale

@@ -90,7 +90,8 @@ def section(name: str) -> str:
     blind = f" The run of `blind` had the preset `{run['preset']}` and seed {run['seed']}." if run else ""
     parts = [
         HEADING,
-        f"These are mean returns over {record['episodes']} episodes of each task, on MuJoCo {record['mujoco']}. "
+        f"These are mean returns over {record['episodes']} episodes of each task, or "
+        f"{floors.FIXED_REPEATS * record['episodes']} for the fixed teacher, on MuJoCo {record['mujoco']}. "
         f"Each split's [floor](../../docs/adaptation.md) is in bold.{blind}",
         table(
             ["Split", "The fixed teacher is told", *COLUMNS.values(), "The floor's share"],

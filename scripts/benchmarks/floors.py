@@ -28,8 +28,8 @@ from contextual_envs.teachers.rollouts import Level, Plan, Roller
 EPISODES = 5
 # To choose a fixed task. Each round has so many tries in every task of the split, and keeps so many candidates.
 ROUNDS = ((1, 8), (2, 3), (4, 1))
-# Apart from the seeds that measure, so that a lucky winner does not raise the floor.
-FIRST_CHOOSING_SEED = 10_000
+# Apart, so that a lucky winner does not raise the floor.
+FIRST_CHOOSING_SEED, FIRST_MEASURING_SEED = 10_000, 1_000_000
 # Under these an episode stays in one task, so a method without context earns the same under each.
 STEADY_PROTOCOLS = ("few_shot", "zero_shot", "one_shot", "given_context")
 
@@ -47,26 +47,29 @@ def basis(name: str) -> str:
     return storage.recipe_hash(order.recipe() | {"tasks_hash": keys})
 
 
-def returns(
-    roller: Roller, tasks: Sequence[Context], seeds: Sequence[int], level: Level, told: Context | None = None
-) -> list[float]:
-    """Each task's mean over the seeds."""
-    plans = (Plan(task, seed, level, told, sampled=False) for task in tasks for seed in seeds)
+def returns(roller: Roller, tasks: Sequence[Context], seeds: Sequence[int], level: Level) -> list[float]:
+    """Each task's mean over the seeds, which are a build's."""
+    plans = (Plan(task, seed, level, sampled=False) for task in tasks for seed in seeds)
     totals = [episode.total_reward for episode in roller.run(plans)]
     return np.reshape(totals, (len(tasks), -1)).mean(1).round(3).tolist()
 
 
+def fixed_returns(roller: Roller, tasks: list[Context], told: Context, episodes: int, first_seed: int) -> np.ndarray:
+    """Each task's mean. Every episode has its own seed, since a start that is hard in one task is hard in the next."""
+    trials = enumerate(tasks * episodes, start=first_seed)
+    plans = (Plan(task, seed, roller.teacher.levels - 1, told, sampled=False) for seed, task in trials)
+    return np.reshape([episode.total_reward for episode in roller.run(plans)], (episodes, -1)).mean(0)
+
+
 def fixed_task(roller: Roller, split: str, episodes: int) -> tuple[str, int]:
     """The split and number of the task, among all of the family's, that serves this split best if always told."""
-    family, tasks, expert = roller.family, roller.family.tasks(split), roller.teacher.levels - 1
+    family, tasks = roller.family, roller.family.tasks(split)
     told = {(name, number): task for name in family.splits for number, task in enumerate(family.tasks(name))}
-    totals, seed = dict.fromkeys(told, 0.0), FIRST_CHOOSING_SEED
+    totals, seed = Counter(dict.fromkeys(told, 0.0)), FIRST_CHOOSING_SEED
     for tries, kept in ROUNDS:
-        trials = list(enumerate(tasks * tries * max(episodes // EPISODES, 1), start=seed))
-        plans = (Plan(task, number, expert, told[each], sampled=False) for each in totals for number, task in trials)
-        earned = np.reshape([episode.total_reward for episode in roller.run(plans)], (len(totals), -1)).sum(1)
-        totals = {each: total + more for (each, total), more in zip(totals.items(), earned, strict=True)}
-        totals, seed = dict(Counter(totals).most_common(kept)), seed + len(trials)
+        count = tries * max(episodes // EPISODES, 1)
+        totals.update({each: count * fixed_returns(roller, tasks, told[each], count, seed).sum() for each in totals})
+        totals, seed = Counter(dict(totals.most_common(kept))), seed + count * len(tasks)
     return next(iter(totals))
 
 
@@ -78,10 +81,12 @@ def measured(name: str, episodes: int = EPISODES) -> dict[str, Any]:
         for split in family.splits:
             tasks, seeds = family.tasks(split), range(episodes)
             fixed[split] = source, number = fixed_task(roller, split, episodes)
+            told = family.tasks(source)[number]
+            earned = fixed_returns(roller, tasks, told, floors.FIXED_REPEATS * episodes, FIRST_MEASURING_SEED)
             builds_seeds = range(min(roller.teacher.reference_episodes, math.ceil(order.episodes_in(split) / 4)))
             splits[split] = {
                 "tasks": [floors.task_key(family, task) for task in tasks],
-                "fixed teacher": returns(roller, tasks, seeds, expert, family.tasks(source)[number]),
+                "fixed teacher": earned.round(3).tolist(),
                 "zero actions": returns(roller, tasks, seeds, "still"),
                 "random actions": returns(roller, tasks, seeds, "random"),
                 # A batch for each task, as in a build, since rounding can depend on an episode's row.
@@ -93,21 +98,20 @@ def measured(name: str, episodes: int = EPISODES) -> dict[str, Any]:
 
 def with_blind(name: str, record: dict[str, Any], run: Path) -> dict[str, Any]:
     """Each split takes its returns from the run's results file that has the most episodes in all of its tasks."""
-    from cdcwm_agent.evaluation.adaptation import task_keys
     from cdcwm_agent.runs.folder import OFFLINE, RunFolder
     from cdcwm_agent.runs.freshness import is_of_weights
 
-    outline = (folder := RunFolder(run)).outline()
-    if outline.label.split(",")[0] != "blind":
-        raise UsageError(f"{run} is a run of {outline.label}. Give one of --method blind.")
-    if outline.data["recipe_hash"] != storage.recipe_hash(Order(name).recipe()):
+    described = (folder := RunFolder(run)).description()
+    if described.label.split(",")[0] != "blind":
+        raise UsageError(f"{run} is a run of {described.label}. Give one of --method blind.")
+    if described.data["recipe_hash"] != storage.recipe_hash(Order(name).recipe()):
         raise UsageError(f"{run} was not trained on today's mixed tier of {name}. Give a run of --benchmark {name}.")
     splits = {split: {key: each[key] for key in each if key != "blind"} for split, each in record["splits"].items()}
     episodes: dict[str, int] = {}
     for results in map(folder.read_results, sorted({*run.glob("results*.json")} - {*run.glob(f"{OFFLINE}*")})):
-        for protocol in STEADY_PROTOCOLS if is_of_weights(results, outline.weights) else ():
+        for protocol in STEADY_PROTOCOLS if is_of_weights(results, described.weights) else ():
             for split, entry in results.get(protocol, {}).items():
-                is_whole = task_keys(results, split, outline.data["recipe"]) == splits[split]["tasks"]
+                is_whole = results["family_tasks"][split] == splits[split]["tasks"]
                 if is_whole and entry["episodes"] > episodes.get(split, 0):
                     splits[split]["blind"] = [round(task["return"], 3) for task in entry["tasks"]]
                     episodes[split] = entry["episodes"]
@@ -115,7 +119,7 @@ def with_blind(name: str, record: dict[str, Any], run: Path) -> dict[str, Any]:
         raise UsageError(f"{run} has no scores on all of a split's tasks. Evaluate it with --scoring.max-tasks 0.")
     if lacking := [split for split in splits if split not in episodes]:
         print(f"{run} has no scores on all of {', '.join(lacking)}, so the floor there lacks blind.", file=sys.stderr)
-    facts = {"label": outline.label, "preset": f"{outline.preset}-{outline.version}", "seed": outline.seed}
+    facts = {"label": described.label, "preset": "{}-{}".format(*described.preset), "seed": described.seed}
     return record | {"splits": splits, "blind": facts | {"episodes": episodes}}
 
 

@@ -85,7 +85,11 @@ def test_the_point_robots_references_follow_from_its_geometry():
         assert spreads[source][number] < 1.05 * every.min() < np.median(every)
     source, number = record["fixed_tasks"]["id"]
     teacher, told = contextual_envs.teacher("point-robot"), POINT.tasks(source)[number]
-    fixed = [played(POINT, task, seeds, lambda seen, _: teacher.act(seen, told)) for task in POINT.tasks("id")]
+    own_seeds = SCRIPT["FIRST_MEASURING_SEED"] + np.arange(10 * floors.FIXED_REPEATS * len(seeds)).reshape(-1, 10).T
+    fixed = [
+        played(POINT, task, each, lambda seen, _: teacher.act(seen, told))
+        for task, each in zip(POINT.tasks("id"), own_seeds.tolist(), strict=True)
+    ]
     assert returns["fixed teacher"] == pytest.approx(fixed, abs=2e-3)
 
 
@@ -115,9 +119,18 @@ def test_the_best_fixed_behaviour_scores_about_zero(name, split):
     assert abs(fixed_score(name, split, family.tasks(split) + fresh)) < 0.1
 
 
-def test_part_of_a_split_is_told_from_all_of_it():
+def test_a_stored_score_gives_way_to_todays_floors():
+    """Walking to one end of Semi-Circle earns half of the ceiling on `ood`."""
+    from cdcwm_agent.evaluation import adaptation
+
+    def rescored(keys):
+        stored = {"return": 26.0, "expert_return": 52.0, "random_return": 0.0, "adaptation_score": 0.5}
+        return adaptation.scored({"family_tasks": {"ood": keys}, "few_shot": {"ood": stored}})["few_shot"]["ood"]
+
     keys = floors.shipped()["semi-circle"]["splits"]["ood"]["tasks"]
-    assert floors.is_whole_split(keys[::-1]) and not floors.is_whole_split(keys[:5])
+    whole, part = rescored(keys), rescored(keys[2:8])
+    assert whole["adaptation_score"] == pytest.approx(0, abs=0.03) and whole["adaptation_scale"]["note"] is None
+    assert "this part of it" in part["adaptation_scale"]["note"]
 
 
 def test_the_ceiling_is_what_a_build_records(store):
