@@ -8,11 +8,11 @@ from typing import Any
 
 import minari
 
-from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.tasks import reset_options
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import SCALE, SCORE, Results
+from contextual_envs.datasets import floors
 
 HIGHEST_FLOOR = 0.8  # of the way from random actions to the ceiling
 RANDOM, TEACHER = "random actions", "ref_max_score"
@@ -95,7 +95,7 @@ def identified(results: Results, benchmark: Benchmark) -> Results:
 def _task_key(dataset: minari.MinariDataset) -> str | None:
     metadata = dataset.storage.metadata
     spec = json.loads(metadata.get("eval_env_spec") or metadata["env_spec"])
-    return None if reset_options(dataset) else built_in.floors().key_of_spec(spec)
+    return None if reset_options(dataset) else floors.key_of_spec(spec)
 
 
 def scored(results: Results) -> Results:
@@ -111,7 +111,7 @@ def _scale(results: Results, protocol: str, split: str) -> Scale:
     entry = results[protocol][split]
     ceiling = entry["expert_return"]
     scale = Scale(ceiling=ceiling, ceiling_source=None if ceiling is None else TEACHER, random=entry["random_return"])
-    if (keys := results["family_tasks"][split]) and (shipped := built_in.floors().mean_returns(keys, split)):
-        is_partial = not built_in.floors().is_whole_split(keys)
+    if (keys := results["family_tasks"][split]) and (shipped := floors.mean_returns(keys, split)):
+        is_partial = not floors.is_whole_split(keys)
         return dataclasses.replace(scale, random=shipped[RANDOM], is_partial=is_partial).floored(shipped)
     return scale

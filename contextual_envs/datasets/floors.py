@@ -10,7 +10,6 @@ import numpy as np
 
 from contextual_envs import registry
 from contextual_envs.datasets import storage
-from contextual_envs.datasets.orders import GOAL_SUFFIX
 from contextual_envs.ids import ENTRY_POINT
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import UsageError
@@ -57,7 +56,7 @@ def keys_of_recipe(recipe: Mapping[str, Any], recipe_hash: str, contexts: Sequen
     family = _built_in(recipe.get("family"))
     if family is None or storage.recipe_hash(dict(recipe)) != recipe_hash:
         return None
-    is_plain = recipe.get("env_id", family.env_id) == family.env_id and not recipe["tier"].endswith(GOAL_SUFFIX)
+    is_plain = recipe.get("env_id", family.env_id) == family.env_id and not recipe["tier"].endswith(storage.GOAL_SUFFIX)
     if not is_plain or recipe["source"] not in ("teacher", "collect"):
         return None
     try:

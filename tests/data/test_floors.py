@@ -125,7 +125,8 @@ def test_a_stored_score_gives_way_to_todays_floors():
 
     def rescored(keys):
         stored = {"return": 26.0, "expert_return": 52.0, "random_return": 0.0, "adaptation_score": 0.5}
-        return adaptation.scored({"family_tasks": {"ood": keys}, "few_shot": {"ood": stored}})["few_shot"]["ood"]
+        results = {"scoring": {"protocols": []}, "family_tasks": {"ood": keys}, "few_shot": {"ood": stored}}
+        return adaptation.scored(results)["few_shot"]["ood"]
 
     keys = floors.shipped()["semi-circle"]["splits"]["ood"]["tasks"]
     whole, part = rescored(keys), rescored(keys[2:8])
