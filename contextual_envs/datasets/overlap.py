@@ -146,7 +146,8 @@ class _HeldOut(_Steps):
 
     def _is_part_of(self, trained: _Steps) -> bool:
         """Whether it is a log of several episodes, all of which the training task holds."""
-        return not self.is_simulated and len(set(self.wholes)) > 1 and bool(np.isin(self.wholes, trained.wholes).all())
+        is_log = not self.is_simulated and len(set(self.wholes[~self.is_unrewarded])) > 1
+        return is_log and bool(np.isin(self.wholes, trained.wholes).all())
 
     def _start_alike(self, ours: np.ndarray, trained: _Steps, theirs: np.ndarray) -> np.ndarray:
         """For each pair of equal steps, whether a shared start or seed explains it."""

@@ -34,7 +34,6 @@ DATA_FILE = "main_data.hdf5"
 METADATA_FILE = "metadata.json"
 CHECKPOINTS = ".checkpoints"  # in a namespace, for datasets that take long to make
 EPISODES_PER_WRITE = 100
-MOST_EPISODES = 1_000_000  # per task
 MOST_TASKS = 10_000
 BYTES_PER_ARRAY = 3_000  # HDF5's own, for each array of each episode
 
@@ -191,6 +190,11 @@ def missing(dataset_ids: Iterable[str]) -> list[str]:
 def exclusively(name: str) -> contextlib.AbstractContextManager[None]:
     """Other processes that want this namespace or dataset wait."""
     return locks.held(root() / ".locks" / hashlib.sha256(name.encode()).hexdigest(), name, wait=True)
+
+
+def estimated_bytes(episodes: int, steps: int, numbers_per_step: int, reports: int = 0) -> int:
+    """The size of a dataset on disk."""
+    return 4 * (steps + episodes) * (numbers_per_step + 2 + reports) + BYTES_PER_ARRAY * episodes * (5 + 2 * reports)
 
 
 def write_dataset(
