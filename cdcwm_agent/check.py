@@ -17,7 +17,7 @@ PROG = "python -m cdcwm_agent.check"
 
 @dataclass(frozen=True)
 class Arguments:
-    """Check at the smoke preset that a method trains, resumes, loads, keeps copies apart and can run as a graph."""
+    """Check at the smoke preset that a method trains, resumes, loads, keeps copies apart and is what it declares."""
 
     method: Positional[str]
     """One of ours by name, or your own as MODULE:NAME."""

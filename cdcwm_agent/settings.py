@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from cdcwm_agent.errors import UsageError, not_one_of
 from contextual_envs.plumbing import ranges
+from contextual_envs.plumbing.parsing import flag
 from contextual_envs.plumbing.ranges import Count, CountOrZero, Positive, Range, Rate, Share, Weight
 
 __all__ = ["Count", "CountOrZero", "Positive", "Range", "Rate", "Settings", "Share", "Weight", "Widths", "flag"]
@@ -58,7 +59,3 @@ def versions(name: str, *oldest_first: Entry) -> dict[str, Entry]:
 def can_precede(older: object, newest: object) -> bool:
     """It cannot if `versions` made it beside another."""
     return _MADE_BESIDE.get(id(older), (older, newest))[1] == newest
-
-
-def flag(*path: str) -> str:
-    return "--" + ".".join(path).replace("_", "-")

@@ -1,7 +1,6 @@
 """How a method declares its training: for each step, a schedule chooses among a few named updates."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from torch import Tensor
 
@@ -57,6 +56,11 @@ class Schedule:
     def always(cls, *updates: Update) -> "Schedule":
         return cls(lambda step, steps: updates)
 
+    @classmethod
+    def of_function(cls, function: Callable[[Store, int, int], Metrics]) -> "Schedule":
+        """Each step is one chore: `function(data, step, steps)`."""
+        return cls(lambda step, steps: [Chore(lambda data, batch: function(data, step, steps))])
+
     def updates(self, data: Store, step: int, steps: int) -> tuple[Update, ...]:
         if self._prepare is not None:
             self._prepare(data)
@@ -67,9 +71,9 @@ class Schedule:
         return run_step(self.updates(data, step, steps), data)
 
 
-def run_step(updates: Sequence[Update], data: Store, **given: Any) -> Metrics:
-    """Draws and runs, in order. `given` is what the batch holds at the start."""
-    batch = Batch(fixed_shapes=data.fixed_shapes, **given)
+def run_step(updates: Sequence[Update], data: Store) -> Metrics:
+    """Draws and runs, in order."""
+    batch = Batch(fixed_shapes=data.fixed_shapes)
     metrics: Metrics = {}
     requests: dict[str, Request] = {}
     for update in updates:
@@ -84,8 +88,3 @@ def run_step(updates: Sequence[Update], data: Store, **given: Any) -> Metrics:
 
 def suits_a_graph(updates: Sequence[Update]) -> bool:
     return bool(updates) and not any(isinstance(update, Chore) for update in updates)
-
-
-def overrides(instance: object, base: type, name: str) -> bool:
-    """Whether a subclass, or the instance itself, has replaced one of the base's methods."""
-    return getattr(getattr(instance, name), "__func__", None) is not getattr(base, name)

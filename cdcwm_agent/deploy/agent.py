@@ -16,10 +16,9 @@ from cdcwm_agent.data.spaces import LARGEST_ACTION, Spaces
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.deploy import logs
 from cdcwm_agent.deploy.saved_beliefs import Beliefs
-from cdcwm_agent.deploy.z_policy import ZPolicy, z_of, z_policy
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.methods.base import Belief, Inference, Method, declared
 from cdcwm_agent.runs.belief_paths import with_todays_paths
 from cdcwm_agent.runs.folder import RunFolder, weights_digest
 from cdcwm_agent.runtime.devices import checked_device, ordinary_torch
@@ -88,13 +87,13 @@ class Agent:
     def observe(self, obs: Any, action: Any, reward: float, next_obs: Any) -> None:
         """Learn about the task from one step, in a time that does not grow with the steps before it."""
         try:
-            actions = self.spaces.unit_actions(np.asarray(logs.on_host(action), float), 1)
+            actions = np.asarray(logs.on_host(action), float).reshape(1, self.spaces.action_size)
             rewards = np.asarray(logs.on_host(reward), float).reshape(1)
         except (ValueError, TypeError) as error:
             raise UsageError(
                 f"observe() takes one step: an action of shape {self.spaces.action.shape} and one reward."
             ) from error
-        outcome = self._tensor("action", actions), self._tensor("reward", rewards)
+        outcome = self._unit_actions(actions, "In this step"), self._tensor("reward", rewards)
         before, after = self._standardised(self._flat(obs, 1)[0], self._flat(next_obs, 1)[0])
         self._belief.observe(Transitions(before, *outcome, after), self._itself)
 
@@ -109,15 +108,8 @@ class Agent:
         given = observations, actions, rewards, next_observations
         is_one_log = all(part is None for part in given[1:])
         log = logs.read(observations if is_one_log else dict(zip(logs.FIELDS, given, strict=True)), self.spaces)
-        unit_actions = self.spaces.unit_actions(log.actions, len(log.actions))
-        outcomes = self._tensor("action", unit_actions), self._tensor("reward", log.rewards)
+        outcomes = self._unit_actions(log.actions, "In row {} of the log"), self._tensor("reward", log.rewards)
         before, after = self._standardised(log.observations, log.next_observations)
-        if len(beyond := np.argwhere(np.abs(unit_actions) > LARGEST_ACTION)):
-            step, entry = beyond[0]
-            raise UsageError(
-                f"In row {step} of the log, {self.columns.action_labels(self.spaces)[entry]} is "
-                f"{log.actions[step, entry]:.6g}, outside {self.spaces.action}. Check its units, or clip it."
-            )
         if self._is_frozen:
             warnings.warn("This agent is frozen, so it may ignore the log. Call reset() first.", stacklevel=3)
         steps = Transitions(before, *outcomes, after)
@@ -179,19 +171,15 @@ class Agent:
         return Beliefs(self.method, self._inference)
 
     @functools.cached_property
-    def _z_policy(self) -> ZPolicy | None:
-        return z_policy(self.method, self._inference)
-
-    @functools.cached_property
     def _weights_digest(self) -> str:
         return weights_digest(self.method)
 
     def _act_on_each(self, observations: Tensor, sample: bool) -> Tensor:
         if not len(observations):
             return observations.new_zeros(0, self.spaces.action_size)
-        if self._z_policy and not sample:
-            z = z_of(self._belief, self.method.device)
-            return self._z_policy(observations, z.expand(len(observations), -1))
+        if not sample and acts_on_z(self._belief, self.method):
+            z = observations[:, :0] if (z := self._belief.z) is None else z.expand(len(observations), -1)
+            return self.method.act_with(observations, z, False)
         beliefs = self._beliefs  # acting may change a belief, as it does a planner's
         return torch.cat([beliefs.copy(self._belief).act(row, sample) for row in observations.split(1)])
 
@@ -217,12 +205,28 @@ class Agent:
             self._warned_of |= far.keys()
         return tensors
 
+    def _unit_actions(self, actions: np.ndarray, place: str) -> Tensor:
+        """(step, action) in the user's units, to [−1, 1]. In an error, `place` is given the row's number."""
+        unit_actions = self.spaces.unit_actions(actions, len(actions))
+        if (beyond := np.abs(unit_actions) > LARGEST_ACTION).any():
+            row, entry = np.argwhere(beyond)[0]
+            raise UsageError(
+                f"{place.format(row)}, {self.columns.action_labels(self.spaces)[entry]} is {actions[row, entry]:.6g}, "
+                f"outside {self.spaces.action}. Check its units, or clip it."
+            )
+        return self._tensor("action", unit_actions)
+
     def _tensor(self, name: str, values: np.ndarray) -> Tensor:
         if not (np.abs(values) < LARGEST).all():
             raise UsageError(
                 f"The {name} holds NaN or infinity, or is far too large. Give finite numbers like the data's."
             )
         return torch.tensor(values, dtype=torch.float32, device=self.method.device)
+
+
+def acts_on_z(belief: Belief, method: Method) -> bool:
+    """Whether the belief says that this method's `act_with` gives its mean actions."""
+    return bool(declared(belief, "acts_on_z", "act")) and getattr(belief, "method", method) is method
 
 
 def _contents(path: Path) -> dict[str, Any]:

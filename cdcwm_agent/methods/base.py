@@ -17,7 +17,7 @@ from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
 from cdcwm_agent.settings import Count, Positive, Range, Settings, versions
-from cdcwm_agent.updates import Schedule, Update, overrides
+from cdcwm_agent.updates import Schedule, Update
 
 # A task's true model: observations and actions to next observations and rewards, all in the method's units.
 Oracle = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -108,16 +108,26 @@ class Inference(Settings):
         return {"inference": vars(self), "inference_departures": departures}
 
 
-@dataclass(frozen=True)
+@dataclass(init=False)
 class Phase:
     """`update(data, step, steps)` runs for step = 0 … steps − 1. Whatever it learns lives in the method.
 
-    `update` is a `Schedule`, or else any function, which never runs as a graph.
+    Give a `Schedule`, or else any function, which becomes a schedule of chores.
     """
 
     name: str
     steps: int
-    update: Callable[[Store, int, int], Metrics]
+    update: Schedule
+
+    def __init__(self, name: str, steps: int, update: Callable[[Store, int, int], Metrics]) -> None:
+        self.name, self.steps = name, steps
+        self.update = update if isinstance(update, Schedule) else Schedule.of_function(update)
+
+
+def declared(owner: Any, name: str, *about: str) -> Any:
+    """What a class or an object says as `name`. None if a subclass has since replaced a member that it is about."""
+    lineage = owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__)
+    return next((vars(each).get(name) for each in lineage if vars(each).keys() & {name, *about}), None)
 
 
 class Belief(ABC):
@@ -126,8 +136,10 @@ class Belief(ABC):
     Every tensor has the copy as its first axis. `which` marks the copies that a call concerns.
     """
 
-    # Whether transitions must arrive in the order of their episodes.
     sequential: ClassVar[bool] = False
+    """Whether transitions must arrive in the order of their episodes."""
+    acts_on_z: ClassVar[bool] = False
+    """Whether the mean action is the method's `act_with` on observation and z. Say it again if you replace `act`."""
     frozen = False
 
     @property
@@ -162,16 +174,27 @@ class Method(nn.Module, ABC):
     """
 
     presets: ClassVar[Mapping[str, Preset]]
-    inference_type: ClassVar[type[Inference]] = Inference  # what `belief` gets; each field is an --inference flag
-    default_learner: ClassVar[str | None] = "iql"  # None for a method that learns its own policy
-    fixed_learner: ClassVar[bool] = False  # whether it refuses any but the default
+    """Its settings and number of updates, for `paper`, `cpu` and `smoke`."""
+    inference_type: ClassVar[type[Inference]] = Inference
+    """The class of its settings at test time, which `belief` gets. Each field is an `--inference` flag."""
+    default_learner: ClassVar[str | None] = "iql"
+    """The name of its learner, or None if it learns its own policy."""
+    fixed_learner: ClassVar[bool] = False
+    """Whether it refuses any learner but the default."""
     minds_what_varies: ClassVar[bool] = True
-    privileged: ClassVar[bool] = False  # whether it may see task parameters and expert labels
-    is_told_the_task: ClassVar[bool] = False  # for a privileged one: in `problem.task_parameters`, and by `tell`
-    takes_window: ClassVar[bool] = False  # whether `belief` obeys `inference.window`; say it again if you replace that
-    columns: ClassVar[tuple[str, ...]] = ()  # of the episodes' `infos`, for a privileged method's batches
-    observation_mean: Tensor
-    observation_std: Tensor  # ours use `scaling`, but methods written for version 0.1.0 may read these two
+    """Whether `--varies` has an effect on it."""
+    privileged: ClassVar[bool] = False
+    """Whether it may see task parameters and expert labels."""
+    is_told_the_task: ClassVar[bool] = False
+    """Whether a privileged method gets task parameters: in `problem.task_parameters`, and through `tell`."""
+    columns: ClassVar[tuple[str, ...]] = ()
+    """The entries of the episodes' `infos` that a privileged method's batches hold."""
+    takes_window: ClassVar[bool] = False
+    """Whether `belief` obeys `inference.window`. Say it again if you replace `belief`."""
+    task_weights: ClassVar[tuple[str, ...]] = ()
+    """The parameters, buffers and modules that belong to single training tasks, which `--init` makes anew."""
+    learner: Learner
+    _on_device: Tensor
 
     def __init__(
         self, problem: Problem, settings: Any, learner: type[Learner] | None, learner_settings: LearnerSettings | None
@@ -184,9 +207,7 @@ class Method(nn.Module, ABC):
         self._learner_recipe = learner, learner_settings
         self.oracles: list[Oracle] = []  # one per training task, if `needs_oracles`
         self.scaling = Scaling.of(problem, settings.standardise)
-        mean, std = (problem.observation_mean, problem.observation_std) if settings.standardise else ([0.0], [1.0])
-        self.register_buffer("observation_mean", torch.tensor(mean), persistent=False)
-        self.register_buffer("observation_std", torch.tensor(std), persistent=False)
+        self.register_buffer("_on_device", torch.empty(0), persistent=False)
         self.build()
 
     @abstractmethod
@@ -202,7 +223,7 @@ class Method(nn.Module, ABC):
 
     def phases(self, steps: int) -> list[Phase]:
         """The last takes `steps` updates; earlier ones scale with it."""
-        is_a_function = overrides(self, Method, "update")
+        is_a_function = type(self).update is not Method.update
         return [Phase("train", steps, self.update if is_a_function else Schedule(self.schedule, self.prepare))]
 
     def update(self, data: Store, step: int, steps: int) -> Metrics:
@@ -213,6 +234,10 @@ class Method(nn.Module, ABC):
     def belief(self, copies: int, inference: Any) -> Belief:
         """A belief that has seen nothing yet. `inference` is of the method's `inference_type`."""
 
+    def act_with(self, observations: Tensor, z: Tensor, sample: bool) -> Tensor:
+        """The actions for observations and z, if a belief `acts_on_z`. By default the learner's, on the two joined."""
+        return self.learner.act(torch.cat([observations, z], -1), sample)
+
     def tell(self, belief: Belief, tasks: Mapping[str, Any]) -> None:
         """Pass on each copy's task parameters, if this method may know them. The keys name the copies in errors."""
         if self.is_told_the_task:
@@ -222,9 +247,7 @@ class Method(nn.Module, ABC):
     def inference_with(cls, changes: Mapping[str, Any]) -> Inference:
         """Its settings at test time, with a user's changes."""
         inference = cls.inference_type().overridden(changes, "inference")
-        # A promise that is inherited says nothing of a `belief` that has since been replaced.
-        nearest = next(vars(kind) for kind in cls.__mro__ if vars(kind).keys() & {"belief", "takes_window"})
-        if inference.window and not nearest.get("takes_window"):
+        if inference.window and not declared(cls, "takes_window", "belief"):
             raise UsageError(
                 f"--inference.window has no effect on {cls.__name__}, since it is for beliefs that average over "
                 "transitions. Leave it out."
@@ -237,10 +260,20 @@ class Method(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
-        return self.observation_mean.device
+        return self._on_device.device
 
     def optimisers(self) -> list[Optimiser]:
         return [module for module in self.modules() if isinstance(module, Optimiser)]
+
+    def names_of_task_weights(self) -> set[str]:
+        """As in `state_dict`. Base classes and submodules add their own `task_weights`."""
+        starts = tuple(
+            f"{path}.{name}.".lstrip(".")
+            for path, module in self.named_modules()
+            for owner in (module, *type(module).__mro__)
+            for name in vars(owner).get("task_weights", ())
+        )
+        return {name for name in self.state_dict() if f"{name}.".startswith(starts)}
 
     def make_learner(self, state_size: int, trained_by_critic: Iterable[Tensor] = ()) -> Learner:
         learner, settings = self._learner_recipe

@@ -17,10 +17,9 @@ from cdcwm_agent.methods.base import (
     with_cpu_2,
 )
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
-from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.settings import versions
-from cdcwm_agent.updates import Metrics, Update, overrides
+from cdcwm_agent.updates import Metrics, Update
 
 
 def baseline_presets(
@@ -75,8 +74,5 @@ class Baseline(ContextMethod):
     def fit_encoder(self, batch: Batch) -> Metrics:
         embeddings = self.context_encoder.embed(batch.context)
         self.optimiser.minimise(loss := self.encoder_loss(self.judged_on(batch), embeddings, batch.tasks))
-        pools_otherwise = overrides(self, ContextMethod, "z_of") or overrides(
-            self.context_encoder, ContextEncoder, "forward"
-        )
-        batch.z = (self.z_of(batch.context) if pools_otherwise else embeddings.mean(1)).detach()
+        batch.z = (embeddings.mean(1) if self.keeps_our_pooling else self.z_of(batch.context)).detach()
         return {"encoder_loss": loss}

@@ -5,20 +5,18 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
-from cdcwm_agent.data.batches import POOR_FAVOUR as POOR_FAVOUR
 from cdcwm_agent.data.batches import Batch, Contexts, Request, Tasks
-from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Method, MethodSettings
+from cdcwm_agent.data.store import Transitions
+from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Method, MethodSettings, declared
 from cdcwm_agent.methods.beliefs.window import SlidingSum, WindowBelief
-from cdcwm_agent.networks.context import Bound, ContextEncoder
-from cdcwm_agent.policies.base import Learner
+from cdcwm_agent.networks.context import Bound, ContextEncoder, is_plain_encoder
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Share, Weight, Widths
-from cdcwm_agent.updates import Chore, Metrics, Update, overrides, run_step
+from cdcwm_agent.updates import Update
 
 
 @dataclass(frozen=True)
@@ -64,8 +62,10 @@ class ContextMethod(Method):
 
     settings: ContextSettings
     context_encoder: ContextEncoder
-    learner: Learner
-    critic_trains_z: ClassVar[bool] = False  # otherwise the learner sends no gradient into z
+    critic_trains_z: ClassVar[bool] = False
+    """Whether the learner's critic sends gradients into z."""
+    pooling: ClassVar[Literal["mean", "other"] | None] = None
+    """Whether z is the `mean` of embeddings that are made one by one. Say it if you replace `z_of` or the encoder."""
     takes_window = True
 
     def make_context_encoder(self, bound: Bound = "tanh") -> ContextEncoder:
@@ -90,31 +90,26 @@ class ContextMethod(Method):
     def act_with(self, observations: Tensor, z: Tensor, sample: bool) -> Tensor:
         return self.learner.act(torch.cat([self.features(observations), z], -1), sample)
 
+    @functools.cached_property
+    def keeps_our_pooling(self) -> bool:
+        return type(self).z_of is ContextMethod.z_of and is_plain_encoder(self.context_encoder)
+
+    @property
+    def known_pooling(self) -> str | None:
+        """None if `z_of` or the encoder has been replaced, and the class has not said how z pools now."""
+        return declared(self, "pooling", "z_of", "make_context_encoder") or ("mean" if self.keeps_our_pooling else None)
+
     def belief(self, copies: int, inference: Any) -> Belief:
-        if not self._z_is_a_mean():
-            size = inference.window or self.settings.context_size
+        if (pooling := self.known_pooling) == "mean":
+            return RunningMean(self, copies, window=inference.window)
+        size = inference.window or self.settings.context_size
+        if pooling is None:
             warnings.warn(
-                f"The z of {type(self).__name__} is not a mean of separate embeddings, so it comes from the latest "
-                f"{size} transitions. Subclass WholeContext to choose how many.",
+                f"The z of {type(self).__name__} comes from the latest {size} transitions, since it has its own `z_of` "
+                'or encoder. Say `pooling = "mean"` if z is a mean of separate embeddings, and otherwise "other".',
                 stacklevel=1,
             )
-            return WindowBelief(self, copies, size, self.context_encoder.z_size)
-        return RunningMean(self, copies, window=inference.window)
-
-    @torch.no_grad()
-    def _z_is_a_mean(self) -> bool:
-        """Whether `RunningMean`, which embeds one transition at a time, finds the z that training does."""
-        sizes = [self.problem.observation_size, self.problem.action_size, 1, self.problem.observation_size]
-        # Some lie close together, since sharp attention ignores all that is unlike its own transition.
-        spreads = torch.linspace(0.05, 1, 16)[:, None]
-        rows = (spreads * torch.randn(1, 16, sum(sizes), generator=torch.Generator().manual_seed(0))).to(self.device)
-        observations, actions, rewards, following = rows.split(sizes, -1)
-        rewards = self.problem.reward_mean + self.problem.reward_std * rewards[..., 0]
-        context = Transitions(observations, actions, rewards, following)
-        together, z = self.context_encoder.embed(context), self.z_of(context)
-        apart = self.context_encoder.embed(context.map(lambda part: part.transpose(0, 1))).transpose(0, 1)
-        agree = functools.partial(torch.allclose, atol=1e-5, equal_nan=True)
-        return z.shape == apart[:, 0].shape and agree(together, apart) and agree(z, apart.mean(1))
+        return WindowBelief(self, copies, size, self.context_encoder.z_size)
 
     def contexts(self, trains_encoder: bool) -> Request:
         settings = self.settings
@@ -125,9 +120,7 @@ class ContextMethod(Method):
 
     def tasks_and_contexts(self, trains_encoder: bool) -> dict[str, Request]:
         """What an update that infers z wants."""
-        is_custom = overrides(self, ContextMethod, "draw_context")
-        context = _CustomContexts(self, trains_encoder) if is_custom else self.contexts(trains_encoder)
-        return {"tasks": Tasks(self.settings.tasks_per_batch), "context": context}
+        return {"tasks": Tasks(self.settings.tasks_per_batch), "context": self.contexts(trains_encoder)}
 
     @torch.no_grad()
     def infer_frozen(self, batch: Batch) -> None:
@@ -135,43 +128,15 @@ class ContextMethod(Method):
 
     def learner_alone(self, step: int) -> list[Update]:
         """A step once the context encoder is frozen."""
-        wants = self.tasks_and_contexts(trains_encoder=False)
-        if overrides(self, ContextMethod, "update_learner_alone"):
-            return [Chore(lambda data, batch: self.update_learner_alone(data, batch.tasks, step), tasks=wants["tasks"])]
-        return [Update(self.infer_frozen, **wants), *self.policy_updates(step)]
+        return [Update(self.infer_frozen, **self.tasks_and_contexts(trains_encoder=False)), *self.policy_updates(step)]
 
     def policy_updates(self, step: int) -> list[Update]:
-        if self.learner.draws_its_own:
-            return [Chore(self._let_learner_draw), *self.learner.updates(step)]
+        """The learner's updates, on the `batch.z` that an earlier update has left."""
         return [Update(self.join_z, learner_windows=self.learner.wanted_windows()), *self.learner.updates(step)]
 
     def join_z(self, batch: Batch) -> None:
-        """The learner's states are features joined with z."""
-        batch.experience = self.learner.experience(batch.learner_windows, self._learners_z(batch), self.features)
-
-    def _let_learner_draw(self, data: Store, batch: Batch) -> None:
-        batch.experience = self.learner.draw(data, batch.tasks, self._learners_z(batch), self.features)
-
-    def _learners_z(self, batch: Batch) -> Tensor:
-        return batch.z if self.critic_trains_z else batch.z.detach()
-
-    # For a method that writes its `update` as one function.
-
-    def draw_context(self, data: Store, tasks: Tensor, trains_encoder: bool = True) -> Transitions:
-        return self.contexts(trains_encoder)(data, Batch(tasks=tasks))
-
-    def update_learner_alone(self, data: Store, tasks: Tensor, step: int) -> Metrics:
-        updates = [Update(self.infer_frozen, **self.tasks_and_contexts(False)), *self.policy_updates(step)]
-        return run_step(updates, data, tasks=tasks)
-
-
-@dataclass(frozen=True)
-class _CustomContexts:
-    method: ContextMethod
-    trains_encoder: bool
-
-    def __call__(self, data: Store, batch: Batch) -> Transitions:
-        return self.method.draw_context(data, batch.tasks, self.trains_encoder)
+        z = batch.z if self.critic_trains_z else batch.z.detach()
+        batch.experience = self.learner.experience(batch.learner_windows, z, self.features)
 
 
 class RunningMean(Belief):
@@ -179,6 +144,10 @@ class RunningMean(Belief):
 
     `log_weights` maps embeddings (copy, z) to (copy, 1), for a weighted mean.
     """
+
+    acts_on_z = True
+    is_a_mean: ClassVar[bool] = True
+    """Whether z is the mean of what `weighed` gives, as `export` needs. Replacing `observe` or `z` ends that."""
 
     def __init__(
         self, method: ContextMethod, copies: int, log_weights: Callable[[Tensor], Tensor] | None = None, window: int = 0

@@ -27,6 +27,8 @@ class Acts(Protocol):
 class SteppedBelief(Belief):
     """z comes from a filter that takes one transition at a time. Such a belief can be exported."""
 
+    acts_on_z = True
+
     def __init__(self, method: Acts, task_filter: Filter, copies: int) -> None:
         self.method, self.filter, self.state = method, task_filter, task_filter.fresh(copies)
 

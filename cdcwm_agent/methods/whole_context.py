@@ -22,6 +22,8 @@ from cdcwm_agent.updates import Metrics, Update
 
 @dataclass(frozen=True)
 class WholeContextSettings(ContextSettings):
+    """The settings of a `WholeContext`."""
+
     context_window: CountOrZero = 0
     """At test time, z comes from this many of the latest transitions; 0 is as many as in a training context."""
 
@@ -30,7 +32,9 @@ class WholeContext(ContextMethod):
     """Give it `build_encoder` and `encode`. Every parameter that `build_encoder` makes trains on `encoder_loss`."""
 
     presets: ClassVar = baseline_presets(WholeContextSettings)
-    ordered: ClassVar[bool] = False  # whether a context is consecutive steps, oldest first, rather than a set
+    ordered: ClassVar[bool] = False
+    """Whether a context is consecutive steps, oldest first, rather than a set."""
+    pooling = "other"
     settings: WholeContextSettings
 
     @abstractmethod

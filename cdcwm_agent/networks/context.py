@@ -22,6 +22,9 @@ class UnitLength(nn.Module):
         return functional.normalize(x, dim=-1)
 
 
+ROW_BY_ROW = (nn.Sequential, nn.Linear, nn.LayerNorm, nn.ReLU, nn.SiLU, nn.Mish, nn.Tanh, nn.Identity, UnitLength, FSQ)
+
+
 class ContextEncoder(nn.Module):
     """Embeds (s, a, r), with s′ where dynamics vary. A task's z is the mean of its transitions' embeddings."""
 
@@ -55,9 +58,16 @@ class ContextEncoder(nn.Module):
         return self.embed(context).mean(-2)
 
 
+def is_plain_encoder(encoder: nn.Module) -> bool:
+    """Whether it is a `ContextEncoder` in which nothing has been replaced that could let transitions meet."""
+    is_ours = type(encoder) is ContextEncoder and not vars(encoder).keys() & {"embed", "forward"}
+    return is_ours and all(isinstance(part, ROW_BY_ROW) for part in encoder.modules() if part is not encoder)
+
+
 class MovingKeys(nn.Module):
     """InfoNCE against one slowly moving key per training task (the C-DCWM paper's Eq. 13)."""
 
+    task_weights = ("keys",)
     keys: Tensor
 
     def __init__(self, tasks: int, z_size: int, temperature: float, rate: float, over: SoftmaxOver = "keys") -> None:

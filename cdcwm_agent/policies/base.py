@@ -14,7 +14,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
 from cdcwm_agent.settings import Count, Positive, Rate, Settings, Share, Weight, Widths
-from cdcwm_agent.updates import Chore, Metrics, Update, overrides
+from cdcwm_agent.updates import Metrics, Update
 
 
 @dataclass(frozen=True)
@@ -137,20 +137,9 @@ class Learner(nn.Module, ABC):
         """The methods to call on this step's experience, in order."""
         raise UsageError(f"{type(self).__name__} says nothing of how it trains. Give it a `schedule`.")
 
-    def update(self, batch: Experience, step: int) -> Metrics:
-        """One step, run eagerly. A learner may replace this in place of giving a `schedule`."""
-        return {name: value for update in self.schedule(step) for name, value in update(batch).items()}
-
     def updates(self, step: int) -> list[Update]:
         """For a method's schedule, after an update that leaves `batch.experience`."""
-        if overrides(self, Learner, "update"):
-            return [Chore(lambda data, batch: self.update(batch.experience, step))]
         return [OnExperience(update) for update in self.schedule(step)]
-
-    @property
-    def draws_its_own(self) -> bool:
-        """Whether it has replaced `draw`, which a method must then call."""
-        return overrides(self, Learner, "draw")
 
     def wanted_windows(self) -> OnwardWindows:
         return OnwardWindows(self.settings.batch, self.settings.td_steps, self.settings.favour_returns)
@@ -183,12 +172,6 @@ class Learner(nn.Module, ABC):
 
     def update_target_critic(self) -> None:
         follow(self.target_critic, self.critic, self.settings.target_rate)
-
-    def draw(
-        self, data: Store, tasks: Tensor, z: Tensor, features: Callable[[Tensor], Tensor] = lambda x: x
-    ) -> Experience:
-        """A fresh batch from those tasks, whose z is (task, z)."""
-        return self.experience(self.wanted_windows()(data, Batch(tasks=tasks)), z, features)
 
     def experience(self, windows: Windows, z: Tensor, features: Callable[[Tensor], Tensor]) -> Experience:
         """One sample per window, from its first observation to its last."""

@@ -25,8 +25,7 @@ from cdcwm_agent.runtime import devices, snapshot
 from cdcwm_agent.runtime.executor import Executor
 from cdcwm_agent.runtime.rehearsal import Rehearsal
 from cdcwm_agent.runtime.tracing import NotAGraphError
-from cdcwm_agent.training import method_inputs, run
-from cdcwm_agent.updates import Schedule
+from cdcwm_agent.training import declarations, method_inputs, run
 from contextual_envs.plumbing import checkpoints
 
 LONG_TRIAL = 70  # steps, for a leak that opens only once a belief has filled a window
@@ -57,6 +56,7 @@ def verdicts(config: Config) -> Iterator[Verdict]:
             "It resumes exactly": checks.resumes,
             "It loads as it was trained": checks.loads,
             "Its copies are independent": checks.keeps_copies_apart,
+            "It is what it declares": checks.declares_truly,
             "It can run as a graph": checks.suits_graphs,
         }.items():
             try:
@@ -120,19 +120,18 @@ class _Checks:
             independence.refuse_leaks(method := self._loaded(), self.config.inference, LONG_TRIAL)
         independence.refuse_ignored_masks(method, self.config.inference)
 
+    def declares_truly(self) -> None:
+        declarations.verify(self.config, self._loaded())
+
     def suits_graphs(self) -> str | None:
         method, data = self._fresh(self.config.but(model=self.config.model.but(arithmetic="plain")))
-        if functions := [
-            each.name for each in method.phases(self.config.steps) if not isinstance(each.update, Schedule)
-        ]:
-            raise _NotOfferedError(f"The phase {functions[0]!r} is one function, not a Schedule, so it runs eagerly.")
         rehearsal = Rehearsal(method, data)
         try:
             steps = len(list(_steps(rehearsal, self.config.steps)))
         except NotAGraphError as error:
             raise UsageError(f"A graph would go wrong: {error}.") from error
         if not rehearsal.counts:
-            raise _NotOfferedError("Every step has a Chore, so it runs eagerly.")
+            raise _NotOfferedError("Every step has a Chore, or is one function, so it runs eagerly.")
         eager = steps - rehearsal.counts.total()
         return f"Chores keep {eager} of its {steps} steps eager." if eager else None
 

@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cdcwm_agent.data.columns import Columns, FarObservationWarning, listed
 from cdcwm_agent.data.problem import Problem
@@ -22,11 +23,12 @@ from cdcwm_agent.runs.folder import RunFolder, lasting_weights
 from cdcwm_agent.runs.freshness import Benchmarks, refuse_other_data
 from cdcwm_agent.runs.met_tasks import training_marks
 from cdcwm_agent.runtime.devices import ordinary_torch
-from cdcwm_agent.settings import flag
 from cdcwm_agent.training.method_inputs import USABLE_SIZES
+from contextual_envs.plumbing.parsing import flag
 
 KEY_TRANSITIONS = 256
 FAR_REWARDS = 30  # times larger or smaller
+BUILDERS = {"build", "build_extras", "build_encoder"}
 
 
 class Source:
@@ -79,32 +81,63 @@ class Source:
         return dataclasses.replace(new, problem=problem, met_tasks=met_tasks, started_from=started_from)
 
     def lend_weights(self, config: Config, method: Method, data: Store) -> None:
-        """All but those that belong to single training tasks, even where there are as many tasks as before.
-
-        A learned number whose starting value is a setting, and has been changed, starts there.
-        """
-        problem, fresh, weights = method.problem, lasting_weights(method), lasting_weights(self._method)
-        with torch.random.fork_rng(devices=[]):
-            larger = lasting_weights(config.make_method(dataclasses.replace(problem, tasks=problem.tasks + 1)))
-            unchanged = lasting_weights(self.run.config.make_method(problem))
-            twin = config.make_method(dataclasses.replace(problem, tasks=self.run.problem.tasks))
-        shared = {name: value for name, value in fresh.items() if name in larger and larger[name].shape == value.shape}
+        """All but those that belong to single training tasks, even where there are as many tasks as before."""
+        weights, of_tasks = lasting_weights(self._method), method.names_of_task_weights() | self._undeclared(method)
+        shared = {name: value for name, value in lasting_weights(method).items() if name not in of_tasks}
         for name, value in shared.items():
             if name not in weights or weights[name].shape != value.shape:
-                raise self._misfit(config, f"it has no {name} of the shape {tuple(value.shape)}", problem)
-        not_random = (name for name, value in shared.items() if torch.equal(value.cpu(), larger[name]))
-        set_anew = {name for name in not_random if not torch.equal(larger[name], unchanged[name])}
-        lent = {name: weights[name] for name in shared.keys() - set_anew}
-        method.load_state_dict(lent, strict=False)
-        # A setting can change what weights mean, and leave their shapes alone. A twin with the earlier tasks shows it.
-        fitting = (name for name, value in twin.state_dict().items() if value.shape == weights.get(name, value).shape)
-        of_tasks = {name: weights[name] for name in fitting if name in weights and name not in shared}
-        twin.load_state_dict(lent | of_tasks, strict=False)
+                raise self._misfit(config, f"it has no {name} of the shape {tuple(value.shape)}", method.problem)
+        before, now = self.run.problem, method.problem
+        if self._changed_settings(config) or (before.horizon, before.dynamics_vary) != (now.horizon, now.dynamics_vary):
+            shared = self._kept_under(config, now, shared)
+        method.load_state_dict({name: weights[name] for name in shared}, strict=False)
+        if isinstance(method, ContextMethod):
+            _place_keys(method, data)
+
+    def _kept_under(self, config: Config, problem: Problem, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
+        """`fresh` without the learned numbers whose starting value is a setting, and has been changed.
+
+        A change can also alter what weights mean, and leave their shapes alone. A twin with the earlier tasks shows it.
+        """
+        weights = lasting_weights(self._method)
+        with torch.random.fork_rng(devices=[]):
+            of_earlier_tasks = dataclasses.replace(problem, tasks=self.run.problem.tasks)
+            twin, unchanged = (each.make_method(of_earlier_tasks) for each in (config, self.run.config))
+        starts, earlier_starts = twin.state_dict(), unchanged.state_dict()
+        not_random = (name for name, value in fresh.items() if torch.equal(value.cpu(), starts[name]))
+        set_anew = {name for name in not_random if not torch.equal(starts[name], earlier_starts[name])}
+        fitting = (name for name in weights.keys() & starts.keys() if weights[name].shape == starts[name].shape)
+        twin.load_state_dict({name: weights[name] for name in fitting if name not in set_anew}, strict=False)
         ours, theirs = (answers(each, config.inference) for each in (twin, self._method))
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-4):
             raise self._misfit(config, "they would act otherwise than they did", problem)
-        if isinstance(method, ContextMethod):
-            _place_keys(method, data)
+        return {name: value for name, value in fresh.items() if name not in set_anew}
+
+    def _undeclared(self, method: Method) -> set[str]:
+        """Of an outside class that builds weights and is silent on them: those with an axis that follows the tasks.
+
+        A layer's inputs do not count.
+        """
+        builder = next(kind for kind in type(method).__mro__ if vars(kind).keys() & {"task_weights", *BUILDERS})
+        if "task_weights" in vars(builder) or builder.__module__.startswith("cdcwm_agent."):
+            return set()
+        earlier, counts = lasting_weights(self._method), (self.run.problem.tasks, method.problem.tasks)
+        found = {
+            name
+            for name, value in lasting_weights(method).items()
+            if name in earlier and not name.startswith(("learner.", "context_encoder."))
+            if counts in zip(earlier[name].shape, value.shape[: 1 if name.endswith(".weight") else None], strict=False)
+        } - method.names_of_task_weights()
+        if found and counts[0] == counts[1]:
+            raise UsageError(
+                f"{min(found)} has an axis of {counts[0]}, which is also the number of training tasks. In "
+                f"{builder.__name__}, name what belongs to single tasks in `task_weights`, or say `task_weights = ()`."
+            )
+        return found
+
+    def _changed_settings(self, config: Config) -> list[str]:
+        differences = self.run.config.differences(config).items()
+        return [f"{flag(name)} is {was}" for name, (was, _) in differences if name.startswith(("model.", "policy."))]
 
     @functools.cached_property
     def _met_tasks(self) -> list[dict[str, str]]:
@@ -157,14 +190,12 @@ class Source:
             remedy = f"Give --preset {own.preset_version}, and any settings that it changed"
         elif before.dynamics_vary != problem.dynamics_vary:
             remedy = f"Give --varies {'both' if before.dynamics_vary else 'reward'}"
-        elif changed := [
-            f"{flag(name)} is {was}"
-            for name, (was, _) in own.differences(config).items()
-            if name.startswith(("model.", "policy."))
-        ]:
+        elif changed := self._changed_settings(config):
             remedy = f"Keep the settings of its networks. There, {', and '.join(changed)}"
-        else:
+        elif before.horizon != problem.horizon:
             remedy = f"Its longest episode had {before.horizon:,} steps, and this data's has {problem.horizon:,}"
+        else:
+            remedy = "If that belongs to single training tasks, name it in the method's `task_weights`"
         return UsageError(f"The weights of {self.folder.path} do not fit this run: {cause}. {remedy}.")
 
 

@@ -15,6 +15,7 @@ from rooms import CELSIUS, NESTED, SURVEYED, loaded, nested, random_log, untrain
 from cdcwm_agent import FarObservationWarning, UsageError
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Belief
+from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.shipped.references import Blind
 from contextual_envs.plumbing import checkpoints
 
@@ -95,7 +96,7 @@ def test_a_large_batch_is_rounded_as_one_observation_is(monkeypatch, model_fit):
     monkeypatch.setattr("cdcwm_agent.runtime.cpu.LEAST_MULTIPLICATIONS", 2**20)
     agent, observations = loaded(untrained("run", "cdcwm", preset="cpu"), model_fit=model_fit), random_log(200)[0]
     np.testing.assert_allclose(agent.act(observations)[:20], list(map(agent.act, observations[:20])), atol=1e-4)
-    assert agent.method.architecture.fast == model_fit  # which then fits just as `evaluate` does
+    assert not agent.method.architecture.fast
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -168,6 +169,35 @@ def test_a_bad_log_is_refused_whole():
     with pytest.warns(UserWarning, match="frozen"):
         agent.adapt(named)
     assert not agent.z.any()
+
+
+@pytest.mark.parametrize("method", ["cdcwm-plus", "focal", "prompt-dt"])
+def test_a_step_is_refused_where_its_log_would_be(method):
+    agent, (before, _, reward, after) = loaded(untrained("run", method)), (part[0] for part in random_log(1))
+    untouched = agent.act(before)
+    for action in ([61, 0], [-1, 0], [30, 100], [30, -1.1], [np.inf, 0], [np.nan, 0], [0, 1e30]):
+        for call in (agent.observe, lambda *step: agent.adapt(*(np.array(part)[None] for part in step))):
+            with pytest.raises(UsageError, match=r"action\[.\] is .*outside|holds NaN"):
+                call(before, action, reward, after)
+    np.testing.assert_array_equal(agent.act(before), untouched)
+    agent.observe(before, [60, -1], reward, after)
+    assert not np.array_equal(agent.act(before), untouched)
+
+
+class Tiring(RunningMean):
+    def act(self, observations, sample):
+        return super().act(observations, sample) / (1 + self._total_weight)
+
+
+class Tires(METHODS["focal"]):
+    def belief(self, copies, inference):
+        return Tiring(self, copies)
+
+
+def test_a_batch_goes_through_an_act_that_was_replaced():
+    agent, observations = loaded(untrained("run", f"{__name__}:Tires")), random_log(3, 1)[0]
+    agent.adapt(*random_log(5))
+    np.testing.assert_array_equal(agent.act(observations), list(map(agent.act, observations)))
 
 
 def test_only_a_belief_of_this_run_is_loaded():

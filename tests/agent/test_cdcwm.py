@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 from toys import array, focal_by_loops, infonce_by_loops, reached, small_method
 
+from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.shipped.cdcwm.latents import latent_space
@@ -112,7 +113,7 @@ def test_which_networks_each_loss_reaches(objective):
     method, data = small_method("cdcwm", objective=objective)
     method.keys.keys.normal_()
     tasks = torch.tensor([0, 1, 1, 2])
-    z = method.context_encoder(method.draw_context(data, tasks))
+    z = method.context_encoder(method.contexts(True)(data, Batch(tasks=tasks)))
     losses = method.losses(data.windows(tasks, 4, 3), z, tasks)
 
     context = {"context_encoder"} if "wm" in objective else set()

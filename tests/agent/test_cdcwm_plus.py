@@ -46,7 +46,7 @@ def starts_of(first):
     tasks, episodes = first.shape[:2]
     table = torch.cat([first.flatten(0, 1), torch.zeros(tasks * episodes, 2)], 1).repeat_interleave(2, 0)
     ones, starts = torch.ones(tasks * episodes, dtype=torch.long), Starts(tasks, 2)
-    starts.measure(Store(table, 2, ones, ones == 0, torch.arange(tasks).repeat_interleave(episodes)))
+    starts.measure(Store.of_rows(table, 2, ones, ones == 0, torch.arange(tasks).repeat_interleave(episodes)))
     return starts
 
 
@@ -190,7 +190,7 @@ def test_it_learns_from_imagination_what_imitation_cannot(boldness, least, most)
     places = torch.randn(2, episodes, 1) + actions.cumsum(-1) - actions
     table = torch.stack([places, actions, signs[:, None, None] * places], -1)
     tasks = torch.arange(2).repeat_interleave(episodes)
-    data = Store(table.flatten(0, 2), 1, torch.full_like(tasks, length), torch.zeros_like(tasks).bool(), tasks)
+    data = Store.of_rows(table.flatten(0, 2), 1, torch.full_like(tasks, length), torch.zeros_like(tasks).bool(), tasks)
     model = {"boldness": boldness, "model_share": 1.0, "learning_rate": 1e-2, "z_rate": 0.05}
     policy = {"inverse_temperature": 0.0, "sigma": "shared", "learning_rate": 1e-2, "batch": 16}
     method = configure(method="cdcwm-plus", preset="smoke", model=model, policy=policy).make_method(data.problem(False))

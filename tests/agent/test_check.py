@@ -6,13 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from toys import small_method
 
-from cdcwm_agent import check
+from cdcwm_agent import UsageError, check
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import configure
+from cdcwm_agent.training import declarations
 from cdcwm_agent.training.conformance import verdicts
+from cdcwm_agent.updates import run_step
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -37,7 +40,7 @@ ALIKE = ("csro", "unicorn-ss", "unicorn-sup", "bc")  # each differs from another
 def test_ours_pass(command, capsys, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     check.main(command.split())
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["passed"] * 5
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["passed"] * 6
 
 
 class SharedMean(RunningMean):
@@ -97,9 +100,9 @@ class UsesTorchsAdam(Focal):
     def update(self, data, step, steps):
         tasks = data.draw_tasks(4)
         self.adam.zero_grad()
-        self.context_encoder(self.draw_context(data, tasks)).square().mean().backward()
+        self.context_encoder(data.transitions(tasks, 8)).square().mean().backward()
         self.adam.step()
-        return self.update_learner_alone(data, tasks, step)
+        return run_step(self.learner_alone(step), data)
 
 
 class UsesPythonsRandom(Focal):
@@ -125,6 +128,34 @@ class ReadsBack(Focal):
         return super().encoder_loss(context, embeddings, tasks) / (1 + embeddings.std().item())
 
 
+class NoMean(Focal):
+    pooling = "mean"
+
+    def z_of(self, context):
+        return self.context_encoder.embed(context).amax(1)
+
+
+class Tiring(RunningMean):
+    acts_on_z = True
+
+    def act(self, observations, sample):
+        return super().act(observations, sample) / (1 + self._total_weight)
+
+
+class IgnoresItsWindow(believing(RunningMean)):
+    takes_window = True
+
+
+class HidesTaskWeights(Focal):
+    def build_extras(self):
+        self.register_buffer("visits", torch.zeros(2 * self.problem.tasks))
+        return ()
+
+
+class Misspells(Focal):
+    task_weights = ("keys",)
+
+
 class Crashes(Focal):
     def encoder_loss(self, context, embeddings, tasks):
         return embeddings @ embeddings
@@ -143,6 +174,7 @@ class Crashes(Focal):
         (UsesTorchsAdam, ["resumes"], "resumed after update"),
         (UsesPythonsRandom, ["resumes", "loads"], "Two runs with one seed"),
         (ActsOnUnsavedState, ["loads"], "answers otherwise"),
+        (NoMean, ["declares"], 'pooling = "other"'),
         (ReadsBack, ["graph"], "values on the host"),
         (Crashes, ["trains"], "embeddings @ embeddings"),
     ],
@@ -154,6 +186,21 @@ def test_a_fault_fails_its_own_check(method, failures, reason, monkeypatch):
     failed = [each for each in verdicts(configure("point-robot", "mine", "smoke")) if each.outcome == "FAILED"]
     assert all(word in verdict.claim for word, verdict in zip(failures, failed, strict=True))
     assert reason in failed[0].remark
+
+
+@pytest.mark.parametrize(
+    "method, remedy",
+    [
+        (believing(Tiring), "acts_on_z = False"),
+        (IgnoresItsWindow, "takes_window = False"),
+        (HidesTaskWeights, "single tasks: visits"),
+        (Misspells, "names keys"),
+    ],
+)
+def test_a_false_declaration_is_named(method, remedy, monkeypatch):
+    monkeypatch.setitem(METHODS, "mine", method)
+    with pytest.raises(UsageError, match=remedy):
+        declarations.verify(configure(method="mine", preset="smoke"), small_method("mine")[0])
 
 
 def test_a_failure_ends_the_command_with_an_error(monkeypatch):

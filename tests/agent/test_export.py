@@ -1,6 +1,7 @@
 """Exported graphs do what the Python agent does, or are refused."""
 
 import dataclasses
+import errno
 import json
 import runpy
 from pathlib import Path
@@ -13,6 +14,7 @@ from rooms import CELSIUS, FLAT, NESTED, SURVEYED, loaded, nested, random_log, u
 
 from cdcwm_agent import UsageError, export
 from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Belief
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.shipped.focal import FOCAL
 from cdcwm_agent.policies import LEARNERS
@@ -137,6 +139,28 @@ class Restless(FOCAL):
         return Counting(self, copies)
 
 
+class Unsaid(Belief):
+    """It does not say that it acts on z."""
+
+    def __init__(self, method, copies):
+        self.method, self.mean = method, RunningMean(method, copies)
+
+    @property
+    def z(self):
+        return self.mean.z
+
+    def observe(self, transitions, which):
+        self.mean.observe(transitions, which)
+
+    def act(self, observations, sample):
+        return self.method.learner.act(torch.cat([observations, self.z], -1), sample)
+
+
+class Silent(FOCAL):
+    def belief(self, copies, inference):
+        return Unsaid(self, copies)
+
+
 class Branching(FOCAL):
     def features(self, observations):
         return observations if float(observations.sum()) < 0 else -observations
@@ -165,6 +189,24 @@ def test_a_policy_that_would_be_wrong_leaves_no_file(name, cause):
     with pytest.raises(UsageError, match=f"{name} cannot be exported.*{cause}"):
         export.main([str(untrained("run", f"{__name__}:{name}"))])
     assert not list(Path().rglob("*.onnx"))
+
+
+def test_a_belief_that_declares_nothing_is_exported_if_it_acts_on_z():
+    assert_exports(untrained("run", f"{__name__}:Silent"), False)
+
+
+def test_a_failed_write_leaves_the_earlier_pair(monkeypatch):
+    export.main([str(untrained("run", "focal")), "--out", "out/agent.onnx"])
+    earlier, other = {file: file.read_bytes() for file in Path("out").iterdir()}, untrained("other", "focal", seed=1)
+
+    def sync(draft):
+        if "encoder" in draft.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("contextual_envs.plumbing.files.sync", sync)
+    with pytest.raises(OSError, match="No space"):
+        export.main([str(other), "--out", "out/agent.onnx"])
+    assert {file: file.read_bytes() for file in Path("out").iterdir()} == earlier and len(earlier) == 2
 
 
 def test_a_wrong_name_and_a_missing_extra_are_explained(monkeypatch):

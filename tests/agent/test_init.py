@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box
 from rooms import is_told, loaded, random_log, write_unit
 
@@ -142,6 +143,38 @@ def test_a_starting_value_that_is_changed_is_obeyed():
     command(f"{flags} --policy.divergence-weight 1000 --out first")
     second = command(f"{flags} --policy.divergence-weight 200 --init first")
     assert loaded(second.path).method.learner.divergence_weight.item() == pytest.approx(200, abs=50)
+
+
+class Counts(METHODS["focal"]):
+    """It counts its updates, and each task's draws."""
+
+    def build_extras(self):
+        self.register_buffer("draws", torch.zeros(self.problem.tasks))
+        self.register_buffer("updates", torch.zeros(()))
+        return ()
+
+    def fit_encoder(self, batch):
+        self.draws.index_add_(0, batch.tasks, torch.ones(len(batch.tasks)))
+        self.updates += 1
+        return super().fit_encoder(batch)
+
+
+class SaysSo(Counts):
+    task_weights = ("draws",)
+
+
+@pytest.mark.parametrize("name, seeds", [("SaysSo", (2, 3)), ("Counts", (2, 3, 4)), ("Counts", (2, 3))])
+def test_an_outsiders_weights_of_single_tasks_are_never_lent(name, seeds):
+    site("old", (0, 1))
+    site("new", seeds)
+    command(f"--benchmark old --method {__name__}:{name} --out first")
+    flags = f"--benchmark new --method {__name__}:{name} --init first"
+    if (name, len(seeds)) == ("Counts", 2):
+        with pytest.raises(UsageError, match=r"draws has an axis of 2.*`task_weights`"):
+            command(flags)
+        return
+    method = loaded(command(flags).path).method
+    assert (method.updates, method.draws.sum()) == (4 + 4, 4 * method.settings.tasks_per_batch)
 
 
 def test_an_agent_names_the_column_that_is_far_from_its_data(first):

@@ -41,6 +41,10 @@ def make(name, **changes):
     return learner
 
 
+def one_step(learner, batch, step):
+    return {name: value for update in learner.schedule(step) for name, value in update(batch).items()}
+
+
 def q(critic, states, actions):
     return np.stack([array(twin.network(torch.cat([states, actions], -1)))[:, 0] for twin in critic.twins])
 
@@ -84,7 +88,7 @@ def test_iqls_shared_sigma_learns_the_actions_spread(batch):
     learner, sigmas = make("iql", sigma="shared", inverse_temperature=0.0, learning_rate=0.02), torch.tensor([0.1, 0.3])
     for step in range(200):
         learner.critic_optimiser.decay_rate(step / 200)
-        learner.update(batch._replace(actions=0.5 + sigmas * torch.randn(12, 2)), step)
+        one_step(learner, batch._replace(actions=0.5 + sigmas * torch.randn(12, 2)), step)
     mean, log_sigma = learner.gaussian(batch.states)
     torch.testing.assert_close(log_sigma.exp(), sigmas, atol=0, rtol=0.2)
     assert (mean - 0.5).abs().mean() < 0.05
@@ -128,7 +132,7 @@ def test_td3bc(batch, fixed_noise):
     values = q(learner.critic, batch.states, actions).min(0)
     expected = -2.5 * values.mean() / np.abs(values).mean() + (array(actions - batch.actions) ** 2).mean()
     assert learner.policy_loss(batch.states, batch.actions).item() == close(expected)
-    assert ["policy_loss" in learner.update(batch, step) for step in range(3)] == [True, False, True]
+    assert ["policy_loss" in one_step(learner, batch, step) for step in range(3)] == [True, False, True]
 
 
 @pytest.mark.parametrize("value_penalty", [False, True])
@@ -154,7 +158,7 @@ def test_brac(batch, fixed_noise, value_penalty):
     assert losses["policy_loss"].item() == close(
         (7 * divergence - soft_values).mean() + 2e-3 * (array(learner.policy(batch.states)) ** 2).mean()
     )
-    measured = learner.update(batch, 0)["divergence"].item()
+    measured = one_step(learner, batch, 0)["divergence"].item()
     assert learner.divergence_weight.item() == close(7 + measured - 0.05)
 
 
@@ -164,7 +168,7 @@ def test_the_critic_alone_trains_what_made_the_states(name, batch):
     scale = torch.ones((), requires_grad=True)
     shapes = Shapes(4, 2, Architecture("relu", "fan-in", 1.0))
     learner = LEARNERS[name](shapes, LEARNERS[name].presets["smoke"], trained_by_critic=[scale])
-    learner.update(batch._replace(states=scale * batch.states, next_states=scale * batch.next_states), 0)
+    one_step(learner, batch._replace(states=scale * batch.states, next_states=scale * batch.next_states), 0)
     assert abs(scale.item() - 1) == pytest.approx(
         learner.settings.learning_rate, rel=0.01
     )  # Adam's first step, taken once

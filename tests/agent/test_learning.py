@@ -26,7 +26,7 @@ def test_cdcwm_solves_a_problem_that_needs_z(model_fit):
     table = (2 * torch.rand(episodes, length + 1, 3) - 1).repeat(2, 1, 1, 1)  # (task, episode, row, [s, a, r])
     table[..., 2] = signs[:, None, None] * table[..., 1]
     tasks = torch.arange(2).repeat_interleave(episodes)
-    data = Store(table.flatten(0, 2), 1, torch.full_like(tasks, length), torch.zeros_like(tasks).bool(), tasks)
+    data = Store.of_rows(table.flatten(0, 2), 1, torch.full_like(tasks, length), torch.zeros_like(tasks).bool(), tasks)
     config = configure(preset="smoke", model={"learning_rate": 5e-3}, policy={"learning_rate": 5e-3})
     method = config.make_method(data.problem(dynamics_vary=False))
     for step in range(300):

@@ -30,7 +30,7 @@ def test_cloning_finds_the_mean_action_and_the_others_a_better_one(name, low, hi
     table[..., 1] = 1.6 * torch.rand(episodes, 1) - 0.6
     table[..., 2] = gains[:, None, None] * table[..., 1]
     tasks = torch.arange(2).repeat_interleave(episodes)
-    data = Store(table.flatten(0, 2), 1, torch.ones_like(tasks), torch.ones_like(tasks).bool(), tasks)
+    data = Store.of_rows(table.flatten(0, 2), 1, torch.ones_like(tasks), torch.ones_like(tasks).bool(), tasks)
     config = configure(method=name, preset="smoke", policy={"learning_rate": 1e-2, "batch": 64})
     method = config.make_method(told(data.problem(False)))
     for step in range(250):

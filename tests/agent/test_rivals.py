@@ -9,6 +9,7 @@ import torch
 from torch.distributions import Categorical, Normal, kl_divergence
 from toys import array, focal_by_loops, infonce_by_loops, random_store, reached, small_method
 
+from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.shipped import csro
 from cdcwm_agent.methods.shipped.dreamer import method as dreamer
@@ -38,7 +39,7 @@ def club_by_loops(embeddings, mean, variance):
 @pytest.mark.parametrize("name", ["focal", "csro", "dora", "unicorn-sup", "unicorn-ss"])
 def test_encoder_losses(name):
     method, data = small_method(name)
-    context = method.draw_context(data, TASKS)
+    context = method.contexts(True)(data, Batch(tasks=TASKS))
     embeddings = method.context_encoder.embed(context)
     z = array(embeddings).mean(1)
     keys = array(method.keys.keys.normal_()) if name == "dora" else None
@@ -82,7 +83,7 @@ def test_gentle_reconstruction(dynamics_vary):
 @pytest.mark.parametrize("relabelling, own, foreign", [("both", 1, 2), ("policy", 1, 0), ("dynamics", 0, 2)])
 def test_gentle_labels_donors_states_with_each_recipients_model(relabelling, own, foreign):
     method, data = small_method("gentle", models="oracle", relabelling=relabelling)
-    data.table[:, 0] = data.episode_tasks.repeat_interleave(data.lengths + 1)  # a state shows its donor
+    data.observations[:, 0] = data.episode_tasks.repeat_interleave(data.lengths + 1)  # a state shows its donor
     method.oracles = [lambda s, a, task=task: (s + 1, torch.full((len(s),), 100.0 + task)) for task in range(3)]
     method.learner.steady_action = lambda states: states[..., :1].repeat(1, 1, 2) / 4
     method.relabel(data)
@@ -95,7 +96,7 @@ def test_gentle_labels_donors_states_with_each_recipients_model(relabelling, own
             and (rows[:, 5] == 100 + task).all()
             and (rows[:, 6:] == rows[:, :3] + 1).all()
         )
-    rewards = method.draw_context(data, TASKS).rewards
+    rewards = method.contexts(True)(data, Batch(tasks=TASKS)).rewards
     assert (rewards[:, :2].abs() <= 1).all() and (rewards[:, 2:] == 100 + TASKS[:, None]).all()
 
 

@@ -14,6 +14,7 @@ from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.methods.beliefs.window import WindowBelief
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.whole_context import WholeContext
 from cdcwm_agent.runs.config import configure
@@ -33,12 +34,17 @@ class Recurrent(WholeContext):
 
 
 class AttendsInEmbed(METHODS["focal"]):
-    """As one would write it for the first release, which had no base class for this."""
-
     def make_context_encoder(self, bound="tanh"):
         encoder = super().make_context_encoder(bound)
         embed = encoder.embed
         encoder.embed = lambda context: nn.functional.scaled_dot_product_attention(*[9 * embed(context)] * 3) / 9
+        return encoder
+
+
+class AttendsInALayer(METHODS["focal"]):
+    def make_context_encoder(self, bound="tanh"):
+        encoder = super().make_context_encoder(bound)
+        encoder.network.append(nn.TransformerEncoderLayer(self.settings.z_size, 1, 8, batch_first=True))
         return encoder
 
 
@@ -53,7 +59,7 @@ def made(kind, monkeypatch, **model):
 
 
 @pytest.mark.filterwarnings("ignore:The z of")
-@pytest.mark.parametrize("kind", [Attention, Recurrent, AttendsInEmbed, PoolsByMaximum])
+@pytest.mark.parametrize("kind", [Attention, Recurrent, AttendsInEmbed, AttendsInALayer, PoolsByMaximum])
 @torch.no_grad()
 def test_z_encodes_the_latest_transitions_of_that_copy_alone(kind, monkeypatch):
     method = made(kind, monkeypatch, context_size=4)[0].eval()
@@ -74,8 +80,25 @@ def test_z_encodes_the_latest_transitions_of_that_copy_alone(kind, monkeypatch):
 
 
 def test_an_attending_embedding_is_told_of_its_window(monkeypatch):
-    with pytest.warns(UserWarning, match="latest 8 transitions. Subclass WholeContext"):
+    with pytest.warns(UserWarning, match="latest 8 transitions.*Say `pooling"):
         made(AttendsInEmbed, monkeypatch)[0].belief(2, Inference())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_declared_pooling_holds_until_z_is_replaced_again(monkeypatch):
+    class Restated(METHODS["focal"]):
+        pooling = "mean"
+
+        def z_of(self, context):
+            return self.context_encoder.embed(context).sum(1) / context.rewards.shape[1]
+
+    def belief(*bases, **members):
+        return made(type("Mine", bases, members), monkeypatch)[0].belief(2, Inference())
+
+    assert isinstance(belief(Restated), RunningMean)
+    assert isinstance(belief(PoolsByMaximum, pooling="other"), WindowBelief)
+    with pytest.warns(UserWarning, match="Say `pooling"):
+        assert isinstance(belief(Restated, z_of=PoolsByMaximum.z_of), WindowBelief)
 
 
 def test_the_learner_trains_on_the_z_that_it_gets_at_test_time(monkeypatch):
@@ -90,7 +113,7 @@ def test_the_learner_trains_on_the_z_that_it_gets_at_test_time(monkeypatch):
 @pytest.mark.parametrize("bound", ["tanh", "identity", "l2", "fsq"])
 def test_a_plain_mean_needs_no_window(bound, preset):
     method = configure(preset=preset, model={"z_bound": bound, "z_size": 6}).make_method(random_store().problem(True))
-    assert isinstance(method.belief(2, Inference()), RunningMean)
+    assert isinstance(method.belief(2, method.inference_type()), RunningMean)
 
 
 def test_an_encoder_that_attends_across_tasks_is_refused(monkeypatch):

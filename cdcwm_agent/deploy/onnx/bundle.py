@@ -9,17 +9,15 @@ from typing import TypeGuard
 
 import torch
 
-from cdcwm_agent.deploy.agent import Agent, load
+from cdcwm_agent.deploy.agent import Agent, acts_on_z, load
 from cdcwm_agent.deploy.onnx import comparison, graphs
 from cdcwm_agent.deploy.onnx.comparison import Agreement
-from cdcwm_agent.deploy.z_policy import z_policy
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import Belief
+from cdcwm_agent.methods.base import Belief, declared
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.stepping import SteppedBelief
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runtime.devices import ordinary_torch
-from cdcwm_agent.updates import overrides
 from contextual_envs.plumbing import files
 
 IN_PYTHON = "Run it in Python, with cdcwm_agent.load"
@@ -47,21 +45,21 @@ def export(folder: RunFolder, out: Path) -> Exported:
         raise UsageError(f"--out is {out}. Give a file whose name ends in .onnx.")
     agent, name = load(folder.path), folder.description().config.method
     with ordinary_torch(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        if (policy := z_policy(agent.method, agent.method.inference_type())) is None:
+        metadata = _metadata(name, agent, folder)  # while the agent has seen nothing
+        belief, policy = agent.method.belief(1, agent.method.inference_type()), graphs.Policy(agent)
+        expected = comparison.cases(agent)
+        if not acts_on_z(belief, agent.method) and not comparison.acts_as_expected(policy, agent, expected):
             raise UsageError(
                 f"{name} cannot be exported, since its action does not come from `act_with` or from its learner, "
                 f"given just an observation and z. {IN_PYTHON}."
             )
-        belief = agent.method.belief(1, agent.method.inference_type())
         why_no_encoder = _why_no_encoder(name, agent, belief)
         for file, is_made in ((encoder_beside(out), not why_no_encoder), (filter_beside(out), _is_stepped(belief))):
             if file.exists() and not is_made:
                 raise UsageError(f"{file} would not fit this policy. Move it aside, or give another --out.")
-        metadata = _metadata(name, agent, folder)  # while the agent has seen nothing
-        expected = comparison.cases(agent)
 
         with _converting(f"The policy of {name}"):
-            models = {out: graphs.converted(graphs.Policy(agent, policy), metadata)}
+            models = {out: graphs.converted(policy, metadata)}
             of_policy = _required(comparison.compare_policy(models[out], agent, expected))
         of_encoder = of_filter = None
         if isinstance(belief, RunningMean) and not why_no_encoder:
@@ -72,8 +70,7 @@ def export(folder: RunFolder, out: Path) -> Exported:
             with _converting(f"The filter of {name}"):
                 models[filter_beside(out)] = model = graphs.converted(graphs.Filter(agent, belief), metadata)
                 of_filter = _required(comparison.compare_filter(model, expected))
-    for path, model in models.items():
-        files.write_whole(path, model)
+    files.write_together(models)
     return Exported(of_policy, of_encoder, why_no_encoder, of_filter)
 
 
@@ -82,17 +79,13 @@ def _why_no_encoder(name: str, agent: Agent, belief: Belief) -> str | None:
         return f"{name} has no z, so the policy takes only the observation."
     if agent.method.is_told_the_task:
         return f"{name} is told its task. Feed the policy agent.z, after agent.reset(task_parameters)."
-    if not isinstance(belief, RunningMean) or overrides(belief, RunningMean, "observe") or _has_its_own_z(belief):
+    if not declared(belief, "is_a_mean", "observe", "z"):
         return f"the z of {name} is not a mean over transitions. Feed the policy agent.z, after agent.adapt(log)."
     return None
 
 
 def _is_stepped(belief: Belief) -> TypeGuard[SteppedBelief]:
     return type(belief) is SteppedBelief
-
-
-def _has_its_own_z(belief: RunningMean) -> bool:
-    return type(belief).z is not RunningMean.z
 
 
 def _metadata(name: str, agent: Agent, folder: RunFolder) -> dict[str, str]:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
+import torch
 from gymnasium import Space, spaces
 
 from cdcwm_agent.data.columns import FarObservationWarning
 from cdcwm_agent.deploy.agent import Agent
+from cdcwm_agent.deploy.onnx.graphs import Policy
 
 CONTEXT_SIZES = (0, 1, 2, 3, 5, 8, 13, 40) * 2
 SPREADS = (1.0,) * 12 + (0.1, 3.0, 3.0, 30.0)  # of the observations after each context, in standard deviations
@@ -75,11 +77,26 @@ def cases(agent: Agent) -> list[Case]:
     return found
 
 
+def acts_as_expected(policy: Policy, agent: Agent, expected: list[Case]) -> bool:
+    """In Python, for a belief that does not say whether `act_with` gives its actions."""
+    try:
+        found = policy(*map(torch.from_numpy, _policy_inputs(expected).values())).numpy()
+    except (AttributeError, RuntimeError):  # there is no learner, or it takes states of another size
+        return False
+    wanted = np.concatenate([case.actions for case in expected])
+    return Agreement.of(found, wanted, agent.spaces.action_centre_and_radius[1]).holds
+
+
+def _policy_inputs(expected: list[Case]) -> dict[str, np.ndarray]:
+    feed = {"observation": np.concatenate([case.observations for case in expected])}
+    if expected[0].z is not None:
+        feed["z"] = np.repeat(np.array([case.z for case in expected]), len(SPREADS), 0)
+    return feed
+
+
 def compare_policy(model: bytes, agent: Agent, expected: list[Case]) -> Agreement:
     """Half as one batch that mixes tasks, and half one at a time."""
-    feed = {"observation": np.concatenate([case.observations for case in expected])}
-    if agent.z is not None:
-        feed["z"] = np.repeat(np.array([case.z for case in expected]), len(SPREADS), 0)
+    feed = _policy_inputs(expected)
     session, wanted = _session(model), np.concatenate([case.actions for case in expected])
     found = np.empty_like(wanted)
     for rows in (slice(0, None, 2), *(slice(row, row + 1) for row in range(1, len(wanted), 2))):

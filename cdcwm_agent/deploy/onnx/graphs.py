@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from cdcwm_agent.data.spaces import LARGEST_ACTION
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.deploy.agent import LARGEST, Agent
-from cdcwm_agent.deploy.z_policy import ZPolicy
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.stepping import SteppedBelief
 
@@ -51,9 +50,8 @@ class InUsersUnits(nn.Module):
 class Policy(InUsersUnits):
     outputs, batched_outputs = ("action",), ("action",)
 
-    def __init__(self, agent: Agent, policy: ZPolicy) -> None:
+    def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self.policy = policy
         self.examples = {"observation": self.observation_example()}
         if agent.z is not None:
             self.examples["z"] = np.zeros((2, len(agent.z)), np.float32)
@@ -62,7 +60,7 @@ class Policy(InUsersUnits):
         observations, space = self.standardised(observation), self.spaces.action
         z = observations[:, :0] if z is None else z
         low, high = (torch.tensor(bound.ravel()) for bound in (space.low, space.high))
-        actions = (self.centre + self.radius * self.policy(observations, z).double()).to(low.dtype)
+        actions = (self.centre + self.radius * self.method.act_with(observations, z, False).double()).to(low.dtype)
         is_sound = _are_sound(observations, z, actions)[:, None]
         return torch.where(is_sound, actions.maximum(low).minimum(high), math.nan).reshape(-1, *space.shape)
 

@@ -47,6 +47,8 @@ class WindowBelief(Belief):
     The encoder never sees padding: copies that have seen different numbers of transitions are encoded apart.
     """
 
+    acts_on_z = True
+
     def __init__(self, method: Encodes, copies: int, size: int, z_size: int) -> None:
         self.method, self._size = method, size
         self._window = Transitions.zeros(method.problem, copies, size, device=method.device)

@@ -68,6 +68,7 @@ class CORRO(ContextMethod):
     default_learner = "sac"
     critic_trains_z = True  # which is how the attention learns
     takes_window = True
+    pooling = "other"
     settings: CORROSettings
 
     def build(self) -> None:

@@ -52,6 +52,7 @@ class PEARL(ContextMethod):
     presets = with_cpu_2(presets, 23_000, fills_contexts=True)
     settings: PEARLSettings
     critic_trains_z = takes_window = True
+    pooling = "other"
 
     def build(self) -> None:
         settings, problem = self.settings, self.problem
@@ -91,6 +92,8 @@ class PEARL(ContextMethod):
 
 class Posterior(Belief):
     """z is its mean. Exploring actions follow one sample of it, which is drawn as each episode starts."""
+
+    acts_on_z = True
 
     def __init__(self, method: PEARL, copies: int, window: int) -> None:
         self.method, self._latest = method, SlidingSum(window) if window else None

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.batches import Batch, Tasks
-from cdcwm_agent.data.store import Store, Transitions
+from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import (
     BASELINE_LEARNER,
     BASELINE_NETWORKS,
@@ -24,7 +24,7 @@ from cdcwm_agent.methods.base import (
     with_cpu_2,
 )
 from cdcwm_agent.settings import versions
-from cdcwm_agent.updates import Chore, Update
+from cdcwm_agent.updates import Update
 
 # The best trial of search-blind. With the values that suit the other methods, it would make too low a floor.
 SEARCHED_FOR_BLIND = {
@@ -69,15 +69,10 @@ class Reference(Method):
 
     def schedule(self, step: int, steps: int) -> list[Update]:
         tasks = Tasks(self.settings.tasks_per_batch)
-        if self.learner.draws_its_own:
-            return [Chore(self._let_learner_draw, tasks=tasks), *self.learner.updates(step)]
         return [Update(self.join_z, tasks=tasks, windows=self.learner.wanted_windows()), *self.learner.updates(step)]
 
     def join_z(self, batch: Batch) -> None:
         batch.experience = self.learner.experience(batch.windows, self.training_z[batch.tasks], lambda states: states)
-
-    def _let_learner_draw(self, data: Store, batch: Batch) -> None:
-        batch.experience = self.learner.draw(data, batch.tasks, self.training_z[batch.tasks])
 
     def belief(self, copies: int, inference: Inference) -> Belief:
         return GivenBelief(self, copies)
@@ -107,6 +102,8 @@ class Oracle(Reference):
 
 
 class GivenBelief(Belief):
+    acts_on_z = True
+
     def __init__(self, method: Reference, copies: int) -> None:
         self.method = method
         self._z = torch.zeros(copies, method.training_z.shape[1], device=method.device)
@@ -122,4 +119,4 @@ class GivenBelief(Belief):
         """Experience changes nothing."""
 
     def act(self, observations: Tensor, sample: bool) -> Tensor:
-        return self.method.learner.act(torch.cat([observations, self._z], -1), sample)
+        return self.method.act_with(observations, self._z, sample)

@@ -73,6 +73,7 @@ class CDCWMPlus(Method):
     presets = with_cpu_2(presets, 15_000, caution=CPU.caution)
     inference_type = FilterInference
     fixed_learner = True  # imagination pushes the mean of IQL's Gaussian
+    task_weights = ("keys", "starts")
     settings: CDCWMPlusSettings
     learner: IQL
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
-from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Preset, with_cpu_2
 from cdcwm_agent.methods.shipped.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORMER
 from cdcwm_agent.methods.shipped.in_context.histories import HistorySettings, ReadsHistories
@@ -44,11 +43,6 @@ class InContextIQL(ReadsHistories):
         self.build_transformer(token_extras=1, query_extras=1)
         state_size = self.problem.observation_size + self.transformer.width
         self.learner = self.make_learner(state_size, trained_by_critic=list(self.parameters()))
-        if self.learner.draws_its_own:
-            raise UsageError(
-                f"{type(self.learner).__name__} draws its own batches, but {type(self).__name__} learns from steps "
-                "of the histories that it reads. Choose another --learner."
-            )
 
     def schedule(self, step: int, steps: int) -> list[Update]:
         wanted = self.learner.wanted_windows()
