@@ -13,7 +13,7 @@ from cdcwm_agent.errors import UsageError
 from contextual_envs.episodes import PRIVILEGED_LABELS
 
 EXPERT_ACTIONS = PRIVILEGED_LABELS  # the column that `build --labels` adds
-# Loggers record a task's parameters under these.
+# Loggers record a task's parameters under these, or under the parameters' own names.
 PRIVILEGED_METADATA = ("options", "context", "task")
 
 
@@ -33,12 +33,14 @@ def episode_metadata(datasets: Sequence[minari.MinariDataset], privileged: bool 
 
 def _metadata(places: Iterable[tuple[MinariStorage, np.ndarray]], privileged: bool) -> list[dict[str, Any]]:
     """One entry per episode that has steps, in the datasets' order."""
-    return [
-        {key: value for key, value in metadata.items() if privileged or key not in PRIVILEGED_METADATA}
-        for storage, indices in places
-        for metadata in storage.get_episode_metadata(indices)
-        if metadata.get("total_steps", 1)
-    ]
+    records = []
+    for storage, indices in places:
+        names = parameters if isinstance(parameters := storage.metadata.get("context"), dict) else ()
+        hidden = () if privileged else {*PRIVILEGED_METADATA, *names}
+        for metadata in storage.get_episode_metadata(indices):
+            if metadata.get("total_steps", 1):
+                records.append({key: value for key, value in metadata.items() if key not in hidden})
+    return records
 
 
 def info_columns(datasets: Sequence[minari.MinariDataset], names: Sequence[str]) -> dict[str, Tensor]:

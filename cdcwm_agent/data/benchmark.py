@@ -62,8 +62,35 @@ def is_present(namespace: str) -> bool:
     return bool(storage.present(f"{namespace}/train"))
 
 
-def open_benchmark(namespace: str) -> Benchmark:
-    metadata = storage.namespace_metadata(namespace)
+def stored_benchmark(namespace: str, version: int | None = None, being_made: bool = False) -> Benchmark | None:
+    """That version of its data or else the newest, unless it is absent or has yet to be finished."""
+    if not storage.present(f"{namespace}/train"):
+        return None
+    metadata = storage.as_of(storage.namespace_metadata(namespace), version)
+    if built_in.can_build(namespace):
+        is_ready = built_in.is_whole(namespace) if version is None else storage.is_whole(metadata)
+        if not is_ready or version not in (None, storage.data_version(metadata)):
+            return None
+    return None if being_made and not storage.is_whole(metadata) else open_benchmark(namespace, version)
+
+
+def reopen_benchmark(recorded: dict[str, Any]) -> Benchmark:
+    """In the version that a run with this `identity` was trained on."""
+    namespace, version = recorded["namespace"], storage.data_version(recorded)
+    if not built_in.is_superseded(namespace, version):
+        return open_benchmark(built_in.ensure(namespace), version)
+    if benchmark := stored_benchmark(namespace, version):
+        return benchmark
+    raise UsageError(
+        f"This run was trained on the -v{version} datasets of {namespace}, which are not all in {storage.root()}, and "
+        "which only an earlier release builds. Restore them, or train on the newest into another --out."
+    )
+
+
+def open_benchmark(namespace: str, version: int | None = None) -> Benchmark:
+    """That version of its data, if the namespace records one. Otherwise the newest."""
+    newest = storage.namespace_metadata(namespace)
+    metadata = storage.as_of(newest, version)
     if metadata.get("varies", "both") not in VARIES:
         raise not_one_of(f"`varies` in the metadata of {namespace}:", metadata["varies"], VARIES)
     if not (storage.root() / namespace).is_dir():
@@ -73,7 +100,8 @@ def open_benchmark(namespace: str) -> Benchmark:
         raise UsageError(f"{namespace} has no training tasks. Give each task a dataset {namespace}/train/NAME-v0.")
     datasets = reader.open_datasets(namespace, [name for each in names.values() for name in each])
     _warn_of_other_physics(namespace, datasets)
-    _warn_of_unused(namespace, {task.id for task in datasets}, metadata)
+    listed = storage.superseded(newest).union(newest.get("tasks", ()), *names.values())
+    _warn_of_unused(namespace, listed, metadata)
 
     spaces, *_ = (Spaces.checked(task.observation_space, task.action_space, task.id) for task in datasets)
     reader.refuse_other_layouts(datasets)

@@ -122,9 +122,15 @@ def has_dataset(dataset_id: str) -> bool:
     return not storage.missing([dataset_id])
 
 
+def is_superseded(namespace: str, version: int) -> bool:
+    """Whether `ensure` builds a later version of its data."""
+    return (order := _order(namespace)) is not None and version < order.version
+
+
 def is_whole(namespace: str) -> bool:
-    expected = storage.namespace_metadata(namespace).get("tasks")
-    return bool(expected) and not storage.missing(expected or ())
+    """In the newest version."""
+    metadata = storage.namespace_metadata(namespace)
+    return storage.is_whole(metadata) and not is_superseded(namespace, storage.data_version(metadata))
 
 
 def to_read(namespace: str, tiny_will_do: bool) -> str:

@@ -11,7 +11,8 @@ from cdcwm_agent.data.identity import survey
 from cdcwm_agent.data.representatives import spread_datasets, spread_places
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.settings import CountOrZero, Settings, flag
+from cdcwm_agent.settings import CountOrZero, Settings
+from contextual_envs.plumbing.parsing import flag
 
 
 @dataclass(frozen=True)

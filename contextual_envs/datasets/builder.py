@@ -64,15 +64,11 @@ def build(
         order = dataclasses.replace(order, teacher=teacher_file(order.family).resolve())
 
     recipe = order.recipe()
-    tasks = {storage.dataset_id(namespace, split, task): (split, task) for split, task in order.tasks()}
+    tasks = {storage.dataset_id(namespace, split, task, order.version): (split, task) for split, task in order.tasks()}
     _say_if_splits_fall_short(order)
-    if claims.is_made(namespace, recipe, order.family) and not (overwrite and claims.other_mujocos(namespace)):
+    if claims.is_made(namespace, recipe, order.family, overwrite):
         if overwrite:
-            print(
-                f"{namespace} already has this recipe, so --overwrite replaces nothing. If you have changed the "
-                "family's reward or physics, give its env_id a new version.",
-                file=sys.stderr,
-            )
+            print(f"{namespace} already has this recipe, so --overwrite replaces nothing.", file=sys.stderr)
         return namespace
     sizes = {split: dataset_bytes(order.family, order.episodes_in(split), labels) for split in order.family.splits}
     writer.refuse_without_room(

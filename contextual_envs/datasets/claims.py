@@ -9,14 +9,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from contextual_envs.datasets import storage, writer
+from contextual_envs.datasets import reader, storage, writer
 from contextual_envs.datasets.remedies import remedy
+from contextual_envs.datasets.replays import replay
 from contextual_envs.differences import differences
 from contextual_envs.plumbing import files
 from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.task_family import Family
 
 REPLACED = ".replaced"  # in the store; holds what was overwritten and cannot be rebuilt
+# What two versions of one benchmark's data have in common.
+LASTING = ("source", "family", "tier", "max_tasks", "train_tasks", "privileged_labels")
+RECORDED = ("tasks", "definition", "recipe", "recipe_hash", "versions")  # of each version
+REPLAYED_TASKS, REPLAYED_EPISODES = 4, 2  # the first and last episodes, which are often the worst and the best
 
 
 def definition_of(family: Family) -> dict[str, Any]:
@@ -27,23 +32,53 @@ def definition_of(family: Family) -> dict[str, Any]:
 
 def _redefinition(existing: dict[str, Any], family: Family | None) -> str:
     """How the family has changed since the benchmark was begun, in words. Version 0.1.0 recorded no definition."""
-    if family is None or "definition" not in existing:
+    if family is None or "recipe_hash" not in existing:
         return ""
-    return differences(existing["definition"], definition_of(family))
+    changed = differences(existing["definition"], definition_of(family)) if "definition" in existing else ""
+    is_its_own = existing.get("recipe", {}).get("family") == family.address
+    return changed or (_other_behaviour(existing["tasks"]) if is_its_own and "tasks" in existing else "")
 
 
-def is_made(namespace: str, recipe: dict[str, Any], family: Family | None = None) -> bool:
+def _other_behaviour(names: Sequence[str]) -> str:
+    """What a replay shows of an edit to the reward or the physics, which no recipe holds."""
+    names = [name for name in names if storage.is_simulated(storage.dataset_metadata(name) or {})]
+    for name in names[:: max(-(-len(names) // REPLAYED_TASKS), 1)]:
+        with contextlib.suppress(UsageError), reader.blaming(name):  # damage says nothing about the family
+            dataset = reader.open_dataset(name)
+            is_contradicted = replay(dataset, REPLAYED_EPISODES).contradiction
+            if is_contradicted and dataset.storage.metadata["sha256"] == storage.checksum(dataset.storage.data_path):
+                return f"the family's reward or physics has changed, so {name} no longer replays"
+    return ""
+
+
+def is_made(namespace: str, recipe: dict[str, Any], family: Family, overwrite: bool) -> bool:
     """A whole benchmark stays valid under any MuJoCo. Asking writes nothing, so a store may be read-only."""
     existing = storage.namespace_metadata(namespace)
-    is_same = existing.get("recipe_hash") == storage.recipe_hash(recipe) and not _redefinition(existing, family)
-    return is_same and "tasks" in existing and not storage.missing(existing["tasks"])
+    if existing.get("recipe_hash") != storage.recipe_hash(recipe) or not storage.is_whole(existing):
+        return False
+    return not ((overwrite and _other_mujocos(existing, existing["tasks"])) or _redefinition(existing, family))
 
 
-def other_mujocos(namespace: str) -> list[str]:
+def _other_mujocos(existing: dict[str, Any], made: Sequence[str]) -> list[str]:
     """The versions, besides the installed one, that the benchmark or any of its datasets was made with."""
-    records = [storage.namespace_metadata(namespace), *map(storage.dataset_metadata, storage.present(namespace))]
+    records = [existing, *map(storage.dataset_metadata, made)]
     versions = {storage.made_with(record) for record in records if record} - {storage.installed_mujoco()}
     return sorted(filter(None, versions))
+
+
+def _standing(namespace: str, recipe: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The namespace's metadata and datasets, with the versions of its data before the recipe's set apart."""
+    existing, version = storage.namespace_metadata(namespace), storage.data_version({"recipe": recipe})
+    earlier, before = storage.history(existing, version), existing.get("recipe", {})
+    if storage.data_version(existing) < version:
+        if all(before.get(key) == recipe.get(key) for key in LASTING):
+            existing = {key: value for key, value in existing.items() if key not in RECORDED}
+        else:
+            earlier.pop()  # another recipe's
+    existing.pop(storage.EARLIER, None)
+    existing |= {storage.EARLIER: earlier} if earlier else {}
+    superseded = storage.superseded(existing)
+    return existing, [name for name in storage.present(namespace) if name not in superseded]
 
 
 @contextlib.contextmanager
@@ -61,10 +96,10 @@ def claim(
     """
     folder = storage.root() / storage.checked_namespace(namespace)
     with storage.exclusively(namespace):
-        existing, made = storage.namespace_metadata(namespace), storage.present(namespace)
+        existing, made = _standing(namespace, recipe)
         redefinition = _redefinition(existing, family)
         is_new = existing.get("recipe_hash") != storage.recipe_hash(recipe) or bool(redefinition)
-        others = other_mujocos(namespace) if overwrite or storage.missing(dataset_ids) else []
+        others = _other_mujocos(existing, made) if overwrite or storage.missing(dataset_ids) else []
         _refuse_others_data(namespace, existing, made, to_replace=is_new or bool(others))
         if (is_new or others) and (made or any(folder.glob(f"{storage.CHECKPOINTS}/*"))):
             if not overwrite:
@@ -102,7 +137,7 @@ def _refuse_others_data(namespace: str, existing: dict[str, Any], made: list[str
 def _conflict(
     namespace: str, existing: dict[str, Any], recipe: dict[str, Any], mujocos: list[str], redefinition: str
 ) -> UsageError:
-    way_out = "replace it with --overwrite"
+    way_out = f"replace it with `{'import' if recipe['source'] == 'import' else 'build'} --overwrite`"
     if recipe["source"] == "collect":  # which has no such flag
         way_out = f"move {storage.root() / namespace} out of the store"
     if not mujocos:
@@ -121,8 +156,10 @@ def _conflict(
 def _clear(namespace: str, made: list[str], is_redefined: bool) -> None:
     """Remove the datasets that `build` could make again, and move everything else aside."""
     root = storage.root()
-    spare = {name for name in made if not is_redefined and _is_spare(name)}
-    kept = [name for name in made if name not in spare]
+    spare = [name for name in made if not is_redefined and _is_spare(name)]
+    if _other_behaviour(spare):
+        spare = []
+    kept = sorted({*made} - {*spare})
     if any((root / namespace).glob(f"{storage.CHECKPOINTS}/*")):
         kept.append(f"{namespace}/{storage.CHECKPOINTS}")
     if kept:

@@ -10,6 +10,7 @@ import torch
 
 from contextual_envs.datasets import claims, storage, tiers, writer
 from contextual_envs.datasets.descriptions import dataset_bytes, reference_returns, task_metadata
+from contextual_envs.datasets.replays import STEPS_BEFORE_DRIFT, TOLERANCE
 from contextual_envs.episodes import Episode
 from contextual_envs.errors import UsageError
 from contextual_envs.plumbing.checkpoints import Checkpoints
@@ -109,6 +110,11 @@ class TaskRun:
     def train(self, checkpoints: Checkpoints, report: Callable[[str], None]) -> None:
         if saved := load_progress(checkpoints):
             self._restore(saved)
+            if not self._replays():
+                raise UsageError(
+                    f"The family's reward or physics has changed since {checkpoints.latest} was saved. Undo the "
+                    "change, give another --namespace, or move this one's folder out of the store."
+                )
             report(f"resuming after step {self.steps:,}")
         returns = []
         while (before := self.steps) < self.recipe.steps:
@@ -149,6 +155,21 @@ class TaskRun:
                 self.recorded = recipe.kept([*self.recorded, *self.roller.run(plans)])
             observation, total, ended = next_observation, total + float(reward), terminated or truncated
         return total
+
+    def _replays(self) -> bool:
+        """Whether the environment still gives the first episode, for as long as rounding leaves that comparable."""
+        observation, _ = self.env.reset(seed=self._seeds(1, "episode at 0")[0])
+        size = len(observation)
+        for step, stored in enumerate(self.replay[: min(self.steps, self.roller.family.horizon)].cpu().numpy()):
+            action = stored[size : size + self.agent.action_size]
+            next_observation, reward, terminated, _, _ = self.env.step(action)
+            row = np.hstack([observation, action, float(reward), next_observation, terminated])
+            if not np.allclose(row, stored, TOLERANCE, TOLERANCE):
+                return False
+            observation = next_observation
+            if terminated or (step >= STEPS_BEFORE_DRIFT and (observation != stored[-size - 1 : -1]).any()):
+                break
+        return True
 
     def _seeds(self, count: int, purpose: str) -> list[int]:
         return tiers.episode_seeds(count, self.split, self.task, f"{self.recipe.seed} {purpose}")

@@ -1,9 +1,10 @@
 """Uploading a benchmark to a Minari remote on the Hugging Face Hub.
 
 Minari's own upload takes several commits for each dataset, and lists a namespace in the repository's index before it
-uploads its file. Here everything goes in one commit, so readers find the benchmark whole or not at all.
+uploads its file. Here the index goes last, so readers find the benchmark whole or not at all.
 """
 
+import glob
 import json
 import os
 import re
@@ -49,12 +50,11 @@ def publish(namespace: str, remote: str | None = None, report: Callable[[str], N
             index = repository.read_json(storage.NAMESPACE_FILE)
             lacking = {name: _lacking_files(repository, name) for name in dataset_ids}
             uploads = [name for name in dataset_ids if lacking[name] or name not in index.get("datasets", ())]
-            additions: dict[str, Path | bytes] = {
-                path: file for each in lacking.values() for path, file in each.items()
-            }
-            additions |= _namespace_files(repository, namespace, dataset_ids)
-            if additions:
-                report(f"Uploading {len(additions)} files to {repository.id}, in one commit")
+            _namespace_files(repository, namespace, dataset_ids)  # which refuses another benchmark before any upload
+            if files := {path: file for each in lacking.values() for path, file in each.items()}:
+                report(f"Uploading {len(files)} files to {repository.id}")
+                repository.upload(files, f"Upload the datasets of {namespace}")
+            if additions := _namespace_files(repository, namespace, dataset_ids):
                 repository.commit(additions, f"Publish {namespace}")
     except UsageError:
         raise
@@ -67,12 +67,15 @@ def publish(namespace: str, remote: str | None = None, report: Callable[[str], N
 
 
 class Repository:
-    """A repository on the hub, as it was when this was made. It is created if need be."""
+    """A repository on the hub, as it was when this last looked. It is created if need be."""
 
     def __init__(self, hub: ModuleType, token: str, remote: str, name: str, cache: str) -> None:
         self.remote, self.id = remote, f"{remote.removeprefix('hf://')}/{name}"
         self._hub, self._api, self._cache = hub, hub.HfApi(token=token), cache
         self._api.create_repo(self.id, repo_type="dataset", exist_ok=True)
+        self._look()
+
+    def _look(self) -> None:
         self._revision = self._api.dataset_info(self.id).sha
         tree = self._api.list_repo_tree(self.id, recursive=True, revision=self._revision, repo_type="dataset")
         self.files = {entry.path: entry for entry in tree if hasattr(entry, "size")}
@@ -92,7 +95,28 @@ class Repository:
             return self.read(path) == file.read_bytes()
         return sha256(file) == entry.lfs.sha256
 
-    def commit(self, additions: dict[str, Path | bytes], message: str) -> None:
+    def upload(self, files: dict[str, Path], message: str) -> None:
+        """By their paths in the repository. The hub's client splits a large folder over several commits."""
+        top = storage.root() / self.id.partition("/")[2]
+        folders: dict[Path, list[str]] = {}
+        for file in files.values():  # the client enters no linked folder
+            folder = next(each for each in file.parents if each == top or each.is_symlink())
+            folders.setdefault(folder, []).append(glob.escape(file.relative_to(folder).as_posix()))
+        for folder, patterns in folders.items():
+            self._api.upload_folder(
+                repo_id=self.id,
+                repo_type="dataset",
+                folder_path=folder,
+                path_in_repo="/".join(folder.relative_to(top).parts),
+                allow_patterns=patterns,
+                commit_message=message,
+                parent_commit=self._revision,
+            )
+            self._look()
+        if left_out := files.keys() - self.files.keys():
+            raise UsageError(f"{self.id} did not take {min(left_out)}. Check its .gitignore, and repeat the command.")
+
+    def commit(self, additions: dict[str, bytes], message: str) -> None:
         """The hub refuses it if another commit came in between, whose entries in the index it would drop."""
         operations = [self._hub.CommitOperationAdd(path, contents) for path, contents in additions.items()]
         self._api.create_commit(
@@ -124,22 +148,33 @@ def _lacking_files(repository: Repository, name: str) -> dict[str, Path]:
     return {path: file for path, file in files.items() if path not in repository.files}
 
 
-def _namespace_files(repository: Repository, namespace: str, dataset_ids: list[str]) -> dict[str, Path | bytes]:
+def _namespace_files(repository: Repository, namespace: str, dataset_ids: list[str]) -> dict[str, bytes]:
     """Those that are absent or out of date, the index among them."""
     top, *inner = storage.parents(dataset_ids)
-    additions: dict[str, Path | bytes] = {}
+    additions: dict[str, bytes] = {}
     for name in (top, *inner):
         path = _path_in_repository(name, storage.NAMESPACE_FILE)
         theirs, ours = repository.read_json(path), storage.namespace_metadata(name)
         ours = {key: value for key, value in ours.items() if name != top or key not in INDEX_KEYS}
+        if (above := name.rpartition("/")[0]) and {"tasks", "varies"} & storage.namespace_metadata(above).keys():
+            ours[storage.PART_OF] = above
         is_published = f"{name}/".startswith(f"{namespace}/")  # rather than a namespace above it
         merged = theirs | ours if is_published else ours | theirs
-        if is_published and (
-            theirs.get("recipe_hash", ours.get("recipe_hash")) != ours.get("recipe_hash")
-            or not set(theirs.get("tasks", ())) <= set(ours.get("tasks", dataset_ids))
+        known = storage.as_of(ours, version := storage.data_version(theirs))
+        is_newer = is_published and "recipe_hash" in theirs and version < storage.data_version(ours)
+        if (
+            is_published
+            and not (is_newer and known is ours)
+            and (
+                theirs.get("recipe_hash", known.get("recipe_hash")) != known.get("recipe_hash")
+                or not set(theirs.get("tasks", ())) <= set(known.get("tasks", dataset_ids))
+            )
         ):
             raise repository.other_data(name)
-        if "recipe_hash" in theirs:  # it describes the datasets as they were first published
+        if is_newer:
+            later = [each for each in ours.get(storage.EARLIER, ()) if storage.data_version(each) > version]
+            merged[storage.EARLIER] = storage.history(theirs, version + 1) + later
+        elif "recipe_hash" in theirs:  # it describes the datasets as they were first published
             merged = dict(theirs)
         if name == top:
             for key, names in zip(INDEX_KEYS, (dataset_ids, inner), strict=True):

@@ -19,6 +19,8 @@ from contextual_envs.plumbing.errors import UsageError, not_one_of
 from contextual_envs.task_family import Family
 from contextual_envs.teachers.catalogue import load_teacher
 
+# By built-in family, where it is not 0. Whatever changes the data of its shipped teacher raises it.
+DATA_VERSIONS: dict[str, int] = {}
 DRAWN_PREFIX = "drawn"  # for benchmarks whose training tasks are not the family's own
 DRAWING_SEED = 2027
 MOST_REPEATED_DRAWS = 1000  # in a row, after which a family is taken to have no other task
@@ -79,6 +81,11 @@ class Order:
     @property
     def family(self) -> Family:
         return registry.family(self.name)
+
+    @property
+    def version(self) -> int:
+        """The N of its datasets' ids, which end in -vN."""
+        return DATA_VERSIONS.get(self.family.name, 0) if self.teacher is None else 0
 
     @property
     def options(self) -> dict[str, Any]:
@@ -144,6 +151,8 @@ class Order:
             "tasks_hash": storage.recipe_hash({split: self.contexts(split) for split in family.splits}),
             "teacher": load_teacher(family, self.teacher).description,
         }
+        if self.version:
+            recipe["data_version"] = self.version
         if self.labels:
             recipe["privileged_labels"] = "the expert's mean action"
         if self.train_tasks:

@@ -49,7 +49,21 @@ def splits(namespace: str, declared: dict[str, Any]) -> dict[str, list[str]]:
         raise UsageError(f"{namespace} is not a benchmark. Give a namespace whose datasets are named train/NAME-v0.")
     if (count := sum(map(len, found.values()))) > storage.MOST_TASKS:
         raise UsageError(f"{namespace} has {count:,} tasks, above {storage.MOST_TASKS:,}. List fewer in `tasks`.")
-    return {split: each for split, each in found.items() if each}
+    found = {split: each for split, each in found.items() if each}
+    if not declared.keys() & {"tasks", "varies", "recipe_hash"}:
+        _refuse_lost_metadata(namespace, *next(iter(found.items())))
+    return found
+
+
+def _refuse_lost_metadata(namespace: str, split: str, names: list[str]) -> None:
+    """Without it, a part of the tasks would pass for all, and `varies` would be guessed."""
+    is_ours = "recipe_hash" in (storage.dataset_metadata(names[0]) or {})
+    if is_ours or storage.namespace_metadata(f"{namespace}/{split}").get(storage.PART_OF) == namespace:
+        raise UsageError(
+            f"{namespace} lacks its own {storage.NAMESPACE_FILE}, which lists its tasks and says what varies between "
+            "them. Minari 0.5.4 does not download that file on Windows. Restore it, or fetch it: "
+            f'minari.namespace.download_namespace_metadata("{namespace}", overwrite=True)'
+        )
 
 
 def _newest(names: list[str]) -> list[str]:
@@ -69,17 +83,19 @@ def open_datasets(namespace: str, names: Sequence[str]) -> list[minari.MinariDat
 
 def refuse_other_layouts(datasets: Sequence[minari.MinariDataset]) -> None:
     """Bounds may differ between tasks, but keys and shapes may not."""
-    first, *layouts = ((_layout(each.observation_space), _layout(each.action_space)) for each in datasets)
-    for dataset, layout in zip(datasets[1:], layouts, strict=True):
-        if layout != first:
+    for dataset in datasets:
+        if layout(dataset) != layout(datasets[0]):
             raise UsageError(
                 f"{dataset.id} has other spaces than {datasets[0].id}: its observations and actions have the shapes "
-                f"{layout}, against {first}. Give all tasks the same."
+                f"{layout(dataset)}, against {layout(datasets[0])}. Give all tasks the same."
             )
 
 
-def _layout(space: gymnasium.Space) -> Any:
-    return {key: _layout(part) for key, part in space.items()} if isinstance(space, Dict) else space.shape
+def layout(owner: minari.MinariDataset | gymnasium.Env) -> tuple[Any, Any]:
+    def shapes(space: gymnasium.Space) -> Any:
+        return {key: shapes(part) for key, part in space.items()} if isinstance(space, Dict) else space.shape
+
+    return shapes(owner.observation_space), shapes(owner.action_space)
 
 
 def are_drawn_apart(splits: Mapping[str, Sequence[minari.MinariDataset]]) -> bool:

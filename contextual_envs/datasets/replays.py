@@ -36,7 +36,8 @@ class Start(NamedTuple):
 
 def replay(dataset: minari.MinariDataset, count: int) -> Outcome:
     """Up to `count` episodes, spread evenly over those that have a seed."""
-    made_with, installed = storage.made_with(dataset.storage.metadata), storage.installed_mujoco()
+    metadata = dataset.storage.metadata
+    made_with, installed = storage.made_with(metadata), storage.installed_mujoco()
     if dataset.env_spec is None:
         return Outcome(obstacle="no environment is recorded")
     if not (starts := _starts(dataset)):
@@ -48,6 +49,8 @@ def replay(dataset: minari.MinariDataset, count: int) -> Outcome:
     episodes = list(dataset.iterate_episodes(chosen))
     try:
         with warnings.catch_warnings(action="ignore"), dataset.recover_environment() as env:
+            if storage.is_simulated(metadata) and reader.layout(env) != reader.layout(dataset):
+                return Outcome(contradiction="its environment's observations or actions have other shapes")
             for done, episode in enumerate(episodes):
                 start = starts[episode.id]
                 errors = _errors(dataset, env, episode, start)

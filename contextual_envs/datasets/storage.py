@@ -34,6 +34,8 @@ DATA_FILE = "main_data.hdf5"
 METADATA_FILE = "metadata.json"
 CHECKPOINTS = ".checkpoints"  # in a namespace, for datasets that take long to make
 EPISODES_PER_WRITE = 100
+EARLIER = "earlier_versions"  # in a namespace's metadata: what it said of each earlier version of its data
+PART_OF = "part_of"  # in a published split's metadata: the benchmark, whose own metadata readers need
 MOST_TASKS = 10_000
 BYTES_PER_ARRAY = 3_000  # HDF5's own, for each array of each episode
 
@@ -62,8 +64,8 @@ def is_built_in(namespace: str) -> bool:
     return namespace.split("/")[0] == BUILT_IN_PREFIX
 
 
-def dataset_id(namespace: str, split: str, task: int) -> str:
-    return f"{namespace}/{split}/task{task:02d}-v0"
+def dataset_id(namespace: str, split: str, task: int, version: int = 0) -> str:
+    return f"{namespace}/{split}/task{task:02d}-v{version}"
 
 
 def recipe_hash(recipe: dict[str, Any]) -> str:
@@ -99,7 +101,7 @@ def checksum(data_folder: Path) -> str:
 
 
 def namespace_metadata(namespace: str) -> dict[str, Any]:
-    """Empty if the namespace has none."""
+    """That of the newest version of its data. Empty if the namespace has none."""
     path = root() / checked_namespace(namespace) / NAMESPACE_FILE
     try:
         metadata = {**(json.loads(path.read_bytes()) or {})} if path.exists() else {}
@@ -108,11 +110,41 @@ def namespace_metadata(namespace: str) -> dict[str, Any]:
             f"{path} is not valid JSON of keys and values ({error}). Repair it, or move it aside."
         ) from error
     refuse_newer_format(namespace, metadata)
-    tasks = metadata.get("tasks", [])
-    for name in tasks if isinstance(tasks, list) else [None]:
-        if not re.fullmatch(rf"{re.escape(namespace)}(/[\w-]+)+", str(name)):
-            raise UsageError(f"`tasks` in {path} holds {name or tasks!r}. Give a list of ids under {namespace}/.")
+    if not isinstance(earlier := metadata.get(EARLIER, []), list) or not all(
+        isinstance(each, dict) for each in earlier
+    ):
+        raise UsageError(f"`{EARLIER}` in {path} is not a list of keys and values. Repair it, or remove it.")
+    for tasks in (each.get("tasks", []) for each in (metadata, *earlier)):
+        for name in tasks if isinstance(tasks, list) else [None]:
+            if not re.fullmatch(rf"{re.escape(namespace)}(/[\w-]+)+", str(name)):
+                raise UsageError(f"`tasks` in {path} holds {name or tasks!r}. Give a list of ids under {namespace}/.")
     return metadata
+
+
+def data_version(record: dict[str, Any]) -> int:
+    """Of anything that records a recipe: a namespace's metadata, a dataset's, or a run's account of its data."""
+    return recipe.get("data_version", 0) if isinstance(recipe := record.get("recipe"), dict) else 0
+
+
+def as_of(metadata: dict[str, Any], version: int | None) -> dict[str, Any]:
+    """What a namespace's metadata says of that version of its data, or else of the newest."""
+    return next((each for each in metadata.get(EARLIER, ()) if data_version(each) == version), metadata)
+
+
+def history(metadata: dict[str, Any], before: int) -> list[dict[str, Any]]:
+    """What a namespace's metadata says of each version of its data below that one."""
+    newest = {key: value for key, value in metadata.items() if key != EARLIER}
+    return [each for each in (*metadata.get(EARLIER, ()), newest) if data_version(each) < before]
+
+
+def superseded(metadata: dict[str, Any]) -> set[str]:
+    """The ids of the datasets of a namespace's earlier versions."""
+    return {name for each in metadata.get(EARLIER, ()) for name in each.get("tasks", ())}
+
+
+def is_whole(metadata: dict[str, Any]) -> bool:
+    """Whether a namespace's metadata lists its tasks, and all are there."""
+    return bool(metadata.get("tasks")) and not missing(metadata["tasks"])
 
 
 def dataset_metadata(name: str) -> dict[str, Any] | None:

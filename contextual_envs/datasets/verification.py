@@ -64,6 +64,8 @@ def verify(namespace: str, replays: int = 3) -> Verdict:
 
 def _checked(name: str, declared: dict[str, Any], remarks: set[str]) -> minari.MinariDataset:
     dataset = reader.open_dataset(name)
+    if name in storage.superseded(declared):
+        declared = storage.as_of(declared, storage.data_version(dataset.storage.metadata))
     if name not in declared.get("tasks", [name]):
         raise reader.bad(name, "is not one of the namespace's tasks")
     if "recipe_hash" in declared and dataset.storage.metadata.get("recipe_hash") != declared["recipe_hash"]:

@@ -111,13 +111,14 @@ def test_labels_and_task_parameters_reach_only_a_privileged_method(store):
     namespace = build("point-robot", episodes=3, max_tasks=2, labels=True, namespace="my/points", workers=1)
     datasets = open_benchmark(namespace).tasks("train")
     for dataset in datasets:
-        dataset.storage.update_episode_metadata([{"context": "the goal", "operator": f"shift {n}"} for n in range(3)])
+        notes = [{"context": "the goal", "goal_x": 1.0, "operator": f"shift {n}"} for n in range(3)]
+        dataset.storage.update_episode_metadata(notes)
         dataset.storage.update_metadata({"sha256": checksum(dataset)})
     episodes = [episode for dataset in datasets for episode in minari.load_dataset(dataset.id)]
 
     plain, told = prepared(namespace), prepared(namespace, privileged=True, columns=(LABELS,))
     assert [each["operator"] for each in plain.metadata] == ["shift 0", "shift 1", "shift 2"] * 2
-    assert not plain.columns and not any("context" in each for each in plain.metadata)
+    assert not plain.columns and not any({"context", "goal_x"} & each.keys() for each in plain.metadata)
     assert all(each["context"] == "the goal" for each in told.metadata)
     np.testing.assert_array_equal(told.columns[LABELS], np.concatenate([episode.infos[LABELS] for episode in episodes]))
     with pytest.raises(UsageError, match="privileged = True"):

@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import labelled_store, random_store, small_method
 
+from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.data.table import Table
 from cdcwm_agent.runs.config import configure
@@ -89,7 +90,7 @@ def test_favoured_steps_follow_their_episodes_ranks(favour):
 def test_poor_contexts_come_from_one_of_the_worst_episodes():
     method, _ = small_method("focal", poor_contexts=0.5)
     data = labelled_store(list(range(20, 60)), [0] * 40)
-    episodes = method.draw_context(data, torch.zeros(400, dtype=torch.long)).observations[..., 1]
+    episodes = method.contexts(True)(data, Batch(tasks=torch.zeros(400, dtype=torch.long))).observations[..., 1]
     assert (episodes[:200] == episodes[:200, :1]).all() and episodes[:200].mean() < 4
     assert episodes[200:].mean() > 20
 
@@ -102,7 +103,7 @@ def test_a_filled_context_comes_from_as_many_episodes_as_would_fill_it(length, a
     data = labelled_store([length] * 200, [0] * 200)
     model = {"context_size": 12, "context_episodes": asked, "poor_contexts": 0.5, "fills_contexts": True}
     method = configure(method="focal", preset="smoke", model=model).make_method(data.problem(True))
-    contexts = method.draw_context(data, torch.zeros(100, dtype=torch.long)).observations[..., 1]
+    contexts = method.contexts(True)(data, Batch(tasks=torch.zeros(100, dtype=torch.long))).observations[..., 1]
     counts = [len(episodes.unique()) for episodes in contexts]
     assert (max(counts[:50]), max(counts[50:])) == (poor, usual)
 

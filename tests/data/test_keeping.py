@@ -1,12 +1,13 @@
 """Nothing that `build` cannot make again is destroyed, or advised to be; and no benchmark mixes two MuJoCos."""
 
+import contextlib
 import shlex
 import shutil
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 
 import gymnasium
+import h5py
 import minari
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def other_teacher():
 
 
 def installed(monkeypatch, mujoco):
-    monkeypatch.setattr(storage, "version", lambda package: mujoco if package == "mujoco" else version(package))
+    monkeypatch.setattr(storage, "installed_mujoco", lambda: mujoco)
 
 
 def complaint(capsys, namespace="my/small"):
@@ -144,11 +145,12 @@ def define(monkeypatch):
     teacher.record["family"] = "mine"
     teacher.save(Path("teachers/mine.npz"))
 
-    def defined(horizon=5, goal=1.0):
+    def defined(horizon=5, goal=1.0, simulation=robot.simulation):
         registry._FAMILIES.pop("mine", None), gymnasium.envs.registration.registry.pop("Mine-v0", None)
         builder._roller.cache_clear()
         splits = {"train": Split([{"goal_x": goal, "goal_y": y} for y in (0.0, 1.0)], None)}
-        return registry.register(replace(robot, name="mine", env_id="Mine-v0", horizon=horizon, splits=splits))
+        changes = {"horizon": horizon, "splits": splits, "simulation": simulation}
+        return registry.register(replace(robot, name="mine", env_id="Mine-v0", **changes))
 
     return defined
 
@@ -173,6 +175,61 @@ def test_collecting_never_mixes_two_forms_of_a_family(define, store):
         collect(define(goal=-1.0), recipe, "my/own", 1, "cpu")
     collect(define(), recipe, "my/own", 1, "cpu")
     assert len(storage.present("my/own")) == 2
+
+
+def edited(what):
+    def simulation(**options):
+        robot = contextual_envs.family("point-robot").simulation(**options)
+        step = robot.step
+        robot.step = {
+            "reward": lambda action: (1.01 * step(action)[0], False),
+            "physics": lambda action: step(0.99 * action),
+        }[what]
+        return robot
+
+    return simulation
+
+
+@pytest.mark.parametrize("what", ["reward", "physics"])
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_build_notices_an_edited_family(what, is_whole, define, store):
+    define()
+    build("mine", "expert", episodes=1, namespace="my/own")
+    if not is_whole:
+        shutil.rmtree(store / "my/own/train/task01-v0")
+    before = contents(store / "my/own/train")
+    define(simulation=edited(what))
+    with pytest.raises(UsageError, match=r"reward or physics has changed.*--overwrite"):
+        build("mine", "expert", episodes=1, namespace="my/own")
+    assert all("Keep it" in advice for name, advice in verify("my/own").advice.items() if "00" in name)
+    build("mine", "expert", episodes=1, namespace="my/own", overwrite=True)
+    (shelf,) = (store / ".replaced").iterdir()
+    assert contents(shelf / "my/own/train").items() <= before.items()
+    assert len(list(shelf.rglob("*.hdf5"))) == 1 + is_whole
+    assert not verify("my/own").faults
+
+
+def test_an_edited_dataset_is_not_taken_for_an_edited_family(store):
+    build("point-robot", **SMALL)
+    with h5py.File(store / TASK / "data" / storage.DATA_FILE, "a") as file:
+        file["episode_0/rewards"][:] = 1
+    assert build("point-robot", **SMALL) == "my/small"
+
+
+@pytest.mark.parametrize("what", ["reward", "physics"])
+@pytest.mark.parametrize("stage", ["dataset", "checkpoint"])
+def test_collecting_notices_an_edited_family(what, stage, define, store):
+    def stop(line):
+        raise KeyboardInterrupt
+
+    recipe = CollectorRecipe("sac", 8, 2, 8, 1, width=4, batch=2)
+    with contextlib.suppress(KeyboardInterrupt):
+        collect(define(), recipe, "my/own", 0, "cpu", stop if stage == "checkpoint" else print)
+    assert len(storage.present("my/own")) == (stage == "dataset")
+    with pytest.raises(UsageError, match="reward or physics has changed"):
+        collect(define(simulation=edited(what)), recipe, "my/own", None, "cpu")
+    collect(define(), recipe, "my/own", None, "cpu")
+    assert verify("my/own").replayed == 2
 
 
 def test_a_resumed_build_never_mixes_two_mujocos(store, monkeypatch):

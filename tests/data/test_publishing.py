@@ -6,12 +6,12 @@ import threading
 import huggingface_hub.constants
 import minari
 import pytest
-from logs import episode, pendulum, save
+from logs import amend, episode, pendulum, save
 from loopback_hub import TOKEN, Hub
 from minari.storage.remotes import get_cloud_storage
 
 from contextual_envs import UsageError
-from contextual_envs.datasets import build, storage
+from contextual_envs.datasets import build, load, orders, storage
 from contextual_envs.datasets.hub import publish as upload
 from contextual_envs.datasets.verification import verify
 
@@ -66,21 +66,64 @@ def publish(namespace):
     return upload(namespace, REMOTE, report=lambda line: None)
 
 
-def test_a_benchmark_takes_one_commit_and_a_repeat_takes_none(hub, store, reader_gets):
+def test_a_benchmark_takes_two_commits_and_a_repeat_takes_none(hub, store, reader_gets):
     for count, namespace in enumerate(("points/first", "points/deep/second", "alone"), 1):
         build("point-robot", namespace=namespace, **SMALL | {"max_tasks": 1})
-        assert (len(publish(namespace)), publish(namespace), hub.commits) == (3, [], count)
+        assert (len(publish(namespace)), publish(namespace), hub.commits) == (3, [], 2 * count)
     assert reader_gets("points") == 6 and reader_gets("alone") == 3
 
 
-def test_a_refused_commit_publishes_nothing_and_a_repeat_is_whole(hub, store, reader_gets):
+@pytest.mark.parametrize("accepted", [0, 1])
+def test_the_index_goes_last_and_a_repeat_is_whole(accepted, hub, store, reader_gets):
     build("point-robot", namespace="points/small", **SMALL)
-    hub.commits_allowed = 0
+    hub.commits_allowed = accepted
     with pytest.raises(UsageError, match=r"rate limit.*repeat"):
         publish("points/small")
-    assert not any(hub.repositories.values())
-    hub.commits_allowed = 1
+    held = hub.repositories["our-lab/points"]
+    assert len(held) == 12 * accepted and not any(path.endswith(storage.NAMESPACE_FILE) for path in held)
+    hub.commits_allowed = 2
     assert len(publish("points/small")) == 6 == reader_gets("points/small")
+
+
+def test_linked_datasets_are_published_and_neighbours_are_not(hub, store, reader_gets, tmp_path):
+    save(name := "lab/logs/train/a-v0"), save("lab/logs/train/b-v0"), save("lab/private/train/a-v0")
+    (store / name).symlink_to((store / name).rename(tmp_path / "elsewhere"))
+    assert len(publish("lab/logs")) == 2 == reader_gets("lab/logs")
+    assert not any("private" in path for path in hub.repositories["our-lab/lab"])
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_a_download_of_only_the_leaf_namespace_is_refused_with_the_remedy(is_built, hub, store, monkeypatch):
+    if is_built:
+        build("point-robot", namespace="lab/logs", **SMALL | {"max_tasks": 1})
+    else:
+        save("lab/logs/train/a-v0")
+        amend(store / "lab/logs/namespace_metadata.json", varies="reward")
+    names = publish("lab/logs")
+    shutil.rmtree(store / "lab")
+    with monkeypatch.context() as patch:  # as on Windows, where Minari splits a namespace at backslashes
+        patch.setattr(minari.namespace, "namespace_hierarchy", lambda namespace: [namespace])
+        for name in names:
+            minari.load_dataset(name, download=True)
+    with pytest.raises(UsageError, match=r"lacks its own namespace_metadata\.json.*Windows") as refusal:
+        load("lab/logs")
+    exec(str(refusal.value).rpartition(": ")[2])
+    assert len(load("lab/logs").dataset_ids) == 1 and storage.namespace_metadata("lab/logs")["varies"] == "reward"
+
+
+@pytest.mark.parametrize("keeps_the_old", [False, True])
+def test_a_new_version_is_published_beside_the_old(keeps_the_old, hub, store, monkeypatch):
+    def published():
+        return publish(build("point-robot", namespace="points/small", **SMALL | {"max_tasks": 1}))
+
+    old = published()
+    if not keeps_the_old:
+        shutil.rmtree(store / "points")
+    monkeypatch.setitem(orders.DATA_VERSIONS, "point-robot", orders.Order("point-robot").version + 1)
+    new = published()
+    theirs = json.loads(hub.repositories["our-lab/points"]["small/namespace_metadata.json"])
+    assert (sorted(theirs["tasks"]), storage.superseded(theirs)) == (new, set(old)) and len({*old, *new}) == 6
+    assert published() == []
 
 
 @pytest.mark.parametrize("accepted", [2, 10])  # a namespace listed without its file; a dataset uploaded but not listed
@@ -91,7 +134,7 @@ def test_what_minaris_own_upload_left_half_done_is_finished(accepted, hub, store
         for namespace in ("points", "points/small", "points/small/id", "points/small/train", "points/small/val"):
             cloud.upload_namespace(namespace)
         cloud.upload_dataset("points/small/id/task00-v0")
-    hub.commits_allowed += 1
+    hub.commits_allowed += 2
     assert len(publish("points/small")) == 3 == reader_gets("points/small")
 
 
@@ -116,7 +159,7 @@ def test_other_numbers_under_a_published_id_are_refused_and_new_ids_are_added(sp
     save(name, episodes=[episode(pendulum(), seed) for seed in (7, 8)])
     with pytest.raises(UsageError, match="a-v0, and ids never change"):
         publish("lab/logs")
-    assert hub.commits == 2
+    assert hub.commits == 4
 
 
 def test_plain_minari_downloads_what_publish_uploaded(hub, python, store, tmp_path):  # 12
