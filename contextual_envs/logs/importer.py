@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from contextual_envs import registry
-from contextual_envs.datasets import claims, overlap, storage
+from contextual_envs.datasets import claims, overlap, storage, writer
 from contextual_envs.datasets.descriptions import task_identity
 from contextual_envs.episodes import Episode
 from contextual_envs.errors import UsageError
@@ -77,7 +77,7 @@ def import_benchmark(
                         with definition.make(split=split, task=task) as env:
                             spec = env.spec
                     episodes = _episodes(unit, spool, spaces, survey.types["rewards"])
-                    storage.write_dataset(storage.root(), name, episodes, spaces, spec, recipe, metadata)
+                    writer.write_dataset(storage.root(), name, episodes, spaces, spec, recipe, metadata)
 
     for name, unit in zip(ids, units, strict=True):
         source = unit.name if options.task or len(unit.files) > 1 else _relative(unit.files[0], logs)
