@@ -1,16 +1,51 @@
 """Presets have versions.
 
-To change a preset, raise its number in NEWEST, and keep what it was under a key such as "cpu-1" in every table of
-presets that changes. A table gets those keys from `settings.versions`.
+Each method and learner states only the newest. To change a preset, raise its number in NEWEST, and say in OLDER what
+the changed values were.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from cdcwm_agent.errors import UsageError, not_one_of
-from cdcwm_agent.settings import can_precede
 
 NEWEST = {"cpu": 2, "paper": 2, "smoke": 1}
+
+_UNFILLED = {"fills_contexts": False}
+_UNTUNED = {"learning_rate": 2e-3, "poor_contexts": 0.25, "reward_gain": 4.0}
+# How a version differs from the next, by method or learner: in its settings, or in another field of its `Preset`.
+OLDER: dict[str, dict[str, dict[str, Any]]] = {
+    "cpu-1": {
+        "cdcwm": {"steps": 30_000, "context_episodes": 1, "temperature": 1.0} | _UNFILLED | _UNTUNED,
+        "cdcwm-plus": {"steps": 16_000, "caution": 0.0},
+        "dora": {"steps": 44_000, "context_episodes": 1, "temperature": 1.0} | _UNFILLED | _UNTUNED,
+        "unicorn-sup": {"steps": 44_000, "z_size": 5} | _UNFILLED | _UNTUNED,
+        **dict.fromkeys(["focal", "csro"], {"steps": 44_000} | _UNFILLED),
+        **dict.fromkeys(["corro", "pearl"], {"steps": 38_000} | _UNFILLED),
+        "gentle": {"steps": 31_000} | _UNFILLED,
+        "borel": {"steps": 12_000, "timed_horizon": 0},
+        "dreamer": {"steps": 6_800},
+        "prompt-dt": {"steps": 22_000},
+        "ad": {"steps": 24_000, "favour_returns": 8.0, "clip": 1.0} | _UNTUNED,
+        "dpt": {"steps": 26_000},
+        "ic-iql": {
+            "steps": 16_000,
+            "poor_contexts": 0.25,
+            "reward_gain": 4.0,
+            "history_episodes": 4,
+            "learner_changes": {"discount": 0.9, "td_steps": 3, "learning_rate": 1e-3},
+        },
+        "macaw": {"steps": 30_000},
+        **{name: {"steps": 44_000, "default_learner_changes": None} for name in ("blind", "bc", "oracle")},
+        "iql": {"favour_returns": 8.0},
+    },
+    "paper-1": {
+        "cdcwm": {"softmax_over": "keys", "regressed_share": 1.0, "bounds_predictions": True},
+        **{name: {"initialisation": "fan-in", "learner_changes": None} for name in ("blind", "oracle")},
+        "bc": {"initialisation": "fan-in", "learner_changes": {"inverse_temperature": 0.0, "favour_returns": 0.0}},
+    },
+}
 
 Entry = TypeVar("Entry")
 
@@ -41,11 +76,23 @@ def lasting(name: str) -> str:
 
 
 def pick(table: Mapping[str, Entry], preset: str, version: int, owner: str) -> Entry:
-    """A version without an entry of its own is the same as the next.
-
-    So is one that was made beside another newest version: someone copied that table, and put in a preset of their own.
-    """
+    """A table may have entries such as "cpu-1". A version without one is the same as the next."""
     for key in (*(f"{preset}-{number}" for number in range(version, NEWEST[preset] + 1)), preset):
-        if key in table and can_precede(table[key], table.get(preset)):
+        if key in table:
             return table[key]
     raise UsageError(f"{owner} has no preset {preset}. Add it to its `presets`, or choose from: {', '.join(table)}.")
+
+
+def older_values(name: str, preset: str, version: int) -> dict[str, Any]:
+    """Where that version of a method's or a learner's preset differs from the newest."""
+    rows = (OLDER.get(f"{preset}-{number}", {}).get(name, {}) for number in reversed(range(version, NEWEST[preset])))
+    return {key: value for row in rows for key, value in row.items()}
+
+
+def put_back(entry: Any, today: Any, then: Any) -> Any:
+    """`entry` derives from our `today`. What it has left alone becomes as it was `then`, and the rest stays."""
+    if not dataclasses.is_dataclass(today):
+        return then if entry == today else entry
+    names = (field.name for field in dataclasses.fields(today) if field.compare and hasattr(entry, field.name))
+    changes = {name: put_back(getattr(entry, name), getattr(today, name), getattr(then, name)) for name in names}
+    return dataclasses.replace(entry, **changes)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from cdcwm_agent.errors import UsageError, not_one_of
 from contextual_envs.plumbing import ranges
@@ -13,10 +13,6 @@ from contextual_envs.plumbing.ranges import Count, CountOrZero, Positive, Range,
 __all__ = ["Count", "CountOrZero", "Positive", "Range", "Rate", "Settings", "Share", "Weight", "Widths", "flag"]
 
 Widths = tuple[Count, ...]
-Entry = TypeVar("Entry")
-
-# By an older preset's id: that preset, so that the id stays its own, and the newest that it was made beside.
-_MADE_BESIDE: dict[int, tuple[object, object]] = {}
 
 
 @dataclass(frozen=True)
@@ -47,15 +43,3 @@ class Settings:
             if getattr(changed, name) != getattr(self, name):
                 raise UsageError(f"{flag(group, name)} has no effect {reason}. Leave it out.")
         return changed
-
-
-def versions(name: str, *oldest_first: Entry) -> dict[str, Entry]:
-    """The entries of a method's or a learner's `presets` for every version of one preset."""
-    *older, newest = oldest_first
-    _MADE_BESIDE.update({id(each): (each, newest) for each in older})
-    return {name: newest} | {f"{name}-{number}": each for number, each in enumerate(older, start=1)}
-
-
-def can_precede(older: object, newest: object) -> bool:
-    """It cannot if `versions` made it beside another."""
-    return _MADE_BESIDE.get(id(older), (older, newest))[1] == newest

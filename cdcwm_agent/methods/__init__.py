@@ -32,4 +32,6 @@ _OURS: dict[str, type[Method]] = {
     "bc": references.BC,
     "oracle": references.Oracle,
 }
+for _name, _kind in _OURS.items():
+    _kind.presets = {preset: entry.with_history(_name, preset) for preset, entry in _kind.presets.items()}
 METHODS = Registry("method", complete_subclass(Method), _OURS)  # type: ignore[type-abstract]

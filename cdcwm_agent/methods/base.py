@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -16,7 +16,8 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.networks.mlp import Architecture, Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
-from cdcwm_agent.settings import Count, Positive, Range, Settings, versions
+from cdcwm_agent.presets import NEWEST, older_values, put_back
+from cdcwm_agent.settings import Count, Positive, Range, Settings
 from cdcwm_agent.updates import Schedule, Update
 
 # A task's true model: observations and actions to next observations and rewards, all in the method's units.
@@ -48,7 +49,6 @@ class MethodSettings(Settings):
 # What the `cpu` and `smoke` presets change for every method alike.
 # A method's number of `cpu` updates is chosen to take as long as C-DCWM's, according to perf/methods.py.
 SMOKE_STEPS = 40
-BASELINE_STEPS = {"paper": 500_000, "cpu": 44_000}  # in the first versions, of the paper's baselines and the references
 # How the C-DCWM authors' code trains its baselines, and so the references too.
 BASELINE_NETWORKS: dict[str, Any] = {"initialisation": "orthogonal"}
 BASELINE_LEARNER: dict[str, Any] = {"batch": 64}
@@ -73,15 +73,24 @@ class Preset:
     learner_changes: Mapping[str, Any] | None = None
     # Further changes that hold only with the method's default learner, and so may name settings that others lack.
     default_learner_changes: Mapping[str, Any] | None = None
+    # Every version of the preset of ours that this is, or derives from. The oldest comes first.
+    history: tuple["Preset", ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
+    def at(self, version: int) -> "Preset":
+        """One without a history stands for every version."""
+        if version >= len(self.history):
+            return self
+        return put_back(self, self.history[-1], self.history[version - 1])
 
-def with_cpu_2(
-    presets: Mapping[str, Preset], steps: int, learner_changes: Mapping[str, Any] | None = None, **changes: Any
-) -> dict[str, Preset]:
-    """A table whose `cpu` entry stays as `cpu-1`. The second version has these updates, and these changed settings."""
-    first = replace(presets.get("cpu-1", presets["cpu"]))
-    second = Preset(steps, first.settings.but(**changes), {**(first.learner_changes or {}), **(learner_changes or {})})
-    return {**presets, **versions("cpu", first, second)}
+    def with_history(self, name: str, preset: str) -> "Preset":
+        """From the table of older versions, if that has a row for this method."""
+        older = [older_values(name, preset, version) for version in range(1, NEWEST[preset] + 1)]
+        return replace(self, history=tuple(map(self._with, older))) if any(older) else self
+
+    def _with(self, values: Mapping[str, Any]) -> "Preset":
+        own = {name: value for name, value in values.items() if name in vars(self)}
+        settings = self.settings.but(**{name: value for name, value in values.items() if name not in own})
+        return replace(self, settings=settings, **own)
 
 
 @dataclass(frozen=True)

@@ -2,23 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Request
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import (
-    BASELINE_LEARNER,
-    BASELINE_NETWORKS,
-    BASELINE_STEPS,
-    SMOKE_STEPS,
-    Preset,
-    with_cpu_2,
-)
+from cdcwm_agent.methods.base import BASELINE_LEARNER, BASELINE_NETWORKS, SMOKE_STEPS, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.optimising import Optimiser
-from cdcwm_agent.settings import versions
 from cdcwm_agent.updates import Metrics, Update
 
 
@@ -29,16 +22,14 @@ def baseline_presets(
     own_defaults = ContextSettings().changes_from(settings())
     shared: dict[str, Any] = BASELINE_NETWORKS | {"always_sees_next": True}
     shared = {name: value for name, value in shared.items() if name not in own_defaults}
-    presets = {
-        **versions(
-            "paper",
-            Preset(BASELINE_STEPS["paper"], settings()),
-            Preset(BASELINE_STEPS["paper"], settings(**shared | dict(paper or {})), BASELINE_LEARNER),
-        ),
-        "cpu": Preset(BASELINE_STEPS["cpu"], settings(**CPU_CONTEXT | small)),
+    at_paper = Preset(500_000, settings(**shared | dict(paper or {})), BASELINE_LEARNER)
+    at_cpu = Preset(27_000, settings(**CPU_CONTEXT | small))
+    first_cpu = Preset(44_000, settings(**CPU_CONTEXT | {"fills_contexts": False} | small))
+    return {
+        "paper": replace(at_paper, history=(Preset(500_000, settings()), at_paper)),
+        "cpu": replace(at_cpu, history=(first_cpu, at_cpu)),
         "smoke": Preset(SMOKE_STEPS, settings(**SMOKE_CONTEXT | small)),
     }
-    return with_cpu_2(presets, 27_000, fills_contexts=True)
 
 
 class Baseline(ContextMethod):

@@ -49,6 +49,7 @@ CPU_CONTEXT: dict[str, Any] = CPU_BUDGET | {
     "context_hidden": (128, 128),
     "context_size": 32,
     "context_episodes": 1,
+    "fills_contexts": True,
     "poor_contexts": 0.25,
     "reward_gain": 4.0,
     "encoder_until": 0.6,

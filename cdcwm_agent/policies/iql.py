@@ -18,7 +18,7 @@ from cdcwm_agent.policies.base import (
     Shapes,
     ValueNetwork,
 )
-from cdcwm_agent.settings import Positive, Rate, Weight, versions
+from cdcwm_agent.settings import Positive, Rate, Weight
 
 LOG_SIGMA_MIN, LOG_SIGMA_MAX = -5.0, 2.0
 
@@ -43,7 +43,7 @@ class IQL(Learner):
         "cpu": IQLSettings(**SHARED_PRESETS["cpu"]).but(
             hidden=(256, 256),
             critic_scale=0.25,
-            favour_returns=8.0,
+            favour_returns=3.5,
             learning_rate=3e-3,
             discount=0.99,
             td_steps=10,
@@ -54,7 +54,6 @@ class IQL(Learner):
         ),
         "smoke": IQLSettings(**SHARED_PRESETS["smoke"]),
     }
-    presets |= versions("cpu", presets["cpu"], presets["cpu"].but(favour_returns=3.5))
     settings: IQLSettings
 
     def __init__(self, shapes: Shapes, settings: IQLSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:

@@ -168,7 +168,7 @@ def configure(
     if learner is not None:
         LEARNERS.find(learner)
     kind = METHODS.find(method)
-    chosen = presets.pick(kind.presets, name, version, method)
+    chosen = presets.pick(kind.presets, name, version, method).at(version)
 
     if varies != "auto" and not kind.minds_what_varies:
         raise UsageError(f"--varies has no effect on {method}, which treats both alike. Leave it out.")
@@ -185,8 +185,7 @@ def configure(
     learner_settings = None
     if kind.default_learner is not None:
         learner = learner or kind.default_learner
-        learner_settings = presets.pick(LEARNERS.find(learner).presets, name, version, learner)
-        learner_settings = learner_settings.but(**chosen.learner_changes or {})
+        learner_settings = preset_learner(learner, name, version).but(**chosen.learner_changes or {})
         if learner == kind.default_learner:
             learner_settings = learner_settings.but(**chosen.default_learner_changes or {})
         learner_settings = learner_settings.overridden(policy or {}, "policy")
@@ -207,6 +206,16 @@ def configure(
         is_pinned=preset != name,
         data=subset,
     )
+
+
+def preset_learner(learner: str, preset: str, version: int) -> LearnerSettings:
+    """A subclass of one of ours has that one's older versions."""
+    kind = LEARNERS.find(learner)
+    chosen = presets.pick(kind.presets, preset, version, learner)
+    for name, ours in LEARNERS.items():
+        if issubclass(kind, ours) and (older := presets.older_values(name, preset, version)):
+            chosen = presets.put_back(chosen, ours.presets[preset], ours.presets[preset].but(**older))
+    return chosen
 
 
 def preset_scoring(preset: str, version: int) -> Scoring:

@@ -108,7 +108,7 @@ def test_an_outsiders_own_paper_preset_also_stands_for_the_version_that_it_inher
         assert configure(preset="paper-1").steps == 7
     # Whoever derives every entry from ours keeps every version.
     monkeypatch.setattr(CDCWM, "presets", {name: dataclasses.replace(each, steps=7) for name, each in ours.items()})
-    assert (configure(preset="paper-1").steps, configure(preset="paper-1").model) == (7, ours["paper-1"].settings)
+    assert (configure(preset="paper-1").steps, configure(preset="paper-1").model) == (7, CDCWMSettings())
 
 
 def test_the_ring_keeps_the_control_suites_agents_from_step_650_000():

@@ -11,6 +11,10 @@ import pytest
 from cdcwm_agent import UsageError, presets
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Preset
+from cdcwm_agent.methods.baseline import baseline_presets
+from cdcwm_agent.methods.context import ContextSettings
+from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.policies.iql import IQL
 from cdcwm_agent.runs import upgrade
 from cdcwm_agent.runs.config import Config, configure
@@ -34,10 +38,26 @@ def test_released_presets_stand_and_every_later_setting_has_an_old_value(saved):
     assert label(old, old.scoring, old.inference) == ",".join([old.method, *old.other_learner()])
 
 
-def test_an_outside_learners_own_preset_also_stands_for_the_version_that_it_inherits(monkeypatch):
-    assert [configure(preset=name).policy.favour_returns for name in ("cpu-1", "cpu-2")] == [8, 3.5]
-    monkeypatch.setattr(IQL, "presets", IQL.presets | {"cpu": IQL.presets["cpu"].but(expectile=0.9)})
-    assert configure(preset="cpu-1").policy.expectile == 0.9
+def test_an_outside_learner_keeps_its_own_values_in_every_version(monkeypatch):
+    for changes, first in (({}, 8), ({"favour_returns": 1.0}, 1)):
+        mine = IQL.presets | {"cpu": IQL.presets["cpu"].but(expectile=0.9, **changes)}
+        monkeypatch.setitem(LEARNERS, "mine", type("Mine", (IQL,), {"presets": mine}))
+        policy = configure(preset="cpu-1", learner="mine").policy
+        assert (policy.expectile, policy.favour_returns) == (0.9, first)
+
+
+def test_an_outside_method_has_the_older_versions_of_what_it_takes_from_ours(monkeypatch):
+    def first(presets, preset="cpu-1"):
+        monkeypatch.setitem(METHODS, "mine", type("Mine", (METHODS["focal"],), {"presets": presets}))
+        config = configure(method="mine", preset=preset)
+        return config.steps, config.model
+
+    ours, dora = baseline_presets(ContextSettings, z_size=3), configure(method="dora", preset="cpu-1").model
+    unfilled = configure(method="focal", preset="cpu-1").model.but(z_size=3)
+    assert first(ours) == (44_000, unfilled) and first(ours, "paper-1") == (500_000, ContextSettings())
+    assert first({"cpu": dataclasses.replace(ours["cpu"], steps=7)}) == (7, unfilled)
+    assert first(ours | {"cpu": Preset(7, ours["cpu"].settings)}) == (7, ours["cpu"].settings)
+    assert first(METHODS["dora"].presets) == (44_000, dora)
 
 
 def best_trial(method, group):

@@ -19,7 +19,6 @@ from cdcwm_agent.methods.base import (
     MethodSettings,
     Phase,
     Preset,
-    with_cpu_2,
 )
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Weight, Widths
@@ -61,7 +60,7 @@ class BOReL(Method):
     presets: ClassVar = {
         "paper": Preset(1_000_000, BOReLSettings(), {"batch": 256}),
         "cpu": Preset(
-            12_000,
+            9_000,
             BOReLSettings(
                 **CPU_BUDGET,
                 memory_size=64,
@@ -72,6 +71,7 @@ class BOReL(Method):
                 belief_share=0.1,
                 pool_trajectories=16,
                 pool_every=200,
+                timed_horizon=500,
             ),
         ),
         "smoke": Preset(
@@ -88,7 +88,6 @@ class BOReL(Method):
             ),
         ),
     }
-    presets = with_cpu_2(presets, 9_000, timed_horizon=500)
     default_learner = "sac"
     settings: BOReLSettings
     pool: Tensor

@@ -10,7 +10,7 @@ from torch.nn import functional
 from cdcwm_agent.data.batches import Batch, Contexts, Tasks
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Phase, Preset, with_cpu_2
+from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Phase, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings, RunningMean
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Widths
@@ -58,13 +58,12 @@ class CORROSettings(ContextSettings):
 class CORRO(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(200_000, CORROSettings(), {"batch": 256}),
-        "cpu": Preset(38_000, CORROSettings(**CPU_CONTEXT, generator_latent=16, contrast_share=0.25)),
+        "cpu": Preset(23_000, CORROSettings(**CPU_CONTEXT, generator_latent=16, contrast_share=0.25)),
         "smoke": Preset(
             SMOKE_STEPS,
             CORROSettings(**SMOKE_CONTEXT, anchors=16, generator_hidden=(32,), generator_latent=4, contrast_share=0.25),
         ),
     }
-    presets = with_cpu_2(presets, 23_000, fills_contexts=True)
     default_learner = "sac"
     critic_trains_z = True  # which is how the attention learns
     takes_window = True

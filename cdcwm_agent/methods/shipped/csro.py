@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import with_cpu_2
+from cdcwm_agent.methods.base import Preset
 from cdcwm_agent.methods.baseline import Baseline, baseline_presets
-from cdcwm_agent.methods.context import ContextSettings
+from cdcwm_agent.methods.context import CPU_CONTEXT, ContextSettings
 from cdcwm_agent.networks.context import focal_loss
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.settings import Weight
@@ -27,7 +27,7 @@ class CSROSettings(ContextSettings):
 
 class CSRO(Baseline):
     presets: ClassVar = baseline_presets(CSROSettings, {"club_sees_reward": True})
-    presets = with_cpu_2(presets, 26_000, fills_contexts=True)
+    presets["cpu"] = Preset(26_000, CSROSettings(**CPU_CONTEXT))
     settings: CSROSettings
 
     def build_extras(self) -> Iterable[Tensor]:

@@ -7,9 +7,9 @@ from typing import ClassVar
 from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import with_cpu_2
+from cdcwm_agent.methods.base import Preset
 from cdcwm_agent.methods.baseline import Baseline, baseline_presets
-from cdcwm_agent.methods.context import ContextSettings
+from cdcwm_agent.methods.context import CPU_CONTEXT, ContextSettings
 from cdcwm_agent.networks.context import MovingKeys, SoftmaxOver
 from cdcwm_agent.settings import Positive, Rate, Weight
 
@@ -26,18 +26,18 @@ class DORASettings(ContextSettings):
     """InfoNCE picks each z's key from all keys, or each key's z from all tasks' z."""
 
 
+SEARCHED = {
+    "learning_rate": 2.59e-3,
+    "context_episodes": 2,
+    "poor_contexts": 0.33,
+    "reward_gain": 4.5,
+    "temperature": 0.118,
+}
+
+
 class DORA(Baseline):
     presets: ClassVar = baseline_presets(DORASettings, {"softmax_over": "queries"}, temperature=1.0, key_rate=0.03)
-    presets = with_cpu_2(
-        presets,
-        29_000,
-        fills_contexts=True,
-        learning_rate=2.59e-3,
-        context_episodes=2,
-        poor_contexts=0.33,
-        reward_gain=4.5,
-        temperature=0.118,
-    )
+    presets["cpu"] = Preset(29_000, DORASettings(**CPU_CONTEXT).but(**SEARCHED, key_rate=0.03))
     settings: DORASettings
 
     def build_extras(self) -> Iterable[Tensor]:

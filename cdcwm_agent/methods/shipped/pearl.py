@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from cdcwm_agent.data.batches import Batch, OnwardWindows
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Belief, Inference, Preset, with_cpu_2
+from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Belief, Inference, Preset
 from cdcwm_agent.methods.beliefs.window import SlidingSum
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.settings import CountOrZero, Weight
@@ -46,10 +46,9 @@ def posterior(sums: Tensor) -> tuple[Tensor, Tensor]:
 class PEARL(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(500_000, PEARLSettings(context_hidden=(200, 200, 200), context_size=100)),
-        "cpu": Preset(38_000, CPU, CRITIC_INFERS),
+        "cpu": Preset(23_000, CPU, CRITIC_INFERS),
         "smoke": Preset(SMOKE_STEPS, PEARLSettings(**SMOKE_CONTEXT)),
     }
-    presets = with_cpu_2(presets, 23_000, fills_contexts=True)
     settings: PEARLSettings
     critic_trains_z = takes_window = True
     pooling = "other"

@@ -1,6 +1,5 @@
 """Methods that infer nothing. They show what a benchmark gives without adapting, and with the answer in hand."""
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -12,7 +11,6 @@ from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import (
     BASELINE_LEARNER,
     BASELINE_NETWORKS,
-    BASELINE_STEPS,
     CPU_BUDGET,
     SMOKE_BUDGET,
     SMOKE_STEPS,
@@ -21,9 +19,7 @@ from cdcwm_agent.methods.base import (
     Method,
     MethodSettings,
     Preset,
-    with_cpu_2,
 )
-from cdcwm_agent.settings import versions
 from cdcwm_agent.updates import Update
 
 # The best trial of search-blind. With the values that suit the other methods, it would make too low a floor.
@@ -39,17 +35,11 @@ SEARCHED_FOR_BLIND = {
 
 
 def _presets(searched: dict[str, Any] | None = None, **learner_changes: Any) -> dict[str, Preset]:
-    presets = {
-        **versions(
-            "paper",
-            Preset(BASELINE_STEPS["paper"], MethodSettings(), learner_changes),
-            Preset(BASELINE_STEPS["paper"], MethodSettings(**BASELINE_NETWORKS), BASELINE_LEARNER | learner_changes),
-        ),
-        "cpu": Preset(BASELINE_STEPS["cpu"], MethodSettings(**CPU_BUDGET), learner_changes),
+    return {
+        "paper": Preset(500_000, MethodSettings(**BASELINE_NETWORKS), BASELINE_LEARNER | learner_changes),
+        "cpu": Preset(37_000, MethodSettings(**CPU_BUDGET), learner_changes, searched),
         "smoke": Preset(SMOKE_STEPS, MethodSettings(**SMOKE_BUDGET), learner_changes),
     }
-    presets = with_cpu_2(presets, 37_000)
-    return presets | versions("cpu", presets["cpu-1"], replace(presets["cpu"], default_learner_changes=searched))
 
 
 class Reference(Method):

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Request
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import with_cpu_2
+from cdcwm_agent.methods.base import Preset
 from cdcwm_agent.methods.baseline import Baseline, baseline_presets
-from cdcwm_agent.methods.context import ContextSettings
+from cdcwm_agent.methods.context import CPU_CONTEXT, ContextSettings
 from cdcwm_agent.networks.context import focal_loss
 from cdcwm_agent.settings import Weight
 
@@ -22,11 +22,12 @@ class UnicornSettings(ContextSettings):
     """The decoder predicts the transitions that made z, or those that the learner trains on."""
 
 
+SEARCHED = {"learning_rate": 1.82e-3, "poor_contexts": 0.172, "reward_gain": 1.12, "z_size": 10}
+
+
 class UnicornSup(Baseline):
     presets: ClassVar = baseline_presets(UnicornSettings, {"decodes": "learner-batch"})
-    presets = with_cpu_2(
-        presets, 27_000, fills_contexts=True, learning_rate=1.82e-3, poor_contexts=0.172, reward_gain=1.12, z_size=10
-    )
+    presets["cpu"] = Preset(27_000, UnicornSettings(**CPU_CONTEXT).but(**SEARCHED))
 
     @property
     def decodes_context(self) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Preset, with_cpu_2
+from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.shipped.cdcwm.inference import WorldModelInference
 from cdcwm_agent.methods.shipped.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
@@ -19,7 +19,7 @@ from cdcwm_agent.methods.shipped.cdcwm.world_model import WorldModel
 from cdcwm_agent.networks.context import Bound, MovingKeys, SoftmaxOver, focal_loss
 from cdcwm_agent.networks.mlp import Initialisation, LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow
-from cdcwm_agent.settings import Count, Positive, Rate, Share, Weight, Widths, versions
+from cdcwm_agent.settings import Count, Positive, Rate, Share, Weight, Widths
 from cdcwm_agent.updates import Metrics, Update
 
 
@@ -113,16 +113,15 @@ class CDCWMSettings(ContextSettings):
 
 class CDCWM(ContextMethod):
     presets: ClassVar = {
-        **versions(
-            "paper",
-            Preset(500_000, CDCWMSettings()),
-            Preset(500_000, CDCWMSettings(softmax_over="queries", regressed_share=0.5, bounds_predictions=False)),
-        ),
+        "paper": Preset(500_000, CDCWMSettings(softmax_over="queries", regressed_share=0.5, bounds_predictions=False)),
         "cpu": Preset(
-            30_000,
-            CDCWMSettings(
-                **CPU_CONTEXT,
-                temperature=1.0,
+            18_000,
+            CDCWMSettings(**CPU_CONTEXT).but(
+                learning_rate=2.13e-3,
+                context_episodes=2,
+                poor_contexts=0.362,
+                reward_gain=3.83,
+                temperature=0.268,
                 key_rate=0.03,
                 latent_size=128,
                 encoder_hidden=(128,),
@@ -150,16 +149,6 @@ class CDCWM(ContextMethod):
             ),
         ),
     }
-    presets = with_cpu_2(
-        presets,
-        18_000,
-        fills_contexts=True,
-        learning_rate=2.13e-3,
-        context_episodes=2,
-        poor_contexts=0.362,
-        reward_gain=3.83,
-        temperature=0.268,
-    )
     inference_type = WorldModelInference
     takes_window = True
     settings: CDCWMSettings

@@ -20,7 +20,6 @@ from cdcwm_agent.methods.base import (
     MethodSettings,
     Phase,
     Preset,
-    with_cpu_2,
 )
 from cdcwm_agent.methods.shipped.cdcwm_plus.filters import FilterBank, FilterInference
 from cdcwm_agent.methods.shipped.cdcwm_plus.imagination import Imagination, ImaginationSettings
@@ -67,10 +66,9 @@ SMOKE = CDCWMPlusSettings(**SMOKE_BUDGET, model_hidden=(32,), value_hidden=(16,)
 class CDCWMPlus(Method):
     presets: ClassVar = {
         "paper": Preset(500_000, CPU.but(model_hidden=(512, 512), model_batch=256, learning_rate=3e-4, z_rate=1e-3)),
-        "cpu": Preset(16_000, CPU.but(caution=0.0)),
+        "cpu": Preset(15_000, CPU),
         "smoke": Preset(SMOKE_STEPS, SMOKE),
     }
-    presets = with_cpu_2(presets, 15_000, caution=CPU.caution)
     inference_type = FilterInference
     fixed_learner = True  # imagination pushes the mean of IQL's Gaussian
     task_weights = ("keys", "starts")

@@ -19,7 +19,6 @@ from cdcwm_agent.methods.base import (
     Method,
     MethodSettings,
     Preset,
-    with_cpu_2,
 )
 from cdcwm_agent.methods.shipped.dreamer.rssm import RSSM, State, TwoHot, categorical_divergence, symlog
 from cdcwm_agent.networks.mlp import LayerType
@@ -68,7 +67,7 @@ class Dreamer(Method):
     presets: ClassVar = {
         "paper": Preset(125_000, DreamerSettings()),
         "cpu": Preset(
-            6_800,
+            4_400,
             DreamerSettings(
                 **CPU_BUDGET,
                 coder_hidden=(128, 128),
@@ -103,7 +102,6 @@ class Dreamer(Method):
             ),
         ),
     }
-    presets = with_cpu_2(presets, 4_400)
     default_learner = None
     minds_what_varies = False
     settings: DreamerSettings

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cdcwm_agent.data.batches import Batch, Request, Tasks
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Phase, Preset, with_cpu_2
+from cdcwm_agent.methods.base import SMOKE_STEPS, Phase, Preset
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.shipped.gentle.ensembles import BestMembers, TaskEnsembles, bootstrap_and_holdout
 from cdcwm_agent.networks.optimising import Optimiser
@@ -69,7 +69,7 @@ class GENTLE(ContextMethod):
     presets: ClassVar = {
         "paper": Preset(200_000, GENTLESettings(), {"hidden": (256, 256, 256), "batch": 256, "reward_scale": 5.0}),
         "cpu": Preset(
-            31_000,
+            24_000,
             GENTLESettings(
                 **CPU_CONTEXT,
                 tasks_per_batch=16,
@@ -95,7 +95,6 @@ class GENTLE(ContextMethod):
             ),
         ),
     }
-    presets = with_cpu_2(presets, 24_000, fills_contexts=True)
     default_learner = "td3bc"
     settings: GENTLESettings
     training_rows: Tensor

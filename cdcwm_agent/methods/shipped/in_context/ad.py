@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
-from cdcwm_agent.methods.base import SMOKE_STEPS, Preset, with_cpu_2
+from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
 from cdcwm_agent.methods.shipped.in_context.base import CPU_IMITATION, SMOKE_IMITATION, ImitationSettings, Imitator
 from cdcwm_agent.methods.shipped.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory
@@ -20,23 +20,15 @@ class ADSettings(HistorySettings, ImitationSettings):
     pass
 
 
+SEARCHED = {"learning_rate": 5.2e-3, "favour_returns": 7.94, "poor_contexts": 0.191, "reward_gain": 1.43, "clip": 1.09}
+
+
 class AlgorithmDistillation(ReadsHistories, Imitator):
     presets: ClassVar = {
         "paper": Preset(100_000, ADSettings(tasks_per_batch=512)),
-        "cpu": Preset(24_000, ADSettings(**CPU_IMITATION)),
+        "cpu": Preset(15_000, ADSettings(**CPU_IMITATION).but(**SEARCHED)),
         "smoke": Preset(SMOKE_STEPS, ADSettings(**SMOKE_IMITATION)),
     }
-    presets = with_cpu_2(
-        presets,
-        15_000,
-        learning_rate=5.2e-3,
-        favour_returns=7.94,
-        poor_contexts=0.191,
-        reward_gain=1.43,
-        history_episodes=4,
-        heads=4,
-        clip=1.09,
-    )
     settings: ADSettings
 
     def build(self) -> None:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.batches import Batch, Contexts, Labelled, Tasks
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset, with_cpu_2
+from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
 from cdcwm_agent.methods.shipped.in_context.base import (
     CPU_IMITATION,
     SMOKE_IMITATION,
@@ -32,10 +32,9 @@ class DPT(Imitator):
     presets: ClassVar = {
         "paper": Preset(100_000, DPTSettings(tasks_per_batch=32, width=128, feed_forward=512, window=200, queries=200)),
         # The expert labels poor states too, so there is nothing to gain by avoiding them.
-        "cpu": Preset(26_000, DPTSettings(**CPU_IMITATION).but(favour_returns=0.0)),
+        "cpu": Preset(16_000, DPTSettings(**CPU_IMITATION).but(favour_returns=0.0)),
         "smoke": Preset(SMOKE_STEPS, DPTSettings(**SMOKE_IMITATION)),
     }
-    presets = with_cpu_2(presets, 16_000)
     settings: DPTSettings
     privileged, columns = True, (EXPERT_ACTIONS,)
 

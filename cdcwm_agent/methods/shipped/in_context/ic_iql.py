@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
-from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Preset, with_cpu_2
+from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Preset
 from cdcwm_agent.methods.shipped.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORMER
 from cdcwm_agent.methods.shipped.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory
@@ -23,20 +23,18 @@ class InContextIQLSettings(HistorySettings):
     """Further samples per task for the critic alone, spread evenly over the steps of its history."""
 
 
+CPU = InContextIQLSettings(**CPU_TRANSFORMER).but(
+    critic_batch=16, poor_contexts=0.202, reward_gain=2.67, history_episodes=2
+)
+CPU_LEARNER = CRITIC_INFERS | {"learning_rate": 6.33e-4, "favour_returns": 22.0, "discount": 0.881}
+
+
 class InContextIQL(ReadsHistories):
     presets: ClassVar = {
         "paper": Preset(100_000, InContextIQLSettings(tasks_per_batch=512, layers="norm-silu"), {"batch": 100}),
-        "cpu": Preset(16_000, InContextIQLSettings(**CPU_TRANSFORMER, critic_batch=16), CRITIC_INFERS),
+        "cpu": Preset(9_700, CPU, CPU_LEARNER),
         "smoke": Preset(SMOKE_STEPS, InContextIQLSettings(**SMOKE_TRANSFORMER)),
     }
-    presets = with_cpu_2(
-        presets,
-        9_700,
-        {"learning_rate": 6.33e-4, "favour_returns": 22.0, "discount": 0.881},
-        poor_contexts=0.202,
-        reward_gain=2.67,
-        history_episodes=2,
-    )
     settings: InContextIQLSettings
 
     def build(self) -> None:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from cdcwm_agent.data.batches import Batch, Contexts, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistories, ThinnedHistory
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset, with_cpu_2
+from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
 from cdcwm_agent.methods.beliefs.reservoir import Reservoir
 from cdcwm_agent.methods.shipped.in_context.base import (
     CPU_IMITATION,
@@ -41,10 +41,9 @@ PAPER = PromptDTSettings(tasks_per_batch=640, width=128, heads=1, depth=3, feed_
 class PromptDT(Imitator):
     presets: ClassVar = {
         "paper": Preset(50_000, PAPER.but(standardise=True, learning_rate=1e-4, weight_decay=1e-4, clip=0.25)),
-        "cpu": Preset(22_000, PromptDTSettings(**CPU_IMITATION).but(window=16, prompt_size=32, promptless=0.25)),
+        "cpu": Preset(13_000, PromptDTSettings(**CPU_IMITATION).but(window=16, prompt_size=32, promptless=0.25)),
         "smoke": Preset(SMOKE_STEPS, PromptDTSettings(**SMOKE_IMITATION)),
     }
-    presets = with_cpu_2(presets, 13_000)
     settings: PromptDTSettings
 
     def build(self) -> None:

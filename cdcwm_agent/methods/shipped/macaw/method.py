@@ -22,7 +22,6 @@ from cdcwm_agent.methods.base import (
     Method,
     MethodSettings,
     Preset,
-    with_cpu_2,
 )
 from cdcwm_agent.methods.beliefs.reservoir import Reservoir
 from cdcwm_agent.methods.shipped.macaw.network import Adaptable, Weights, chain, inverse_softplus, linear
@@ -107,10 +106,9 @@ SMOKE = CPU.but(**SMOKE_BUDGET, hidden=(16,), value_hidden=(16,), embedding=4, s
 class MACAW(Method):
     presets: ClassVar = {
         "paper": Preset(500_000, MACAWSettings(tasks_per_batch=5)),
-        "cpu": Preset(30_000, CPU),
+        "cpu": Preset(21_000, CPU),
         "smoke": Preset(SMOKE_STEPS, SMOKE),
     }
-    presets = with_cpu_2(presets, 21_000)
     settings: MACAWSettings
     default_learner = None
     minds_what_varies = False
