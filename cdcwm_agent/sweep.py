@@ -33,6 +33,8 @@ class Arguments:
     """Build or collect the benchmarks, and train nothing."""
     local: FlagCreatePairsOff[bool] = False
     """Run here, though the file has a [slurm] table."""
+    retrain: FlagCreatePairsOff[bool] = False
+    """Move aside the runs whose method's code has changed since, and train them again."""
     benchmarks: list[str] | None = None
     methods: list[str] | None = None
     seeds: list[int] | None = None
@@ -55,7 +57,8 @@ def _listing(run: Run) -> str:
 def main(arguments: Sequence[str]) -> None:
     given = command_line.parse(Arguments, arguments, PROG)
     sweep = sweep_file.read(given.file, {key: value for key in REPLACING if (value := getattr(given, key)) is not None})
-    plan = Plan(sweep)
+    with command_line.offering_to_retrain(PROG, arguments):
+        plan = Plan(sweep, given.retrain and not given.dry_run)
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if given.dry_run:
         for run in plan.runs:
@@ -64,8 +67,7 @@ def main(arguments: Sequence[str]) -> None:
     if given.dry_run:
         return
 
-    launcher = supervisor.launcher_for(plan, given.local, given.data_only)
-    plan.refuse_without_room()
+    launcher = supervisor.launcher_for(plan, given.local)
     plan.write_manifest()
     failures = supervisor.carry_out(plan, launcher, console, given.data_only)
     for omission in plan.omissions():

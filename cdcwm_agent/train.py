@@ -13,8 +13,8 @@ from cdcwm_agent.evaluation import table
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import GROUPS, Config, Varies, configure
-from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.training import offline_estimate, run
+from cdcwm_agent.training import offline_estimate
+from cdcwm_agent.training.run import Options, Run
 
 PROG = "python -m cdcwm_agent.train"
 
@@ -47,8 +47,10 @@ class Arguments:
     """The run folder; runs/BENCHMARK/METHOD/seedN by default."""
     init: Path | None = None
     """A finished run of the same method, whose weights to start from. It may have been trained on other tasks."""
-    graphs: FlagCreatePairsOff[bool] = False
-    """Run updates as CUDA graphs, for speed. Untested on a real GPU."""
+    retrain: FlagCreatePairsOff[bool] = False
+    """If your method's code has changed since the folder's run began, move that run aside and train again."""
+    graphs: bool = True
+    """On a GPU, run updates as CUDA graphs, which is several times faster."""
     tracker: str = "none"
     """Also send the metrics and scores to your own experiment tracker, a Tracker named as MODULE:NAME."""
 
@@ -74,8 +76,10 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
 
 def main(arguments: Sequence[str]) -> None:
     given, config = parse(arguments)
-    file = run.train_to_file(config, given.out, given.device, given.threads, given.graphs, given.init, given.tracker)
-    folder = RunFolder(file.parent)
+    options = Options(given.device, given.threads, given.graphs, given.tracker)
+    with command_line.offering_to_retrain(PROG, arguments):
+        run = Run(config, given.out, options, given.init, given.retrain)
+        file, folder = run.finish(), run.folder
     table.show(results := folder.read_results(file))
     if file != folder.results:
         print(f"These scores are in {file}")

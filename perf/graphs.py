@@ -1,11 +1,12 @@
-"""Updates on a GPU, eagerly and as CUDA graphs, side by side.
+"""Updates on a GPU: eagerly, as CUDA graphs, and as the graphs of many runs at once.
 
     python perf/graphs.py [METHOD ...]
 
 The data is random, with Cheetah-LS's shapes. A round has the preset's own mix of updates in its last phase. Each figure
-is a median over rounds, after the graphs have been captured, with ratios taken within a round.
+is a median over rounds, after the graphs have been captured, in milliseconds for one update of one run.
 """
 
+import functools
 import sys
 import time
 from collections.abc import Callable
@@ -17,42 +18,53 @@ from updates import random_data
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runtime.cuda import WARM_UPS, EagerOnCuda, Graphs
+from cdcwm_agent.runtime.lanes import Lane
+from cdcwm_agent.training.packs import TURN
 
-TARGETS = {"paper": 3, "cpu": 8}
-ROUNDS, UPDATES = 5, 30
+ROUNDS, UPDATES, TOGETHER = 5, 60, 16
+CUDA = torch.device("cuda")
 
 
-def timer(executor: type[EagerOnCuda], name: str, preset: str, data: Store) -> Callable[[], float]:
-    """Each call runs a round, and gives the seconds of one update."""
-    method = configure(method=name, preset=preset).make_method(data.problem(True)).to("cuda")
-    running, phase = executor(method, data.to(method.device)), method.phases(UPDATES)[-1]
+def milliseconds(executor: Callable[..., EagerOnCuda], name: str, preset: str, data: Store, count: int = 1) -> float:
+    runs = []
+    for lane in (Lane(CUDA) for _ in range(count)):
+        with lane.turn():
+            method = configure(method=name, preset=preset).make_method(data.problem(True), "cuda").to(CUDA)
+            runs.append((lane, executor(method, data.to(CUDA)), method.phases(UPDATES)[-1]))
 
-    def run_round() -> float:
+    def one_round() -> float:
         torch.cuda.synchronize()
         started = time.perf_counter()
-        for step in range(UPDATES):
-            running.step(phase, step)
+        for first in range(0, UPDATES, TURN):
+            for lane, running, phase in runs:
+                with lane.turn():
+                    for step in range(first, min(first + TURN, UPDATES)):
+                        running.step(phase, step)
         torch.cuda.synchronize()
-        return (time.perf_counter() - started) / UPDATES
+        return 1000 * (time.perf_counter() - started) / UPDATES / count
 
-    for _ in range(WARM_UPS + 1):
-        run_round()
-    return run_round
+    warm_ups = 1 if executor is EagerOnCuda else WARM_UPS + 1
+    return float(np.median([one_round() for _ in range(warm_ups + ROUNDS)][warm_ups:]))
 
 
 def main(names: list[str]) -> None:
     if not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} finds no GPU. Run this on a machine with one.")
-    data = random_data()
-    print(f"{torch.cuda.get_device_name()}\n\n| Method | Preset | Eager, ms | Graphs, ms | Ratio | Target |")
-    print("|---|---|--:|--:|--:|--:|")
+    data = random_data().to(CUDA)
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
+    print(
+        f"| Method | Preset | Eager | As graphs | Compiled too | {TOGETHER} runs at once |\n|---|---|--:|--:|--:|--:|"
+    )
     for name in names:
-        for preset, target in TARGETS.items():
-            timers = [timer(executor, name, preset, data) for executor in (EagerOnCuda, Graphs)]
-            times = np.array([[each() for each in timers] for _ in range(ROUNDS)])
-            (eager, graphs), ratio = 1000 * np.median(times, axis=0), np.median(times[:, 0] / times[:, 1])
-            print(f"| `{name}` | `{preset}` | {eager:.2f} | {graphs:.2f} | {ratio:.1f} | {target} |", flush=True)
+        for preset in ("cpu", "paper") if name == "cdcwm" else ("cpu",):
+            timed = functools.partial(milliseconds, name=name, preset=preset, data=data)
+            cells = [f"{timed(EagerOnCuda):.2f}", f"{timed(Graphs):.2f}"]
+            if preset == "paper":
+                cells += [f"{timed(functools.partial(Graphs, compiles=True)):.2f}", ""]
+            else:
+                cells += ["", f"{timed(Graphs, count=TOGETHER):.3f}"]
+            print(f"| `{name}` | `{preset}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["cdcwm", "focal"])
+    main(sys.argv[1:] or ["cdcwm", "cdcwm-plus", "prompt-dt"])

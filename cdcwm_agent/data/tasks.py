@@ -80,6 +80,7 @@ class ScoredTasks:
     recipe_hash: str | None  # of the recipe that made them all
     limit: int  # these are at most so many of the split's first tasks; 0 is all of them
     have_contexts: bool = False  # whether the descriptions hold each task's parameters, and not just its name
+    behaviours: tuple[str, ...] | None = None  # of a user's environments
 
     @classmethod
     def of(cls, records: Sequence[Mapping[str, Any]], limit: int) -> "ScoredTasks":
@@ -93,6 +94,7 @@ class ScoredTasks:
             recipes.pop() if len(recipes) == 1 else None,
             limit,
             not all(fingerprints) and all(each["context"] for each in records),
+            behaviours if all(behaviours := tuple(each.get("behaviour", "") for each in records)) else None,
         )
 
     @property
@@ -104,7 +106,8 @@ class ScoredTasks:
         """Whether anything that both record shows them to be different tasks."""
         shared = slice(min(filter(None, (self.limit, other.limit)), default=None))
         pairs = (self.descriptions, other.descriptions), (self.fingerprints, other.fingerprints)
-        return any(ours and theirs and ours[shared] != theirs[shared] for ours, theirs in pairs)
+        known = (*pairs, (self.behaviours, other.behaviours))
+        return any(ours and theirs and ours[shared] != theirs[shared] for ours, theirs in known)
 
     def matches(self, other: "ScoredTasks") -> bool:
         """Whether they can be shown to be the same: by fingerprint, by recipe, or else by their parameters."""

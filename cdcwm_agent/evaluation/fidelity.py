@@ -10,10 +10,10 @@ import minari
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from cdcwm_agent.data import built_in
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.tasks import once_per_dataset, reset_options
 from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments, recovered
+from contextual_envs.datasets import replays
 
 REPLAYED_EPISODES = 2  # the first and the last
 FEWEST_RESETS, MOST_RESETS = 8, 100
@@ -66,7 +66,7 @@ def _replay(dataset: minari.MinariDataset) -> tuple[str | None, str | None]:
     )
     if scored_in and scored_in != made_in:
         return None, "it names another environment for evaluation"
-    return built_in.replay(dataset, REPLAYED_EPISODES)
+    return replays.replay(dataset, REPLAYED_EPISODES)[1:]
 
 
 def _other_bounds(dataset: minari.MinariDataset, env: gymnasium.Env, is_reproduced: bool) -> str | None:

@@ -15,6 +15,7 @@ FILE = {
     "training_data": "The fingerprint of the whole training split.",
     "weights": "The checksum of the weights that were scored.",
     "scoring": "The `scoring.*` settings of these scores.",
+    "protocols_code": "A digest of the code of each protocol of your own.",
     "inference": "The `inference.*` settings of these scores.",
     "inference_departures": "Those that differ from their defaults, unless the method's name already says so.",
     "subset": "The `data.*` settings, which choose a part of the training split.",

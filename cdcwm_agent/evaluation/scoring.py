@@ -16,6 +16,7 @@ from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.reading import check_episodes, unit_of
 from cdcwm_agent.data.tasks import environments_fingerprint, task_record
 from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation.behaviour import behaviour
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments, UnsuitedError
 from cdcwm_agent.evaluation.fidelity import check_tasks
@@ -93,7 +94,8 @@ class Scoring(Settings):
         return benchmark.tasks(split)[: self.max_tasks or None]
 
     def task_records(self, benchmark: Benchmark, split: str) -> list[dict[str, Any]]:
-        return [task_record(dataset, benchmark.spaces) for dataset in self.datasets(benchmark, split)]
+        datasets, spaces = self.datasets(benchmark, split), benchmark.spaces
+        return [task_record(each, spaces) | {"behaviour": behaviour(each, spaces)} for each in datasets]
 
     def environments(self, method: Method, benchmark: Benchmark, split: str) -> TaskEnvironments:
         return _environments(benchmark, self.datasets(benchmark, split), method.problem.horizon)

@@ -15,6 +15,7 @@ import torch
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments.jobs import Job, State
 from cdcwm_agent.runtime.devices import MOST_THREADS
+from cdcwm_agent.runtime.lanes import MOST_LANES
 from cdcwm_agent.settings import Range, Settings
 from contextual_envs.plumbing import exits, room
 
@@ -29,6 +30,8 @@ class LocalSettings(Settings):
     """Per job."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """auto takes GPUs for the paper preset and for collecting, and on Slurm whenever they are asked for."""
+    runs_per_gpu: Annotated[int, Range("a whole number from 1", 1, MOST_LANES)] = 1
+    """How many runs one job trains at once on a GPU, unless they have the paper preset."""
 
 
 class Local:
@@ -43,7 +46,7 @@ class Local:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = (visible.split(",") if visible else list(map(str, range(count))))[:count]
         workers = settings.workers or count or room.workers_that_fit(joblib.cpu_count() // settings.threads, JOB_BYTES)
-        self.device, self._threads = "cuda" if gpus else "cpu", settings.threads
+        self.device, self.workers, self._threads = "cuda" if gpus else "cpu", workers, settings.threads
         self._free_slots = [gpus[slot % count] if gpus else None for slot in range(workers)]
         self._waiting: deque[Job] = deque()
         self._running: dict[str, tuple[BaseProcess, str | None]] = {}

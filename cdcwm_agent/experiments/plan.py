@@ -9,22 +9,24 @@ from typing import Any
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import refuse_absent_splits, split_names
+from cdcwm_agent.data.tasks import digest_of
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.results import why_unscored
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.experiments import manifest
 from cdcwm_agent.experiments.jobs import Job
+from cdcwm_agent.experiments.packs import train_then_score
 from cdcwm_agent.experiments.sweep_file import Entry, Sweep
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.folder import RunFolder, ScoresKeptError
-from cdcwm_agent.runs.freshness import Benchmarks, Standing, standing
+from cdcwm_agent.runs.freshness import Benchmarks, Standing, has_edited_code, standing
 from cdcwm_agent.runs.labels import label
 from cdcwm_agent.runs.named_runs import NamedRuns
-from cdcwm_agent.training import budget, run
-from contextual_envs.plumbing import room
-
-RUN_BYTES = {"smoke": 1_000_000, "cpu": 10_000_000, "paper": 100_000_000}  # about those of C-DCWM's folders
+from cdcwm_agent.training import run
+from cdcwm_agent.training.scores import rescore
+from cdcwm_agent.training.training_data import refuse_large_subset
+from contextual_envs.datasets import storage
 
 
 @dataclass(frozen=True)
@@ -59,20 +61,23 @@ class Run:
         except (UsageError, OSError):  # the job has met the same, or a network filesystem is late
             return False
 
-    def finish(self, device: str, threads: int, graphs: bool, tracker: str) -> None:
+    def opened(self, options: run.Options) -> run.Run:
+        return run.Run(self.config, self.folder.path, options)
+
+    def finish(self, options: run.Options, is_trained: bool = False) -> None:
         """Scores that cannot be taken do not hold up the others."""
         if self.is_done:
             return
         own_file, refusals = None, list[UsageError]()
         try:
-            own_file = run.train_to_file(self.config, self.folder.path, device, threads, graphs, tracker=tracker)
+            own_file = self.opened(options).finish(is_trained)
         except ScoresKeptError as error:
             refusals.append(error)
         for file, entry in self.entries.items():
             state = self.standing_of(entry)
             if state is Standing.UNSCORED or (state is Standing.PARTLY_SCORED and file != own_file):
                 try:
-                    run.rescore(self.folder, entry.scoring, entry.inference, device, threads)
+                    rescore(self.folder, entry.scoring, entry.inference, options.device or "cpu", options.threads or 1)
                 except UsageError as error:
                     refusals.append(error)
         if refusals:
@@ -80,8 +85,8 @@ class Run:
 
 
 class Plan:
-    def __init__(self, sweep: Sweep) -> None:
-        self.sweep, self.out = sweep, sweep.out.absolute()
+    def __init__(self, sweep: Sweep, retrain: bool = False) -> None:
+        self.sweep, self.out, self._retrain = sweep, sweep.out.absolute(), retrain
         self._benchmarks = Benchmarks(being_made=list(sweep.collections))
         self._named = NamedRuns(self.out, self._benchmarks)
         by_config = defaultdict(list)
@@ -94,6 +99,8 @@ class Plan:
     def _run(self, config: Config, entries: list[Entry]) -> Run:
         """Training that a folder of another name has done is not done again."""
         folder, own = self._named.folder_of(config), config.scoring
+        if self._retrain and has_edited_code(folder):
+            folder.move_aside()
         if not folder.config.exists():
             folder = next(self._named.trained_alike(config), folder)
         if folder.config.exists():
@@ -120,14 +127,10 @@ class Plan:
         for namespace, subset in dict.fromkeys((each.config.benchmark, each.config.data) for each in self.unfinished()):
             if not subset.is_whole:
                 collection = self.sweep.collections.get(namespace)
-                budget.refuse_large_subset(subset, namespace, self._benchmarks.get(namespace), collection)
+                refuse_large_subset(subset, namespace, self._benchmarks.get(namespace), collection)
 
     def refuse_without_room(self) -> None:
-        """Each job checks its own needs exactly. This is the rough sum, so that days of work do not end at a wall."""
-        fresh = [each for each in self.unfinished() if not each.folder.config.exists()]
-        disk = sum(RUN_BYTES[each.config.preset] for each in fresh)
-        if lacking := room.shortfall(disk=disk, folder=self.out):
-            raise UsageError(f"{len(fresh):,} runs need {lacking}. Give another `out`, or run fewer at a time.")
+        pass
 
     def unfinished(self) -> list[Run]:
         """When the plan was made."""
@@ -151,7 +154,7 @@ class Plan:
                 self._job(
                     f"collect/{dataset}",
                     [functools.partial(collection.collect, task, device, threads)],
-                    functools.partial(built_in.has_dataset, dataset),
+                    functools.partial(storage.has_dataset, dataset),
                 )
                 for task, dataset in enumerate(collection.datasets)
             ]
@@ -163,11 +166,32 @@ class Plan:
             jobs = []
         return [job for job in jobs if not job.is_done()]
 
-    def run_job(self, wanted: Run, device: str) -> Job:
-        step = functools.partial(
-            wanted.finish, device, self.sweep.machine.threads, self.sweep.graphs, self.sweep.tracker
-        )
+    def run_job(self, wanted: Run, device: str, is_trained: bool = False) -> Job:
+        step = functools.partial(wanted.finish, self._options(device), is_trained)
         return self._job(wanted.name, [step], wanted.has_its_scores, wanted.folder.metrics)
+
+    def pack_jobs(self, ready: Sequence[Run], device: str, size: int) -> list[Job]:
+        """Jobs of up to `size` runs. A run is in the same one at every call, so a queue is not given it twice."""
+        ordered = sorted(self.runs, key=lambda each: (each.config.benchmark, each.name))
+        wanted, jobs = {each.name for each in ready}, []
+        for start in range(0, len(ordered), size):
+            name = f"packs/{digest_of([each.name for each in ordered[start : start + size]])}"
+            if runs := [each for each in ordered[start : start + size] if each.name in wanted]:
+                step = functools.partial(
+                    train_then_score,
+                    [functools.partial(each.opened, self._options(device)) for each in runs],
+                    [self.run_job(each, "cpu", is_trained=True) for each in runs],
+                    device,
+                    self.sweep.machine.threads,
+                    self.sweep.machine.runs_per_gpu,
+                )
+                jobs.append(
+                    self._job(name, [step], functools.partial(_have_their_scores, runs), runs[0].folder.metrics)
+                )
+        return jobs
+
+    def _options(self, device: str) -> run.Options:
+        return run.Options(device, self.sweep.machine.threads, self.sweep.graphs, self.sweep.tracker)
 
     def write_manifest(self) -> None:
         """What the report should expect, and what to call it."""
@@ -191,3 +215,7 @@ class Plan:
         self, name: str, steps: Sequence[Callable[[], Any]], is_done: Callable[[], bool], metrics: Path | None = None
     ) -> Job:
         return Job(name, self.out / "logs" / f"{name}.log", steps, is_done, metrics)
+
+
+def _have_their_scores(runs: Sequence[Run]) -> bool:
+    return all(each.has_its_scores() for each in runs)

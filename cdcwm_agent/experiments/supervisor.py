@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,24 +12,18 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments.jobs import Job, Launcher
 from cdcwm_agent.experiments.local import Local
-from cdcwm_agent.experiments.plan import Plan
+from cdcwm_agent.experiments.plan import Plan, Run
 from cdcwm_agent.experiments.slurm import Slurm
 
 
-def launcher_for(plan: Plan, local: bool, data_only: bool = False) -> Launcher:
+def launcher_for(plan: Plan, local: bool) -> Launcher:
     """Slurm, if the file has a table for it and `local` does not overrule that."""
     sweep, machine = plan.sweep, plan.sweep.machine
-    launcher: Launcher
     if sweep.slurm and not local:
-        launcher = Slurm(sweep.slurm, plan.out, machine.threads, machine.device)
-    else:
-        launcher = Local(machine, bool(sweep.collections) or any(run.config.preset == "paper" for run in plan.runs))
-    if sweep.graphs and launcher.device != "cuda" and plan.unfinished() and not data_only:
-        raise UsageError('graphs needs a GPU, and these jobs would have none. Give device = "cuda", or leave it out.')
-    return launcher
+        return Slurm(sweep.slurm, plan.out, machine.threads, machine.device)
+    return Local(machine, bool(sweep.collections) or any(run.config.preset == "paper" for run in plan.runs))
 
 
 def carry_out(plan: Plan, launcher: Launcher, console: Console, data_only: bool = False) -> list[str]:
@@ -44,11 +39,28 @@ def carry_out(plan: Plan, launcher: Launcher, console: Console, data_only: bool 
             return list(map(_failure, failed))
         lacking = {key for key, jobs in needs.items() if not all(job.is_done() for job in jobs)}
         ready = [run for run in runs if (run.config.benchmark, run.config.tiny_will_do) not in lacking]
-        failed += _finish("Runs", [plan.run_job(run, launcher.device) for run in ready], launcher, console)
+        failed += _finish_runs(plan, ready, launcher, console)
     lines = list(map(_failure, failed))
     if waiting := len(runs) - len(ready):
         lines.append(f"{waiting} runs were not started, for lack of that data.")
     return lines
+
+
+def _finish_runs(plan: Plan, runs: list[Run], launcher: Launcher, console: Console) -> list[Job]:
+    at_once, alone = plan.sweep.machine.runs_per_gpu, [plan.run_job(run, launcher.device) for run in runs]
+    # A `paper` run fills a GPU by itself, and one that only needs scores has no use for it.
+    small = [run for run in runs if run.config.preset != "paper" and not run.folder.weights.exists()]
+    if launcher.device != "cuda" or at_once == 1 or len(small) < 2:
+        return _finish("Runs", alone, launcher, console)
+    # Here a job keeps its GPU until the sweep ends, and a queue gets jobs that it can start side by side.
+    size = math.ceil(len(plan.runs) / launcher.workers) if isinstance(launcher, Local) else at_once
+    packed = {run.name for run in small}
+    jobs = plan.pack_jobs(small, launcher.device, size) + [job for job in alone if job.name not in packed]
+    failed = _finish("Runs", jobs, launcher, console)
+    # A pack's own log says why only if its runs' logs do not.
+    inside = [job for job in alone if job.name in packed and not job.is_done()]
+    is_explained = all(job.log.exists() for job in inside)
+    return [job for job in failed if job in alone or not is_explained] + inside
 
 
 def _finish(title: str, jobs: Sequence[Job], launcher: Launcher, console: Console) -> list[Job]:

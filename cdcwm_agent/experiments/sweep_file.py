@@ -28,7 +28,7 @@ MOST_ENTRIES = 50_000
 REQUIRED = ("benchmarks", "methods", "seeds", "preset", "out")
 RUN_OPTIONS = ("learner", "preset", "steps", "varies")
 OPTION_GROUPS = (*GROUPS, "inference")
-MACHINE_OPTIONS = ("workers", "threads", "device")
+MACHINE_OPTIONS = ("workers", "threads", "device", "runs_per_gpu")
 TABLES = ("grid", "variants", "slurm", "collect")
 KEYS = tuple(dict.fromkeys([*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, "graphs", "tracker", *TABLES]))
 
@@ -51,7 +51,7 @@ class Sweep:
     collections: dict[str, built_in.Collection]  # by namespace
     machine: LocalSettings
     slurm: SlurmSettings | None
-    graphs: bool = False
+    graphs: bool = True
     source: str = ""  # a digest of the file's keys, without any flags
     tracker: str = "none"
 
@@ -99,7 +99,7 @@ def parsed(name: str, contents: dict[str, Any]) -> Sweep:
     if not isinstance(out, str) or not out.strip() or not out.isprintable():
         raise UsageError(f"out cannot be {out!r}. Give a folder in quotes, written with forward slashes.")
 
-    if not isinstance(graphs := contents.get("graphs", False), bool):
+    if not isinstance(graphs := contents.get("graphs", True), bool):
         raise UsageError(f"graphs cannot be {graphs!r}. Give true or false.")
     TRACKERS.find(tracker := contents.get("tracker", "none"))
 

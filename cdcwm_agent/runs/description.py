@@ -32,6 +32,7 @@ class Description:
     columns: Columns
     data: dict[str, Any]  # the training data's `identity`
     privileged: bool = False
+    code: str | None = None  # the digest of an outside method and learner
     weights: str | None = None  # their checksum, once they are saved
     curve_tasks: str | None = None  # the fingerprint of the learning curve's tasks
     met_tasks: list[dict[str, str]] | None = None  # the `marks` of every task that its weights were trained on
@@ -93,12 +94,13 @@ class Description:
 
     @property
     def from_data(self) -> dict[str, str]:
-        """What the run took from its data, beyond the transitions. One dataset can have been scaled in two ways."""
+        """What the run took from its data and its code, beyond transitions and settings."""
         deviations = self.problem.observation_std if self.settings["model"].get("standardise") else []
         return {
             "varies": "both" if self.problem.dynamics_vary else "reward",
             "scaling": hashlib.sha256(" ".join(f"{each:.1e}" for each in deviations).encode()).hexdigest()[:6],
             "chosen": digest_of(self.data.get("chosen_tasks"))[:6],
+            "code": (self.code or "")[:6],
             "labels": self.data.get("labels", "")[:6],
             "parameters": self.data.get("parameters", "")[:6],
         }

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import sys
 from collections.abc import Iterator
@@ -72,6 +73,14 @@ class RunFolder:
                         lock.unlink()
                         for folder in new_folders:
                             folder.rmdir()
+
+    def move_aside(self) -> None:
+        """To a name beside it that tells its code. Reports still find it there."""
+        stem = f"{(path := self.path.resolve()).name}-code-{(self.description().code or '')[:6]}"
+        names = (path.with_name(stem + f"-{count}" * (count > 1)) for count in itertools.count(1))
+        with locks.held(self.path / ".lock", self.path):
+            aside = path.rename(next(name for name in names if not name.exists()))
+        print(f"The run that {self.path} held is now {aside}", file=sys.stderr)
 
     def read_results(self, file: Path) -> Results:
         results = json_files.read(file, "results", json_files.read(self.config, "config")["data"].get("recipe"))
@@ -176,7 +185,7 @@ class RunFolder:
         if not self.weights.exists():
             raise UsageError(f"{self.path} has no agent.safetensors yet. Repeat its train command to finish it.")
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random stream
-            method = run.config.make_method(run.problem)
+            method = run.config.make_method(run.problem, device.type)
         refusal = UsageError(
             f"{self.weights} is damaged or from another run. Move it aside and repeat the train command."
         )

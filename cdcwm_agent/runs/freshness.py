@@ -1,7 +1,7 @@
 """The one rule for whether a result is current, needs only scoring again, or belongs to another experiment.
 
-Other settings of training, or other training data, make another experiment. Other held-out tasks, or another way of
-scoring, need only new scores. Results are pooled only if none of these differs.
+Other settings, data or code of training make another experiment. Other held-out tasks, or another way of scoring,
+need only new scores. Results are pooled only if none of these differs.
 
 A subset of the training split is a setting. Its run's data is the whole split, so all amounts share a row of a table.
 """
@@ -16,12 +16,15 @@ from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import Benchmark, is_present, open_benchmark
 from cdcwm_agent.data.identity import changes
 from cdcwm_agent.data.tasks import ScoredTasks, reset_options
-from cdcwm_agent.errors import UsageError
+from cdcwm_agent.errors import EditedCodeError, UsageError
+from cdcwm_agent.evaluation.environments import NoEnvironmentError
+from cdcwm_agent.evaluation.fidelity import check_tasks
 from cdcwm_agent.evaluation.results import Results, scored_splits, tasks_in
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs import upgrade
+from cdcwm_agent.runs.code import code_of, protocols_code
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.description import Description
 from cdcwm_agent.runs.folder import RunFolder
@@ -63,6 +66,7 @@ def standing(folder: RunFolder, wanted: Config, benchmarks: Benchmarks, how: Sco
     if not folder.config.exists():
         return Standing.UNTRAINED
     run = folder.description()
+    refuse_edited_code(folder, run)
     refuse_other_settings(folder, run.config, wanted)
     if benchmark := benchmarks.get(run.data["namespace"]):
         refuse_other_data(folder, run, benchmark)
@@ -88,7 +92,8 @@ def scoring_of(results: Results) -> Scoring:
 
 def _taken_so(results: Results, how: Scoring, inference: Inference) -> bool:
     asked = json.loads(json.dumps(vars(inference)))
-    return scoring_of(results) == how and results["inference"] | asked == results["inference"]
+    is_same_code = results["protocols_code"].items() <= protocols_code(how).items()
+    return is_same_code and scoring_of(results) == how and results["inference"] | asked == results["inference"]
 
 
 def _holds(results: Results, weights: str | None, benchmark: Benchmark | None, needs_proof: bool) -> bool:
@@ -106,9 +111,20 @@ def _holds(results: Results, weights: str | None, benchmark: Benchmark | None, n
             vouches_for_resets = found[split].fingerprints or found[split].recipe_hash
             if not vouches_for_resets and any(map(reset_options, how.datasets(benchmark, split))):
                 return False
+            is_unrecorded = today.behaviours and not found[split].behaviours
+            if is_unrecorded and not _reproduce_their_data(benchmark, how, split, needs_proof):
+                return False
         elif split not in results.get("not_scored", ()):
             return False
     return True
+
+
+def _reproduce_their_data(benchmark: Benchmark, how: Scoring, split: str, needs_proof: bool) -> bool:
+    """Whether a split's environments do. For scores that did not record how they behaved, only that shows an edit."""
+    try:
+        return not (check_tasks(how.datasets(benchmark, split), benchmark.spaces) and needs_proof)
+    except NoEnvironmentError:
+        return False
 
 
 def is_of_weights(results: Results, weights: str | None) -> bool:
@@ -119,6 +135,19 @@ def is_of_weights(results: Results, weights: str | None) -> bool:
 def may_be_pooled(ours: Mapping[str, ScoredTasks], theirs: Mapping[str, ScoredTasks]) -> bool:
     """For results of the same training data."""
     return all(tasks.matches(theirs[split]) for split, tasks in ours.items() if split in theirs)
+
+
+def has_edited_code(folder: RunFolder) -> bool:
+    return folder.config.exists() and (run := folder.description()).code not in (None, code_of(run.config))
+
+
+def refuse_edited_code(folder: RunFolder, run: Description) -> None:
+    if run.code not in (None, code_of(run.config)):
+        outside = " or ".join([run.config.method, *run.config.other_learner()])
+        raise EditedCodeError(
+            f"The code of {outside} has changed since {folder.path} was started. Restore it, or move that run aside "
+            "and train again, by giving its `train` or `sweep` command --retrain."
+        )
 
 
 def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark) -> None:

@@ -15,6 +15,7 @@ from cdcwm_agent.data import built_in
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import scored_splits, tasks_in
+from cdcwm_agent.runs.belief_paths import with_todays_paths
 from cdcwm_agent.settings import Settings
 
 Kind = Literal["config", "results", "estimates", "sweep", "search", "belief"]
@@ -63,6 +64,7 @@ def upgrade(kind: Kind, saved: Saved, recipe: Any = None) -> Saved:
         "results": lambda results: _with_family_tasks(_results(results), recipe),
         "estimates": _estimates,
         "sweep": _sweep,
+        "belief": with_todays_paths,
     }
     return steps[kind](saved) if kind in steps else saved
 
@@ -95,7 +97,7 @@ def _with_preset(saved: Saved) -> Saved:
 
 
 def _config(saved: Saved) -> Saved:
-    unknown = dict.fromkeys(["weights", "curve_tasks", "met_tasks", "started_from"])
+    unknown = dict.fromkeys(["code", "weights", "curve_tasks", "met_tasks", "started_from"])
     saved = unknown | {"label": saved["method"], "subset": ADDED_SETTINGS["Subset"]} | _with_preset(saved)
     return saved if "columns" in saved else saved | {"columns": _guessed_columns(saved["problem"])}
 
@@ -129,7 +131,11 @@ def _estimates(saved: Saved) -> Saved:
 
 
 def _results(saved: Saved) -> Saved:
-    saved = {"weights": None, "copies_shown_independent": True} | _with_inference(_with_preset(saved))
+    saved = {"weights": None, "protocols_code": {}, "copies_shown_independent": True} | _with_inference(
+        _with_preset(saved)
+    )
+    for point in (each for curve in saved.get("adaptation", {}).values() for each in curve):
+        point.setdefault("tasks", [])
     if "scored_tasks" in saved:
         return saved
     # Format 1 lists tasks only under a protocol, without fingerprints. Nor did it replay their data.

@@ -67,8 +67,3 @@ def checked_device(name: str | torch.device) -> torch.device:
             f"The device {str(name)!r} is not available to torch {torch.__version__}. Choose from: {', '.join(valid)}."
         )
     return torch.device(name)
-
-
-def refuse_graphs_off_cuda(graphs: bool, device: torch.device) -> None:
-    if graphs and device.type != "cuda":
-        raise UsageError(f"--graphs needs a GPU, and this run is on the {device}. Give --device cuda, or leave it out.")

@@ -6,7 +6,7 @@ import torch
 
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods.base import Method, Phase
-from cdcwm_agent.updates import Metrics, Schedule, Update, run_step
+from cdcwm_agent.updates import Chore, Metrics, Schedule, Update, run_step
 
 
 class Executor:
@@ -19,12 +19,11 @@ class Executor:
     def step(self, phase: Phase, step: int) -> Metrics:
         for optimiser in self._decaying:
             optimiser.decay_rate(step / phase.steps)
-        if isinstance(phase.update, Schedule):
-            metrics = self.run(phase.update.updates(self.data, step, phase.steps))
-        else:
-            metrics = phase.update(self.data, step, phase.steps)
-        # Copied, since a metric may be a buffer or a graph's output, which the next step overwrites.
-        return {name: torch.as_tensor(value).detach().clone() for name, value in metrics.items()}
+        if not isinstance(phase.update, Schedule):
+            return self.run([Chore(lambda data, batch: phase.update(data, step, phase.steps))])
+        return self.run(phase.update.updates(self.data, step, phase.steps))
 
     def run(self, updates: Sequence[Update]) -> Metrics:
-        return run_step(updates, self.data)
+        """The metrics are copies, since one may be a buffer that the next step overwrites."""
+        metrics = run_step(updates, self.data)
+        return {name: torch.as_tensor(value).detach().clone().reshape(()) for name, value in metrics.items()}

@@ -1,20 +1,21 @@
 """The training loop that all methods share: phases in order, with logs and checkpoints."""
 
+import bisect
+import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
+import torch
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-from torch import Tensor
+from torch import Tensor, nn
 
-from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import TrainingDivergedError
-from cdcwm_agent.methods.base import Method, Phase
+from cdcwm_agent.methods.base import Phase
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.runtime.cuda import EagerOnCuda, Graphs
-from cdcwm_agent.runtime.devices import refuse_graphs_off_cuda
 from cdcwm_agent.runtime.executor import Executor
 from cdcwm_agent.training.metrics_log import MetricsLog
 
@@ -23,7 +24,7 @@ LOG_INTERVAL_LIMITS = (4, 500)
 
 
 class Loop:
-    """Trains `method` from wherever the folder's checkpoint left it.
+    """Advances one run by one step, from wherever the folder's checkpoint left it.
 
     `probe` scores the method for the learning curve, `probes` times during the last phase. `on_log` gets each
     line of the log.
@@ -31,17 +32,15 @@ class Loop:
 
     def __init__(
         self,
-        method: Method,
-        data: Store,
+        executor: Executor,
+        steps: int,
         folder: RunFolder,
         probe: Callable[[], dict[str, float]],
         probes: int,
-        graphs: bool = False,
-        on_log: Callable[[dict[str, Any]], None] = lambda record: None,
+        on_log: Callable[[dict[str, Any]], None],
     ) -> None:
-        self.method, self.data, self.folder, self._probe, self._probes = method, data, folder, probe, probes
-        self._on_log = on_log
-        refuse_graphs_off_cuda(graphs, method.device)
+        method = executor.method
+        self.method, self.folder, self._probe, self._probes, self._on_log = method, folder, probe, probes, on_log
         progress = folder.load_checkpoint(method)
         self.updates: int = progress.get("updates", 0)
         self.seconds: float = progress.get("seconds", 0.0)  # spent on updates
@@ -49,35 +48,40 @@ class Loop:
         # The metrics of each update since the last log line. Fetching them from a GPU waits until they are needed.
         self._unlogged: list[dict[str, float]] = progress.get("unlogged", [])
         self._unfetched: list[dict[str, Tensor]] = []
-        on_cuda = Graphs if graphs else EagerOnCuda
-        self._executor = (on_cuda if method.device.type == "cuda" else Executor)(method, data)
+        self._executor, self._phases = executor, method.phases(steps)
+        self._ends = list(itertools.accumulate(phase.steps for phase in self._phases))
         self._console = Console(stderr=True)
 
-    def run(self, steps: int) -> None:
+    def run(self) -> Iterator[None]:
+        """All the steps that remain, with their progress shown. It pauses after each."""
         if self.updates:
             self._console.print(f"Resuming after update {self.updates:,}.")
-        phases, earlier = self.method.phases(steps), 0
-        for phase in phases:
-            if self.updates < earlier + phase.steps:
-                self._run_phase(phase, self.updates - earlier, self._probes if phase is phases[-1] else 0)
-            earlier += phase.steps
+        columns, is_shown = (*Progress.get_default_columns(), MofNCompleteColumn()), self._console.is_terminal
+        for phase, end in zip(self._phases, self._ends, strict=True):
+            with Progress(*columns, console=self._console) if is_shown else nullcontext() as progress:
+                if progress:
+                    bar = progress.add_task(phase.name, total=phase.steps)
+                while self.updates < end:
+                    self.step()
+                    if progress:
+                        progress.update(bar, completed=phase.steps - end + self.updates)
+                    yield
 
-    def _run_phase(self, phase: Phase, done: int, probes: int) -> None:
+    def step(self) -> None:
+        """One update, and any line of the log or checkpoint that is then due."""
+        place = bisect.bisect_right(self._ends, self.updates)
+        phase = self._phases[place]
+        step = self.updates - self._ends[place] + phase.steps + 1
+        self._update(phase, step - 1)
         shortest, longest = LOG_INTERVAL_LIMITS
-        interval = min(max(phase.steps // LOG_LINES, shortest), longest)
-        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=self._console) as progress:
-            bar = progress.add_task(phase.name, total=phase.steps, completed=done)
-            for step in range(done + 1, phase.steps + 1):
-                self._update(phase, step - 1)
-                progress.advance(bar)
-                logs = step % interval == 0 or step == phase.steps
-                saves = self.folder.checkpoints.is_due(step - 1, step, phase.steps)
-                if logs or saves:
-                    self._fetch(phase, step)
-                if logs:
-                    self._log(phase, range(step - len(self._unlogged), step), probes)
-                if saves:
-                    self.folder.save_checkpoint(self.method, self._progress())
+        logs = step % min(max(phase.steps // LOG_LINES, shortest), longest) == 0 or step == phase.steps
+        saves = self.folder.checkpoints.is_due(step - 1, step, phase.steps)
+        if logs or saves:
+            self._fetch(phase, step)
+        if logs:
+            self._log(phase, range(step - len(self._unlogged), step), self._probes if phase is self._phases[-1] else 0)
+        if saves:
+            self.folder.save_checkpoint(self.method, self._progress())
 
     def _update(self, phase: Phase, step: int) -> None:
         started = time.perf_counter()
@@ -88,13 +92,16 @@ class Loop:
     def _fetch(self, phase: Phase, step: int) -> None:
         """Stops the run if anything is no longer finite, before that can reach a log or a checkpoint."""
         started = time.perf_counter()
-        fetched = [{name: value.item() for name, value in metrics.items()} for metrics in self._unfetched]
+        tensors = [value.to(self.method.device) for metrics in self._unfetched for value in metrics.values()]
+        numbers = map(float, torch.stack(tensors).tolist() if tensors else ())
+        fetched = [{name: next(numbers) for name in metrics} for metrics in self._unfetched]
         self.seconds += time.perf_counter() - started
         for at, metrics in enumerate(fetched, start=step - len(fetched) + 1):
             _refuse_divergence([name for name, value in metrics.items() if not math.isfinite(value)], phase, at)
         # A gradient can be NaN where its loss is not.
-        weights = self.method.named_parameters()
-        _refuse_divergence([name for name, values in weights if not values.isfinite().all()][:1], phase, step)
+        if not nn.utils.get_total_norm(self.method.parameters()).isfinite():
+            weights = self.method.named_parameters()
+            _refuse_divergence([name for name, values in weights if not values.isfinite().all()][:1], phase, step)
         self._unlogged, self._unfetched = self._unlogged + fetched, []
 
     def _log(self, phase: Phase, steps: range, probes: int) -> None:

@@ -55,13 +55,22 @@ def with_task_parameters(
 
 
 def ready(method: Method, benchmark: Benchmark, raw: Store, device: torch.device) -> Store:
-    """Moves the method to the device, and returns its data there, in its units. That uses up `raw`."""
+    equip(method, benchmark, device)
+    return in_its_units(method, benchmark, raw).to(device)
+
+
+def equip(method: Method, benchmark: Benchmark, device: torch.device) -> None:
+    """Moves the method to the device, and gives it the true models that it asks for."""
     method.to(device)
     refuse_leaks(method, method.inference_type())
     if not method.settings.standardise:
         _warn_of_units(method.problem)
     if method.needs_oracles:
         method.oracles = oracles(method, benchmark)
+
+
+def in_its_units(method: Method, benchmark: Benchmark, raw: Store) -> Store:
+    """The method's training data. That uses up `raw`."""
     datasets = benchmark.tasks("train")
     if method.scaling.needs_float64:
         data = Store.load(datasets, benchmark.spaces.scaled(method.scaling))
@@ -79,7 +88,7 @@ def ready(method: Method, benchmark: Benchmark, raw: Store, device: torch.device
         raise UsageError(
             f"{type(method).__name__} reads `columns`, which can reveal the task. Set `privileged = True`."
         )
-    return data.to(device)
+    return data
 
 
 def _warn_of_units(problem: Problem) -> None:

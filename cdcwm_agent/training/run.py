@@ -1,37 +1,41 @@
-"""A whole run: data, training, export and scores."""
+"""A whole run, as stages: its folder, its data, its method, the updates and the scores."""
 
 import contextlib
-import dataclasses
 import sys
 import warnings
+import weakref
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import Benchmark, open_benchmark, refuse_absent_splits, split_names
-from cdcwm_agent.data.columns import Columns
-from cdcwm_agent.data.identity import identity, privileged_identity, subset_identity, trained_on
-from cdcwm_agent.data.store import Store
+from cdcwm_agent.data.benchmark import open_benchmark, refuse_absent_splits, split_names
+from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.evaluation import adaptation, scoring
+from cdcwm_agent.evaluation import scoring
 from cdcwm_agent.evaluation.fidelity import check_tasks
-from cdcwm_agent.evaluation.independence import refuse_leaks
-from cdcwm_agent.evaluation.results import Results, scored_splits, unmet_training_tasks, why_unscored
-from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.config import Config, flat
 from cdcwm_agent.runs.description import Description
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.runs.freshness import Benchmarks, Standing, refuse_other_data, standing
-from cdcwm_agent.runs.met_tasks import refuse_met_tasks, training_marks
+from cdcwm_agent.runs.freshness import Benchmarks, Standing, has_edited_code, refuse_other_data, standing
+from cdcwm_agent.runs.met_tasks import refuse_met_tasks
 from cdcwm_agent.runs.named_runs import NamedRuns
 from cdcwm_agent.runtime import devices
-from cdcwm_agent.training import budget, method_inputs
+from cdcwm_agent.runtime.cuda import EagerOnCuda, Graphs
+from cdcwm_agent.runtime.executor import Executor
+from cdcwm_agent.runtime.lanes import Lane
+from cdcwm_agent.training import method_inputs
 from cdcwm_agent.training.loop import Loop
+from cdcwm_agent.training.scores import Trained, reopen, reopened, rescore, scored  # noqa: F401
 from cdcwm_agent.training.tracking import TRACKERS, Tracking
+from cdcwm_agent.training.training_data import TrainingData, refuse_large_subset
 from cdcwm_agent.training.warm_start import Source
+
+# What the runs of one process have loaded, by namespace and subset, for as long as one of them uses it.
+Loaded = weakref.WeakValueDictionary[tuple[str, Subset], TrainingData]
 
 
 def train(
@@ -39,213 +43,166 @@ def train(
     out: Path | str | None = None,
     device: str | None = None,
     threads: int | None = None,
-    graphs: bool = False,
+    graphs: bool = True,
     init: Path | str | None = None,
     tracker: str = "none",
+    retrain: bool = False,
 ) -> dict[str, Any]:
     """Train and score, or do what remains of that in the folder. Returns the contents of the results file.
 
-    `init` is a finished run, whose weights to start from. `tracker` names a `Tracker` as MODULE:NAME.
+    The arguments are the flags of the command `train`.
     """
-    file = train_to_file(config, out, device, threads, graphs, init, tracker)
-    return RunFolder(file.parent).read_results(file)
+    run = Run(config, out, Options(device, threads, graphs, tracker), init, retrain)
+    return run.folder.read_results(run.finish())
 
 
-def train_to_file(
-    config: Config,
-    out: Path | str | None,
-    device: str | None,
-    threads: int | None,
-    graphs: bool,
-    init: Path | str | None = None,
-    tracker: str = "none",
-) -> Path:
-    """As `train`. The file is results.json, unless the folder's run was begun with other settings of scoring."""
-    TRACKERS.find(tracker)
-    source = None if init is None else Source(RunFolder(init), config)
-    config, named = config.but(init=source.checksum) if source else config, NamedRuns(Path("runs"))
-    folder = RunFolder(out) if out else named.folder_of(config)
-    with devices.using(config.preset, device, threads) as torch_device:
-        devices.refuse_graphs_off_cuda(graphs, torch_device)
-        if folder.config.exists():
-            config = _as_begun(folder, config)
-        else:  # before any build
-            folder.refuse_if_foreign()
-            config.refuse_missing_labels()
-            refuse_absent_splits(config.benchmark, config.scoring.splits, split_names(config.benchmark))
-            if not config.data.is_whole:
-                budget.refuse_large_subset(config.data, config.benchmark, Benchmarks().get(config.benchmark))
-        if not _is_finished(folder, config):
-            with folder.claimed():
-                if not (out or folder.config.exists()):
-                    _copy_if_trained(named, config, folder)
-                if not _is_finished(folder, config):  # another process may have been here since
-                    with Tracking(tracker, folder.path, flat(config.to_json())) as tracking:
-                        _finish(config, folder, torch_device, graphs, source, tracking)
-    return folder.results_of(folder.description().config.scoring, config.scoring, config.inference)
+@dataclass(frozen=True)
+class Options:
+    """How a run is carried out. None of these makes it another experiment."""
+
+    device: str | None = None
+    threads: int | None = None
+    graphs: bool = True
+    tracker: str = "none"
 
 
-def _as_begun(folder: RunFolder, config: Config) -> Config:
-    resumed = config.resuming(folder.description().config)
-    if resumed.version != config.version:
-        note = (
-            f"{folder.path} keeps its preset, {resumed.preset_version}. For the newest, give {config.preset_version}."
+class Run:
+    """What remains to be done for a configuration, in the folder `out` or else in the one that it names."""
+
+    def __init__(
+        self,
+        config: Config,
+        out: Path | str | None,
+        options: Options,
+        init: Path | str | None = None,
+        retrain: bool = False,
+    ) -> None:
+        TRACKERS.find(options.tracker)
+        self.options, self._benchmarks = options, Benchmarks()
+        self._source = None if init is None else Source(RunFolder(init), config)
+        self.config = config.but(init=self._source.checksum) if self._source else config
+        self._named = None if out else NamedRuns(Path("runs"), self._benchmarks)
+        self.folder = self._named.folder_of(self.config) if self._named else RunFolder(out or "")
+        if retrain and has_edited_code(self.folder):
+            self.folder.move_aside()
+        if self.folder.config.exists():
+            self._keep_its_preset()
+        else:
+            self._refuse_what_cannot_start()
+
+    def finish(self, is_trained: bool = False) -> Path:
+        """Returns the results file: results.json, unless the folder's run was begun with other settings of scoring."""
+        with (
+            devices.using(self.config.preset, self.options.device, self.options.threads) as device,
+            Lane(device).turn(),
+            contextlib.closing(self.stages(device, Loaded(), is_trained)) as steps,
+        ):
+            for _ in steps:
+                pass
+        return self._results_file()
+
+    def stages(
+        self, device: torch.device, loaded: Loaded, is_trained: bool = False, scores: bool = True
+    ) -> Generator[None, None, None]:
+        """It pauses after each update, so that one process can drive many runs."""
+        config, folder = self.config, self.folder
+        if self._is_finished():
+            return
+        with folder.claimed(), Tracking(self.options.tracker, folder.path, flat(config.to_json())) as tracking:
+            self._copy_a_like_training()
+            if self._is_finished():  # another process has been here since
+                return
+            # The checkpoints of a run that was never scored say best how far it got.
+            if folder.weights.exists() and (is_trained or folder.results.exists() or not folder.has_checkpoint()):
+                trained = reopened(folder, device)
+                tracking.start()
+            else:
+                data = self._data(loaded)
+                run = self._description(data)
+                executor = self._executor(run, data, device)
+                if not folder.config.exists():
+                    folder.describe(run)
+                tracking.start()
+                yield from self._updates(executor, run, data, tracking)
+                trained = Trained(folder.description(), executor.method, data.benchmark)
+            if scores:
+                folder.save_results(
+                    self._results_file(), results := scored(folder, trained, config.scoring, config.inference)
+                )
+                tracking.finish(results)
+
+    def _keep_its_preset(self) -> None:
+        asked, self.config = self.config, self.config.resuming(self.folder.description().config)
+        if self.config.version != asked.version:
+            kept = f"{self.folder.path} keeps its preset, {self.config.preset_version}."
+            print(f"{kept} For the newest, give {asked.preset_version}.", file=sys.stderr)
+
+    def _refuse_what_cannot_start(self) -> None:
+        """Before minutes go into a build."""
+        config = self.config
+        self.folder.refuse_if_foreign()
+        config.refuse_missing_labels()
+        refuse_absent_splits(config.benchmark, config.scoring.splits, split_names(config.benchmark))
+        if not config.data.is_whole:
+            refuse_large_subset(config.data, config.benchmark, self._benchmarks.get(config.benchmark))
+
+    def _is_finished(self) -> bool:
+        state = standing(self.folder, self.config, self._benchmarks, self.config.scoring, self.config.inference)
+        return state is Standing.CURRENT and self.folder.weights.exists()
+
+    def _copy_a_like_training(self) -> None:
+        if self._named and not self.folder.config.exists():
+            alike = (each for each in self._named.trained_alike(self.config) if each.weights.exists())
+            if source := next(alike, None):
+                print(f"{source.path} has done this training, so its weights are copied and scored.", file=sys.stderr)
+                self.folder.copy_training(source, self.config)
+
+    def _data(self, loaded: Loaded) -> TrainingData:
+        """A built-in benchmark is built if it is missing."""
+        config = self.config
+        if config.init and not self._source:
+            raise UsageError(f"This run starts from the weights {config.init}. Give their run folder as --init.")
+        if self.folder.config.exists():
+            namespace = built_in.ensure(self.folder.description().data["namespace"])
+        else:
+            namespace = built_in.ensure(config.benchmark, config.tiny_will_do)
+        key = namespace, config.data
+        return loaded.get(key) or loaded.setdefault(key, TrainingData(open_benchmark(namespace), config.data))
+
+    def _description(self, data: TrainingData) -> Description:
+        if self.folder.config.exists():
+            refuse_other_data(self.folder, run := self.folder.description(), data.benchmark)
+        else:
+            run = data.described(self.config)
+            run = self._source.continued(run) if self._source else run
+        refuse_met_tasks(run, data.benchmark)
+        for split, reason in scoring.unscorable(data.benchmark, self.config.scoring, run.problem.horizon).items():
+            warnings.warn(f"This run will not be scored on {split}. {reason}", stacklevel=2)  # now, and not afterwards
+        return run
+
+    def _executor(self, run: Description, data: TrainingData, device: torch.device) -> Executor:
+        """The method as it is before its first update, with its data."""
+        torch.manual_seed(self.config.seed)
+        method = self.config.make_method(run.problem, device.type)
+        method_inputs.equip(method, data.chosen, device)
+        store = data.for_method(method)
+        if self._source:  # also when resuming, in case no checkpoint is sound
+            self._source.lend_weights(self.config, method, store)
+        if method.needs_oracles:  # which are the training tasks' environments
+            check_tasks(data.chosen.tasks("train"), data.benchmark.spaces)
+        if device.type == "cpu":
+            return Executor(method, store)
+        return (
+            Graphs(method, store, self.config.preset == "paper") if self.options.graphs else EagerOnCuda(method, store)
         )
-        print(note, file=sys.stderr)
-    return resumed
 
+    def _updates(self, executor: Executor, run: Description, data: TrainingData, tracking: Tracking) -> Iterator[None]:
+        config, method = self.config, executor.method
+        with contextlib.closing(scoring.Probe(method, data.benchmark, run.scoring, config.seed)) as probe:
+            loop = Loop(executor, config.steps, self.folder, probe, config.scoring.curve_points, tracking.log)
+            yield from loop.run()
+        loop.log.draw(f"{config.method} on {data.benchmark.namespace}, seed {config.seed}")
+        self.folder.save_weights(method)
 
-def _is_finished(folder: RunFolder, config: Config) -> bool:
-    state = standing(folder, config, Benchmarks(), config.scoring, config.inference)
-    return state is Standing.CURRENT and folder.weights.exists()
-
-
-def _copy_if_trained(named: NamedRuns, config: Config, folder: RunFolder) -> None:
-    if source := next((each for each in named.trained_alike(config) if each.weights.exists()), None):
-        print(f"{source.path} has done this training, so its weights are copied and scored.", file=sys.stderr)
-        folder.copy_training(source, config)
-
-
-def _finish(
-    config: Config, folder: RunFolder, device: torch.device, graphs: bool, source: Source | None, tracking: Tracking
-) -> None:
-    # The checkpoints of a run that was never scored say best how far it got.
-    if folder.weights.exists() and (folder.results.exists() or not folder.has_checkpoint()):
-        run, method, benchmark = _reopened(folder, device)
-        tracking.start()
-    else:
-        run, method, benchmark = _trained(config, folder, device, graphs, source, tracking)
-    file = folder.results_of(run.config.scoring, config.scoring, config.inference)
-    folder.save_results(file, results := _scored(folder, run, method, benchmark, config.scoring, config.inference))
-    tracking.finish(results)
-
-
-def _trained(
-    config: Config, folder: RunFolder, device: torch.device, graphs: bool, source: Source | None, tracking: Tracking
-) -> tuple[Description, Method, Benchmark]:
-    if config.init and not source:
-        raise UsageError(f"This run starts from the weights {config.init}. Give their run folder as --init.")
-    run = folder.description() if folder.config.exists() else None
-    namespace = run.data["namespace"] if run else config.benchmark
-    benchmark = open_benchmark(built_in.ensure(namespace, config.tiny_will_do and not run))
-    if run is not None:
-        refuse_other_data(folder, run, benchmark)
-    subset = config.data.of(benchmark)
-    budget.refuse_large_data(subset)
-    data = Store.load(subset.tasks("train"), benchmark.spaces)
-    if not config.data.is_whole:
-        amount = f"{len(data.lengths):,} episodes and {int(data.lengths.sum()):,} transitions"
-        print(f"Training on {data.tasks:,} of {len(benchmark.tasks('train')):,} tasks, with {amount}.", file=sys.stderr)
-    if run is None:
-        run = _described(config, benchmark, subset, data)
-        run = source.continued(run) if source else run
-    refuse_met_tasks(run, benchmark)
-    for split, reason in scoring.unscorable(benchmark, config.scoring, run.problem.horizon).items():
-        warnings.warn(f"This run will not be scored on {split}. {reason}", stacklevel=2)  # now, and not after training
-
-    torch.manual_seed(config.seed)
-    method = config.make_method(run.problem)
-    data = method_inputs.ready(method, subset, data, device)
-    if source:  # also when resuming, in case no checkpoint is sound
-        source.lend_weights(config, method, data)
-    if method.needs_oracles:  # which are the training tasks' environments
-        check_tasks(subset.tasks("train"), benchmark.spaces)
-
-    if not folder.config.exists():
-        folder.describe(dataclasses.replace(run, privileged=method.privileged))
-    tracking.start()
-    with contextlib.closing(scoring.Probe(method, benchmark, run.config.scoring, config.seed)) as probe:
-        loop = Loop(method, data, folder, probe, config.scoring.curve_points, graphs, tracking.log)
-        loop.run(config.steps)
-    loop.log.draw(f"{config.method} on {benchmark.namespace}, seed {config.seed}")
-    folder.save_weights(method)
-    return folder.description(), method, benchmark
-
-
-def _described(config: Config, benchmark: Benchmark, subset: Benchmark, data: Store) -> Description:
-    """`data` is the subset, as loaded."""
-    varies = benchmark.varies if config.varies == "auto" else config.varies
-    problem, kind = method_inputs.measured(subset, data, varies != "reward"), METHODS.find(config.method)
-    if kind.is_told_the_task:
-        problem = method_inputs.with_task_parameters(problem, kind, subset, benchmark, config.scoring)
-    if config.data.is_whole:
-        facts = identity(benchmark, data)
-    else:
-        facts = identity(benchmark) | subset_identity(benchmark, subset)
-        problem = method_inputs.with_whole_horizon(problem, benchmark)
-    facts |= privileged_identity(benchmark, kind.columns) if kind.privileged else {}
-    return Description.of(
-        config,
-        problem=problem,
-        spaces=benchmark.spaces,
-        data=facts,
-        curve_tasks=scoring.curve_tasks(benchmark, config.scoring),
-        columns=Columns.measured(subset, data, problem),
-        met_tasks=training_marks(facts, benchmark),
-    )
-
-
-def rescore(
-    folder: RunFolder, how: scoring.Scoring, inference: Inference, device: str = "cpu", threads: int = 1
-) -> Path:
-    """Score a finished run. Returns the results file, which is not touched if nothing could be scored."""
-    config = folder.description().config
-    if (file := folder.results_of(config.scoring, how, inference)).exists():
-        folder.read_results(file)  # one that cannot be kept is refused now, and not after the scoring
-    with devices.using(config.preset, device, threads) as torch_device:
-        results = _scored(folder, *_reopened(folder, torch_device), how, inference)
-    if not scored_splits(results):
-        raise UsageError(" ".join(["Nothing was scored.", *(why_unscored(results) or ["Name a protocol."])]))
-    folder.save_results(file, results)
-    return file
-
-
-def reopen(folder: RunFolder, device: str, threads: int) -> tuple[Description, Method, Benchmark]:
-    with devices.using(folder.description().config.preset, device, threads) as torch_device:
-        return _reopened(folder, torch_device)
-
-
-def _reopened(folder: RunFolder, device: torch.device) -> tuple[Description, Method, Benchmark]:
-    run = folder.description()
-    method = folder.trained_method(run, device)
-    benchmark = open_benchmark(built_in.ensure(run.data["namespace"]))
-    refuse_other_data(folder, run, benchmark)
-    refuse_met_tasks(run, benchmark)
-    return run, method, benchmark
-
-
-def _scored(
-    folder: RunFolder,
-    run: Description,
-    method: Method,
-    benchmark: Benchmark,
-    how: scoring.Scoring,
-    inference: Inference,
-) -> Results:
-    is_independent, config = refuse_leaks(method, inference), run.config
-    (names, transitions), datasets = trained_on(run.data), {task.id: task for task in benchmark.tasks("train")}
-    heading = {
-        "benchmark": benchmark.namespace,
-        "method": config.method + inference.suffix,
-        "learner": config.learner,
-        "preset": config.preset,
-        "preset_version": config.preset_version,
-        "privileged": run.privileged,
-        "copies_shown_independent": is_independent,
-        "seed": config.seed,
-        "steps": config.steps,
-        "recipe_hash": run.data["recipe_hash"],
-        "training_data": run.data["fingerprint"],
-        "weights": run.weights or folder.weights_checksum(),
-        "minutes": folder.training_minutes(),
-        "scoring": vars(how),
-        **inference.to_json(),
-        "training_contexts": [datasets[name].storage.metadata.get("context") for name in names],
-        "training_datasets": names,
-        "training_transitions": transitions,
-        "subset": vars(config.data),
-    } | ({"started_from": run.started_from} if run.started_from else {})
-    results = adaptation.identified(heading | scoring.score(method, benchmark, how, inference, config.seed), benchmark)
-    for note in unmet_training_tasks(results):
-        warnings.warn(note, stacklevel=2)
-    return results
+    def _results_file(self) -> Path:
+        return self.folder.results_of(self.folder.description().scoring, self.config.scoring, self.config.inference)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import itertools
+import random
 
 import pytest
 import torch
@@ -10,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from toys import random_store, told
 
-from cdcwm_agent import UsageError
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Phase
 from cdcwm_agent.runs.config import configure
@@ -43,7 +43,7 @@ class Tape(TorchDispatchMode):
 
 
 class TapedGraphs(Graphs):
-    aside = contextlib.nullcontext
+    without_waiting = contextlib.nullcontext
 
     def capture(self, step):
         memories = [each for optimiser in self.method.optimisers() for each in optimiser.tensors()]
@@ -69,7 +69,7 @@ def trained(executor, name, preset="smoke", steps=16, **model):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_replaying_trains_exactly_as_running_does(name):
-    with torch.backends.mkldnn.flags(enabled=False):
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         (graphs, replayed), (eager, run) = (trained(executor, name) for executor in (TapedGraphs, EagerOnCuda))
     assert graphs.replays
     torch.testing.assert_close(replayed, run, rtol=0, atol=0)
@@ -82,6 +82,17 @@ def test_replaying_trains_exactly_as_running_does(name):
 def test_the_larger_presets_rehearse(name, preset):
     rehearsal, _ = trained(Rehearsal, name, preset, steps=12, width_scale=0.05, tasks_per_batch=3)
     assert max(rehearsal.counts.values()) >= WARM_UPS
+
+
+FAULTS = [
+    "changing_constant",
+    "changing_tensor",
+    "branch",
+    "replaced_state",
+    "changing_shape",
+    "rare_count",
+    "rare_draw",
+]
 
 
 def faults(method):
@@ -102,22 +113,52 @@ def faults(method):
     def changing_shape(batch):
         torch.ones(next(counter)).sum()
 
-    return {
-        each.__name__: each for each in (changing_constant, changing_tensor, branch, replaced_state, changing_shape)
-    }
+    def rare_count(batch):
+        method.calls = getattr(method, "calls", 0) + 1
+        method.running.add_(method.calls % 7 == 0)
+
+    def rare_draw(batch):
+        method.running.add_(random.random() > 2)
+
+    found = locals()
+    return {name: found[name] for name in FAULTS}
 
 
-@pytest.mark.parametrize("executor, error", [(TapedGraphs, UsageError), (Rehearsal, NotAGraphError)])
-@pytest.mark.parametrize(
-    "fault", ["changing_constant", "changing_tensor", "branch", "replaced_state", "changing_shape"]
-)
-def test_what_a_replay_would_get_wrong_is_refused_before_the_capture(fault, executor, error):
+def run_with(fault, executor):
     data = random_store()
     method = configure(method="focal", preset="smoke").make_method(data.problem(True))
     phase, running = Phase("train", 9, Schedule.always(Update(faults(method)[fault]))), executor(method, data)
-    with pytest.raises(error, match=f"in {fault}, .* at one step"):
-        for step in range(WARM_UPS):
-            running.step(phase, step)
+    for step in range(phase.steps):
+        running.step(phase, step)
+    return running
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_what_a_replay_would_get_wrong_runs_eagerly_and_says_why(fault, capsys):
+    graphs, eager = run_with(fault, TapedGraphs), run_with(fault, EagerOnCuda)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"This method runs without CUDA graphs, since in {fault}, ") and not graphs.replays
+    assert torch.equal(graphs.method.running, eager.method.running)
+    with pytest.raises(NotAGraphError, match=f"in {fault}, .*(at one step|outside torch)"):
+        run_with(fault, Rehearsal)
+
+
+def test_a_tensor_that_is_kept_with_its_history_gets_a_verdict(monkeypatch):
+    class Keeps(METHODS["focal"]):
+        def encoder_loss(self, context, embeddings, tasks):
+            self.latest = embeddings
+            return super().encoder_loss(context, embeddings, tasks)
+
+    class Reads(Keeps):
+        def encoder_loss(self, context, embeddings, tasks):
+            earlier = getattr(self, "latest", embeddings).detach()
+            return super().encoder_loss(context, embeddings, tasks) + (embeddings * earlier).mean()
+
+    monkeypatch.setitem(METHODS, "keeps", Keeps)
+    monkeypatch.setitem(METHODS, "reads", Reads)
+    assert trained(Rehearsal, "keeps")[0].counts
+    with pytest.raises(NotAGraphError, match="at one step"):
+        trained(Rehearsal, "reads")
 
 
 @pytest.mark.parametrize(

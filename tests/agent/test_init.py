@@ -28,7 +28,7 @@ STILL = "--model.learning-rate 1e-12 --policy.learning-rate 1e-12"
 def command(line):
     """Trains without the offline estimate that `train` would print."""
     given, config = train.parse(f"{SMALL} {line}".split())
-    return RunFolder(run.train_to_file(config, given.out, None, None, False, given.init).parent)
+    return RunFolder(run.Run(config, given.out, run.Options(), given.init).finish().parent)
 
 
 def site(name, seeds, **options):

@@ -59,7 +59,7 @@ def test_it_gets_the_settings_every_line_and_the_scores_once():
 def test_it_hears_of_a_failure_and_its_own_files_do_not_block_the_next_try(monkeypatch):
     Keeper.made.clear()
     flags = f"{QUICK} --out run --tracker {__name__}:Keeper".split()
-    for broken in ("cdcwm_agent.training.run.open_benchmark", "cdcwm_agent.training.loop.Loop.run"):
+    for broken in ("cdcwm_agent.training.run.open_benchmark", "cdcwm_agent.training.loop.Loop.step"):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
             patch.setattr(broken, lambda *_: 1 / 0)
             train.main(flags)

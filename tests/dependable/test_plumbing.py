@@ -162,7 +162,7 @@ def test_an_agent_loads_and_acts_without_simulators_clusters_or_logs(python):
     shutil.copytree(Path(__file__).parents[1] / "formats/v1/runs/focal", "run")
     program = """
 import sys
-sys.modules.update(dict.fromkeys(["mujoco", "numba", "dm_control", "metaworld", "submitit", "tensorboard"]))  # imports fail
+sys.modules.update(dict.fromkeys(["mujoco", "numba", "dm_control", "metaworld", "submitit", "tensorboard"]))
 import cdcwm_agent
 cdcwm_agent.pretrained("point-wind").act([0, 0])
 agent = cdcwm_agent.load("run")

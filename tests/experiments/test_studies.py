@@ -20,7 +20,7 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.reporting import records
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.training import budget, run
+from cdcwm_agent.training import run, training_data
 from cdcwm_agent.training.loop import Loop
 
 pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -72,12 +72,12 @@ def test_a_subset_trains_as_a_benchmark_that_holds_nothing_else(method, lab):
 def test_labels_metadata_and_the_estimate_of_memory_follow_the_subset(monkeypatch):
     monkeypatch.setattr(METHODS["focal"], "privileged", True)
     monkeypatch.setattr(METHODS["focal"], "columns", ("hint",))
-    with counting_trainings() as loops, mock.patch.object(budget.room, "shortfall", return_value=None) as asked:
+    with counting_trainings() as loops, mock.patch.object(training_data.room, "shortfall", return_value=None) as asked:
         trained(f"{LESS} --model.no-standardise")
     data = loops.call_args.args[0].data
     assert [each["seed"] for each in data.metadata] == [10 * ord(a) + b for a in CHOSEN_TASKS for b in CHOSEN_EPISODES]
     np.testing.assert_allclose(data.columns["hint"], data.observations + 1, atol=1e-6)
-    assert mock.call(memory=data.table.nbytes + budget.WORKING_BYTES) in asked.call_args_list
+    assert mock.call(memory=data.table.nbytes) in asked.call_args_list
 
 
 def test_scores_keep_their_tasks_and_their_horizon_and_say_what_train_means():

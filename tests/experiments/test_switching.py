@@ -150,7 +150,7 @@ def test_the_reason_comes_before_training(monkeypatch, capsys):
     dials.make(kind="FixedDial")
     train, warned = Loop.run, []
     with pytest.warns(UserWarning, match="will not be scored on id under switching") as caught:
-        monkeypatch.setattr(Loop, "run", lambda *arguments: (warned.extend(caught), train(*arguments)))
+        monkeypatch.setattr(Loop, "run", lambda *arguments: warned.extend(caught) or train(*arguments))
         results = lab.trained("--scoring.protocols switching few_shot")
     assert any("switch_task" in str(each.message) for each in warned) and results["few_shot"]["id"]
     assert "Not scored on id under switching" in capsys.readouterr().out

@@ -1,0 +1,90 @@
+"""Scoring a finished run, and the results file that says whose scores they are."""
+
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.data.benchmark import Benchmark, open_benchmark
+from cdcwm_agent.data.identity import trained_on
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation import adaptation, scoring
+from cdcwm_agent.evaluation.independence import refuse_leaks
+from cdcwm_agent.evaluation.results import Results, scored_splits, unmet_training_tasks, why_unscored
+from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.runs.code import protocols_code
+from cdcwm_agent.runs.description import Description
+from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs.freshness import refuse_edited_code, refuse_other_data
+from cdcwm_agent.runs.met_tasks import refuse_met_tasks
+from cdcwm_agent.runtime import devices
+
+
+class Trained(NamedTuple):
+    run: Description
+    method: Method
+    benchmark: Benchmark
+
+
+def rescore(
+    folder: RunFolder, how: scoring.Scoring, inference: Inference, device: str = "cpu", threads: int = 1
+) -> Path:
+    """Returns the results file, which is not touched if nothing could be scored."""
+    config = folder.description().config
+    if (file := folder.results_of(config.scoring, how, inference)).exists():
+        folder.read_results(file)  # one that cannot be kept is refused now, and not after the scoring
+    with devices.using(config.preset, device, threads) as torch_device:
+        results = scored(folder, reopened(folder, torch_device), how, inference)
+    if not scored_splits(results):
+        raise UsageError(" ".join(["Nothing was scored.", *(why_unscored(results) or ["Name a protocol."])]))
+    folder.save_results(file, results)
+    return file
+
+
+def reopen(folder: RunFolder, device: str, threads: int) -> Trained:
+    with devices.using(folder.description().config.preset, device, threads) as torch_device:
+        return reopened(folder, torch_device)
+
+
+def reopened(folder: RunFolder, device: torch.device) -> Trained:
+    run = folder.description()
+    refuse_edited_code(folder, run)
+    method = folder.trained_method(run, device)
+    benchmark = open_benchmark(built_in.ensure(run.data["namespace"]))
+    refuse_other_data(folder, run, benchmark)
+    refuse_met_tasks(run, benchmark)
+    return Trained(run, method, benchmark)
+
+
+def scored(folder: RunFolder, trained: Trained, how: scoring.Scoring, inference: Inference) -> Results:
+    run, method, benchmark = trained
+    is_independent, config = refuse_leaks(method, inference), run.config
+    (names, transitions), datasets = trained_on(run.data), {task.id: task for task in benchmark.tasks("train")}
+    heading = {
+        "benchmark": benchmark.namespace,
+        "method": config.method + inference.suffix,
+        "learner": config.learner,
+        "preset": config.preset,
+        "preset_version": config.preset_version,
+        "privileged": run.privileged,
+        "copies_shown_independent": is_independent,
+        "seed": config.seed,
+        "steps": config.steps,
+        "recipe_hash": run.data["recipe_hash"],
+        "training_data": run.data["fingerprint"],
+        "weights": run.weights or folder.weights_checksum(),
+        "minutes": folder.training_minutes(),
+        "scoring": vars(how),
+        "protocols_code": protocols_code(how),
+        **inference.to_json(),
+        "training_contexts": [datasets[name].storage.metadata.get("context") for name in names],
+        "training_datasets": names,
+        "training_transitions": transitions,
+        "subset": vars(config.data),
+    } | ({"started_from": run.started_from} if run.started_from else {})
+    results = adaptation.identified(heading | scoring.score(method, benchmark, how, inference, config.seed), benchmark)
+    for note in unmet_training_tasks(results):
+        warnings.warn(note, stacklevel=2)
+    return results

@@ -1,0 +1,107 @@
+"""A benchmark's training split, loaded once for all the runs of a process that train on it."""
+
+import dataclasses
+import functools
+import math
+import sys
+from typing import Any
+
+import torch
+
+from cdcwm_agent.data import built_in
+from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.columns import Columns
+from cdcwm_agent.data.identity import identity, privileged_identity, subset_identity
+from cdcwm_agent.data.problem import Problem
+from cdcwm_agent.data.reading import table_shape
+from cdcwm_agent.data.store import Store
+from cdcwm_agent.data.subsets import Subset
+from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation.scoring import curve_tasks
+from cdcwm_agent.methods import METHODS
+from cdcwm_agent.methods.base import Method
+from cdcwm_agent.runs.code import code_of
+from cdcwm_agent.runs.config import Config
+from cdcwm_agent.runs.description import Description
+from cdcwm_agent.runs.met_tasks import training_marks
+from cdcwm_agent.source_digest import is_ours
+from cdcwm_agent.training import method_inputs
+from contextual_envs.plumbing import room
+
+
+class TrainingData:
+    """`benchmark` is the whole, and `chosen` holds the part of its training split that `subset` chooses."""
+
+    def __init__(self, benchmark: Benchmark, subset: Subset) -> None:
+        self.benchmark, self.chosen, self._is_whole = benchmark, subset.of(benchmark), subset.is_whole
+        self._raw: Store | None = None  # in the user's units
+        self._shared: dict[str, Store] = {}
+
+    def described(self, config: Config) -> Description:
+        """A new run on this data."""
+        (problem, columns, facts), benchmark, kind = self._measured, self.benchmark, METHODS.find(config.method)
+        varies = benchmark.varies if config.varies == "auto" else config.varies
+        problem = dataclasses.replace(problem, dynamics_vary=varies != "reward")
+        if kind.is_told_the_task:
+            problem = method_inputs.with_task_parameters(problem, kind, self.chosen, benchmark, config.scoring)
+        return Description.of(
+            config,
+            problem=problem,
+            spaces=benchmark.spaces,
+            columns=columns,
+            data=facts | (privileged_identity(benchmark, kind.columns) if kind.privileged else {}),
+            privileged=kind.privileged,
+            code=code_of(config),
+            curve_tasks=curve_tasks(benchmark, config.scoring),
+            met_tasks=training_marks(facts, benchmark),
+        )
+
+    def for_method(self, method: Method) -> Store:
+        """In its units and on its device. Our own methods share one copy, since none of them writes to it."""
+        problem = method.problem
+        units = (problem.observation_mean, problem.observation_std, problem.observation_limits)
+        key = repr([method.settings.standardise and units, method.privileged, method.columns])
+        if key not in self._shared or not is_ours(type(method)):
+            raw, self._raw = self._loaded(), None  # which is used up
+            data = method_inputs.in_its_units(method, self.chosen, raw).to(method.device)
+            if not is_ours(type(method)):
+                return data
+            self._shared[key] = data
+            if method.device.type == "cuda":
+                torch.cuda.synchronize()  # other runs read it from their own streams
+        return self._shared[key].to(method.device)  # with tables of its own for drawing
+
+    @functools.cached_property
+    def _measured(self) -> tuple[Problem, Columns, dict[str, Any]]:
+        benchmark, raw = self.benchmark, self._loaded()
+        problem = method_inputs.measured(self.chosen, raw, dynamics_vary=True)
+        if self._is_whole:
+            facts = identity(benchmark, raw)
+        else:
+            facts = identity(benchmark) | subset_identity(benchmark, self.chosen)
+            problem = method_inputs.with_whole_horizon(problem, benchmark)
+        return problem, Columns.measured(self.chosen, raw, problem), facts
+
+    def _loaded(self) -> Store:
+        if self._raw is None:
+            tasks, spaces = self.chosen.tasks("train"), self.benchmark.spaces
+            if lacking := room.shortfall(memory=4 * math.prod(table_shape(tasks, spaces))):
+                raise UsageError(
+                    f"Training on {self.benchmark.namespace} needs {lacking}. Use less data, as with --data.episodes."
+                )
+            self._raw = raw = Store.load(tasks, spaces)
+            if not self._is_whole:
+                amount = f"{len(raw.lengths):,} episodes and {int(raw.lengths.sum()):,} transitions"
+                whole = len(self.benchmark.tasks("train"))
+                print(f"Training on {raw.tasks:,} of {whole:,} tasks, with {amount}.", file=sys.stderr)
+        return self._raw
+
+
+def refuse_large_subset(
+    subset: Subset, namespace: str, benchmark: Benchmark | None, collection: built_in.Collection | None = None
+) -> None:
+    """`benchmark` is None until it is made, by that collection or else by a build."""
+    if benchmark:
+        subset.check(benchmark)
+    else:
+        subset.check_sizes(namespace, *collection.training_size if collection else built_in.training_size(namespace))
