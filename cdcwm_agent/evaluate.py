@@ -17,11 +17,12 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runtime import devices
-from cdcwm_agent.settings import flag
 from cdcwm_agent.training.offline_estimate import judge_run
 from cdcwm_agent.training.run import reopen, rescore
+from contextual_envs.plumbing.parsing import flag
 
 PROG = "python -m cdcwm_agent.evaluate"
+NOT_FILMED = ("episodes", "adaptation", "disentanglement", "disentanglement_steps", "max_tasks")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Arguments:
     scoring: Scoring = field(default_factory=Scoring)
     inference: Inference = field(default_factory=Inference)
     video: FlagCreatePairsOff[bool] = False
-    """In place of scoring, film the agent adapting to a task of the first split."""
+    """In place of scoring, film few_shot, or each of --scoring.protocols, in a task of the first split."""
     video_task: int = 0
     offline: FlagCreatePairsOff[bool] = False
     """In place of scoring, estimate the agent's return from the held-out logs alone, with no environment."""
@@ -57,11 +58,12 @@ def main(arguments: Sequence[str]) -> None:
     schema = dataclasses.make_dataclass("AllArguments", groups, bases=(Arguments,), frozen=True)
     given: Arguments = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
     scoring = own.overridden(given.scoring.changes_from(own), "scoring")
+    changes = scoring.changes_from(own)
     if scoring.curve_points != own.curve_points:
         raise UsageError("--scoring.curve-points has no effect after training. Leave it out.")
     inference = METHODS.find(run.config.method).inference_with(given.inference.changes)
     if given.offline:
-        _refuse_unused_offline(given, scoring.changes_from(own))
+        _refuse_unused_offline(given, changes)
         file = judge_run(folder, scoring, inference, given.model_updates, given.device, given.threads)
         offline_table.show(folder.read_estimates(file))
         print(f"The estimates are in {file}")
@@ -69,10 +71,13 @@ def main(arguments: Sequence[str]) -> None:
     if given.model_updates is not None:
         raise UsageError("--model-updates has no effect without --offline. Add that, or leave it out.")
     if given.video:
+        _refuse_unused("--video", [flag("scoring", name) for name in changes if name in NOT_FILMED])
+        if not any(word.startswith("--scoring.protocols") for word in arguments):
+            scoring = scoring.but(protocols=("few_shot",))
         _, method, benchmark = reopen(folder, given.device, given.threads)
         with devices.using(run.config.preset, given.device, given.threads):
-            file = film(method, benchmark, scoring, inference, run.config.seed, given.video_task, folder.path)
-        print(f"The film is in {file}")
+            for file in film(method, benchmark, scoring, inference, run.config.seed, given.video_task, folder.path):
+                print(f"The film is in {file}")
         return
     if given.video_task:
         raise UsageError("--video-task has no effect without --video. Add that, or leave it out.")
@@ -81,10 +86,14 @@ def main(arguments: Sequence[str]) -> None:
     print(f"The scores are in {file}")
 
 
+def _refuse_unused(mode: str, flags: Sequence[str]) -> None:
+    if flags:
+        raise UsageError(f"{flags[0]} has no effect with {mode}. Leave one of them out.")
+
+
 def _refuse_unused_offline(given: Arguments, scoring_changes: Iterable[str]) -> None:
     unused = [flag("scoring", name) for name in scoring_changes if name not in ("splits", "max_tasks")]
-    if unused := unused + [flag(name) for name in ("video", "video_task") if getattr(given, name)]:
-        raise UsageError(f"{unused[0]} has no effect with --offline. Leave one of them out.")
+    _refuse_unused("--offline", unused + [flag(name) for name in ("video", "video_task") if getattr(given, name)])
     if given.model_updates is not None and given.model_updates < 1:
         raise UsageError(f"--model-updates is {given.model_updates}. Give a whole number from 1.")
 

@@ -1,21 +1,29 @@
-"""A film of an agent meeting one task under the few_shot protocol."""
+"""Films of an agent meeting one task."""
 
 import contextlib
-from collections.abc import Generator
+import itertools
+import re
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import imageio_ffmpeg
+import minari
 import numpy as np
 from PIL import Image, ImageDraw
+from torch import Tensor
 
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.evaluation.environments import TaskEnvironments, recovered
+from cdcwm_agent.evaluation.environments import Outcome, TaskEnvironments, recovered
 from cdcwm_agent.evaluation.fidelity import check_tasks
+from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.scoring import Scoring, trials
-from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.evaluation.trial import Budget, Trial
+from cdcwm_agent.methods.base import Belief, Inference, Method
+from contextual_envs.plumbing import files
 
 FRAMES_PER_SECOND = 25  # about; quicker environments have frames dropped
 
@@ -26,20 +34,28 @@ class Reel:
     def __init__(self, file: Path, env: gymnasium.Env) -> None:
         rate = env.metadata.get("render_fps") or FRAMES_PER_SECOND
         self.stride = max(round(rate / FRAMES_PER_SECOND), 1)
-        self._file, self._rate = file, rate / self.stride
+        self.file, self.frames, self._rate = file, 0, rate / self.stride
         self._writer: Generator[None, bytes | None, None] | None = None
 
     def add(self, picture: Image.Image) -> None:
         if self._writer is None:
             self._writer = imageio_ffmpeg.write_frames(
-                str(self._file), picture.size, fps=self._rate, macro_block_size=2, ffmpeg_log_level="error"
+                str(self.file), picture.size, fps=self._rate, macro_block_size=2, ffmpeg_log_level="error"
             )
             next(self._writer)
         self._writer.send(picture.tobytes())
+        self.frames += 1
 
     def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
+
+    def check(self) -> None:
+        """Once it is closed. If ffmpeg fails at the end, nothing else tells."""
+        with contextlib.suppress(RuntimeError):
+            if imageio_ffmpeg.count_frames_and_secs(str(self.file))[0] == self.frames:
+                return
+        raise OSError(f"ffmpeg did not write all of {self.file}. Check that its disk has room.")
 
 
 def captioned(picture: Image.Image, words: str) -> Image.Image:
@@ -49,59 +65,88 @@ def captioned(picture: Image.Image, words: str) -> Image.Image:
     return picture
 
 
-class Filmed(gymnasium.Wrapper):
-    """Writes captioned frames to a file as it steps."""
+class FilmedTrial(Trial):
+    """Films its first copy."""
 
-    def __init__(self, env: gymnasium.Env, file: Path, scoring: Scoring) -> None:
-        super().__init__(env)
-        self._reel, self._scoring = Reel(file, env), scoring
+    def __init__(self, reel: Reel, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.reel, self._stage = reel, ""
         self._episodes, self._steps, self._return = 0, 0, 0.0
-        self.is_adapted = False
 
-    def reset(self, **options: Any) -> Any:
-        self._episodes, self._return = self._episodes + 1, 0.0
-        return self.env.reset(**options)
+    def steps(self) -> Iterator[tuple[np.ndarray, Outcome]]:
+        self._stage = "adapted" if self.belief.frozen else "adapting"
+        yield from super().steps()
+        self._stage = ""
 
-    def step(self, action: Any) -> Any:
-        outcome = self.env.step(action)
-        self._return += float(outcome[1])
-        if self._steps % self._reel.stride == 0:
-            self._write_frame()
-        self._steps += 1
+    def note_switch(self, new_tasks: np.ndarray) -> None:
+        super().note_switch(new_tasks)
+        self._stage = "switched"
+
+    def _start(self, which: np.ndarray, beliefs: list[Belief]) -> None:
+        super()._start(which, beliefs)
+        if which[0]:
+            self._episodes, self._return = self._episodes + 1, 0.0
+
+    def _step(self, observations: Tensor, actions: Tensor, which: np.ndarray, beliefs: list[Belief]) -> Outcome:
+        outcome = super()._step(observations, actions, which, beliefs)
+        self._return += outcome.rewards[0]
+        if which[0] and self._steps % self.reel.stride == 0:
+            is_random = self.random_steps[0] > self.context_steps[0]
+            stage = self._stage or ("watching" if self.watched else "random actions" if is_random else "exploring")
+            self.reel.add(captioned(self._picture(), f"Episode {self._episodes}, {stage}. Return {self._return:,.1f}"))
+        self._steps += which[0]
         return outcome
 
-    def _write_frame(self) -> None:
+    def _picture(self) -> Image.Image:
         try:
-            picture = Image.fromarray(np.ascontiguousarray(self.env.render()))
+            return Image.fromarray(np.ascontiguousarray(self.tasks.envs[0].render()))
         except Exception as error:  # it runs the environment's own code, which may raise anything
             raise UsageError(
                 f"The environment gives no pictures, so leave out --video or mend this: {error}"
             ) from error
-        stage = "exploring" if self._steps >= self._scoring.random_steps else "random actions"
-        stage = "adapted" if self.is_adapted else stage
-        self._reel.add(captioned(picture, f"Episode {self._episodes}, {stage}. Return {self._return:,.1f}"))
-
-    def close(self) -> None:
-        self._reel.close()
-        super().close()
 
 
 def film(
     method: Method, benchmark: Benchmark, scoring: Scoring, inference: Inference, seed: int, task: int, folder: Path
-) -> Path:
-    """The context and one scored episode, in a task of the first split that `scoring` names."""
+) -> Iterator[Path]:
+    """For each protocol: the context and one scored episode, in a task of the first split that `scoring` names."""
     split = (*scoring.splits_of(benchmark), "train")[0]
-    datasets = benchmark.tasks(split)
+    datasets, spaces = benchmark.tasks(split), benchmark.spaces
     if not 0 <= task < len(datasets):
         raise UsageError(f"The split {split} has no task {task}. Give --video-task from 0 to {len(datasets) - 1}.")
-    check_tasks([datasets[task]], benchmark.spaces)
-    file = folder / f"video{inference.suffix}-{split}-task{task:02}.mp4"
-    draft = file.with_name(f".{file.name}")
-    env = Filmed(recovered(datasets[task], benchmark.spaces, render_mode="rgb_array"), draft, scoring)
-    tasks = TaskEnvironments([datasets[task]], benchmark.spaces, method.problem.horizon, [env])
-    with contextlib.closing(tasks), trials(method, inference, tasks, seed, split) as new_trial:
-        trial = new_trial()
-        trial.gather(scoring.budget)
-        env.is_adapted = True
-        trial.score_frozen(1)
-    return draft.replace(file)
+    if not scoring.protocols:
+        raise UsageError("There is nothing to film. Name a protocol after --scoring.protocols.")
+    for name in scoring.protocols:
+        partners = _partners(datasets, task) if name == "switching" else []
+        check_tasks(chosen := [datasets[task], *partners], spaces)
+        envs = [recovered(chosen[0], spaces, render_mode="rgb_array"), *(recovered(each, spaces) for each in partners)]
+        tasks = TaskEnvironments(chosen, spaces, method.problem.horizon, envs, benchmark.tasks("train"))
+        with contextlib.closing(tasks), trials(method, inference, tasks, seed, split) as new_trial:
+            contents = _filmed(name, new_trial(), scoring.but(episodes=1).budget)
+        label = "" if name == "few_shot" else "-" + re.sub(r"\W", "-", name)
+        files.write_whole(file := folder / f"video{inference.suffix}{label}-{split}-task{task:02}.mp4", contents)
+        yield file
+
+
+def _partners(datasets: Sequence[minari.MinariDataset], task: int) -> list[minari.MinariDataset]:
+    """The next task that is not known to be the same, if there is one."""
+    own, others = datasets[task].storage.metadata.get("context"), [*datasets[task + 1 :], *datasets[:task]]
+    return [each for each in others if own is None or each.storage.metadata.get("context") != own][:1]
+
+
+def _filmed(protocol: str, like: Trial, budget: Budget) -> bytes:
+    """A protocol may make several trials, and says only at its end which was scored. So each has its own reel."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as reels:
+        numbers = itertools.count()
+
+        def new_trial() -> Trial:
+            reel = Reel(Path(folder, f"{next(numbers)}.mp4"), like.tasks.envs[0])
+            reels.callback(reel.close)
+            return FilmedTrial(reel, like.method, like.inference, like.tasks, like.rng)
+
+        _, trial = PROTOCOLS.find(protocol)[0](new_trial, budget)
+        if not isinstance(trial, FilmedTrial) or not trial.reel.frames:
+            raise UsageError(f"{protocol} cannot be filmed, since its scored trial took no step. Leave it out.")
+        trial.reel.close()
+        trial.reel.check()
+        return trial.reel.file.read_bytes()
