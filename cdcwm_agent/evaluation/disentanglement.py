@@ -1,32 +1,30 @@
 """How cleanly z separates the tasks' true parameters: DCI (Eastwood & Williams, 2018) and InfoMEC (Hsu et al., 2023).
 
-Latents are (sample, latent) and factors (sample, factor). A score that is undefined is None.
+Latents are (sample, latent) and factors (sample, factor). Samples with the same factors are one task. A score that is
+undefined is None.
 """
-
-import warnings
 
 import numpy as np
 from scipy.stats import entropy
+from sklearn.base import RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import mutual_info_classif
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss, mutual_info_score
-from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import OneHotEncoder, scale
+from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.preprocessing import scale
+
+FOLDS, MOST_SAMPLES = 5, 4000
 
 Scores = dict[str, float | None]
 
 
 def dci(latents: np.ndarray, factors: np.ndarray) -> Scores:
-    """Importances come from one random forest per factor. Informativeness is its R² on a held-out fifth."""
-    fit, held_out = train_test_split(np.arange(len(latents)), test_size=0.2, random_state=0)
-    forests = [RandomForestRegressor(10, random_state=0).fit(latents[fit], factor[fit]) for factor in factors.T]
-    fits = [
-        forest.score(latents[held_out], factor[held_out]) for forest, factor in zip(forests, factors.T, strict=True)
-    ]
-    importances = np.stack([forest.feature_importances_ for forest in forests], 1)
-    return separation(importances) | {"informativeness": float(np.mean(fits))}
+    """Importances come from one random forest per factor."""
+    forest = RandomForestRegressor(10, random_state=0)
+    importances = np.stack([forest.fit(latents, factor).feature_importances_ for factor in factors.T], 1)
+    accuracy = _accuracy_in_new_tasks(forest, latents, factors)
+    return separation(importances) | {"informativeness": accuracy, "tasks": len(np.unique(factors, axis=0))}
 
 
 def separation(importances: np.ndarray) -> Scores:
@@ -41,22 +39,21 @@ def separation(importances: np.ndarray) -> Scores:
     return {"disentanglement": disentanglement, "completeness": completeness}
 
 
-def infomec(latents: np.ndarray, factors: np.ndarray, discrete: bool = False) -> Scores:
-    """Each distinct value of a factor is a class."""
+def infomec(latents: np.ndarray, factors: np.ndarray) -> Scores:
+    """For mutual information, each distinct value of a factor is a class."""
     classes = [np.unique(factor, return_inverse=True)[1] for factor in factors.T]
-    ranges = np.ptp(latents, axis=0)
-    active = ranges > (0 if discrete else ranges.max() / 20)
-    inputs = OneHotEncoder().fit_transform(latents) if discrete else scale(latents)
-
-    def information(labels: np.ndarray) -> np.ndarray:
-        if discrete:
-            return np.array([mutual_info_score(labels, latent) for latent in latents.T])
-        return mutual_info_classif(inputs, labels, discrete_features=False, n_neighbors=10, random_state=0)
-
-    shares = np.stack([information(labels) / entropy(np.bincount(labels)) for labels in classes])[:, active]
+    ranges, inputs = np.ptp(latents, axis=0), scale(latents)
+    shares = np.stack(
+        [
+            mutual_info_classif(inputs, labels, n_neighbors=10, random_state=0) / entropy(np.bincount(labels))
+            for labels in classes
+        ]
+    )[:, ranges > ranges.max() / 20]
+    # If every factor has a value of its own in each task, their classes are all the same.
+    shares_values = min(map(np.max, classes)) + 1 < len(np.unique(factors, axis=0))
     return {
-        "modularity": _concentration(shares),
-        "explicitness": float(np.mean([_explicitness(inputs, labels) for labels in classes])),
+        "modularity": _concentration(shares) if shares_values else None,
+        "explicitness": _accuracy_in_new_tasks(Ridge(0.01 * len(inputs)), inputs, factors),
         "compactness": _concentration(shares.T),
     }
 
@@ -69,8 +66,13 @@ def _concentration(shares: np.ndarray) -> float | None:
     return float((np.mean(shares.max(0) / shares.sum(0)) - even) / (1 - even))
 
 
-def _explicitness(inputs: np.ndarray, labels: np.ndarray) -> float:
-    # The definition stops at 100 iterations.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = LogisticRegression(C=np.inf, class_weight="balanced", max_iter=100).fit(inputs, labels)
-    return 1 - log_loss(labels, model.predict_proba(inputs)) / np.log(labels.max() + 1)
+def _accuracy_in_new_tasks(model: RegressorMixin, latents: np.ndarray, factors: np.ndarray) -> float | None:
+    """R², from 0. Within the tasks that a model has met, any z that tells them apart would score 1."""
+    distinct, tasks = np.unique(factors, axis=0, return_inverse=True)
+    if len(distinct) < FOLDS:
+        return None
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(len(latents))[:MOST_SAMPLES]
+    folds = PredefinedSplit(rng.permutation(len(distinct))[tasks.ravel()[rows]] % FOLDS)
+    fits = [r2_score(each, cross_val_predict(model, latents[rows], each, cv=folds)) for each in factors[rows].T]
+    return float(np.mean(np.maximum(fits, 0)))
