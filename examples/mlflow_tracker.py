@@ -2,30 +2,28 @@
 
     python -m cdcwm_agent.train --benchmark point-robot --preset smoke --tracker mlflow_tracker:MLflow
 
-MLflow keeps them in the local file mlflow.db, unless MLFLOW_TRACKING_URI names another place.
+MLflow keeps them in the local file mlflow.db, unless MLFLOW_TRACKING_URI names another place. They join the
+experiment that MLFLOW_EXPERIMENT_NAME or MLFLOW_EXPERIMENT_ID names, or else its default one.
 """
 
 from pathlib import Path
 from typing import Any
 
+import mlflow
 from filelock import FileLock
-from mlflow import MlflowClient
 
 from cdcwm_agent.training.tracking import Tracker
-
-DEFAULT_EXPERIMENT = "0"
 
 
 class MLflow(Tracker):
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         note = folder / "mlflow-run"  # so that a run that resumes carries on in the same MLflow run
         with FileLock("mlflow.lock"):  # two jobs that set up a new store at once would ruin it
-            self.client = MlflowClient()
+            self.client = mlflow.MlflowClient()
             if not note.exists():
                 name = "{method} on {benchmark}, seed {seed}".format_map(settings)
-                run = self.client.create_run(DEFAULT_EXPERIMENT, run_name=name, tags={"folder": str(folder)})
-                for key, value in settings.items():
-                    self.client.log_param(run.info.run_id, key, value)
+                with mlflow.start_run(run_name=name, nested=True, tags={"folder": str(folder)}) as run:
+                    mlflow.log_params(settings)
                 note.write_text(run.info.run_id)
         self.run_id = note.read_text()
         self.client.update_run(self.run_id, "RUNNING")

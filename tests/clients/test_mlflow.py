@@ -59,3 +59,15 @@ def test_parallel_jobs_share_a_new_store_and_a_folder_that_is_made_again_is_anot
         assert [job.wait() for job in jobs] == [0] * len(names)
     with contextlib.closing(sqlite3.connect("mlflow.db")) as store:
         assert store.execute("select status from runs").fetchall() == [("FINISHED",)] * 3
+
+
+def test_runs_join_the_experiment_that_the_user_names(monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('mlflow.db').resolve()}")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "plants")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    import mlflow
+    from mlflow_tracker import MLflow
+
+    run = mlflow.get_run(MLflow(Path(), {"method": "m", "benchmark": "b", "seed": 0}).run_id).info
+    assert (mlflow.get_experiment(run.experiment_id).name, run.status) == ("plants", "RUNNING")
