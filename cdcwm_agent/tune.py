@@ -86,8 +86,7 @@ def _conclude(trials: "Trials", console: Console) -> None:
     if (best := trials.best()) is None:
         return
     variant, first = trials.search.variant(best.changes), trials.all[0]
-    files.write_whole(trials.file("-best.toml"), variant.encode())
-    files.write_whole(trials.file(".png"), picture(trials))
+    files.write_together({trials.file("-best.toml"): variant.encode(), trials.file(".png"): picture(trials)})
     states = ("finished", "pruned", "failed", "refused")
     counts = ", ".join(f"{len(some)} {state}" for state in states if (some := trials.having(state)))
     console.print(f"\nOf {len(trials.all)} trials ({counts}), the best scored {best.score:z.3f} on val.")

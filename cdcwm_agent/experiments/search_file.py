@@ -18,7 +18,7 @@ from contextual_envs.plumbing import files
 SHIPPED = Path(__file__).parent / "searches"
 REQUIRED = ("benchmarks", "method", "seeds", "preset", "out", "search")
 SEARCHABLE = ("model", "policy", "inference", "learner", "steps")
-IN_VARIANT = ("learner", "varies", "model", "policy", "inference")  # of the file's own options
+IN_VARIANT = ("learner", "varies", *(group for group in sweep_file.OPTION_GROUPS if group != "scoring"))
 DIGITS = 3  # of a proposed number, so that names and variants stay short
 
 Changes = dict[str, Any]  # of settings, by their dotted names

@@ -20,9 +20,10 @@ from cdcwm_agent.experiments.search_file import Axis, Changes, Interval, Search
 from cdcwm_agent.runs import json_files
 
 SEARCHES = "searches"
-RANDOM_TRIALS = 6  # that end before TPE has a say
+RANDOM_TRIALS = 6  # that finish or are pruned before TPE has a say
 UNPRUNED_TRIALS = 4  # that finish before any is pruned
 MOST_REPEATS = 200  # in a row, after which every choice counts as tried
+STATES = {"running": TrialState.RUNNING, "finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 OVER = "Give the search another --name, and it will share any runs that are the same."
 
 
@@ -96,13 +97,14 @@ class Trials:
             trial.state = "pruned" if study.pruner.prune(study, self._frozen(trial)) else "running"
 
     def _refuse_other_definition(self, earlier: dict[str, Any]) -> None:
-        """A setting that is newer than the search is in one of the two alone, and changes no trial."""
+        """A setting that only one version of the package has is in one of the two alone, and changes no trial."""
         if not any(trial.scores for trial in self):
             self.all = []
             return
         now = self.search.definition()
         for name in earlier | now:
-            if (name in earlier or name.startswith("search.")) and earlier.get(name) != now.get(name):
+            is_shared = name in earlier and name in now
+            if (is_shared or name.startswith("search.")) and earlier.get(name) != now.get(name):
                 was, new = (each.get(name, "absent") for each in (earlier, now))
                 raise UsageError(f"In {self.file('.json')}, {name} is {was}, and now it is {new}. {OVER}")
 
@@ -132,7 +134,6 @@ class Trials:
         return study
 
     def _frozen(self, trial: Trial) -> FrozenTrial:
-        """Optuna learns nothing from a failure, but it avoids what was pruned."""
         space, places = self.search.space, dict[str, Any]()
         for name, value in (trial.changes or self.search.start()).items():
             if isinstance(axis := space[name], Interval):
@@ -142,7 +143,7 @@ class Trials:
         # The pruner looks at the best of a trial's steps, so a running trial shows only its latest.
         runs = range(len(trial.scores))[-1 if trial.state == "running" else 0 :]
         return optuna.trial.create_trial(
-            state={"finished": TrialState.COMPLETE, "running": TrialState.RUNNING}.get(trial.state, TrialState.PRUNED),
+            state=STATES.get(trial.state, TrialState.FAIL),
             value=trial.score if trial.state == "finished" else None,
             params=places,
             distributions={name: _distribution(space[name]) for name in places},

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import tomllib
 from pathlib import Path
 from unittest import mock
 
@@ -12,6 +13,7 @@ from lab import Here, counting_trainings
 from cdcwm_agent import UsageError, tune
 from cdcwm_agent.experiments import search_file, search_rounds, supervisor, sweep_file
 from cdcwm_agent.experiments.plan import Run
+from cdcwm_agent.experiments.trials import Trial, Trials
 
 KEYS = {"benchmarks": ["point-robot"], "method": "focal", "seeds": [0, 1], "preset": "smoke", "steps": 2, "out": "out"}
 SPACE = "model.learning_rate = { low = 1e-5, high = 1, log = true }\npolicy.hidden = [[8], [8, 8]]\n"
@@ -58,6 +60,35 @@ def test_it_finds_the_peak_on_val_prunes_and_gives_a_variant_that_a_sweep_reads(
     config = entry.config
     assert 0.02 < config.model.learning_rate < 0.045 and (config.policy.hidden, config.model.z_size) == ((8, 8), 3)
     assert (entry.name, config.preset_version, config.steps, config.scoring.splits) == ("s", "smoke-1", 40, ())
+
+
+def test_the_variant_keeps_the_settings_of_the_data(runs):
+    tune.main([written(more="data.episodes = 2", trials=2)])
+    variant = tomllib.loads(Path("out/searches/s-best.toml").read_text())["variants"]["s"]
+    assert variant["data"] == {"episodes": 2} and {config.data.episodes for config in runs} == {2}
+
+
+def test_failures_and_refusals_do_not_end_the_random_trials():
+    def proposal(states, score=0.0):
+        trials = Trials(search_file.read(Path(written())))
+        for number, state in enumerate(states):
+            changes = {"model.learning_rate": 10.0 ** (-number / 2), "policy.hidden": [8]}
+            trials.all.append(Trial(changes, [score * number] * 2 * (state == "finished"), state))
+        return trials.propose().changes
+
+    # A proposal heeds the scores only once six trials have some.
+    few, enough = ["finished"] * 2 + ["failed", "refused"] * 3, ["finished"] * 8
+    assert proposal(few, 1.0) == proposal(few, -1.0) == proposal(["running"] * 8)
+    assert proposal(enough, 1.0) != proposal(enough, -1.0)
+
+
+def test_a_released_search_opens_and_resumes(runs, monkeypatch):
+    shutil.copytree(Path(__file__).parents[1] / "formats/searches-v1", ".", dirs_exist_ok=True)
+    saved = json.loads(Path("out/searches/s.json").read_bytes())
+    monkeypatch.setattr(search_rounds, "_scored", lambda run, _: (-9.0, saved["grounds"][run.config.benchmark]))
+    tune.main(["s.toml", "--trials", "6"])
+    assert recorded()[:4] == saved["trials"] and len(recorded()) == 6
+    assert "model.learning_rate = 0.000682" in Path("out/searches/s-best.toml").read_text()
 
 
 def test_a_search_that_is_cut_between_rounds_ends_the_same(runs):
