@@ -44,7 +44,7 @@ def figure(entry: dict[str, Any]) -> Figure:
     rows = [*entry["units"], entry]
     drawing, places = Figure(figsize=(10, 1.4 + 0.28 * len(rows))), np.arange(len(rows))
     returns, by_context, errors, unfamiliar = drawing.subplots(1, 4, sharey=True, width_ratios=[3, 2, 2, 1.3])
-    returns.hlines(places, *np.transpose([row["interval"] for row in rows]), color=COLOURS[0], label="95% interval")
+    returns.hlines(places, *np.transpose([row["interval"] for row in rows]), color=COLOURS[0], label="interval")
     faces = ["white" if row["verdict"] == UNTRUSTED else COLOURS[0] for row in rows]
     returns.scatter([row["estimate"] for row in rows], places, 26, faces, edgecolors=COLOURS[0], zorder=3)
     returns.scatter([row["logged"] for row in rows], places, 110, "black", marker="|", label="logged return", zorder=4)

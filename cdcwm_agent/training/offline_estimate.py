@@ -1,5 +1,6 @@
 """A finished run's offline estimate, and its file."""
 
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from cdcwm_agent.data.identity import logs_digest
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.evaluation.offline import table
 from cdcwm_agent.evaluation.offline.judge import CannotJudgeError, Judge
+from cdcwm_agent.evaluation.offline.logs import SAW_ONLY_THESE, is_declared
 from cdcwm_agent.evaluation.offline.rollouts import Candidate
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
@@ -49,6 +51,7 @@ def judge_run(
         "weights": run.weights or folder.weights_checksum(),
         "training_data": run.data["fingerprint"],
         "held_out_data": {split: logs_digest(benchmark, split) for split in splits},
+        SAW_ONLY_THESE: is_declared(itertools.chain(benchmark.tasks("train"), *splits.values())),
         "max_tasks": how.max_tasks,
         **inference.to_json(),
         "action_names": run.columns.action_labels(run.spaces),

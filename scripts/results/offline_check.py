@@ -28,7 +28,6 @@ from cdcwm_agent.evaluation.offline.evidence import BETTER, UNTRUSTED, WORSE
 from cdcwm_agent.evaluation.offline.judge import Judge
 from cdcwm_agent.evaluation.offline.logs import Unit
 from cdcwm_agent.evaluation.offline.rollouts import Candidate
-from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training import run
@@ -79,7 +78,7 @@ def made(name: str, stage: str, out: Path) -> str:
             )
             file.replace(folder / file.name)
         flags = "--observations hour t_in t_out --actions kw:0:60 --reward reward --episode day"
-        command = ["import", str(logs), *flags.split()]
+        command = ["import", str(logs), *flags.split(), "--controller-saw-only-these"]
     else:
         family, tier = name.split("/")
         command = ["build", family, "--tier", tier, "--episodes", str(BENCHMARKS[name][0]), "--workers", "1"]
@@ -92,7 +91,8 @@ def trained(namespace: str, agent: str, seed: int, path: Path) -> Candidate:
     if not folder.weights.exists():
         unscored = {"protocols": (), "curve_points": 0}
         run.train(configure(namespace, method, "cpu-1", *learner or [None], seed, int(steps), scoring=unscored), path)
-    return Candidate(folder.trained_method(folder.description(), torch.device("cpu")), Inference())
+    loaded = folder.trained_method(folder.description(), torch.device("cpu"))
+    return Candidate(loaded, loaded.inference_type())
 
 
 def true_returns(name: str, agent: Candidate, benchmark: Benchmark, split: str, units: Sequence[Unit]) -> list[float]:
@@ -112,7 +112,7 @@ def true_returns(name: str, agent: Candidate, benchmark: Benchmark, split: str, 
         return returns
     with (
         contextlib.closing(scoring.Scoring().environments(method, benchmark, split)) as tasks,
-        scoring.trials(method, Inference(), tasks, 0, split) as new_trial,
+        scoring.trials(method, agent.inference, tasks, 0, split) as new_trial,
     ):
         trial = new_trial()
         trial.belief = agent.adapted([unit.context for unit in units]).belief

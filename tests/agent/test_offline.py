@@ -7,6 +7,7 @@ import re
 import runpy
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import gymnasium
 import minari
@@ -35,22 +36,25 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari.utils")
 CHECK = runpy.run_path(str(ROOT / "scripts/results/offline_check.py"))
 
 
-def write(dataset, drift, episodes=32, spread=1.0, fall=np.inf, lengths=None, **metadata):
+def write(dataset, drift, episodes=32, spread=1.0, fall=np.inf, lengths=None, wind=0.0, **metadata):
     """x′ = x + u + drift + noise, where u is the action in [10, 30] scaled to [−1, 1]. The reward is 1 − x′².
 
-    The logged u is −x/2 plus noise of that spread. An episode terminates where x′ passes `fall`.
+    The logged u is −x/2 plus noise of that spread. An episode terminates where x′ passes `fall`. Each has
+    a gust of up to `wind`, which adds to the drift and which the logged u cancels.
     """
     rng, buffers = np.random.default_rng(list(dataset.encode())), []
     for length in lengths or [STEPS] * episodes:
         x, u = [rng.uniform(-0.5, 0.5)], []
+        gust = wind and rng.uniform(-wind, wind)
         while len(u) < length and x[-1] < fall:
-            u.append(np.clip(-x[-1] / 2 + spread * rng.uniform(-0.8, 0.8), -1, 1))
-            x.append(x[-1] + u[-1] + drift + rng.normal(0, NOISE))
+            u.append(np.clip(-x[-1] / 2 - gust + spread * rng.uniform(-0.8, 0.8), -1, 1))
+            x.append(x[-1] + u[-1] + drift + gust + rng.normal(0, NOISE))
         x, last = np.float32(x), np.arange(len(u)) == len(u) - 1
         flags = {"terminations": last & (x[-1] >= fall), "truncations": last & (x[-1] < fall)}
         actions = 20 + 10 * np.float32(u)[:, None]
         buffers.append(EpisodeBuffer(observations=x[:, None], actions=actions, rewards=1 - x[1:] ** 2, **flags))
     spaces = {"observation_space": Box(-np.inf, np.inf, (1,)), "action_space": Box(10, 30, (1,))}
+    metadata = {logs.SAW_ONLY_THESE: True} | metadata
     minari.create_dataset_from_buffers(dataset, buffers, **spaces).storage.update_metadata(metadata)
 
 
@@ -117,6 +121,34 @@ def test_estimates_match_the_closed_form(store, briefly):
         assert errors["own"] < errors["none"] < errors["other"]
     # The log's u is −x/2 plus noise that is uniform within 0.8, and a unit of u is ten of the action.
     assert found(judge, Steering(gain=0, push=1))["action_distance"][0] == pytest.approx(10, abs=0.7)
+
+
+def test_no_side_is_taken_unless_every_log_declares_what_its_controller_saw(store, monkeypatch):
+    monkeypatch.setattr(judging, "FEWEST_UPDATES", 150)
+    write("lab/line/train/a-v0", 0.0, controller_saw_only_these="no")
+    write("lab/line/id/b-v0", 0.0)
+    judge = judge_of("lab/line", 150)
+    for method, sign in ((Steering(), 1), (Steering(gain=0, push=0.2), -1)):
+        entry = found(judge, method)
+        assert min(sign * np.array(entry["gain_interval"])) > 0 and entry["gain"] == entry["estimate"] - entry["logged"]
+        assert entry["verdict"] == entry["units"][0]["verdict"] == "unclear"
+        assert table.in_words(entry).count("--controller-saw-only-these") == 1
+
+
+def test_built_data_needs_no_declaration_unless_it_was_edited():
+    built = {"recipe": {"source": "teacher"}, "recipe_hash": "a", "sha256": "b"}
+    kinds = built, built | {"recipe": {"source": "import"}}, {"recipe": built["recipe"]}, {}
+    assert [logs.is_declared([Mock(storage=Mock(metadata=each))]) for each in kinds] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_an_unlogged_cause_is_not_trusted_whatever_was_declared(store, monkeypatch, declared):
+    monkeypatch.setattr(judging, "FEWEST_UPDATES", 1)
+    for name in ("train/a", "id/b"):
+        write(f"lab/gusts/{name}-v0", 0.0, 50, spread=0.3, wind=0.5, controller_saw_only_these=declared)
+    entry = found(judge_of("lab/gusts", 1), Steering())
+    for row in (entry, *entry["units"]):
+        assert row["verdict"] == "do not trust" and judging.UNLOGGED_CAUSE in row["doubts"]
 
 
 def test_a_log_without_variety_is_not_trusted_with_other_actions(store, monkeypatch):
@@ -236,7 +268,7 @@ def test_the_interval_holds_chance_as_often_as_it_says():
         low, high = summary([Evidence(unit, {"own": each}, 0, {}, np.zeros(1), 0) for each in returns])["interval"]
         return low < 0 < high
 
-    assert all(0.88 < np.mean([holds(differ) for _ in range(300)]) < 0.995 for differ in (0, 3))
+    assert all(0.93 < np.mean([holds(differ) for _ in range(600)]) < 0.995 for differ in (0, 3))
 
 
 @pytest.fixture(scope="module")
@@ -264,13 +296,27 @@ def test_train_evaluate_and_report(store, no_pictures, capsys, monkeypatch):
     write("lab/line/id/lone-v0", 0.3, 1)
     write("lab/line/val/lone-v0", 0.3, 1)
     command = "--benchmark lab/line --method focal --preset smoke --steps 2 --scoring.curve-points 0 --out runs/a"
-    train.main(command.split())
+    with pytest.warns(UserWarning, match="will not be scored on id"):
+        train.main(command.split())
     printed, file = capsys.readouterr().out, Path("runs/a/results-offline.json")
     assert NAME in printed and "only 20 updates" in printed and "only one episode: lab/line/id/lone-v0" in printed
     first = json.loads(file.read_bytes())["offline"]
     train.main(command.split())
     again = capsys.readouterr()
     assert NAME in again.out and "Learning a model" not in again.err
+
+    # As the release wrote it, with no word of the controller.
+    stored = json.loads(file.read_bytes())
+    del stored[logs.SAW_ONLY_THESE]
+    for row in (stored["offline"]["id"], *stored["offline"]["id"]["units"]):
+        del row["gain"], row["withheld"]
+        row |= {"verdict": "better", "doubts": []}
+    file.write_text(json.dumps(stored))
+    report.main(["runs"])
+    assert ",unclear," in (rows := Path("runs/report/tables/offline-1.csv").read_text()) and "better" not in rows
+    train.main(command.split())
+    assert "Learning a model" in capsys.readouterr().err and json.loads(file.read_bytes())["offline"] == first
+    shutil.rmtree("runs/a/superseded")
 
     monkeypatch.setattr(gymnasium, "make", None)
     monkeypatch.setattr(minari.MinariDataset, "recover_environment", None)

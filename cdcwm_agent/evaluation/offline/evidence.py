@@ -26,8 +26,8 @@ class Evidence:
     unfamiliar: float
 
 
-def summary(found: Sequence[Evidence], doubts: Sequence[str] = ()) -> dict[str, Any]:
-    """Each unit counts equally. `doubts` are those known beforehand."""
+def summary(found: Sequence[Evidence], doubts: Sequence[str] = (), withheld: Sequence[str] = ()) -> dict[str, Any]:
+    """Each unit counts equally. `doubts` are those known beforehand, and `withheld` are reasons to take no side."""
     returns = np.stack([each.returns["own"] for each in found])
     estimate, logged = float(returns.mean()), _mean([each.unit.returns.mean() for each in found])
     replay_error, unfamiliar = (_mean([getattr(each, key) for each in found]) for key in ("replay_error", "unfamiliar"))
@@ -53,9 +53,11 @@ def summary(found: Sequence[Evidence], doubts: Sequence[str] = ()) -> dict[str, 
         "estimate": estimate,
         "interval": [estimate - reach, estimate + reach],
         "logged": logged,
+        "gain": gain,
         "gain_interval": [gain - gain_reach, gain + gain_reach],
-        "verdict": UNTRUSTED if doubts else verdict,
+        "verdict": UNTRUSTED if doubts else UNCLEAR if withheld else verdict,
         "doubts": doubts,
+        "withheld": None if doubts else " ".join(withheld) or None,
         "estimate_by_context": _by_context([each.returns for each in found]),
         "prediction_error_by_context": _by_context([each.prediction_errors for each in found]),
         "action_distance": np.mean([each.action_distance for each in found], 0).tolist(),

@@ -6,14 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cdcwm_agent.evaluation.offline.logs import Episode, joined, time_limit
+from cdcwm_agent.evaluation.offline.logs import Log, joined, time_limit
 from cdcwm_agent.evaluation.offline.model import CODE_SIZE, MEMBERS, Encoded, Model
 
 BATCH, LEARNING_RATE, WARM_UP = 128, 1e-2, 30
 MOST_SHAKING = 0.25  # standard deviations of s′ − s
 CODE_BATCH, CODE_RATE, COMPARED_STEPS = 32, 0.1, 500
-
-Log = Sequence[Episode]
 
 
 def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int) -> Model:

@@ -1,5 +1,6 @@
 """A model of a benchmark's held-out units, in which any number of agents can be tried."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.independence import acting
-from cdcwm_agent.evaluation.offline import fitting, logs, rollouts, support
+from cdcwm_agent.evaluation.offline import confounding, fitting, logs, rollouts, support
 from cdcwm_agent.evaluation.offline.evidence import Evidence, summary
 from cdcwm_agent.evaluation.offline.model import MEMBERS
 from cdcwm_agent.evaluation.offline.rollouts import Candidate
@@ -19,6 +20,20 @@ SEED = 0  # and not the run's, so that agents trained on the same data meet the 
 FEWEST_UPDATES, MOST_UPDATES, STEPS_PER_UPDATE, CODE_UPDATES = 1000, 6000, 8, 60
 ROLLOUT_STEPS, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 150_000, 2, 12  # the rollouts are for each unit and member
 MOST_COPIES, MOST_DONORS = 300, 10
+UNLOGGED_CAUSE = (
+    "The logs show an unlogged cause: something that no column holds moved both the actions and what followed them, "
+    "and the model credits the actions with its effect. Add what the controller saw to the observations, or what "
+    "earlier actions left behind."
+)
+LATE_EFFECTS = (
+    "Actions take effect steps later, and the model sees only the latest, so the estimate may be far off. Add the "
+    "recent actions to the observations."
+)
+UNDECLARED = (
+    "The estimate and its interval hold only if the logged controller saw nothing that the observations lack, which "
+    "logs cannot prove. If that is so, import them again with --controller-saw-only-these --overwrite, or set "
+    f"`{logs.SAW_ONLY_THESE}` to true in each Minari dataset's metadata. If not, add what it saw."
+)
 
 Datasets = Sequence[minari.MinariDataset]
 
@@ -47,7 +62,12 @@ class Judge:
                 "on. Import the logs with --episode or --horizon."
             )
         judged = {unit.dataset for unit in self.units}
-        others = logs.training_logs([dataset for dataset in training if dataset.id not in judged], spaces)
+        held_out = [dataset for datasets in splits.values() for dataset in datasets if dataset.id in judged]
+        training = [dataset for dataset in training if dataset.id not in judged]
+        others = logs.training_logs(training, spaces)
+        self._unlogged = confounding.unlogged(logs.openings(held_out, spaces), logs.openings(training, spaces))
+        self._withheld = [LATE_EFFECTS] * (self._unlogged == "delay")
+        self._withheld += [UNDECLARED] * (not logs.is_declared(itertools.chain(training, *splits.values())))
         rests = [unit.rest for unit in self.units]
         steps = sum(len(episode) for log in (*rests, *others) for episode in log)
         self.updates = updates or min(max(steps // STEPS_PER_UPDATE, FEWEST_UPDATES), MOST_UPDATES)
@@ -67,10 +87,11 @@ class Judge:
         for split, places in self.places.items():
             doubts = [f"The model had only {self.updates} updates. Give more as --model-updates."] * self._is_brief
             doubts += ["These units are not held out: the agent may have been trained on them."] * (split == "train")
+            doubts += [UNLOGGED_CAUSE] * (self._unlogged == "cause")
             with acting(agent.method, SEED):
                 evidence = list(self._evidence(agent, places))
-            found[split] = summary(evidence, doubts) | {
-                "units": [_about(each.unit) | summary([each], doubts) for each in evidence]
+            found[split] = summary(evidence, doubts, self._withheld) | {
+                "units": [_about(each.unit) | summary([each], doubts, self._withheld) for each in evidence]
             }
         return found
 
@@ -79,7 +100,7 @@ class Judge:
         others = [other for places in self.places.values() if place in places for other in places if other != place]
         return [others[index] for index in logs.spread(len(others), MOST_DONORS)]
 
-    def _predictions(self, everyone: fitting.Log) -> Iterator[dict[str, float]]:
+    def _predictions(self, everyone: logs.Log) -> Iterator[dict[str, float]]:
         """Having no context is having the one code that best fits `everyone`."""
         contexts = [*(unit.context for unit in self.units), everyone]
         codes = fitting.inferred_codes(self.model, contexts, min(self.updates // 10 + 1, CODE_UPDATES))

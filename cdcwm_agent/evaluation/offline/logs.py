@@ -1,9 +1,10 @@
 """Units' logs as episodes, and the division of a held-out log into a context and the rest."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import minari
 import numpy as np
@@ -13,10 +14,12 @@ from torch import Tensor
 from cdcwm_agent.data.reading import checked_episodes, unit_of
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Transitions
+from contextual_envs.datasets.storage import is_simulated
 
 CONTEXT_SHARE, MOST_CONTEXT_STEPS = 0.25, 500
 FEWEST_KEPT = 6  # episodes, which leaves enough to judge on after the context
 MOST_STEPS = 200_000  # that are kept of all training logs together, and again of all held-out ones
+SAW_ONLY_THESE = "controller_saw_only_these"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class Episode:
 
     def __len__(self) -> int:
         return len(self.steps.rewards)
+
+
+Log = Sequence[Episode]
 
 
 @dataclass(frozen=True)
@@ -71,11 +77,26 @@ def training_logs(datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> l
     return list(filter(None, logs))
 
 
+def openings(datasets: Sequence[minari.MinariDataset], spaces: Spaces) -> list[list[Episode]]:
+    """Each log's first episodes, with none left out between them."""
+    counts = [max(MOST_STEPS * len(each) // (each.total_steps * len(datasets)), 1) for each in datasets]
+    return [
+        [_episode(*found, spaces) for found in islice(checked_episodes(dataset, spaces), count)]
+        for dataset, count in zip(datasets, counts, strict=True)
+    ]
+
+
+def is_declared(datasets: Iterable[minari.MinariDataset]) -> bool:
+    """Whether each says that its controller saw only what it holds. Our teachers see that, and the unit's task."""
+    records = (dataset.storage.metadata for dataset in datasets)
+    return all(each.get(SAW_ONLY_THESE, is_simulated(each)) is True for each in records)
+
+
 def unit_name(dataset: minari.MinariDataset) -> str:
     return unit_of(dataset).get("unit", dataset.id.rpartition("/")[2].rpartition("-v")[0])
 
 
-def time_limit(log: Sequence[Episode], otherwise: int) -> int:
+def time_limit(log: Log, otherwise: int) -> int:
     """The length of its longest episodes, unless they only happened to terminate there.
 
     Some logs call the time limit a termination. That shows when several episodes, and at least half, last as long.

@@ -66,14 +66,15 @@ def cells(entry: dict[str, Any], action_names: list[str]) -> Iterator[dict[str, 
 
 
 def in_words(entry: dict[str, Any]) -> str:
-    """The overall verdict, and each doubt with the units that it concerns."""
+    """The overall verdict, each doubt with the units that it concerns, and why no side is taken."""
     sentences = [VERDICTS[entry["verdict"]], *entry["doubts"]]
     for doubt in dict.fromkeys(doubt for unit in entry["units"] for doubt in unit["doubts"]):
         if doubt not in entry["doubts"]:
             sentences.append(
                 f"In {', '.join(each['unit'] for each in entry['units'] if doubt in each['doubts'])}: {doubt}"
             )
-    return " ".join(sentences)
+    withheld = dict.fromkeys(each["withheld"] for each in (entry, *entry["units"]) if each["withheld"])
+    return " ".join([*sentences, *withheld])
 
 
 def _decimals(row: dict[str, Any]) -> int:
