@@ -1,6 +1,6 @@
 """What a dataset records beside its transitions: each episode's metadata, and columns among its `infos`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import minari
@@ -23,24 +23,21 @@ class EpisodeRecords:
     def __init__(self, datasets: Sequence[minari.MinariDataset]) -> None:
         self._places = [(dataset.storage.data_path, dataset.episode_indices) for dataset in datasets]
 
-    def read(self) -> list[dict[str, Any]]:
-        return _metadata(((MinariStorage.read(path), indices) for path, indices in self._places), privileged=False)
+    def read(self, privileged: bool = False) -> list[dict[str, Any]]:
+        """One entry per episode that has steps, in the datasets' order."""
+        records = []
+        for path, indices in self._places:
+            storage = MinariStorage.read(path)
+            names = parameters if isinstance(parameters := storage.metadata.get("context"), dict) else ()
+            hidden = () if privileged else {*PRIVILEGED_METADATA, *names}
+            for metadata in storage.get_episode_metadata(indices):
+                if metadata.get("total_steps", 1):
+                    records.append({key: value for key, value in metadata.items() if key not in hidden})
+        return records
 
 
 def episode_metadata(datasets: Sequence[minari.MinariDataset], privileged: bool = False) -> list[dict[str, Any]]:
-    return _metadata(((dataset.storage, dataset.episode_indices) for dataset in datasets), privileged)
-
-
-def _metadata(places: Iterable[tuple[MinariStorage, np.ndarray]], privileged: bool) -> list[dict[str, Any]]:
-    """One entry per episode that has steps, in the datasets' order."""
-    records = []
-    for storage, indices in places:
-        names = parameters if isinstance(parameters := storage.metadata.get("context"), dict) else ()
-        hidden = () if privileged else {*PRIVILEGED_METADATA, *names}
-        for metadata in storage.get_episode_metadata(indices):
-            if metadata.get("total_steps", 1):
-                records.append({key: value for key, value in metadata.items() if key not in hidden})
-    return records
+    return EpisodeRecords(datasets).read(privileged)
 
 
 def info_columns(datasets: Sequence[minari.MinariDataset], names: Sequence[str]) -> dict[str, Tensor]:

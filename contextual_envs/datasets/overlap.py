@@ -155,9 +155,17 @@ class _HeldOut(_Steps):
         times, common = ours - self.firsts[here], np.minimum(self.lengths[here], trained.lengths[there])
         in_step = times == theirs - trained.firsts[there]
         do_part = self.beginnings(here, common) != trained.beginnings(there, common)
-        if self.is_simulated or self.is_grid:
+        pairs = set(zip(here[in_step & do_part].tolist(), there[in_step & do_part].tolist(), strict=True))
+        if self.is_simulated or self.is_grid or any(self._share_a_seed(one, trained, other) for one, other in pairs):
             return in_step & (do_part | self.is_unrewarded[here])
         return in_step & do_part & (times < ALIKE_START) & (self.openings[here] == trained.openings[there])
+
+    def _share_a_seed(self, here: int, trained: _Steps, there: int) -> bool:
+        """Whether two episodes move alike throughout and earn otherwise, as in two tasks of one simulator."""
+        steps = np.arange(min(self.lengths[here], trained.lengths[there]))
+        ours, theirs = self.firsts[here] + steps, trained.firsts[there] + steps
+        move_alike = np.array_equal(np.diff(self.routes[0][ours]), np.diff(trained.routes[0][theirs]))
+        return move_alike and (self.marks[ours] != trained.marks[theirs]).sum() > 1  # one may be an edited cell
 
     def _at(self, ours: np.ndarray, trained: _Steps, theirs: np.ndarray) -> Overlap:
         return Overlap(self.name, int(self.episodes(ours)), trained.name, int(trained.episodes(theirs)))

@@ -63,10 +63,11 @@ def test_one_episode_is_found_and_named(length, is_simulated):
     assert overlaps(train, held_out) == [Overlap("d", 4, "b", 2)]
 
 
-def test_a_copy_with_an_edited_cell_is_a_copy():
+@pytest.mark.parametrize("column", range(5))
+def test_a_copy_with_an_edited_cell_is_a_copy(column):
     train = rounded(np.random.default_rng(0), 300)
     held_out = train.copy()
-    held_out[10, 0] += 1
+    held_out[10, column] += 1
     assert found(cut(train, 1000), cut(held_out, 1000))
 
 
@@ -84,6 +85,8 @@ def test_one_seed_may_move_two_tasks_alike():
     held_out = train.copy()
     held_out[150, 4] = 1  # only here does its goal matter
     assert not found(cut(train, 200), cut(held_out, 200), is_simulated=True)
+    held_out[151, 4] = 1  # which shows even in a log that the two are different tasks
+    assert not found(cut(train, 200), cut(held_out, 200))
 
 
 def test_plants_may_rest_under_the_same_weather_and_prices():

@@ -82,9 +82,7 @@ for command, arguments in (
     except SystemExit as stop:
         print(stop.code)
 """
-    data, networks, collector = python("-c", program).stdout.splitlines()
-    assert collector == networks
-    assert "3.2 GB of memory" in data and "Out of memory" in networks
+    assert [line[:21] for line in python("-c", program).stdout.splitlines()] == ["error: Out of memory."] * 3
 
 
 @pytest.mark.parametrize("tasks", [["my/points/../../elsewhere-v0"], ["/etc/train/a-v0"], "all", [3]])
