@@ -20,8 +20,9 @@ import contextual_envs
 from cdcwm_agent.reporting import published
 from contextual_envs import Family, suite
 from contextual_envs.datasets import tiers
+from contextual_envs.episodes import Episode
 from contextual_envs.teachers import catalogue, scripted
-from contextual_envs.teachers.rollouts import Episode, Plan, Roller
+from contextual_envs.teachers.rollouts import Plan, Roller
 
 CARD_TIERS = ("random", "medium", "expert", "mixed", "crossed")  # docs/datasets.md has the returns of the others
 SAMPLE = 40  # episodes per row of a card

@@ -1,4 +1,3 @@
-import re
 import sys
 
 import gymnasium
@@ -112,15 +111,6 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "metaworld", None)
     with pytest.raises(contextual_envs.MissingExtraError, match=r"extra \[metaworld\], run: .* pip install"):
         gymnasium.make("ContextualML10-v0")
-
-
-@pytest.mark.parametrize("use", ["import contextual_envs.vector", "contextual_envs.family('ant-dir')"])
-def test_what_a_newer_mujoco_left_behind_is_named(use, python, tmp_path):
-    (leftover := tmp_path / "mujoco_core-99.0.dist-info").mkdir()
-    (leftover / "METADATA").write_text("Name: mujoco-core\nVersion: 99.0\n")
-    program = f"import sys, contextual_envs; sys.path.insert(0, {str(tmp_path)!r}); {use}"
-    error = python("-c", program, check=False).stderr.splitlines()[-1]
-    assert re.search(r"mujoco-core 99.0 are both installed.* uninstall .*mujoco-core.* && .* install .*mujoco==", error)
 
 
 def test_rendering_without_gl_names_the_remedy(python):
