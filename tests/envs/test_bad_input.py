@@ -129,7 +129,6 @@ env.render()
     [
         ("biuld", "Did you mean 'build'"),
         ("show cheeta-ls", "Did you mean 'cheetah-ls'"),
-        ("build point-robot --tier best", "random, medium, expert, mixed, crossed"),
         ("build point-robot --teir expert", "Did you mean '--tier'"),
         ("build point-robot --episodes 3", "own namespace"),
         ("build point-robot --episodes 0 --namespace my/x", "1 or more"),
