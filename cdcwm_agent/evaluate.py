@@ -18,7 +18,7 @@ from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runtime import devices
 from cdcwm_agent.training.offline_estimate import judge_run
-from cdcwm_agent.training.run import reopen, rescore
+from cdcwm_agent.training.scores import reopen, rescore
 from contextual_envs.plumbing.parsing import flag
 
 PROG = "python -m cdcwm_agent.evaluate"

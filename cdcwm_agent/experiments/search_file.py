@@ -11,6 +11,7 @@ from typing import Any, Literal
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.sweep_file import Entry, Sweep, within
+from cdcwm_agent.runs.code import code_of, protocols_code
 from cdcwm_agent.runs.config import flat
 from cdcwm_agent.settings import Count, Settings
 from contextual_envs.plumbing import files
@@ -73,11 +74,14 @@ class Search:
 
     def definition(self) -> dict[str, Any]:
         """What every trial of one search must share."""
-        entries = self.unchanged.entries
+        entries, learners = self.unchanged.entries, self.space.get("learner")
+        others = [self.sweep({"learner": name}).entries[0] for name in learners] if isinstance(learners, list) else []
         facts = _values(entries[0]) | {
             "benchmark": [entry.config.benchmark for entry in entries],
             "seed": [entry.config.seed for entry in entries],
             "score": self.settings.score,
+            "the code of the method and learners": [code_of(each.config) for each in (entries[0], *others)],
+            "the code of the protocols": protocols_code(entries[0].scoring),
         }
         return json.loads(json.dumps(facts | {f"search.{key}": self.space[key] for key in self.space}, default=vars))
 

@@ -33,7 +33,6 @@ def carry_out(trials: Trials, local: bool, console: Console) -> None:
                 console.print(f"The search ends after {len(trials.all)} trials, since no untried values came up.")
             return
         plan = _next_runs(trials.search, under_way)
-        plan.refuse_without_room()
         failures = supervisor.carry_out(plan, supervisor.launcher_for(plan, local), console)
         for trial in under_way:
             _note_outcome(trials, trial, failures)
@@ -44,8 +43,9 @@ def carry_out(trials: Trials, local: bool, console: Console) -> None:
 
 
 def _next_runs(search: Search, under_way: list[Trial]) -> Plan:
+    """No score of this search rests on runs of other code, so those can move aside."""
     entries = [search.sweep(trial.changes).entries[len(trial.scores)] for trial in under_way]
-    return Plan(dataclasses.replace(search.unchanged, entries=entries))
+    return Plan(dataclasses.replace(search.unchanged, entries=entries), retrain=True)
 
 
 def _in_words(trial: Trial) -> str:
@@ -86,6 +86,7 @@ def _scored(run: Run, kind: str) -> tuple[float, dict[str, Any]]:
     grounds = {
         "training data": results["training_data"],
         "val tasks": hashlib.sha256(json.dumps(results["scored_tasks"]["val"]).encode()).hexdigest()[:16],
+        "versions of MuJoCo": results["versions"]["mujoco"],
         "floors or ceilings": [scale["floor"], scale["ceiling"]] if kind == "adaptation" else None,
     }
     return statistics.fmean(values), grounds

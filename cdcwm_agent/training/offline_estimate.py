@@ -5,8 +5,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import SPLITS
 from cdcwm_agent.data.identity import logs_digest
 from cdcwm_agent.evaluation.independence import refuse_leaks
 from cdcwm_agent.evaluation.offline import table
@@ -18,7 +16,9 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runtime import devices
-from cdcwm_agent.training.run import reopen
+from cdcwm_agent.training.scores import reopen
+from contextual_envs.datasets import storage
+from contextual_envs.splits import SPLITS
 
 SMOKE_UPDATES = 20
 
@@ -74,7 +74,7 @@ def show_where_unscored(folder: RunFolder, how: Scoring, results: dict[str, Any]
     """After training: the estimate for the splits that have no environment. The training stands without it."""
     unscored = [split for split in SPLITS if split in results.get("not_scored", ())]
     # "id" also stands there when the benchmark has no held-out tasks at all.
-    if splits := [split for split in unscored if built_in.present(f"{results['benchmark']}/{split}")]:
+    if splits := [split for split in unscored if storage.present(f"{results['benchmark']}/{split}")]:
         try:
             file = judge_run(
                 folder, how.but(splits=splits), folder.description().config.inference, any_updates_will_do=True

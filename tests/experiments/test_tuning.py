@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 from unittest import mock
@@ -63,7 +64,7 @@ def test_it_finds_the_peak_on_val_prunes_and_gives_a_variant_that_a_sweep_reads(
 
 
 def test_the_variant_keeps_the_settings_of_the_data(runs):
-    tune.main([written(more="data.episodes = 2", trials=2)])
+    tune.main([written(more="data.episodes = 2", trials=2, runs_per_gpu=1)])
     variant = tomllib.loads(Path("out/searches/s-best.toml").read_text())["variants"]["s"]
     assert variant["data"] == {"episodes": 2} and {config.data.episodes for config in runs} == {2}
 
@@ -122,6 +123,24 @@ def test_trials_on_other_grounds_never_share_a_search(runs, monkeypatch):
     with pytest.raises(UsageError, match="has other training data"):
         tune.main([written(trials=3)])
     assert recorded()[:2] == before and not recorded()[2]["scores"]
+
+
+def test_trials_of_an_edited_method_never_share_a_search(runs, monkeypatch):
+    def tuned(sign, *flags):
+        Path("tuned.py").write_text(
+            f"from cdcwm_agent.methods import METHODS\nclass Mine(METHODS['focal']):\n    sign = {sign}\n"
+        )
+        monkeypatch.delitem(sys.modules, "tuned", raising=False)
+        tune.main([written(method="tuned:Mine", trials=2), *flags])
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    tuned("1")
+    tuned("1  # a remark")
+    with pytest.raises(UsageError, match=r"the code of the method.*--name"):
+        tuned("-1")
+    tuned("-1", "--name", "flipped")
+    assert len(runs) == 8
 
 
 def test_failures_and_impossible_settings_are_named_and_failures_are_tried_again(runs, capsys):

@@ -31,7 +31,7 @@ LATE_EFFECTS = (
 )
 UNDECLARED = (
     "The estimate and its interval hold only if the logged controller saw nothing that the observations lack, which "
-    "logs cannot prove. If that is so, import them again with --controller-saw-only-these --overwrite, or set "
+    "logs cannot prove. If that is so, repeat the import with --controller-saw-only-these, or set "
     f"`{logs.SAW_ONLY_THESE}` to true in each Minari dataset's metadata. If not, add what it saw."
 )
 
