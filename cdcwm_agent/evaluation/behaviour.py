@@ -8,11 +8,11 @@ import gymnasium
 import minari
 import numpy as np
 
-from cdcwm_agent.data import built_in
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.tasks import digest_of, once_per_dataset
 from cdcwm_agent.evaluation.environments import recovered
 from cdcwm_agent.source_digest import source_digest
+from contextual_envs.datasets import floors
 
 LONGEST = 1000  # steps
 
@@ -25,7 +25,7 @@ def behaviour(dataset: minari.MinariDataset, spaces: Spaces) -> str | None:
     """
     metadata = dataset.storage.metadata
     spec = metadata.get("eval_env_spec") or metadata.get("env_spec")
-    if not spec or built_in.floors().key_of_spec(json.loads(spec)):
+    if not spec or floors.key_of_spec(json.loads(spec)):
         return None
     try:
         actions = dataset[len(dataset) - 1].actions[:LONGEST]

@@ -12,8 +12,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import Benchmark, is_present, open_benchmark
+from cdcwm_agent.data.benchmark import Benchmark, stored_benchmark
 from cdcwm_agent.data.identity import changes
 from cdcwm_agent.data.tasks import ScoredTasks, reset_options
 from cdcwm_agent.errors import EditedCodeError, UsageError
@@ -28,6 +27,7 @@ from cdcwm_agent.runs.code import code_of, protocols_code
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.description import Description
 from cdcwm_agent.runs.folder import RunFolder
+from contextual_envs.datasets import storage
 
 
 class OtherExperimentError(UsageError):
@@ -47,14 +47,15 @@ class Benchmarks:
 
     def __init__(self, being_made: Collection[str] = ()) -> None:
         self._being_made = being_made
-        self._opened: dict[str, Benchmark] = {}
+        self._opened: dict[tuple[str, int | None], Benchmark | None] = {}
 
-    def get(self, namespace: str) -> Benchmark | None:
-        if namespace not in self._opened and is_present(namespace):
-            will_be_made = namespace in self._being_made or built_in.can_build(namespace)
-            if not will_be_made or built_in.is_whole(namespace):
-                self._opened[namespace] = open_benchmark(namespace)
-        return self._opened.get(namespace)
+    def get(self, namespace: str, version: int | None = None) -> Benchmark | None:
+        if not self._opened.get((namespace, version)):
+            self._opened[namespace, version] = stored_benchmark(namespace, version, namespace in self._being_made)
+        return self._opened[namespace, version]
+
+    def of(self, run: Description) -> Benchmark | None:
+        return self.get(run.data["namespace"], storage.data_version(run.data))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens them for itself."""
@@ -68,7 +69,7 @@ def standing(folder: RunFolder, wanted: Config, benchmarks: Benchmarks, how: Sco
     run = folder.description()
     refuse_edited_code(folder, run)
     refuse_other_settings(folder, run.config, wanted)
-    if benchmark := benchmarks.get(run.data["namespace"]):
+    if benchmark := benchmarks.of(run):
         refuse_other_data(folder, run, benchmark)
     file, has_weights = folder.results_of(run.config.scoring, how, inference), folder.weights.exists()
     results = folder.read_results(file) if file.exists() else None
@@ -80,7 +81,7 @@ def standing(folder: RunFolder, wanted: Config, benchmarks: Benchmarks, how: Sco
 
 def standing_as_recorded(run: Description, results: Results, benchmarks: Benchmarks) -> Standing:
     """For a reader, which asks for no settings and may not have the method's code."""
-    benchmark = benchmarks.get(run.data["namespace"])
+    benchmark = benchmarks.of(run)
     if benchmark and any(changes(run.data, benchmark)):
         return Standing.OTHER_EXPERIMENT
     return Standing.CURRENT if _holds(results, run.weights, benchmark, needs_proof=False) else Standing.UNSCORED
@@ -93,6 +94,8 @@ def scoring_of(results: Results) -> Scoring:
 def _taken_so(results: Results, how: Scoring, inference: Inference) -> bool:
     asked = json.loads(json.dumps(vars(inference)))
     is_same_code = results["protocols_code"].items() <= protocols_code(how).items()
+    if "outdated_disentanglement" in results:
+        return False
     return is_same_code and scoring_of(results) == how and results["inference"] | asked == results["inference"]
 
 

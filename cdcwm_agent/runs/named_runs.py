@@ -11,6 +11,7 @@ from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runs.freshness import Benchmarks, Standing, standing
 from cdcwm_agent.runs.labels import training_label
+from contextual_envs.datasets import storage
 
 
 class NamedRuns:
@@ -39,7 +40,11 @@ class NamedRuns:
             with contextlib.suppress(UsageError):  # another experiment, or damaged: either way, of no use
                 namespace = built_in.to_read(config.benchmark, config.tiny_will_do)
                 state = standing(folder, config, self._benchmarks, config.scoring, config.inference)
-                if state is not Standing.UNTRAINED and folder.description().data["namespace"] == namespace:
+                data = folder.description().data
+                is_todays = data["namespace"] == namespace and not built_in.is_superseded(
+                    namespace, storage.data_version(data)
+                )
+                if state is not Standing.UNTRAINED and is_todays:
                     yield folder
 
     def _folder(self, default: Path) -> RunFolder:

@@ -11,12 +11,12 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from cdcwm_agent.data import built_in
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import scored_splits, tasks_in
 from cdcwm_agent.runs.belief_paths import with_todays_paths
 from cdcwm_agent.settings import Settings
+from contextual_envs.datasets import floors
 
 Kind = Literal["config", "results", "estimates", "sweep", "search", "belief"]
 Saved = dict[str, Any]
@@ -134,6 +134,9 @@ def _results(saved: Saved) -> Saved:
     saved = {"weights": None, "protocols_code": {}, "copies_shown_independent": True} | _with_inference(
         _with_preset(saved)
     )
+    if not all("tasks" in entry for entry in saved.get("disentanglement", {}).values()):
+        saved["outdated_disentanglement"] = saved.pop("disentanglement")
+        saved["no_disentanglement"] = "the stored ones held no tasks out. Repeat the command that took them."
     for point in (each for curve in saved.get("adaptation", {}).values() for each in curve):
         point.setdefault("tasks", [])
     if "scored_tasks" in saved:
@@ -156,5 +159,5 @@ def _with_family_tasks(results: Saved, recipe: Any) -> Saved:
     for split, tasks in tasks_in(results).items():
         if isinstance(recipe, dict) and tasks.recipe_hash and tasks.descriptions:
             contexts = [task["context"] for task in results["scored_tasks"][split]]
-            keys[split] = built_in.floors().keys_of_recipe(recipe, tasks.recipe_hash, contexts)
+            keys[split] = floors.keys_of_recipe(recipe, tasks.recipe_hash, contexts)
     return results | {"family_tasks": keys}

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import open_benchmark, refuse_absent_splits, split_names
+from cdcwm_agent.data.benchmark import open_benchmark, refuse_absent_splits, reopen_benchmark, split_names
 from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import scoring
@@ -34,7 +34,7 @@ from cdcwm_agent.training.tracking import TRACKERS, Tracking
 from cdcwm_agent.training.training_data import TrainingData, refuse_large_subset
 from cdcwm_agent.training.warm_start import Source
 
-# What the runs of one process have loaded, by namespace and subset, for as long as one of them uses it.
+# What the runs of one process have loaded, by first dataset and subset, for as long as one of them uses it.
 Loaded = weakref.WeakValueDictionary[tuple[str, Subset], TrainingData]
 
 
@@ -163,11 +163,11 @@ class Run:
         if config.init and not self._source:
             raise UsageError(f"This run starts from the weights {config.init}. Give their run folder as --init.")
         if self.folder.config.exists():
-            namespace = built_in.ensure(self.folder.description().data["namespace"])
+            benchmark = reopen_benchmark(self.folder.description().data)
         else:
-            namespace = built_in.ensure(config.benchmark, config.tiny_will_do)
-        key = namespace, config.data
-        return loaded.get(key) or loaded.setdefault(key, TrainingData(open_benchmark(namespace), config.data))
+            benchmark = open_benchmark(built_in.ensure(config.benchmark, config.tiny_will_do))
+        key = benchmark.tasks("train")[0].id, config.data
+        return loaded.get(key) or loaded.setdefault(key, TrainingData(benchmark, config.data))
 
     def _description(self, data: TrainingData) -> Description:
         if self.folder.config.exists():

@@ -36,6 +36,7 @@ def write_whole(path: Path, contents: bytes, keep_as: Path | None = None) -> Non
 
 def write_together(contents: Mapping[Path, bytes]) -> None:
     """Replace files that belong together, in order. None is touched until all are on disk."""
+    remove_drafts(*contents)
     with contextlib.ExitStack() as stack:
         drafts = {path: stack.enter_context(_drafted(path, each)) for path, each in contents.items()}
         for path, draft in drafts.items():

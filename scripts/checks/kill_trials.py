@@ -36,6 +36,9 @@ COMMANDS = {
     "collect": "contextual_envs collect cheetah-dir --algorithm droq --namespace my/collected --device cpu "
     "--steps 500 --random-steps 300 --record-every 100 --episodes 1 --width 16 --batch 16",
     "sweep": "cdcwm_agent.sweep ../sweep.toml",
+    "tune": "cdcwm_agent.tune ../search.toml",
+    "export": "cdcwm_agent.export run",
+    "report": "cdcwm_agent.report run",
 } | {method: f"{TRAIN} --method {method} --steps 200" for method in METHODS}
 COMMANDS["dpt"] += " --benchmark contextual/point-robot/mixed-labelled"
 SWEEP = """
@@ -49,6 +52,20 @@ workers = 2
 [variants.fit]
 inference.model_fit = true
 """
+SEARCH = """
+benchmarks = ["point-robot"]
+method = "focal"
+seeds = [0]
+preset = "smoke"
+steps = 200
+out = "tuned"
+workers = 2
+trials = 3
+[search]
+model.learning_rate = { low = 1e-4, high = 1e-2, log = true }
+"""
+NEED_A_RUN = {"export", "report"}
+EXACT = (".onnx", ".html", ".csv", ".md", ".tex")  # the endings of files that come out the same, byte for byte
 SIGNALS = {
     "kill -9": (os.kill, signal.SIGKILL),
     "kill -9 of the group": (os.killpg, signal.SIGKILL),
@@ -73,6 +90,8 @@ class Attempt:
 
     def __init__(self, name: str, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
+        if name in NEED_A_RUN and not (folder / "run").exists():
+            shutil.copytree(folder.with_name("finished"), folder, dirs_exist_ok=True)
         self._folder, self._before = folder, _modified(folder)
         self.process = subprocess.Popen(
             [sys.executable, "-m", *COMMANDS[name].split()],
@@ -95,7 +114,9 @@ class Attempt:
             os.killpg(self.process.pid, signal.SIGKILL)
             raise
         logs = "".join(path.read_text(errors="replace") for path in self._folder.rglob("*.log"))
-        require("Traceback" not in output + logs, f"A traceback was shown:\n{output}\n{logs}")
+        # Until its imports are done, a command answers Ctrl-C as Python does.
+        was_importing = self.process.returncode == -signal.SIGINT and _modified(self._folder) == self._before
+        require(was_importing or "Traceback" not in output + logs, f"A traceback was shown:\n{output}\n{logs}")
         return output
 
     def finish(self) -> None:
@@ -141,7 +162,7 @@ def finished_things(folder: Path) -> dict[str, Any]:
             things[name] = _timeless(json.loads(path.read_bytes()))
             if path.name == "config.json" and not path.with_name("agent.safetensors").exists():
                 del things[name]["weights"]  # their checksum is added just before they are saved
-        elif path.name in ("agent.safetensors", "learning_curve.png"):
+        elif path.name in ("agent.safetensors", "learning_curve.png") or path.suffix in EXACT:
             things[name] = path.read_bytes()
         if path.name == "results.json":
             board = EventAccumulator(str(path.parent), purge_orphaned_data=False).Reload()
@@ -220,6 +241,7 @@ def disturbed(name: str, folder: Path, reference: Reference, kinds: list[str], r
 
 def write_inputs(root: Path) -> None:
     (root / "sweep.toml").write_text(SWEEP)
+    (root / "search.toml").write_text(SEARCH)
     (root / "recipe.toml").write_text("steps = 20_000\ncopies = 50\nrollout_steps = 10\nwidth = 16\nsnapshots = 2\n")
     (root / "logged").mkdir()
     rng, rows = np.random.default_rng(0), 4000
@@ -238,7 +260,7 @@ def main(blows: int = 50, seed: int = 0, only: tuple[str, ...] = (), small_disk:
     """Args:
     blows: How many must land.
     seed: Of their kinds and moments. Where a moment falls also depends on the machine's speed.
-    only: Some of build, import, teach, collect, sweep and the methods' names.
+    only: Some of build, import, teach, collect, sweep, tune, export, report and the methods' names.
     small_disk: An empty filesystem of 100 MB to 1 GB, to work in. Filling it becomes a kind of blow.
     """
     if small_disk:
@@ -251,6 +273,8 @@ def main(blows: int = 50, seed: int = 0, only: tuple[str, ...] = (), small_disk:
     draws = (kind for _ in itertools.count() for kind in rng.sample(kinds, len(kinds)))
     with tempfile.TemporaryDirectory(prefix="größe und ", dir=small_disk) as temporary:
         write_inputs(root := Path(temporary))
+        if NEED_A_RUN & set(names):
+            Attempt("cdcwm-plus", root / "finished").finish()
         for name in itertools.cycle(names):
             if landed.total() >= blows:
                 break

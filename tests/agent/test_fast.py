@@ -11,6 +11,7 @@ import torch
 from toys import random_store
 
 from cdcwm_agent import UsageError
+from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.methods.shipped.cdcwm.latents import latent_space
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Architecture
@@ -167,9 +168,11 @@ def losses_and_gradients(preset, **model):
     data = random_store(lengths=(300,) * 6)
     config = configure(preset=preset, model=model, policy={"batch": 32})
     method, tasks = config.make_method(data.problem(True)), data.draw_tasks(8)
-    windows, z = data.windows(tasks, 16, 3), method.context_encoder(method.draw_context(data, tasks))
+    windows, z = data.windows(tasks, 16, 3), method.context_encoder(method.contexts(True)(data, Batch(tasks=tasks)))
     codes = method.world_model.space.bound(torch.randn(2, 8, 32, config.model.state_size))
-    batch = method.learner.draw(data, tasks, z.detach(), lambda observations: codes)
+    batch = method.learner.experience(
+        method.learner.wanted_windows()(data, Batch(tasks=tasks)), z.detach(), lambda observations: codes
+    )
     losses = method.losses(windows, z, tasks) | method.learner.losses(batch)
     sum(losses.values()).backward()
     return losses, {name: each.grad for name, each in method.named_parameters() if each.requires_grad}

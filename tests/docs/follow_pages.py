@@ -1,4 +1,4 @@
-"""Run the code of Markdown pages, each in a new folder with an empty store. One process serves all, to save time.
+"""Run the code of Markdown pages, each in a new folder with an empty store. One process may serve all.
 
 Commands are shrunk to `smoke` size, unless they give their own --steps, and are otherwise run as written. One that
 this file does not know is an error.
@@ -132,14 +132,23 @@ def follow(page):
     return names
 
 
-if __name__ == "__main__":
+def shrink():
+    """For the rest of this process."""
     tiers.default_episodes = lambda *_: 2
     joblib.cpu_count = lambda: 1
     supervisor.Local = InProcess
     sys.path.append(str(ROOT / "examples"))
+
+
+def follow_in(folder, page):
+    os.environ["MINARI_DATASETS_PATH"] = str(folder / "store")
+    with contextlib.chdir(folder), mock.patch.object(sys, "path", [str(folder), *sys.path]):  # as `python -m` does
+        furnish()
+        follow(page)
+
+
+if __name__ == "__main__":
+    shrink()
     for page in map(Path, sys.argv[1:]):
         (folder := Path(page.stem).absolute()).mkdir()
-        os.environ["MINARI_DATASETS_PATH"] = str(folder / "store")
-        with contextlib.chdir(folder), mock.patch.object(sys, "path", [str(folder), *sys.path]):  # as `python -m` does
-            furnish()
-            follow(page)
+        follow_in(folder, page)

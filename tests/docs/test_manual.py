@@ -1,8 +1,11 @@
 """The manual's code runs, its links lead somewhere, and it covers every method."""
 
+import multiprocessing
 import re
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import follow_pages
 import pytest
 
 from cdcwm_agent.methods import METHODS
@@ -12,23 +15,32 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = sorted(ROOT.glob("docs/reference/*.md"))
 TUTORIAL = ("from-logs", "deploying")  # test_from_logs.py runs these
-FOLLOW = Path(__file__).with_name("follow_pages.py")
 
 
 def prose(page):
     return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
 
 
-def test_the_code_of_every_page_runs(python):
-    python(FOLLOW, *(page for page in PAGES if page.stem not in TUTORIAL))
-    assert Path("README/runs/cheetah-ls/cdcwm/seed0/results.json").exists()
-    assert "my_method:RewardGuess" in Path("compare/runs/compare/report/index.html").read_text(encoding="utf-8")
+@pytest.fixture(scope="module")
+def follow():
+    """In a process of its own, which serves every page."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), follow_pages.shrink) as reader:
+        yield lambda page: reader.submit(follow_pages.follow_in, Path.cwd(), page).result()
 
 
-def test_a_page_with_a_wrong_flag_fails(python):
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem not in TUTORIAL], ids=lambda page: page.stem)
+def test_the_code_of_a_page_runs(page, follow):
+    follow(page)
+    if page.stem == "README":
+        assert Path("runs/cheetah-ls/cdcwm/seed0/results.json").exists()
+    if page.stem == "compare":
+        assert "my_method:RewardGuess" in Path("runs/compare/report/index.html").read_text(encoding="utf-8")
+
+
+def test_a_page_with_a_wrong_flag_fails(follow):
     Path("wrong.md").write_text("```sh\npython -m contextual_envs list\npython -m cdcwm_agent.train --sed 1\n```\n")
-    done = python(FOLLOW, Path("wrong.md").absolute(), check=False)
-    assert done.returncode and "cheetah-ls" in done.stdout and "--seed" in done.stderr
+    with pytest.raises(ValueError, match="--seed"):
+        follow(Path("wrong.md").absolute())
 
 
 @pytest.mark.parametrize(
