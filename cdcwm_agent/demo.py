@@ -1,7 +1,9 @@
 """python -m cdcwm_agent.demo"""
 
 import contextlib
+import io
 import itertools
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +21,7 @@ from cdcwm_agent.deploy.agent import Agent, pretrained
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.video import Reel, captioned
 from cdcwm_agent.reporting import figures
+from contextual_envs.plumbing import files
 from contextual_envs.plumbing.threads import torch_threads
 
 PROG = "python -m cdcwm_agent.demo"
@@ -76,6 +79,15 @@ def play(players: Sequence[Player], episodes: int, seed: int, reel: Reel | None)
             reel.add(Image.fromarray(np.hstack([player.frame() for player in players])))
 
 
+def filmed(players: Sequence[Player], episodes: int, seed: int) -> bytes:
+    """`play`, as an MP4."""
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.closing(Reel(file := Path(folder, "demo.mp4"), players[0].env)) as reel:
+            play(players, episodes, seed, reel)
+        reel.check()
+        return file.read_bytes()
+
+
 def plot(rewards: Mapping[str, Sequence[Sequence[float]]], title: str) -> Figure:
     figure = Figure(figsize=(7, 3))
     axes = figure.add_subplot(title=title, xlabel="steps in the task", ylabel="reward")
@@ -102,13 +114,17 @@ def main(arguments: Sequence[str]) -> None:
         print(f"{title}. The agent is told none of this.", flush=True)
         obstacle = None if given.no_video else built_in.why_no_pictures(given.family)
         video = None if given.no_video or obstacle else stem.with_suffix(".mp4")
-        given.out.mkdir(parents=True, exist_ok=True)
-        reel = stack.enter_context(contextlib.closing(Reel(video, envs[0]))) if video else None
-        play(players, given.episodes, given.seed, reel)
+        contents = {}
+        if video:
+            contents[video] = filmed(players, given.episodes, given.seed)
+        else:
+            play(players, given.episodes, given.seed, None)
     for player in players:
         print(f"{player.name}, it earns {', then '.join(f'{sum(each):,.1f}' for each in player.rewards)}.")
     with matplotlib.rc_context(figures.STYLE):
-        plot({player.name: player.rewards for player in players}, title).savefig(stem.with_suffix(".png"), dpi=130)
+        figure = plot({player.name: player.rewards for player in players}, title)
+        figure.savefig(picture := io.BytesIO(), dpi=130, format="png")
+    files.write_together(contents | {stem.with_suffix(".png"): picture.getvalue()})
     print(f"Its rewards are plotted in {stem.with_suffix('.png')}")
     if video or obstacle:
         print(f"The video is in {video}" if video else f"There is no video. {obstacle}")

@@ -10,7 +10,7 @@ from contextual_envs.plumbing import ranges
 from contextual_envs.plumbing.parsing import flag
 from contextual_envs.plumbing.ranges import Count, CountOrZero, Positive, Range, Rate, Share, Weight
 
-__all__ = ["Count", "CountOrZero", "Positive", "Range", "Rate", "Settings", "Share", "Weight", "Widths", "flag"]
+__all__ = ["Count", "CountOrZero", "Positive", "Range", "Rate", "Settings", "Share", "Weight", "Widths"]
 
 Widths = tuple[Count, ...]
 

@@ -22,11 +22,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from cdcwm_agent.training.config import configure  # where every release has it
 
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
+from cdcwm_agent.runs.config import configure
 
 UPDATES, ROUNDS = 200, 40
 TASKS, EPISODES, OBSERVATION, ACTION = 20, 8, 17, 6
@@ -36,7 +36,8 @@ def random_data() -> Store:
     tasks = torch.arange(TASKS).repeat_interleave(EPISODES)
     lengths = torch.randint(20, 60, tasks.shape)
     table = 2 * torch.rand(int((lengths + 1).sum()), OBSERVATION + ACTION + 1) - 1
-    return Store(table, OBSERVATION, lengths, lengths < 40, tasks)
+    make: Any = getattr(Store, "of_rows", Store)  # in a checkout whose store has no named columns
+    return make(table, OBSERVATION, lengths, lengths < 40, tasks)
 
 
 def rounds(case: dict[str, Any]) -> Iterator[tuple[float, str]]:
@@ -44,7 +45,7 @@ def rounds(case: dict[str, Any]) -> Iterator[tuple[float, str]]:
     torch.manual_seed(0)
     data, config = random_data(), configure(**case)
     problem, kind = data.problem(True), METHODS[config.method]
-    if getattr(kind, "privileged", False):  # version 0.1.0 has no such methods
+    if kind.privileged:
         problem = dataclasses.replace(problem, task_parameters={"goal": list(range(TASKS))})
         data.columns = {name: torch.rand(len(data.observations), ACTION) for name in kind.columns}
     method = config.make_method(problem)
@@ -68,13 +69,10 @@ def rounds(case: dict[str, Any]) -> Iterator[tuple[float, str]]:
 def serve() -> None:
     """Says first what this checkout has. Then each line of input names a case, and runs its next round."""
     torch.set_num_threads(1)
-    newest = getattr(configure(), "preset_version", "cpu-1")
-    print(json.dumps({"methods": list(METHODS), "preset": newest}), flush=True)
+    print(json.dumps({"methods": list(METHODS), "preset": configure().preset_version}), flush=True)
     running: dict[str, Iterator[tuple[float, str]]] = {}
     for line in sys.stdin:
-        case = json.loads(line)
-        case |= {"preset": "cpu"} if case["preset"] == newest else {}  # version 0.1.0 knows no other name for it
-        print(json.dumps(next(running.setdefault(line, rounds(case)))), flush=True)
+        print(json.dumps(next(running.setdefault(line, rounds(json.loads(line))))), flush=True)
 
 
 def compare(workers: list[subprocess.Popen[str]], case: dict[str, Any]) -> tuple[bool, float]:

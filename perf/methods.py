@@ -26,7 +26,6 @@ from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Method, Phase
 from cdcwm_agent.runs.config import Config, configure
-from cdcwm_agent.updates import Schedule
 
 SHORTENING, ROUNDS, SHORT_EPISODE = 100, 30, 20
 EARLY, LATE, TIMED_STEPS = 1_000, 10_000, 320
@@ -36,7 +35,7 @@ def sampled_steps(phase: Phase, data: Store) -> list[tuple[int, float]]:
     """A hundredth of each kind of step, with how many each stands for. So a rare, slow step counts as it should."""
     kinds = defaultdict(list)
     for step in range(phase.steps):
-        updates = phase.update.updates(data, step, phase.steps) if isinstance(phase.update, Schedule) else ()
+        updates = phase.update.updates(data, step, phase.steps)
         kinds[tuple(update.name for update in updates)].append(step)
     samples = [(steps[::SHORTENING], len(steps)) for steps in kinds.values()]
     return sorted((step, count / len(sample)) for sample, count in samples for step in sample)

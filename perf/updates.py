@@ -27,7 +27,7 @@ MATRIX = 2048
 def random_data(steps: int = STEPS) -> Store:
     tasks = torch.arange(TASKS).repeat_interleave(EPISODES)
     table = 2 * torch.rand(len(tasks) * (steps + 1), OBSERVATION + ACTION + 1) - 1
-    data = Store(table, OBSERVATION, torch.full_like(tasks, steps), torch.zeros_like(tasks).bool(), tasks)
+    data = Store.of_rows(table, OBSERVATION, torch.full_like(tasks, steps), torch.zeros_like(tasks).bool(), tasks)
     data.columns = {EXPERT_ACTIONS: table[:, :ACTION].clone()}
     return data
 

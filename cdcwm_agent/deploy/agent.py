@@ -19,8 +19,9 @@ from cdcwm_agent.deploy.saved_beliefs import Beliefs
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Belief, Inference, Method, declared
-from cdcwm_agent.runs.belief_paths import with_todays_paths
 from cdcwm_agent.runs.folder import RunFolder, weights_digest
+from cdcwm_agent.runs.freshness import has_edited_code
+from cdcwm_agent.runs.upgrade import upgrade
 from cdcwm_agent.runtime.devices import checked_device, ordinary_torch
 from contextual_envs.plumbing import checkpoints, files
 from contextual_envs.plumbing.errors import newer_format
@@ -151,7 +152,7 @@ class Agent:
             settings = ", ".join(f"{name}={was!r}" for name, was in others.items())
             raise UsageError(f"{path} was saved under other settings. Give load() {settings}.")
         try:
-            self._belief = self._beliefs.from_data(with_todays_paths(saved))
+            self._belief = self._beliefs.from_data(upgrade("belief", saved))
         except (ValueError, KeyError, IndexError, TypeError, RuntimeError) as error:
             raise UsageError(
                 f"{path} does not fit the code of {type(self.method).__name__}. Install the version that saved it, "
@@ -241,6 +242,12 @@ def load(run: Path | str, device: str | torch.device = "cpu", **inference: Any) 
     folder = RunFolder(run)
     description = folder.description()
     config, settings = description.config, METHODS.find(description.config.method).inference_with(inference)
+    if has_edited_code(folder):
+        warnings.warn(
+            f"The code of {config.method} or its learner has changed since {folder.path} was trained, so the agent may "
+            "act otherwise than it did. Restore that code, or train again with --retrain.",
+            stacklevel=2,
+        )
     # One step has too few rows for fast arithmetic to repay loading its kernels.
     description = description.but(config.but(model=config.model.but(arithmetic="plain")))
     with ordinary_torch():

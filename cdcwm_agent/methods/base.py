@@ -26,6 +26,8 @@ Oracle = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 @dataclass(frozen=True)
 class MethodSettings(Settings):
+    """The settings that every method has. Each field, and each of a subclass, is a `--model` flag."""
+
     layers: LayerType = "relu"
     """Hidden layers of every network: with LayerNorm and Mish or SiLU, or plain ReLU."""
     initialisation: Initialisation = "fan-in"
@@ -202,6 +204,12 @@ class Method(nn.Module, ABC):
     """Whether `belief` obeys `inference.window`. Say it again if you replace `belief`."""
     task_weights: ClassVar[tuple[str, ...]] = ()
     """The parameters, buffers and modules that belong to single training tasks, which `--init` makes anew."""
+    problem: Problem
+    """The sizes and statistics of its training data."""
+    settings: Any
+    """Those of its preset, with the user's changes."""
+    architecture: Architecture
+    """Builds networks in the style that the settings ask for."""
     learner: Learner
     _on_device: Tensor
 
@@ -275,7 +283,7 @@ class Method(nn.Module, ABC):
         return [module for module in self.modules() if isinstance(module, Optimiser)]
 
     def names_of_task_weights(self) -> set[str]:
-        """As in `state_dict`. Base classes and submodules add their own `task_weights`."""
+        # Base classes and submodules add their own.
         starts = tuple(
             f"{path}.{name}.".lstrip(".")
             for path, module in self.named_modules()
@@ -285,6 +293,7 @@ class Method(nn.Module, ABC):
         return {name for name in self.state_dict() if f"{name}.".startswith(starts)}
 
     def make_learner(self, state_size: int, trained_by_critic: Iterable[Tensor] = ()) -> Learner:
+        """The learner that the run names, for states of this size. Its critic's loss also trains those parameters."""
         learner, settings = self._learner_recipe
         assert learner is not None and settings is not None
         problem = self.problem

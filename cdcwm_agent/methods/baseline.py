@@ -24,7 +24,7 @@ def baseline_presets(
     shared = {name: value for name, value in shared.items() if name not in own_defaults}
     at_paper = Preset(500_000, settings(**shared | dict(paper or {})), BASELINE_LEARNER)
     at_cpu = Preset(27_000, settings(**CPU_CONTEXT | small))
-    first_cpu = Preset(44_000, settings(**CPU_CONTEXT | {"fills_contexts": False} | small))
+    first_cpu = Preset(44_000, at_cpu.settings.but(fills_contexts=small.get("fills_contexts", False)))
     return {
         "paper": replace(at_paper, history=(Preset(500_000, settings()), at_paper)),
         "cpu": replace(at_cpu, history=(first_cpu, at_cpu)),

@@ -70,6 +70,7 @@ class ContextMethod(Method):
     takes_window = True
 
     def make_context_encoder(self, bound: Bound = "tanh") -> ContextEncoder:
+        """A network that embeds each transition. Keep it as `context_encoder`."""
         return self._context_encoder(self.settings.z_size, bound)
 
     def _context_encoder(self, outputs: int, bound: Bound) -> ContextEncoder:
@@ -81,7 +82,7 @@ class ContextMethod(Method):
         return ContextEncoder(self.problem, self.architecture, hidden, outputs, bound, gain, sees_next)
 
     def z_of(self, context: Transitions) -> Tensor:
-        """(task, transition) to (task, z)."""
+        """The z of each task's context: (task, transition) to (task, z)."""
         return self.context_encoder(context)
 
     def features(self, observations: Tensor) -> Tensor:

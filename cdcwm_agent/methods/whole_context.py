@@ -55,6 +55,7 @@ class WholeContext(ContextMethod):
 
     @property
     def token_size(self) -> int:
+        """How many numbers `tokens` gives for a transition."""
         return self.problem.observation_size * (1 + self._sees_next) + self.problem.action_size + 1
 
     def tokens(self, context: Transitions) -> Tensor:

@@ -32,6 +32,7 @@ class Architecture:
         return max(round(width * self.width_scale), 1)
 
     def mlp(self, inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
+        """A network with these hidden widths, times `width_scale`, and a linear output."""
         trunk = self.trunk(inputs, hidden)
         last = self._linear(self.scaled(hidden[-1]) if hidden else inputs, outputs)
         return (NormalisedMLP if self.fast and hidden and self.layers != "relu" else nn.Sequential)(*trunk, last)

@@ -19,6 +19,8 @@ from cdcwm_agent.updates import Metrics, Update
 
 @dataclass(frozen=True)
 class LearnerSettings(Settings):
+    """The settings that every learner has. Each field, and each of a subclass, is a `--policy` flag."""
+
     hidden: Widths = (256, 256)
     """Hidden widths of the policy and the critics."""
     critic_scale: Positive = 1.0
@@ -125,6 +127,7 @@ class Learner(nn.Module, ABC):
     """Twin critics with a slow copy. Only the critic loss may send gradients into the states."""
 
     presets: ClassVar[Mapping[str, LearnerSettings]]
+    """Its settings, for `paper`, `cpu` and `smoke`."""
 
     def __init__(self, shapes: Shapes, settings: LearnerSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:
         super().__init__()

@@ -30,6 +30,7 @@ class SAC(SquashedLearner):
         return self.td_loss(batch, next_values - self.settings.entropy_weight * log_densities)
 
     def policy_loss(self, states: Tensor) -> Tensor:
+        """What the policy minimises on (batch, state): its negative value and entropy."""
         actions, log_densities = self.sample(states)
         return (self.settings.entropy_weight * log_densities - self.critic.smaller(states, actions)).mean()
 

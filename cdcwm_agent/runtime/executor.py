@@ -6,7 +6,7 @@ import torch
 
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.methods.base import Method, Phase
-from cdcwm_agent.updates import Chore, Metrics, Schedule, Update, run_step
+from cdcwm_agent.updates import Metrics, Update, run_step
 
 
 class Executor:
@@ -19,8 +19,6 @@ class Executor:
     def step(self, phase: Phase, step: int) -> Metrics:
         for optimiser in self._decaying:
             optimiser.decay_rate(step / phase.steps)
-        if not isinstance(phase.update, Schedule):
-            return self.run([Chore(lambda data, batch: phase.update(data, step, phase.steps))])
         return self.run(phase.update.updates(self.data, step, phase.steps))
 
     def run(self, updates: Sequence[Update]) -> Metrics:

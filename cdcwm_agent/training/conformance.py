@@ -26,6 +26,7 @@ from cdcwm_agent.runtime.executor import Executor
 from cdcwm_agent.runtime.rehearsal import Rehearsal
 from cdcwm_agent.runtime.tracing import NotAGraphError
 from cdcwm_agent.training import declarations, method_inputs, run
+from cdcwm_agent.training.training_data import TrainingData
 from contextual_envs.plumbing import checkpoints
 
 LONG_TRIAL = 70  # steps, for a leak that opens only once a belief has filled a window
@@ -153,10 +154,10 @@ class _Checks:
         self._need_training()
         described = self.folder.description()
         benchmark = open_benchmark(described.data["namespace"])
-        raw = Store.load(benchmark.tasks("train"), benchmark.spaces)
         torch.manual_seed(config.seed)
         method = config.make_method(described.problem)
-        return method, method_inputs.ready(method, benchmark, raw, torch.device("cpu"))
+        method_inputs.equip(method, benchmark, torch.device("cpu"))
+        return method, TrainingData(benchmark, config.data).for_method(method)
 
     def _loaded(self) -> Method:
         self._need_training()

@@ -76,7 +76,7 @@ def _forgets(method: Method, context: Transitions) -> bool:
             belief.observe(step, torch.ones(1, dtype=torch.bool))
         action = belief.act(steps[0].observations, False)
         actions.append(action if belief.z is None else torch.cat([action, belief.z], -1))
-    return agree(*actions)
+    return agree(actions[0], actions[1])
 
 
 def _following_the_tasks(config: Config, method: Method) -> set[str]:

@@ -16,7 +16,7 @@ import torch
 import cdcwm_agent
 
 sys.path.insert(0, str(Path(cdcwm_agent.__file__).parents[1] / "tests/agent"))
-from rooms import loaded, untrained  # type: ignore[import-not-found]
+from rooms import loaded, untrained
 
 PLANNING = {"planner": "mppi", "plan_samples": 8, "plan_elites": 2, "plan_policy_samples": 2, "plan_iterations": 1}
 OF_STORED_RUNS: dict[str, tuple[str, dict[str, Any]]] = {

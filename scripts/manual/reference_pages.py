@@ -18,7 +18,7 @@ from cdcwm_agent.evaluation.protocols import UNLIMITED
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.policies import LEARNERS
-from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runs.config import configure, preset_learner
 from cdcwm_agent.settings import Settings
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -40,32 +40,49 @@ PUBLIC: dict[str, dict[str, str | None]] = {
     },
     "Writing a method, a learner or a protocol": {
         "cdcwm_agent.methods": "METHODS",
-        "cdcwm_agent.methods.base": "Belief Method Phase Preset",
+        "cdcwm_agent.methods.base": "Belief Inference Method MethodSettings Phase Preset",
         "cdcwm_agent.methods.baseline": "Baseline baseline_presets",
         "cdcwm_agent.methods.context": "ContextMethod ContextSettings RunningMean",
         "cdcwm_agent.methods.stepping": "SteppedBelief",
-        "cdcwm_agent.methods.whole_context": "WholeContext",
-        "cdcwm_agent.updates": "Chore Metrics Update",
+        "cdcwm_agent.methods.whole_context": "WholeContext WholeContextSettings",
+        "cdcwm_agent.updates": "Chore Metrics Schedule Update",
         "cdcwm_agent.data.batches": (
             "Batch Contexts Histories InnerWindows Labelled OnwardWindows SupportAndQuery Tasks WholeEpisodes"
         ),
+        "cdcwm_agent.data.problem": "Problem",
         "cdcwm_agent.data.sequences": "ThinnedHistories WithReturns",
         "cdcwm_agent.data.store": "Transitions",
+        "cdcwm_agent.networks.mlp": "Architecture",
         "cdcwm_agent.networks.optimising": "Optimiser",
-        "cdcwm_agent.policies.base": "Learner",
+        "cdcwm_agent.policies.base": "Experience Learner LearnerSettings",
         "cdcwm_agent.policies.sac": "SAC",
         "cdcwm_agent.evaluation.protocols": "Budget NewTrial Scores Trial",
     },
 }
-# These cannot have docstrings.
+# These have no docstrings.
 VALUES = {
     "Context": "The type of a task's parameters: a dictionary from their names to their values.",
     "METHODS": "The methods that ship with the package, by name.",
     "Metrics": "The type of what an update returns for the log: a dictionary of named tensors.",
+    "Problem": "The sizes and statistics of the training data: `observation_size`, `action_size`, `tasks` and more.",
     "NewTrial": "The type of the function that gives a protocol a fresh `Trial`.",
 }
 STEPS = "The number of updates that train the policy. Some methods first train other parts, in earlier phases."
+# Every documented function of these is public.
 WITH_MEMBERS = ("Agent", "Belief", "Family", "Method", "Tracker", "Trial")
+# Further public members: functions, properties and declarations.
+MEMBERS = {
+    "Belief": "sequential acts_on_z z",
+    "Method": "presets inference_type default_learner fixed_learner privileged is_told_the_task columns takes_window "
+    "task_weights problem settings architecture",
+    "Baseline": "build_extras encoder_loss",
+    "ContextMethod": "pooling make_context_encoder z_of learner_alone policy_updates",
+    "WholeContext": "ordered build_encoder encode encoder_loss tokens token_size",
+    "Architecture": "mlp",
+    "Optimiser": "minimise",
+    "Learner": "presets schedule act",
+    "SAC": "policy_loss",
+}
 
 
 def public_names() -> Iterator[tuple[str, str, str]]:
@@ -79,8 +96,7 @@ def names_page() -> str:
     parts = [
         "# Public names",
         "Programs can rely on these names in every later version. They can also rely on the environment ids, the "
-        "commands and their flags, the keys of sweep files, and the [file formats](../reliability.md#formats). "
-        "A module that has moved still imports from its old path.",
+        "commands and their flags, the keys of sweep files, and the [file formats](../reliability.md#formats).",
     ]
     rows: dict[tuple[str, str], list[Sequence[str]]] = {}
     for heading, module, name in public_names():
@@ -89,6 +105,7 @@ def names_page() -> str:
         if name in WITH_MEMBERS:
             members = (each for each in vars(found).items() if inspect.isfunction(each[1]) and each[1].__doc__)
             own += [_described(f"{name}.{member}", function) for member, function in members if member[0] != "_"]
+        own += [_member(found, member) for member in MEMBERS.get(name, "").split()]
     for (heading, module), own in rows.items():
         parts += [] if f"## {heading}" in parts else [f"## {heading}"]
         parts += [f"### `{module}`", _table(["Name", "What it is"], own)]
@@ -106,6 +123,17 @@ def _described(name: str, found: Any) -> tuple[str, str]:
         given = (each for each in inspect.signature(plain).parameters.values() if each.name != "self")
         name += f"({', '.join(map(_parameter, given))})"
     return f"`{name}`", words.split("\n\n")[0]
+
+
+def _member(kind: type, name: str) -> tuple[str, str]:
+    found, whole = getattr(kind, name, None), f"{kind.__name__}.{name}"
+    if inspect.isfunction(found) or isinstance(found, property):
+        return _described(whole, found)
+    return f"`{whole}`", _under_attributes(kind)[name]
+
+
+def _under_attributes(kind: type) -> dict[str, Any]:
+    return {each.arg_name: each.description for each in docstring_parser.parse_from_object(kind).params}
 
 
 def _parameter(parameter: inspect.Parameter) -> str:
@@ -136,8 +164,8 @@ def settings_page() -> str:
         _settings_table("data", ["Default"], [configure().data]),
         "## Learners",
     ]
-    for name, learner in LEARNERS.items():
-        groups = [presets.pick(learner.presets, *presets.parsed(version), name) for version in versions]
+    for name in LEARNERS:
+        groups = [preset_learner(name, *presets.parsed(version)) for version in versions]
         parts += [f"### `{name}`", _settings_table("policy", versions, groups)]
     parts.append("## Methods")
     for name, method in METHODS.items():
@@ -167,8 +195,9 @@ def _settings_table(group: str, columns: list[str], values: list[Any], first: It
 def _meanings(kind: type) -> dict[str, str]:
     """The docstrings under the fields, inherited ones included."""
     inherited = [_meanings(base) for base in kind.__bases__[::-1] if issubclass(base, Settings)]
-    own = {each.arg_name: each.description for each in docstring_parser.parse_from_object(kind).params}
-    return {name: words for meanings in (*inherited, own) for name, words in meanings.items() if words}
+    return {
+        name: words for meanings in (*inherited, _under_attributes(kind)) for name, words in meanings.items() if words
+    }
 
 
 def _value(value: Any) -> str:

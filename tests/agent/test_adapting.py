@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +18,8 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Belief
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.shipped.references import Blind
+from cdcwm_agent.runs.code import code_of
+from cdcwm_agent.runs.folder import RunFolder
 from contextual_envs.plumbing import checkpoints
 
 PLANNING = {"planner": "mppi", "plan_samples": 8, "plan_elites": 2, "plan_policy_samples": 2, "plan_iterations": 1}
@@ -198,6 +201,17 @@ def test_a_batch_goes_through_an_act_that_was_replaced():
     agent, observations = loaded(untrained("run", f"{__name__}:Tires")), random_log(3, 1)[0]
     agent.adapt(*random_log(5))
     np.testing.assert_array_equal(agent.act(observations), list(map(agent.act, observations)))
+
+
+def test_a_run_whose_code_was_edited_loads_with_a_warning():
+    folder = RunFolder(untrained("run", f"{__name__}:Tires"))
+    run = folder.description()
+    folder.describe(dataclasses.replace(run, code=code_of(run.config)))
+    with warnings.catch_warnings(action="error"):
+        loaded("run")
+    folder.describe(dataclasses.replace(run, code="0" * 16))
+    with pytest.warns(UserWarning, match="Tires.*has changed"):
+        loaded("run")
 
 
 def test_only_a_belief_of_this_run_is_loaded():

@@ -140,7 +140,7 @@ def test_only_a_history_tier_keeps_its_order(tier):
     )
     raw = Store.load(benchmark.tasks("train"), benchmark.spaces)
     method = configure(method="ad", preset="smoke").make_method(raw.problem(False))
-    assert method_inputs.ready(method, benchmark, raw, torch.device("cpu")).is_history == (tier == "history")
+    assert method_inputs.in_its_units(method, benchmark, raw).is_history == (tier == "history")
 
 
 @pytest.mark.usefixtures("no_pictures")

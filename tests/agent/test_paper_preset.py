@@ -79,16 +79,18 @@ def test_few_shot_can_count_steps_across_episodes():
     assert context == {"source": "47 unscored steps: 10 random steps, then sampled actions", "transitions": 47}
 
 
-def test_asking_for_episodes_is_never_ignored():
+def test_asking_for_episodes_is_never_ignored(capsys):
     def budget(flags):
         budget = train.parse(flags.split())[1].scoring.budget
         return budget.unscored
 
     assert budget("--preset paper") == "600 unscored steps"
     assert budget("--preset paper --scoring.context-episodes 3") == budget("--preset paper-1") == "3 unscored episodes"
-    for flags in ("--scoring.context-episodes 2 --scoring.context-steps 9", "--scoring.context-episodes 0"):
-        with pytest.raises(UsageError, match="context-steps"):
-            budget(flags)
+    with pytest.raises(UsageError, match="context-steps"):
+        budget("--scoring.context-episodes 2 --scoring.context-steps 9")
+    with pytest.raises(SystemExit):
+        budget("--scoring.context-episodes 0")
+    assert "context-steps" in capsys.readouterr().err
 
 
 def test_two_limits_are_refused_and_an_old_run_resumes_with_one():

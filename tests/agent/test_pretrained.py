@@ -1,5 +1,6 @@
 """The agents that ship are those of the published scores, and the demo shows one of them."""
 
+import errno
 import json
 import re
 from pathlib import Path
@@ -62,6 +63,22 @@ def test_the_demo_films_both_agents_and_the_one_that_adapts_does_better(capsys, 
     facts, *frames = imageio_ffmpeg.read_frames("runs/demo/point-wind-val-task00.mp4")
     assert facts["size"] == (640, 240) and len(frames) == 100
     assert Path("runs/demo/point-wind-val-task00.png").exists() and not store.exists()
+
+
+def test_a_demo_that_cannot_write_leaves_the_earlier_plot_and_video(monkeypatch):
+    (folder := Path("runs/demo")).mkdir(parents=True)
+    earlier = {folder / f"point-wind-val-task00.{kind}": kind.encode() for kind in ("mp4", "png")}
+    for file, contents in earlier.items():
+        file.write_bytes(contents)
+
+    def sync(draft):
+        if ".png" in draft.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("contextual_envs.plumbing.files.sync", sync)
+    with pytest.raises(OSError, match="No space"):
+        demo.main("--family point-wind --split val".split())
+    assert {file: file.read_bytes() for file in folder.iterdir()} == earlier
 
 
 def test_without_opengl_the_demo_plots_and_says_how_to_get_a_video(python):
