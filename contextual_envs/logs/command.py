@@ -22,17 +22,21 @@ def import_files(
     task: str | None = None,
     episode: str | None = None,
     held_out: int = 0,
+    controller_saw_only_these: bool = False,
     next_observations: tuple[str, ...] = (),
     time: str | None = None,
     keys: tuple[str, ...] = (),
     ignore: tuple[str, ...] = (),
     task_folders: bool = False,
+    join: bool = False,
     copies: int | None = None,
     resets: options.Resets | None = None,
     late: tuple[options.Late, ...] = (),
     gaps: options.Gaps = "refuse",
-    drop: tuple[options.Doubt, ...] = (),
-    keep: tuple[options.Doubt, ...] = (),
+    order: options.Order | None = None,
+    last_row: options.LastRow | None = None,
+    drop: tuple[options.Droppable, ...] = (),
+    keep: tuple[options.Keepable, ...] = (),
     decimal: options.Decimal | None = None,
     encoding: str | None = None,
     time_format: str | None = None,
@@ -53,19 +57,24 @@ def import_files(
         task: The column that names each row's unit, where a file holds several.
         episode: The column or key whose value changes with each episode.
         held_out: Keep this many units out of training, as the split id.
+        controller_saw_only_these: Declare that the logged controller acted on nothing but the observations and chance.
+            Without it, an estimate from these logs never calls an agent better.
         next_observations: The columns of the observation after each step, in the order of --observations.
         time: The column of times or step counts, which puts rows in order and shows missing ones.
-        keys: Other names, each as ROLE=NAME. The roles are terminals, timeouts, episode_starts, copy and rewards,
-            and for arrays also observations, actions and next_observations.
+        keys: Other names, each as ROLE=NAME. The roles are terminals, continues, timeouts, dones, episode_starts, copy
+            and rewards, and for arrays also observations, actions and next_observations, which may be repeated.
         ignore: Columns or keys that must not be given a role because of their names.
         task_folders: All the files in a folder are one unit's.
+        join: The tables in a folder share a clock, and each holds some of one log's columns.
         copies: So many copies of a vector environment take turns in the rows, or share an axis.
         resets: What follows an episode's end: a reset between-rows; never one; or a vector environment's own, in the
             same-step or the next-step.
         late: What is logged one row late, beside the observation that it led to.
         gaps: At empty cells and missing rows, refuse, or split the episode.
-        drop: Doubtful rows that are no steps: the padding of zeros after an episode.
-        keep: Doubtful rows that are real.
+        order: The order of the rows, where no clock shows it.
+        last_row: Whether an episode's last row is a step, or holds its final observation beside fillers.
+        drop: Leave out the padding of zeros after an episode, error-codes like -999, or repeats of steps.
+        keep: Take those for real, or logs at different rates.
         decimal: The decimal mark, where a file does not show it.
         encoding: Of CSV files that are not UTF-8 or UTF-16, such as cp1252.
         time_format: Of times that are neither numbers nor ISO 8601, in the codes of strptime.

@@ -9,7 +9,6 @@ import numpy as np
 from contextual_envs.episodes import Episode
 from contextual_envs.logs import motion
 from contextual_envs.logs.notes import Notes
-from contextual_envs.logs.options import Options
 from contextual_envs.logs.table import FLAGGED, LARGEST, MARKED, End, Table, after, before, every, firsts
 
 REASONS = {
@@ -34,6 +33,7 @@ class Steps(NamedTuple):
     lengths: np.ndarray  # (episode,), as are the rest
     terminated: np.ndarray
     first_rows: np.ndarray
+    source: str
 
     def episodes(self) -> Iterator[Episode]:
         for index, (stop, length) in enumerate(zip(self.lengths.cumsum(), self.lengths, strict=True)):
@@ -46,8 +46,8 @@ class Steps(NamedTuple):
 class Cut:
     """Decides each row's part. Its `rows` have every episode's end marked, and each step's action and reward."""
 
-    def __init__(self, rows: Table, options: Options, notes: Notes) -> None:
-        self.rows, self.options, self._notes = rows, options, notes
+    def __init__(self, rows: Table, notes: Notes) -> None:
+        self.rows, self.options, self._notes = rows, rows.options, notes
         self.is_closing = np.zeros(len(rows), bool)  # gives the step before it a final observation, and is no step
         self._find_closing_rows()
         self._mark_ends()
@@ -57,8 +57,12 @@ class Cut:
         is_whole = ~self.is_closing & ~self.is_gap
         self.is_lost = is_whole & ~self.has_next & ~self.rows.has(End.TERMINAL)
         self.is_step = is_whole & ~self.is_lost
+        self.is_repeat = self._repeats()
+        if "repeats" in self.options.drop:
+            self.is_step &= ~self.is_repeat
 
-    def steps(self) -> Steps:
+    def steps(self) -> Iterator[Steps]:
+        """Those of each source that has any."""
         rows, is_step, findings = self.rows, self.is_step, self._notes.episodes
         is_last = is_step & ((rows.ends > 0) | ~before(is_step))
         last, first = np.flatnonzero(is_last), np.flatnonzero(is_step & ~after(is_step & ~is_last))
@@ -73,16 +77,33 @@ class Cut:
         lowest_bits = np.where(bits > 0, bits & -bits, End.GAP)
         for reason, count in zip(*np.unique(lowest_bits, return_counts=True), strict=True):
             findings[REASONS[reason].format(horizon=self.options.horizon)] += int(count)
-        observations, actions, rewards = (each[is_step] for each in (rows.observations, rows.actions, rows.rewards))
-        terminated = rows.has(End.TERMINAL)[last]
-        return Steps(observations, actions, rewards, finals, last - first + 1, terminated, rows.numbers[first])
+        of_episodes = finals, last - first + 1, rows.has(End.TERMINAL)[last], rows.numbers[first]
+        for source, own in rows.parts():
+            if is_step[own].any():
+                seen, done, paid = (each[own][is_step[own]] for each in (rows.observations, rows.actions, rows.rewards))
+                episodes = slice(*np.searchsorted(last, (own.start, own.stop)))
+                ends, lengths, terminated, first_rows = (each[episodes] for each in of_episodes)
+                yield Steps(seen, done, paid, ends, lengths, terminated, first_rows, source)
+
+    def _repeats(self) -> np.ndarray:
+        """The steps that have the date and the numbers of an earlier one."""
+        rows, is_repeat = self.rows, np.zeros(len(self.rows), bool)
+        if rows.times is not None and rows.is_dated and not np.any(rows.copies):
+            _, codes, counts = np.unique(rows.times, return_inverse=True, return_counts=True)
+            places = np.flatnonzero(self.is_step & (counts[codes] > 1))
+            numbers = np.column_stack(
+                [each[places] for each in (rows.times, rows.observations, rows.actions, rows.rewards)]
+            )
+            is_repeat[np.delete(places, np.unique(numbers, axis=0, return_index=True)[1])] = True
+        return is_repeat
 
     def _find_closing_rows(self) -> None:
         rows, options = self.rows, self.options
         is_idle = np.isnan(rows.actions).all(axis=1)
         if options.horizon and not rows.shows_ends and options.resets != "never":
             ends = every(options.horizon + 1, rows.has(MARKED | End.FILE))
-            if options.late_parts or (ends.any() and (is_idle | np.isnan(rows.rewards))[ends].all()):
+            are_empty = ends.any() and (is_idle | np.isnan(rows.rewards))[ends].all()
+            if options.late_parts or options.last_row == "observation" or are_empty:
                 rows = self.rows = rows.marked(ends, End.HORIZON)
         is_last = rows.has(End.FILE if options.resets == "never" else MARKED | End.FILE | End.HORIZON)
         follows_flag = after(rows.has(FLAGGED) & ~rows.has(End.FILE))
@@ -91,6 +112,8 @@ class Cut:
             self.is_closing = is_last
         elif options.resets == "next-step":
             self.is_closing = follows_flag
+        elif options.last_row == "observation":  # the step before it may be flagged too
+            self.is_closing = is_last & (~before(is_last) | rows.has(End.LABEL | End.RESTART | End.FILE))
         else:
             is_open = np.isnan(rows.rewards) & ~rows.has(End.TERMINAL) & (rows.next_observations is None)
             self.is_closing = is_last & (is_idle | is_open) & ~firsts(is_last)
@@ -127,7 +150,8 @@ class Cut:
     def _mark_ends(self) -> None:
         rows, horizon = self.rows, self.options.horizon
         if rows.next_observations is not None:
-            rows = rows.marked(np.append(~motion.continues(rows, slice(-1), slice(1, None)), False), End.JUMP)
+            jumps = np.append(~motion.continues(rows, slice(-1), slice(1, None)), False)
+            rows = rows.marked(jumps & ~rows.has(End.FILE), End.JUMP)
         is_last = (rows.cleared(End.GAP).ends > 0) | self.is_closing
         cuts = every(horizon, is_last) if horizon else np.zeros(len(rows), bool)
         if (skips := rows.has(End.GAP) & ~is_last & ~cuts).any():
@@ -136,7 +160,7 @@ class Cut:
                 raise rows.error(
                     f"{rows.column('time')} does not advance by its usual step from {rows.row(place)} to "
                     f"{rows.row(place + 1)}, so rows are missing, repeated or out of order. Give --gaps split to "
-                    "end an episode at each such place, or --ignore the column."
+                    f"end an episode at each such place ({skips.sum():,} in all), or --ignore the column."
                 )
             cuts = every(horizon, is_last | skips) if horizon else cuts
         self.rows = rows.marked(cuts & ~skips, End.HORIZON)

@@ -1,12 +1,13 @@
 """The logs under a folder, with the split and the unit of each."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from contextual_envs.logs.formats import ARRAYS, TABLES
+from contextual_envs.logs.formats import ARRAYS, TABLES, lerobot
+from contextual_envs.logs.formats.joined_tables import role_in_name
 from contextual_envs.logs.notes import Notes, listed
 from contextual_envs.logs.options import Options
 from contextual_envs.plumbing.errors import UsageError, not_one_of
@@ -21,7 +22,7 @@ SPLIT_WORDS = {*SPLITS, "training", "valid", "validation", "test", "testing", "e
 
 
 class LogFile(NamedTuple):
-    path: Path  # a file, or a folder with one .npy file for each key
+    paths: tuple[Path, ...]  # a file, a folder in some format, or tables to be joined
     split: str
     unit: Path  # the file or folder that is its unit, unless a column names the units
 
@@ -36,13 +37,13 @@ def log_files(logs: Path, options: Options, notes: Notes) -> list[LogFile]:
     if logs.is_file():
         if advice := ADVICE.get(logs.suffix.lower()):
             raise UsageError(f"Cannot import {logs}. {advice}")
-        return [LogFile(logs, "train", logs)]
+        return [LogFile((logs,), "train", logs)]
     present = {path.suffix.lower() for depth in ("", "*/", "*/*/") for path in logs.glob(f"{depth}[!.]*")}
     # A table beside arrays is usually a training curve, unless columns were asked for.
     wants_tables = bool(options.observations) or not present & {*ARRAYS, ".npy"}
     ignored: list[Path] = []
     paths = list(_within(logs, TABLES if wants_tables and present & {*TABLES} else ARRAYS, ignored, frozenset()))
-    found = sorted(_placed(logs, paths), key=lambda file: SPLITS.index(file.split))
+    found = sorted(_placed(logs, _joined(paths, options, ignored), options), key=lambda file: SPLITS.index(file.split))
     if not any(file.split == "train" for file in found):
         advice = next((ADVICE[suffix] for path in ignored if (suffix := path.suffix.lower()) in ADVICE), "")
         raise UsageError(
@@ -52,8 +53,8 @@ def log_files(logs: Path, options: Options, notes: Notes) -> list[LogFile]:
     unit, count = Counter(file.unit for file in found).most_common(1)[0]
     if count > 1 and not (options.task or options.task_folders):
         raise UsageError(
-            f"{unit} holds {count} logs. If they are all of one task, give --task-folders. "
-            f"If each is a task, put them in the folder of a split: {', '.join(SPLITS)}."
+            f"{unit} holds {count} logs. If they are all of one task, give --task-folders, or --join if each has "
+            f"only some of its columns. If each is a task, put them in the folder of a split: {', '.join(SPLITS)}."
         )
     if ignored:
         notes.say(logs, f"These are not read: {listed(path.relative_to(logs).as_posix() for path in ignored)}.")
@@ -62,6 +63,9 @@ def log_files(logs: Path, options: Options, notes: Notes) -> list[LogFile]:
 
 def _within(folder: Path, suffixes: Collection[str], ignored: list[Path], above: frozenset[Path]) -> Iterator[Path]:
     entries, above = sorted(folder.glob("[!.]*"), key=lambda path: natural(path.name)), above | {folder.resolve()}
+    if lerobot.files(folder):
+        yield folder
+        return
     if suffixes is ARRAYS and not any(path.suffix.lower() in suffixes for path in entries):
         if any(path.match("trj_*.npy") for path in entries):
             raise UsageError(f"{folder} holds pickled episodes. {NO_PICKLES}")
@@ -77,19 +81,40 @@ def _within(folder: Path, suffixes: Collection[str], ignored: list[Path], above:
             ignored.append(path)
 
 
-def _placed(logs: Path, paths: list[Path]) -> Iterator[LogFile]:
-    tops = [logs.joinpath(*path.relative_to(logs).parts[:1]) for path in paths]
-    folder = next((top for top in tops if top != logs and top.is_dir() and top.name.lower() in SPLIT_WORDS), None)
-    is_by_split = folder is None and logs not in tops and _are_named_as_splits(tops)
-    for path, top in zip(paths, tops, strict=True):
-        if folder is None:
-            yield LogFile(path, top.stem.lower() if is_by_split else "train", top)
-        elif top.is_file():
-            raise UsageError(f"{logs} has task files both in itself and in {folder.name}/. Put all in split folders.")
+def _joined(paths: list[Path], options: Options, ignored: list[Path]) -> dict[Path, tuple[Path, ...]]:
+    """Each log's files, under a path that stands for them. observations_a.csv and actions_a.csv are the log a."""
+    groups: dict[Path, dict[str | None, Path]] = defaultdict(dict)
+    for path in (path for path in paths if path.suffix.lower() in TABLES):
+        role, rest = (path.name, "") if options.join else role_in_name(path)
+        groups[path.parent / rest][role] = path
+    whole = {name: each for name, each in groups.items() if options.join or {"observations", "actions"} <= each.keys()}
+    name_of = {path: name for name, group in whole.items() for path in group.values()}
+    logs: dict[Path, tuple[Path, ...]] = {}
+    for path in paths:
+        if path in name_of:
+            logs[name_of[path]] = (*logs.get(name_of[path], ()), path)
+        elif {path.parent, path.parent / path.stem.partition("_")[2]} & whole.keys():  # such as kpis_a.csv
+            ignored.append(path)
+        else:
+            logs[path] = (path,)
+    return logs
+
+
+def _placed(folder: Path, logs: dict[Path, tuple[Path, ...]], options: Options) -> Iterator[LogFile]:
+    tops = [folder.joinpath(*name.relative_to(folder).parts[:1]) for name in logs]
+    inner = [top for top in tops if top != folder and top.is_dir()]
+    split = next((top for top in inner if top.name.lower() in SPLIT_WORDS), None)
+    is_by_split = split is None and folder not in tops and _are_named_as_splits(tops)
+    is_one_unit = options.task_folders and not (inner or is_by_split)
+    for (name, paths), top in zip(logs.items(), tops, strict=True):
+        if split is None:
+            yield LogFile(paths, top.stem.lower() if is_by_split else "train", folder if is_one_unit else top)
+        elif top == folder or not top.is_dir():
+            raise UsageError(f"{folder} has task files both in itself and in {split.name}/. Put all in split folders.")
         elif top.name.lower() not in SPLITS:
             raise not_one_of("split folder", top.name, SPLITS)
         else:
-            yield LogFile(path, top.name.lower(), top.joinpath(*path.relative_to(top).parts[:1]))
+            yield LogFile(paths, top.name.lower(), top.joinpath(*name.relative_to(top).parts[:1]))
 
 
 def _are_named_as_splits(entries: list[Path]) -> bool:

@@ -1,9 +1,9 @@
 """Making a benchmark from logs: tables, arrays in the field's layouts, or the C-DCWM authors' released files."""
 
 import contextlib
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ from contextual_envs.datasets import claims, overlap, storage, writer
 from contextual_envs.datasets.descriptions import task_identity
 from contextual_envs.episodes import Episode
 from contextual_envs.errors import UsageError
-from contextual_envs.logs import formats, roles
+from contextual_envs.logs import formats, output, roles
 from contextual_envs.logs.checks import family as family_checks
+from contextual_envs.logs.episodes import Steps
 from contextual_envs.logs.folders import LogFile, log_files
 from contextual_envs.logs.formats import authors
 from contextual_envs.logs.formats.source import Source
@@ -25,8 +26,7 @@ from contextual_envs.logs.options import Options
 from contextual_envs.logs.spaces import Survey
 from contextual_envs.logs.spool import Spool
 from contextual_envs.logs.table import End, Table
-from contextual_envs.logs.units import Unit, gathered, hold_out, named_ids, places
-from contextual_envs.plumbing.files import sha256
+from contextual_envs.logs.units import Unit, cut, gathered, hold_out, named_ids, places
 from contextual_envs.simulation import Simulation
 from contextual_envs.task_family import Family
 
@@ -37,6 +37,7 @@ def import_benchmark(
     family: str | None = None,
     horizon: int | None = None,
     overwrite: bool = False,
+    controller_saw_only_these: bool = False,
     report: Callable[[str], None] = print,
     **flags: Any,
 ) -> str:
@@ -47,7 +48,7 @@ def import_benchmark(
     options = Options(horizon=definition.horizon if definition and horizon is None else horizon, **flags)
     from_authors = authors.are_in(logs)
     if from_authors:
-        files = [LogFile(path, split, path.parent) for path, split in authors.splits(logs, definition).items()]
+        files = [LogFile((path,), split, path.parent) for path, split in authors.splits(logs, definition).items()]
     else:
         files = log_files(logs, options, notes)
     namespace = _checked_namespace(namespace, definition if from_authors else None)
@@ -55,10 +56,13 @@ def import_benchmark(
     with contextlib.ExitStack() as stack:
         simulation = stack.enter_context(contextlib.closing(definition.simulation())) if definition else None
         # In the store, since the folder for temporary files may be in memory.
-        spool = stack.enter_context(contextlib.closing(Spool(storage.root())))
-        survey = Survey(options, (simulation.observation_size, simulation.action_size) if simulation else None, notes)
-        units = gathered(files, lambda path: _read(path, simulation, options, notes), options, survey, spool, notes)
-        roles.refuse_unknown_ignored(logs, options, notes)
+        spool = Spool[Steps](stack.enter_context(tempfile.TemporaryFile(dir=storage.root())))
+        survey = Survey((simulation.observation_size, simulation.action_size) if simulation else None, notes)
+        with tempfile.TemporaryFile(dir=storage.root()) as file:
+            tables = Spool[Table](file)
+            units = gathered(files, lambda paths: _read(paths, simulation, options, notes), options, tables, notes)
+            roles.refuse_unknown_ignored(logs, options, notes)
+            cut(units, tables, spool, survey, notes)
         if options.held_out:
             hold_out(units, options.held_out, logs, notes)
         _refuse_overlaps(units, spool, is_simulated=definition is not None)
@@ -67,20 +71,27 @@ def import_benchmark(
         spaces, tasks = survey.spaces(logs), places(units)
         is_named = survey.is_from_tables and definition is None
         ids = named_ids(namespace, units) if is_named else [storage.dataset_id(namespace, *task) for task in tasks]
-        recipe = _recipe(units, ids if is_named else None, definition, from_authors, options)
+        keys = ids if is_named else [f"{split}/{task}" for split, task in tasks]
+        recipe = output.recipe(dict(zip(keys, units, strict=True)), definition, from_authors, options)
+
+        def episodes(unit: Unit) -> Iterator[Episode]:
+            return _episodes(unit, spool, spaces, survey.types["rewards"])
+
+        recipe = output.renumbered(recipe, namespace, dict(zip(ids, map(episodes, units), strict=True)))
         with claims.claim(namespace, ids, recipe, definition.varies if definition else "both", overwrite):
+            if output.declare(namespace, ids, controller_saw_only_these) and not controller_saw_only_these:
+                notes.say(namespace, "--controller-saw-only-these is withdrawn. Give it again if it holds.")
             for name, unit, (split, task) in zip(ids, units, tasks, strict=True):
                 if storage.missing([name]):
-                    metadata, spec = _metadata(unit, logs, options), None
+                    metadata, spec = output.metadata(unit, logs, survey.names, controller_saw_only_these), None
                     if definition is not None:
                         metadata |= task_identity(definition, split, task)
                         with definition.make(split=split, task=task) as env:
                             spec = env.spec
-                    episodes = _episodes(unit, spool, spaces, survey.types["rewards"])
-                    writer.write_dataset(storage.root(), name, episodes, spaces, spec, recipe, metadata)
+                    writer.write_dataset(storage.root(), name, episodes(unit), spaces, spec, recipe, metadata)
 
     for name, unit in zip(ids, units, strict=True):
-        source = unit.name if options.task or len(unit.files) > 1 else _relative(unit.files[0], logs)
+        source = unit.name if options.task or len(unit.files) > 1 else output.relative(next(iter(unit.files)), logs)
         report(f"{source} is {name} (steps: {unit.steps:,}, episodes: {unit.episodes:,})")
     for line in notes.lines():
         report(line)
@@ -100,12 +111,12 @@ def _checked_namespace(namespace: str | None, authors_family: Family | None) -> 
 
 
 def _read(
-    path: Path, simulation: Simulation | None, options: Options, notes: Notes
+    paths: Sequence[Path], simulation: Simulation | None, options: Options, notes: Notes
 ) -> Iterator[tuple[str | None, Table]]:
-    if path.suffix == ".pth" and simulation:
+    if (path := paths[0]).suffix == ".pth" and simulation:
         sources: Iterator[Source] = authors.read(path, options, simulation.observation_size, simulation.action_size)
     else:
-        sources = formats.read(path, options, notes)
+        sources = formats.read(paths, options, notes)
     for unit, rows in (found for source in sources for found in roles.tables(source, notes)):
         ends = rows.has(End.TERMINAL | End.DONE)
         if simulation and family_checks.never_terminates(simulation):
@@ -115,7 +126,7 @@ def _read(
         yield unit, rows
 
 
-def _refuse_overlaps(units: list[Unit], spool: Spool, is_simulated: bool) -> None:
+def _refuse_overlaps(units: list[Unit], spool: Spool[Steps], is_simulated: bool) -> None:
     def tasks(is_train: bool) -> Iterator[overlap.Task]:
         for unit in units:
             if (unit.split == "train") == is_train:
@@ -127,7 +138,7 @@ def _refuse_overlaps(units: list[Unit], spool: Spool, is_simulated: bool) -> Non
         raise UsageError(f"{found}. Remove those rows from one of the two.")
 
 
-def _match_tasks(units: list[Unit], family: Family, simulation: Simulation, spool: Spool, notes: Notes) -> None:
+def _match_tasks(units: list[Unit], family: Family, simulation: Simulation, spool: Spool[Steps], notes: Notes) -> None:
     for split, count in Counter(unit.split for unit in units).items():
         if count != len(family.tasks(split)):
             raise UsageError(
@@ -135,50 +146,11 @@ def _match_tasks(units: list[Unit], family: Family, simulation: Simulation, spoo
                 "Give one for each task."
             )
     for unit, task in zip(units, places(units), strict=True):
-        for ticket, path in unit.tickets.items():
-            source = f"{path}" + (f", unit {unit.name!r}," if unit.name not in str(path) else "")
-            family_checks.check(family, simulation, task, spool.get(ticket), source, notes)
+        for steps in map(spool.get, unit.tickets):
+            family_checks.check(family, simulation, task, steps, notes)
 
 
-def _recipe(
-    units: Sequence[Unit],
-    ids: Sequence[str] | None,
-    family: Family | None,
-    from_authors: bool,
-    options: Options,
-) -> dict[str, Any]:
-    digests = {path: _digest(path) for path in dict.fromkeys(path for unit in units for path in unit.files)}
-    keys = ids or [f"{split}/{task}" for split, task in places(units)]
-    contents = {key: " ".join(digests[path] for path in unit.files) for key, unit in zip(keys, units, strict=True)}
-    return {
-        "source": "import",
-        "tier": "authors" if from_authors else "imported",
-        "family": family and family.address,
-        "horizon": options.horizon,
-        "files_hash": storage.recipe_hash(contents),
-        "reading": 2,
-        "flags": replace(options, horizon=None).given(),
-    }
-
-
-def _digest(path: Path) -> str:
-    if path.is_dir():
-        return storage.recipe_hash({file.name: _digest(file) for file in path.glob("[!.]*.npy")})
-    return sha256(path)
-
-
-def _relative(path: Path, logs: Path) -> str:
-    return path.name if path == logs else path.relative_to(logs).as_posix()
-
-
-def _metadata(unit: Unit, logs: Path, options: Options) -> dict[str, Any]:
-    names = {"observation_names": list(options.observations), "action_names": options.action_names}
-    metadata = {"split": unit.split, "unit": unit.name, "source_file": _relative(unit.files[0], logs)}
-    others = {"source_files": [_relative(path, logs) for path in unit.files]} if len(unit.files) > 1 else {}
-    return metadata | others | {key: given for key, given in names.items() if given}
-
-
-def _episodes(unit: Unit, spool: Spool, spaces: tuple[Box, Box], reward_type: type) -> Iterator[Episode]:
+def _episodes(unit: Unit, spool: Spool[Steps], spaces: tuple[Box, Box], reward_type: type) -> Iterator[Episode]:
     seen, done = spaces
     for steps in map(spool.get, unit.tickets):
         yield from steps._replace(

@@ -1,22 +1,25 @@
 """What the user says about their logs. `command.import_files` describes each field."""
 
 import codecs
-import math
-import unicodedata
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from contextual_envs.logs.names import VECTORS, plain
 from contextual_envs.plumbing.errors import UsageError, not_one_of
 
 Resets = Literal["between-rows", "never", "same-step", "next-step"]
 Late = Literal["reward", "actions", "nothing"]
 Gaps = Literal["refuse", "split"]
 Decimal = Literal[".", ","]
-Doubt = Literal["padding"]
-VECTORS = ("observations", "actions", "next_observations")
-ROLES = (*VECTORS, "rewards", "terminals", "timeouts", "episode_starts", "copy")
+Order = Literal["oldest-first", "newest-first"]
+LastRow = Literal["step", "observation"]
+Droppable = Literal["padding", "error-codes", "repeats"]
+Keepable = Literal["padding", "error-codes", "repeats", "rates"]
+ROLES = (*VECTORS, "rewards", "terminals", "continues", "timeouts", "dones", "episode_starts", "copy")
+NUMBER = r"\s*[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|inf|nan)\s*"
 
 
 class Action(NamedTuple):
@@ -38,12 +41,15 @@ class Options:
     ignore: Sequence[str] = ()
     held_out: int = 0
     task_folders: bool = False
+    join: bool = False
     copies: int | None = None
     resets: Resets | None = None
     late: Sequence[Late] = ()
     gaps: Gaps = "refuse"
-    drop: Sequence[Doubt] = ()
-    keep: Sequence[Doubt] = ()
+    order: Order | None = None
+    last_row: LastRow | None = None
+    drop: Sequence[Droppable] = ()
+    keep: Sequence[Keepable] = ()
     decimal: Decimal | None = None
     encoding: str | None = None
     time_format: str | None = None
@@ -58,8 +64,8 @@ class Options:
                 raise UsageError(f"{flag(name)} is {given}. Give {least} or more.")
         if "nothing" in self.late and self.late_parts:
             raise UsageError("--late has both nothing and something. Give only one of them.")
-        if self.next_observations and len(self.next_observations) != len(self.observations):
-            raise UsageError("--next-observations needs one column for each of --observations, in the same order.")
+        if both := {*self.drop} & {*self.keep}:
+            raise UsageError(f"Both --drop and --keep have {both.pop()}. Give only one of them.")
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
@@ -79,16 +85,27 @@ class Options:
         return [action.name for action in self.named_actions]
 
     @cached_property
-    def key_names(self) -> dict[str, str]:
-        """The user's key or column for each role that has one."""
-        names = {"rewards": self.reward} if self.reward else {}
+    def key_names(self) -> dict[str, list[str]]:
+        """The user's keys or columns for each role that has any. Only vectors may have several."""
+        given = {"rewards": self.reward, "task": self.task, "episode": self.episode, "time": self.time}
+        names = {role: [name] for role, name in given.items() if name}
         for role, _, name in (pair.partition("=") for pair in self.keys):
             if role not in ROLES:
                 raise not_one_of("role in --keys ROLE=NAME:", role, ROLES)
-            if not name or role in names:
+            if not name or (role in names and role not in VECTORS):
                 raise UsageError(f"Give {role} one name, as in --keys {role}=NAME.")
-            names[role] = name
+            names.setdefault(role, []).append(name)
         return names
+
+    def beside(self, names: Sequence[str]) -> "Options":
+        """For a log with these names. Where a whole word of --actions is one of them, its colons set no bounds."""
+        known = set(map(plain, names))
+        settled = replace(self, actions=[text + "::" * (":" in text and plain(text) in known) for text in self.actions])
+        for text, (name, bounds) in zip(self.actions, settled.named_actions, strict=True):
+            is_unfinished = not bounds and plain(name) not in known and re.search(rf":{NUMBER}", name)
+            if is_unfinished or not name or (bounds and not -1e38 < bounds[0] < bounds[1] < 1e38):
+                raise UsageError(f"--actions has {text!r}. Give NAME:LOW:HIGH with finite LOW < HIGH, such as kw:0:60.")
+        return settled
 
     def given(self) -> dict[str, Any]:
         """The fields that differ from their defaults, as JSON holds them."""
@@ -100,18 +117,7 @@ def flag(field: str) -> str:
     return f"--{field.replace('_', '-')}"
 
 
-def plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
 def _action(text: str) -> Action:
-    if ":" not in text:
-        return Action(text, None)
-    name, *ends = text.rsplit(":", 2)
-    try:
-        low, high = map(float, ends)
-    except ValueError:
-        low = high = math.nan
-    if not (name and -1e38 < low < high < 1e38):
-        raise UsageError(f"--actions has {text!r}. Give NAME:LOW:HIGH with finite LOW < HIGH, such as kw:0:60.")
-    return Action(name, (low, high))
+    if found := re.fullmatch(rf"(.*):({NUMBER}):({NUMBER})", text, re.DOTALL):
+        return Action(found[1], (float(found[2]), float(found[3])))
+    return Action(text.removesuffix("::"), None)

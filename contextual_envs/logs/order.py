@@ -1,4 +1,4 @@
-"""The order in which rows happened, and the ends that their labels and times show."""
+"""The order in which rows happened, and the ends that their labels show."""
 
 from dataclasses import replace
 
@@ -6,14 +6,13 @@ import numpy as np
 
 from contextual_envs.logs import motion
 from contextual_envs.logs.notes import Notes
-from contextual_envs.logs.options import Options
 from contextual_envs.logs.table import FLAGGED, End, Table, after, before, changes, firsts
 
-JITTER = 0.5  # of the usual time between rows
 
-
-def ordered(rows: Table, options: Options, notes: Notes) -> Table:
-    copies = _copies(rows, options, notes)
+def ordered(rows: Table, notes: Notes) -> Table:
+    if rows.options.order == "newest-first":
+        rows = rows.take(slice(None, None, -1))
+    copies = _copies(rows, notes)
     rows = _sorted(replace(rows, copies=copies), copies)
     assert rows.copies is not None
     rows = _by_time(rows, changes(rows.copies), notes)
@@ -22,15 +21,13 @@ def ordered(rows: Table, options: Options, notes: Notes) -> Table:
     assert rows.copies is not None
     is_last = np.append(changes(rows.copies)[:-1], True)
     rows = rows.marked(is_last, End.FILE).marked(before(rows.has(End.START)) & ~is_last, End.LABEL).cleared(End.START)
-    if rows.times is not None:
-        rows = _timed(rows)
-    rows = _unpadded(rows, options, notes)
+    rows = _unpadded(rows, notes)
     return rows if rows.next_observations is None else _forwards(rows, notes)
 
 
-def _copies(rows: Table, options: Options, notes: Notes) -> np.ndarray:
+def _copies(rows: Table, notes: Notes) -> np.ndarray:
     """Of two leading axes, one is time, and the other holds episodes or the copies of a vector environment."""
-    places = np.arange(len(rows))
+    places, options = np.arange(len(rows)), rows.options
     if not rows.grid:
         return places % (options.copies or 1) if rows.copies is None else rows.copies
     if options.copies is not None:
@@ -96,40 +93,21 @@ def _label(rows: Table) -> str:
     return rows.column("episode") if rows.columns else "--episode"
 
 
-def _timed(rows: Table) -> Table:
-    """Marks where a counter of steps starts again, and where the time from one row to the next is not the usual one."""
-    assert rows.times is not None
-    passed, is_inner = np.append(np.diff(rows.times), 0), rows.ends == 0
-    restarts = is_inner & (passed < 0) & before(rows.times == rows.times.min())
-    is_inner &= ~restarts
-    if 4 * (stalls := is_inner & (passed <= 0)).sum() > is_inner.sum() or (restarts.any() and not is_inner.any()):
-        first = (stalls | restarts).argmax()
-        raise rows.error(
-            f"{rows.column('time')} often repeats or runs backwards, first after {rows.row(first)}. If rows of "
-            "several units or copies are mixed, give --task, --episode or --copies. If it is no clock, --ignore it."
-        )
-    if restarts.any() and not set(rows.times[after(restarts)]) <= {0, 1}:
-        restarts[:] = False  # a clock that goes back has made a gap
-    usual = np.median(passed[is_inner & ~stalls]) if is_inner.any() else 0
-    is_uneven = np.abs(passed - usual) > JITTER * usual
-    if 2 * (is_uneven & is_inner).sum() > max(is_inner.sum(), 10):
-        raise rows.error(
-            f"{rows.column('time')} has no usual step. Resample the log at even times, or --ignore that column."
-        )
-    rows = rows.marked(restarts, End.RESTART).marked(is_uneven, End.GAP)
-    return replace(rows, shows_ends=rows.shows_ends or bool(restarts.any()))
-
-
-def _unpadded(rows: Table, options: Options, notes: Notes) -> Table:
+def _unpadded(rows: Table, notes: Notes) -> Table:
     """Rows of zeros may fill a buffer up to a fixed length, or a system may have come to rest."""
-    if "padding" in options.keep or rows.times is not None or rows.observations[rows.has(End.FILE)].any(axis=1).all():
+    if (
+        "padding" in rows.options.keep
+        or rows.times is not None
+        or rows.observations[rows.has(End.FILE)].any(axis=1).all()
+    ):
         return rows
-    used = (rows.observations.any(axis=1) | rows.actions.any(axis=1) | (rows.rewards != 0)).cumsum()
-    is_used, last = np.diff(used, prepend=0) > 0, np.flatnonzero(rows.has(End.FILE))
+    is_used = rows.observations.any(axis=1) | rows.actions.any(axis=1) | (rows.rewards != 0)
+    is_used |= rows.has(End.TIMEOUT) & ("is last" in rows.names)  # RLDS may leave a terminal observation empty
+    used, last = is_used.cumsum(), np.flatnonzero(rows.has(End.FILE))
     is_padding = ~is_used & (used == used[last].repeat(np.diff(last, prepend=-1)))
     if is_padding.all() or not is_padding.any():
         return rows
-    if "padding" not in options.drop:
+    if "padding" not in rows.options.drop:
         raise rows.error(
             f"From {rows.row(is_padding.argmax())} on, it holds only zeros. Give --drop padding if they only fill it "
             "up, or --keep padding if they are steps."

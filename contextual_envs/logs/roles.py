@@ -8,29 +8,16 @@ import numpy as np
 
 from contextual_envs.logs.checks import cells
 from contextual_envs.logs.formats.source import Source
+from contextual_envs.logs.names import FLAGS, NEEDED, OPPOSITES, USUAL_NAMES, VECTORS, plain
 from contextual_envs.logs.notes import Notes, listed
-from contextual_envs.logs.options import VECTORS, Options, flag, plain
+from contextual_envs.logs.options import Options, flag
 from contextual_envs.logs.table import Table, flag_bits
 from contextual_envs.plumbing.errors import UsageError, did_you_mean
 
-USUAL_NAMES = {
-    "observations": ("observations", "obs", "observation", "states"),
-    "actions": ("actions", "action", "acts"),
-    "rewards": ("rewards", "reward", "rews"),
-    "next_observations": ("next_observations", "next_obs", "next_observation", "next_states"),
-    "terminals": ("terminals", "terminal", "terminations", "termination", "terminated"),
-    "timeouts": ("timeouts", "timeout", "truncations", "truncation", "truncated", "episode_terminals"),
-    "episode_starts": ("episode_starts", "episode_start", "is_first"),
-    "dones": ("dones", "done"),
-    "episode": ("episode", "episode_id", "episode_index"),
-    "copy": ("env", "env_id", "env_index", "env_idx"),
-    "time": ("step", "timestep", "time_step", "timestamp", "time", "datetime"),
-    "task": ("task", "task_id", "unit", "unit_id"),
-}
-NEEDED = ("observations", "actions", "rewards")
-FLAGS = ("terminals", "timeouts", "episode_starts", "dones")
 MEANINGS = {
     "dones": "flags that end an episode",
+    "continues": "0 where an episode terminates",
+    "not_dones": "0 where an episode ends",
     "episode": "each row's episode",
     "copy": "the copy of a vector environment that made each row",
     "time": "the time, which puts rows in order and shows gaps",
@@ -40,10 +27,13 @@ ONLY_FOR_TABLES = ("task", "time", "next_observations", "decimal", "encoding", "
 
 def tables(source: Source, notes: Notes) -> Iterator[tuple[str | None, Table]]:
     """Each unit's name, if a column gives it, and its rows."""
+    source.options = source.options.beside(source.names)
     columns = (_columns if source.is_table else _keys)(source, notes)
     source.load(columns)
     if not len(source.row_numbers):
         raise UsageError(f"{source.place} has no transitions. Remove it.")
+    if not source.is_table:
+        _refuse_without_terminals(source, columns)
     rows = _table(source, columns, notes)
     codes, units = source.labels(columns["task"][0]) if columns["task"] else (np.zeros(1, int), [])
     if not source.options.task and len(units) > 1:
@@ -60,22 +50,31 @@ def tables(source: Source, notes: Notes) -> Iterator[tuple[str | None, Table]]:
 
 
 def _table(source: Source, columns: dict[str, list[str]], notes: Notes) -> Table:
+    def readings(name: str) -> np.ndarray:
+        is_code = cells.error_codes(source, name, values := source.numbers(name))
+        return np.where(is_code, np.nan, values) if is_code.any() else values
+
     seen, done, following = (
-        np.column_stack(list(map(source.numbers, columns[role]))) if columns[role] else None for role in VECTORS
+        np.column_stack([*map(readings, columns[role])]) if columns[role] else None for role in VECTORS
     )
     assert seen is not None and done is not None
     if following is not None and following.shape != seen.shape:
         raise UsageError(f"{source.place}: next_observations and observations differ in shape. Give both the same.")
-    rewards = source.numbers(columns["rewards"][0])
-    cells.check(source, columns, np.column_stack([rewards, seen, done]), notes)
-    is_idle = np.isnan(done).all(axis=1)
-    flags = {
-        role: np.any([_flags(source, name, is_idle) for name in columns[role]], 0) for role in FLAGS if columns[role]
-    }
+    rewards, is_idle = readings(columns["rewards"][0]), np.isnan(done).all(axis=1)
+    if source.is_table:
+        cells.refuse_summary_row(source, columns, np.column_stack([rewards, seen, done]))
+    flags: dict[str, np.ndarray] = {}
+    for role in FLAGS:
+        for name in columns[role]:
+            ends = _zeros(source, role, name, notes) if role in OPPOSITES else _flags(source, name, is_idle)
+            if ends is not None:
+                flags[OPPOSITES.get(role, role)] = ends | flags.get(OPPOSITES.get(role, role), False)
     codes = {role: source.labels(name)[0] for role in ("episode", "copy") for name in columns[role]}
     times, is_dated = source.times(columns["time"][0]) if columns["time"] else (None, False)
     return Table(
         source.place,
+        source.options,
+        frozenset(map(plain, source.names)) - frozenset(map(plain, source.options.ignore)),
         seen,
         done,
         rewards,
@@ -86,7 +85,8 @@ def _table(source: Source, columns: dict[str, list[str]], notes: Notes) -> Table
         copies=codes.get("copy"),
         times=times,
         is_dated=is_dated,
-        shows_ends=bool(flags.keys() - {"terminals"}) or "episode" in codes,
+        shows_ends=bool(flags.keys() - {"terminals"}) or "episode" in codes or source.is_episode,
+        shows_terminals=bool(columns["terminals"]),
         columns=dict(columns) if source.is_table else {},
         grid=source.grid,
     )
@@ -99,6 +99,37 @@ def _flags(source: Source, name: str, may_be_empty: np.ndarray) -> np.ndarray:
     return values == 1
 
 
+def _zeros(source: Source, role: str, name: str, notes: Notes) -> np.ndarray | None:
+    """Where such flags are 0. A name like `discount` may also hold something else, and is then left out."""
+    is_given = role in source.options.key_names
+    try:
+        values = np.nan_to_num(source.numbers(name), nan=1)
+    except UsageError:
+        if is_given:
+            raise
+        values = np.ones(1)
+    is_bad = (values != 0) & ((values < 0.9) | (values > 1))
+    if is_given and is_bad.any():
+        raise source.error(name, is_bad.argmax(), "which is neither 0 nor about 1. Name other flags.")
+    if not is_given and (is_bad.any() or not 0 < (values == 0).mean() <= 0.5):
+        notes.say(source.place, f"{name!r} marks no end of an episode, and is ignored.")
+        return None
+    notes.say(source.place, f"{name!r} is read as {MEANINGS[role]}.")
+    return values == 0
+
+
+def _refuse_without_terminals(source: Source, keys: dict[str, list[str]]) -> None:
+    """D4RL's layout always has them, so they are probably under another key."""
+    options = source.options
+    has_d4rl_keys = all(keys[role] == [role] for role in NEEDED) and not (options.keys or options.episode)
+    has_ends = source.is_episode or any(keys[role] for role in FLAGS if role != "timeouts")
+    if has_d4rl_keys and not (has_ends or options.horizon or "terminals" in options.ignore):
+        raise UsageError(
+            f"{source.place} lacks terminals; it has {listed(source.names)}. Give --keys terminals=KEY, "
+            "or --ignore terminals if no episode terminates."
+        )
+
+
 def _keys(source: Source, notes: Notes) -> dict[str, list[str]]:
     options, present = source.options, listed(source.names)
     if misplaced := [name for name in ONLY_FOR_TABLES if name in options.given()]:
@@ -106,14 +137,9 @@ def _keys(source: Source, notes: Notes) -> dict[str, list[str]]:
     names = Names(source, notes)
     keys = names.assign(*NEEDED, "next_observations", *FLAGS)
     if absent := [role for role in NEEDED if not keys[role]]:
-        raise UsageError(f"{source.place} lacks {', '.join(absent)}; it has {present}. Give --keys {absent[0]}=KEY.")
-    # D4RL's layout always has them, so they are probably under another key.
-    has_d4rl_keys = all(keys[role] == [role] for role in NEEDED) and not (options.keys or options.episode)
-    has_ends = any(keys[role] for role in ("terminals", "dones", "episode_starts"))
-    if has_d4rl_keys and not (has_ends or options.horizon or "terminals" in options.ignore):
         raise UsageError(
-            f"{source.place} lacks terminals; it has {present}. Give --keys terminals=KEY, "
-            "or --ignore terminals if no episode terminates."
+            f"{source.place} lacks {', '.join(absent)}; it has {present}. Give --keys {absent[0]}=KEY"
+            + (", once for each key that they consist of." if absent[0] in VECTORS else ".")
         )
     names.say_unused()
     return keys
@@ -123,11 +149,18 @@ def _columns(source: Source, notes: Notes) -> dict[str, list[str]]:
     options, place = source.options, source.place
     if misplaced := set(VECTORS) & set(options.key_names):
         raise UsageError(f"For a table, give {flag(misplaced.pop())} and the columns, in place of --keys.")
-    if not (options.observations and options.actions and "rewards" in options.key_names):
+    if not (options.observations and options.actions):
         raise UsageError(
             f"Name the columns of {place} with --observations A B, --actions NAME:LOW:HIGH and --reward R. "
             f"It has {listed(source.names)}."
         )
+    if "rewards" not in options.key_names:
+        raise UsageError(
+            f"{place} needs a column of rewards, which says how good each step was. Add one if it has none, and name "
+            f"it with --reward R. It has {listed(source.names)}."
+        )
+    if options.next_observations and len(options.next_observations) != len(options.observations):
+        raise UsageError("--next-observations needs one column for each of --observations, in the same order.")
     names = Names(source, notes)
     wanted = options.observations, options.action_names, options.next_observations
     seen, done, following = (list(map(names.take, each)) for each in wanted)
@@ -161,11 +194,11 @@ class Names:
 
     def assign(self, *guessed: str) -> dict[str, list[str]]:
         """The names that the user gave a role, and for the `guessed` roles otherwise the usual ones."""
-        options = self._source.options
-        given = {"task": options.task, "episode": options.episode, "time": options.time} | options.key_names
-        found = defaultdict(list, {role: [self.take(name)] for role, name in given.items() if name})
+        given = self._source.options.key_names
+        found = defaultdict(list, {role: list(map(self.take, names)) for role, names in given.items()})
         for role in guessed:
-            found[role] = found[role] or self.guess(role, USUAL_NAMES[role])
+            if not (found[role] or (role in OPPOSITES and found["terminals"])):
+                found[role] = self.guess(role, USUAL_NAMES[role])
         return found
 
     def take(self, wanted: str) -> str:
@@ -188,7 +221,7 @@ class Names:
         """Every flag counts, since each may end an episode. Of other roles, the first name does."""
         found = [self.take(name) for name in self.free(candidates)[: None if role in FLAGS else 1]]
         for name in found:
-            if name != role or self._source.is_table:
+            if (name != role or self._source.is_table) and role not in OPPOSITES:
                 meaning = MEANINGS.get(role, role.replace("_", " "))
                 self._notes.say(self._source.place, f"The {self._kind} {name!r} is read as {meaning}.")
         return found

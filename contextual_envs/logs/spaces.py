@@ -4,9 +4,9 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from contextual_envs.logs import motion
-from contextual_envs.logs.episodes import Cut, Steps
+from contextual_envs.logs.episodes import Cut
 from contextual_envs.logs.notes import Notes, listed
-from contextual_envs.logs.options import Action, Options
+from contextual_envs.logs.options import Action
 from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.plumbing.ranges import BOUNDS_SLACK
 
@@ -18,17 +18,19 @@ KEYS = ("observations", "actions", "rewards")
 class Survey:
     """Sees each unit's steps once, and keeps only their extremes. `sizes` are those of a family."""
 
-    def __init__(self, options: Options, sizes: tuple[int, int] | None, notes: Notes) -> None:
-        self._options, self._notes, self._is_family = options, notes, sizes is not None
+    def __init__(self, sizes: tuple[int, int] | None, notes: Notes) -> None:
+        self._notes, self._is_family = notes, sizes is not None
         self.sizes, self._sizes_of = sizes, "the family"
         self.types: dict[str, type] = dict.fromkeys(KEYS, np.float32)
         self._actions: list[Action] = []
         self.is_from_tables = False
+        self.names: dict[str, list[str]] = {}  # under their keys in the metadata
         self._low = self._high = np.empty(0)  # one entry for each action, once their number is known
         self._are_whole = np.empty(0, bool)
 
-    def add(self, cut: Cut, steps: Steps) -> None:
-        rows, found = cut.rows, (steps.observations.shape[1], steps.actions.shape[1])
+    def add(self, cut: Cut) -> None:
+        """The cut has steps."""
+        rows, found = cut.rows, (cut.rows.observations.shape[1], cut.rows.actions.shape[1])
         if self.sizes is None:
             self.sizes, self._sizes_of = found, rows.source
         if found != self.sizes:
@@ -38,19 +40,22 @@ class Survey:
             )
         if not self._actions:
             self._begin(cut)
-        low, high = steps.actions.min(axis=0), steps.actions.max(axis=0)
+        if _names(cut) != self.names:
+            raise rows.error(f"Its columns are not those of {self._sizes_of}. Give --observations and --actions.")
+        actions = rows.actions[cut.is_step]
+        low, high = actions.min(axis=0), actions.max(axis=0)
         self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
-        self._are_whole &= (steps.actions % 1 == 0).all(axis=0)
+        self._are_whole &= (actions % 1 == 0).all(axis=0)
         for entry, (_, bounds) in enumerate(self._actions):
             if bounds and (low[entry] < bounds[0] or high[entry] > bounds[1]):
                 self._check_bounds(cut, entry, *bounds)
         for key in KEYS:
-            if _loses_detail(getattr(steps, key)):
+            if _loses_detail(getattr(rows, key)[cut.is_step]):
                 self.types[key] = np.float64
 
     def _begin(self, cut: Cut) -> None:
         assert self.sizes is not None
-        options, self.is_from_tables = self._options, bool(cut.rows.columns)
+        options, self.is_from_tables, self.names = cut.options, bool(cut.rows.columns), _names(cut)
         for flag, names, size in zip(KEYS, (options.observations, options.actions), self.sizes, strict=False):
             if names and len(names) != size:
                 raise cut.rows.error(f"It has {size} {flag}, but --{flag} names {len(names)}. Name each, in order.")
@@ -113,6 +118,10 @@ class Survey:
             return -limit, limit
         fills_unit_range = limit <= 1 + BOUNDS_SLACK and low < 0 < high and high - low > 0.5
         return (min(low, -1), max(high, 1)) if fills_unit_range else (low, high)
+
+
+def _names(cut: Cut) -> dict[str, list[str]]:
+    return {"observation_names": list(cut.options.observations), "action_names": cut.options.action_names}
 
 
 def _loses_detail(values: np.ndarray) -> bool:

@@ -1,28 +1,23 @@
-"""Steps waiting on disk until every file has been checked, so that memory holds one file at a time."""
+"""Tables and steps waiting on disk until every file has been checked, so that memory holds one unit at a time."""
 
 import os
-import tempfile
-from pathlib import Path
+import pickle
+from typing import IO, Generic, TypeVar
 
-import numpy as np
-
-from contextual_envs.logs.episodes import Steps
+Kept = TypeVar("Kept")
 
 
-class Spool:
-    def __init__(self, folder: Path) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  (it has no name, so a kill leaves nothing)
+class Spool(Generic[Kept]):
+    def __init__(self, file: IO[bytes]) -> None:
+        """The file is new and has no name, so it holds only what `put` wrote, and a kill leaves nothing."""
+        self._file = file
 
-    def close(self) -> None:
-        self._file.close()
-
-    def put(self, steps: Steps) -> int:
+    def put(self, kept: Kept) -> int:
         """Returns the ticket for `get`."""
         ticket = self._file.seek(0, os.SEEK_END)
-        for values in steps:
-            np.save(self._file, values, allow_pickle=False)
+        pickle.dump(kept, self._file, pickle.HIGHEST_PROTOCOL)
         return ticket
 
-    def get(self, ticket: int) -> Steps:
+    def get(self, ticket: int) -> Kept:
         self._file.seek(ticket)
-        return Steps(*(np.load(self._file, allow_pickle=False) for _ in Steps._fields))
+        return pickle.load(self._file)

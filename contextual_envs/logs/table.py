@@ -1,14 +1,17 @@
-"""One unit's rows from one file, whatever its format."""
+"""One unit's rows, whatever the format of its files."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
+from contextual_envs.logs.options import Options
 from contextual_envs.plumbing.errors import UsageError
 
 LARGEST = np.finfo(np.float32).max
+RARE = 0.05  # an exact 0 that is rarer than this elsewhere is no chance where it always comes
 
 
 class End(IntEnum):
@@ -35,6 +38,8 @@ class Table:
     """NaN stands for an empty cell."""
 
     source: str
+    options: Options  # the user's, and what the layout itself settles
+    names: frozenset[str]  # of the source's keys or columns, in plain form
     observations: np.ndarray  # (row, observation)
     actions: np.ndarray  # (row, action)
     rewards: np.ndarray  # (row,)
@@ -46,9 +51,12 @@ class Table:
     times: np.ndarray | None = None  # (row,)
     is_dated: bool = False  # whether the times are dates, in seconds, which unlike a count never start again
     shows_ends: bool = True  # whether the file marks time limits, and not only terminations
+    shows_terminals: bool = False  # whether flags of their own mark those
     columns: dict[str, list[str]] = field(default_factory=dict)  # a table's names for each role
     late: tuple[str, ...] = ()  # the fields whose values were moved up from the row after
     grid: tuple[int, ...] = ()  # the two leading axes that were flattened, if there were two
+    files: np.ndarray | None = None  # (row,), a place in `sources`, once several are joined
+    sources: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -69,7 +77,20 @@ class Table:
     def row(self, place: int | np.integer, key: str = "") -> str:
         """Where the file has that row, or its value of the field `key`."""
         number = int(self.numbers[place + (key in self.late)])
-        return f"row {list(divmod(number, self.grid[1])) if self.grid else number}"
+        within = "" if self.files is None else f" of {self.sources[self.files[place]]}"
+        return f"row {list(divmod(number, self.grid[1])) if self.grid else number}{within}"
+
+    def parts(self) -> Iterator[tuple[str, slice]]:
+        """Each source, and where its rows are."""
+        if self.files is None:
+            return iter([(self.source, slice(0, len(self)))])
+        edges = np.searchsorted(self.files, np.arange(len(self.sources) + 1))
+        return zip(self.sources, map(slice, edges[:-1], edges[1:]), strict=True)
+
+    def layout(self) -> object:
+        """Tables can be joined where this is equal."""
+        shapes = {key: each.shape[1:] for key, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return shapes, self.options, self.columns, self.grid, self.is_dated, self.shows_ends, self.shows_terminals
 
     def column(self, key: str, entry: int | np.integer = 0) -> str:
         if key in self.columns:
@@ -78,6 +99,16 @@ class Table:
 
     def error(self, message: str) -> UsageError:
         return UsageError(f"{self.source}: {message}")
+
+
+def joined(tables: Sequence[Table], source: str) -> Table:
+    """One after another. The end of each is marked already."""
+    if len(tables) == 1:
+        return tables[0]
+    keys = [key for key, each in vars(tables[0]).items() if isinstance(each, np.ndarray)]
+    arrays: dict[str, Any] = {key: np.concatenate([getattr(each, key) for each in tables]) for key in keys}
+    arrays["files"] = np.repeat(np.arange(len(tables)), list(map(len, tables)))
+    return replace(tables[0], source=source, sources=tuple(each.source for each in tables), **arrays)
 
 
 def flag_bits(count: int, flags: dict[str, np.ndarray]) -> np.ndarray:

@@ -1,26 +1,28 @@
 """The units of an import: reading each one's steps, and giving it a split and a dataset."""
 
+import itertools
 import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from contextual_envs.datasets import storage
 from contextual_envs.episodes import MOST_EPISODES
-from contextual_envs.logs.checks import resets
-from contextual_envs.logs.checks.clocks import Clocks
-from contextual_envs.logs.episodes import Cut
+from contextual_envs.logs import time_steps
+from contextual_envs.logs.checks import clocks, resets
+from contextual_envs.logs.clock import timed
+from contextual_envs.logs.episodes import Cut, Steps
 from contextual_envs.logs.folders import LogFile, natural
 from contextual_envs.logs.notes import Notes, listed
 from contextual_envs.logs.options import Options
 from contextual_envs.logs.order import ordered
 from contextual_envs.logs.spaces import Survey
 from contextual_envs.logs.spool import Spool
-from contextual_envs.logs.table import Table
-from contextual_envs.plumbing.errors import UsageError
+from contextual_envs.logs.table import Table, joined
+from contextual_envs.plumbing.errors import UsageError, did_you_mean
 from contextual_envs.splits import SPLITS
 
 LONGEST_NAME = 60
@@ -31,60 +33,81 @@ MOST_NAME_BYTES = 200  # file systems allow 255, and a draft's name is longer
 class Unit:
     name: str
     split: str
-    files: list[Path] = field(default_factory=list)
-    tickets: dict[int, Path] = field(default_factory=dict)  # of its steps in the spool, each with its file
+    files: dict[Path, None] = field(default_factory=dict)
+    tables: list[int] = field(default_factory=list)  # tickets of its rows in one spool,
+    tickets: list[int] = field(default_factory=list)  # and of its steps in another
+    rows: int = 0
     episodes: int = 0
     steps: int = 0
 
 
 def gathered(
     files: Sequence[LogFile],
-    read: Callable[[Path], Iterable[tuple[str | None, Table]]],
+    read: Callable[[Sequence[Path]], Iterable[tuple[str | None, Table]]],
     options: Options,
-    survey: Survey,
-    spool: Spool,
+    tables: Spool[Table],
     notes: Notes,
 ) -> list[Unit]:
-    """Check every file, and spool its steps. Units are in the order of their splits, and then of their names."""
+    """Read every file, and spool its rows. Units are in the order of their splits, and then of their names."""
     units: dict[object, Unit] = {}
-    clocks = Clocks(notes)
     for file in files:
-        for name, rows in read(file.path):
-            key = file.split, name or file.unit
-            own = file.unit.stem if file.unit.is_file() else file.unit.name or Path.cwd().name
-            unit = units.setdefault(key, Unit(name or own, file.split))
+        own = file.unit.stem if file.unit.is_file() else file.unit.name or Path.cwd().name
+        for name, rows in read(file.paths):
+            unit = units.setdefault((file.split, name or file.unit), Unit(name or own, file.split))
             if len(units) > storage.MOST_TASKS:
-                raise UsageError(f"{file.path} brings the tasks to above {storage.MOST_TASKS:,}. Import fewer.")
-            resets.check_order(rows := ordered(rows, options, notes), options)
-            resets.check(cut := Cut(rows, options, notes), notes)
-            _add(unit, file.path, cut, survey, spool)
-            clocks.add(key, cut.rows)
-            del rows, cut  # before the next file is read
-    for unit in units.values():
-        if not unit.steps:
-            whose = f" for the unit {unit.name!r}" if options.task else ""
-            raise UsageError(
-                f"{unit.files[0]} has no transition with a known next observation{whose}. "
-                "Add next observations, check what ends its episodes, or remove it."
-            )
+                raise UsageError(
+                    f"{file.paths[0]} brings the tasks to above {storage.MOST_TASKS:,}. Import fewer, or give "
+                    "--task-folders if a folder's files are one task."
+                )
+            unit.files |= dict.fromkeys(file.paths)
+            unit.tables.append(tables.put(ordered(rows, notes)))
+            unit.rows += len(rows)
+            del rows  # before the next file is read
     if not options.task:
         return list(units.values())
-    _compare_names(list(units.values()), notes)
+    _compare_names(list(units.values()), tables, notes)
     return sorted(units.values(), key=lambda unit: (SPLITS.index(unit.split), natural(unit.name)))
 
 
-def _add(unit: Unit, path: Path, cut: Cut, survey: Survey, spool: Spool) -> None:
-    steps = cut.steps()
-    unit.files.append(path)
-    unit.episodes, unit.steps = unit.episodes + len(steps.lengths), unit.steps + len(steps.rewards)
-    if unit.episodes > MOST_EPISODES:
-        raise UsageError(f"{path} has over {MOST_EPISODES:,} episodes. Check its flags, or import fewer.")
-    if len(steps.rewards):
-        survey.add(cut, steps)
-        unit.tickets[spool.put(steps)] = path
+def cut(units: list[Unit], tables: Spool[Table], spool: Spool[Steps], survey: Survey, notes: Notes) -> None:
+    """Spool each unit's steps. Its files are checked together, since one alone may show too little."""
+    rates = clocks.Rates()
+    for unit in units:
+        for rows in _runs(unit, tables):
+            rates.check(rows := timed(rows, notes))
+            resets.check_order(rows := time_steps.settled(rows, notes))
+            resets.check(own := Cut(rows, notes), notes)
+            clocks.check_repeats(own, notes)
+            if own.is_step.any():
+                survey.add(own)
+            for steps in own.steps():
+                unit.episodes, unit.steps = unit.episodes + len(steps.lengths), unit.steps + len(steps.rewards)
+                unit.tickets.append(spool.put(steps))
+            if unit.episodes > MOST_EPISODES:
+                raise rows.error(f"It has over {MOST_EPISODES:,} episodes. Check its flags, or import fewer.")
+        if not unit.steps:
+            raise rows.error(
+                "It has no transition with a known next observation. "
+                "Add next observations, check what ends its episodes, or remove it."
+            )
 
 
-def _compare_names(units: list[Unit], notes: Notes) -> None:
+def _runs(unit: Unit, tables: Spool[Table]) -> Iterator[Table]:
+    """Its tables, joined as far as they are laid out alike and keep one rate."""
+    for _, run in itertools.groupby(map(tables.get, unit.tables), Table.layout):
+        alike = list(run)
+        if "rates" not in alike[0].options.keep:
+            alike = [joined(alike, f"The unit {unit.name!r}")]
+        yield from alike
+
+
+def _compare_names(units: list[Unit], tables: Spool[Table], notes: Notes) -> None:
+    """A slip in a unit's name takes its rows out of the unit, and makes another of them."""
+
+    def place(unit: Unit) -> str:
+        rows = tables.get(unit.tables[0])
+        return f"row {rows.numbers.min()} of {next(iter(unit.files))}"
+
     first: dict[str, Unit] = {}
     for unit in units:
         other = first.setdefault(unicodedata.normalize("NFKC", unit.name).casefold(), unit)
@@ -93,13 +116,18 @@ def _compare_names(units: list[Unit], notes: Notes) -> None:
                 ascii if unicodedata.normalize("NFC", unit.name) == unicodedata.normalize("NFC", other.name) else repr
             )
             raise UsageError(
-                f"{unit.files[0]} has the unit {show(unit.name)}, and {other.files[0]} has {show(other.name)}. "
+                f"The unit is {show(unit.name)} in {place(unit)}, and {show(other.name)} in {place(other)}. "
                 "Spell them alike if they are one unit, and rename one if not."
             )
         if other.split != unit.split:
-            notes.say(
-                unit.files[0], "It names units that another split has too. If they are the same, none is held out."
-            )
+            remark = "It names units that another split has too. If they are the same, none is held out."
+            notes.say(next(iter(unit.files)), remark)
+    larger = [unit.name for unit in units if unit.rows > 1]
+    for unit in (unit for unit in units if unit.rows == 1 and larger):
+        raise UsageError(
+            f"Only {place(unit)} names the unit {unit.name!r}.{did_you_mean(unit.name, larger)} "
+            "Correct that name, or remove the row."
+        )
 
 
 def hold_out(units: list[Unit], count: int, logs: Path, notes: Notes) -> None:

@@ -120,8 +120,14 @@ def test_macaws_episodes_are_turned_round():
     assert [episode.truncations[-1] for episode in found] == [True] * 3
 
     write("bare/a.npz", only(arrays, "terminals", "timeouts"))
-    with pytest.raises(UsageError, match="backwards need next observations"):
+    with pytest.raises(UsageError, match="--order newest-first"):
         imported("bare")
+    assert (
+        assert_happened(
+            *episodes_in("bare", "my/bare", order="newest-first")[:1], truths, "repeat their last observation"
+        )
+        == 0
+    )
 
 
 def test_d3rlpys_episodes_outrank_a_horizon():

@@ -68,6 +68,7 @@ SPELLINGS = {
     "upper case": ([HEADER.upper(), *LINES[1:]], {}),
     "words": (CLEAN.replace("t_in,t_out", "T In,T Out"), {}),
     "spaces": (CLEAN.replace(",", " , "), {}),
+    "quoted, with spaces": (['"' + each.replace(",", '", "') + '"' for each in LINES], {}),
     "empty columns": ([each + ",," for each in LINES], {}),
     "a note of two lines": (CLEAN.replace("ok", '"a,\nb"', 1), {}),
     "a header of two lines": (CLEAN.replace("t_in", '"t\nin"').replace("note", '"a\nnote"'), {}),
@@ -134,6 +135,8 @@ REFUSALS = {
     "bad time": (edited(5, "03:00", "3 am"), {}, "column 'timestamp' has .* in row 5, which is not a time"),
     "no unit": (edited(5, "Süd 2", ""), {}, "column 'building' is empty in row 5"),
     "two spellings": (CLEAN + CLEAN.replace("Süd", "SÜD").partition("\n")[2], {}, "Spell them alike"),
+    "one row in capitals": (edited(7, "Süd", "SÜD"), {}, "'SÜD 2' in row 7 of .*Spell them alike"),
+    "one row misspelt": (edited(7, "Süd", "Sd"), {}, "Only row 7 .*Did you mean 'Süd 2'"),
     "code page": (CLEAN.encode("cp1252"), {}, "Line 2 is not UTF-8 text.*--encoding"),
     "thousands": (edited(3, "18.25", '"1,825"'), {}, "'1,825' in row 3.*--decimal"),
     "other name": (CLEAN.replace("t_in", "t_inn"), {}, "no column 't_in'. Did you mean 't_inn'"),
@@ -141,7 +144,7 @@ REFUSALS = {
     "totals": ([*LINES, "Total,,,232.5,-27.75,72,-69,"], {}, "'-69' in row 14, which is the sum"),
     "only a header": (LINES[:1], {}, "no (rows|transitions)"),
     "empty": ("\n", {}, "is empty"),
-    "no columns": (CLEAN, {"reward": None}, "--reward R. It has building, day"),
+    "no columns": (CLEAN, {"reward": None}, "needs a column of rewards.*--reward R. It has building, day"),
     "no ends": (CLEAN, {"episode": None}, "Give --horizon or --episode"),
     "forgotten task": (CLEAN.replace("building", "unit") + line(0, "Nord"), {"task": None}, "Give it as --task"),
     "mixed units": ([HEADER, *sorted(2 * LINES[1:])], {"task": None}, "give --task, --episode or --copies"),
@@ -247,19 +250,81 @@ def test_newest_first_with_a_repeated_row_can_be_split():
     assert_hours(found, [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9, 10]])
 
 
-@pytest.mark.parametrize(
-    "files, remark",
-    [
-        ([[*LINES[1:], *LINES[5:9]]], r"0\.csv, row 14: Rows at times .* already covers are kept \(4 in all"),
-        ([LINES[1:9], LINES[5:]], r"1\.csv, row 2: Rows at times .* already covers are kept \(4 in all"),
-        ([LINES[1:9], LINES[9::2]], r"1\.csv: A step takes 7200 seconds, and 3600 in"),
-        ([edited(4, "18.5", "-999")[1:]], r"column 't_in', row 4: Values like -999 are kept"),
-    ],
-)
-def test_doubtful_rows_are_named(files, remark):
+@pytest.mark.parametrize("files", [[[*LINES[1:], *LINES[5:9]]], [LINES[1:9], LINES[5:]]])
+def test_steps_that_two_exports_hold_are_stored_once_or_twice_as_told(files):
     for number, lines in enumerate(files):
         saved([HEADER, *lines], f"logs/{number}.csv")
-    assert re.search(remark, imported("logs", **FLAGS)[1])
+    with pytest.raises(UsageError, match=r"3 steps, from row (14|2 of logs.1\.csv) on.*--drop repeats"):
+        imported("logs", **FLAGS)
+    assert_hours(episodes_in("logs", **FLAGS, drop=["repeats"])[0], DAYS)
+    assert len(episodes_in("logs", "my/twice", **FLAGS, keep=["repeats"])[0]) == 4
+
+
+def test_logs_at_different_rates_are_refused():
+    saved(LINES[:9], "logs/a.csv")
+    saved([HEADER, *map(line, range(8, 20, 2))], "logs/b.csv")
+    flags = COLUMNS | {"task": "building", "horizon": 50}
+    with pytest.raises(UsageError, match=r"A step takes 7200 seconds in logs.b\.csv, and 3600 in.*--keep rates"):
+        imported("logs", **flags, gaps="split")
+    assert list(map(len, episodes_in("logs", **flags, keep=["rates"])[0])) == [7, 5]
+
+
+@pytest.mark.parametrize("code", ["-999", "-9999.0", "9999", "-99.9", "65535"])
+def test_the_code_of_a_failed_reading_is_no_reading(code):
+    with pytest.raises(UsageError, match=f"'t_in' has '{code}' in row 7.*--drop error-codes --gaps split"):
+        imported(saved(edited(7, "19.25", code)), **FLAGS)
+    found, _ = episodes_in("log.csv", **COLUMNS, horizon=100, drop=["error-codes"], gaps="split")
+    assert_hours(found, [[0, 1, 2, 3], [6, 7, 8, 9, 10]])
+    found, _ = episodes_in("log.csv", "my/kept", **FLAGS, keep=["error-codes"])
+    assert found[1].observations[1, 0] == pytest.approx(float(code))
+
+
+def test_a_reading_that_passes_through_such_a_code_is_kept():
+    assert_hours(episodes_in(saved([HEADER, *(line(hour, base=998) for hour in range(12))]), **FLAGS)[0], DAYS, 998)
+
+
+def test_a_stray_quotation_mark_in_a_long_file_is_found():
+    lines = [HEADER, *map(line, range(5000))]
+    lines[1234] = lines[1234].replace("ok", '"stuck')
+    with pytest.raises(UsageError, match="opens a quotation mark in row 1235"):
+        imported(saved(lines), **FLAGS)
+
+
+@pytest.mark.parametrize("name", ["ROOM:Setpoint [C]", "AHU:1:2", "Zone:3:1", "fan:2"])
+@pytest.mark.parametrize("bounds, expected", [("", [0.5, 10.5]), (":0:60", [0, 60])])
+def test_an_actions_name_may_hold_colons(name, bounds, expected):
+    (dataset,) = imported(saved(CLEAN.replace("kw", name)), **FLAGS | {"actions": [name + bounds]})[0].values()
+    assert [*dataset.action_space.low, *dataset.action_space.high] == expected
+    assert dataset.storage.metadata["action_names"] == [name]
+
+
+def stamped(times):
+    start = datetime(2026, 1, 1)
+    rows = [
+        f"{start + timedelta(seconds=int(time))},{k},{k % 7},{k % 5 + 0.5},{-k - 1}" for k, time in enumerate(times)
+    ]
+    return saved(["time,t_in,t_out,kw,r", *rows])
+
+
+@pytest.mark.parametrize("period, copies", [(1.05, None), (1.4, None), (1.7, None), (0.95, None), (0.23, 1)])
+def test_rounded_stamps_are_no_gaps_and_a_pause_is_one(period, copies):
+    times = np.cumsum(period + np.random.default_rng(0).normal(0, period / 100, 400)) + 30 * (np.arange(400) >= 250)
+    flags = COLUMNS | {"horizon": 1000, "copies": copies}
+    with pytest.raises(UsageError, match=r"from row 251 to row 252.*1 in all"):
+        imported(stamped(times), **flags)
+    assert list(map(len, episodes_in("log.csv", **flags, gaps="split")[0])) == [249, 149]
+
+
+@pytest.mark.parametrize("period, missing", [(1.05, [110]), (1, np.random.default_rng(0).choice(398, 25, False) + 1)])
+def test_a_missing_row_is_not_taken_for_rounding(period, missing):
+    kept = np.delete(np.arange(400), missing)
+    found, _ = episodes_in(stamped(kept * period), **COLUMNS, horizon=1000, gaps="split")
+    assert all((np.diff(kept[each.observations[:, 0].astype(int)]) == 1).all() for each in found)
+    assert sum(map(len, found)) >= len(kept) - 1 - len(missing) - 2
+
+
+def test_one_late_stamp_is_no_gap():
+    assert len(episodes_in(stamped([0, 10, 20, 37, 40, 50, 60]), **COLUMNS, horizon=100)[0][0]) == 6
 
 
 def test_a_system_at_rest_does_not_end_in_a_row_of_averages():

@@ -3,33 +3,39 @@
 import numpy as np
 
 from contextual_envs.logs.formats.source import Source
-from contextual_envs.logs.notes import Notes
 from contextual_envs.logs.table import LARGEST
 
-ERROR_CODES = (-999, -999.9, -9999, -99999)  # what loggers write for a reading that failed
+# What loggers write for a reading that failed, also as float32 rounds it.
+CODES = np.outer((1, -1), (999, 999.9, 9999, 9999.9, 99999, 999999)).ravel().tolist()
+CODES += [-99, -99.9, -127, -32768, 32767, 65535]
+ERROR_CODES = np.union1d(CODES, np.float32(CODES))
 
 
-def check(source: Source, columns: dict[str, list[str]], numbers: np.ndarray, notes: Notes) -> None:
+def error_codes(source: Source, name: str, values: np.ndarray) -> np.ndarray:
+    """Which of the values are such a code, and far from all the readings beside them. Refuses them unless told."""
+    is_code = np.zeros(values.shape, bool)
+    if "error-codes" in source.options.keep or not (is_large := np.abs(values) >= 99).any():
+        return is_code
+    is_code[is_large] = np.isin(values[is_large], ERROR_CODES)
+    for code in np.unique(values[is_code]):
+        is_near = ~np.isin(values, ERROR_CODES) & (np.abs(values - code) < abs(code) / 2)
+        is_code &= (values != code) | ~is_near.any(axis=0)
+    if is_code.any() and "error-codes" not in source.options.drop:
+        raise source.error(
+            name,
+            is_code.reshape(len(values), -1).any(axis=1).argmax(),
+            f"and loggers write {values[is_code][0]:g} for a reading that failed. Give --drop error-codes --gaps split "
+            "to leave such rows out, or --keep error-codes if they are real.",
+        )
+    return is_code
+
+
+def refuse_summary_row(source: Source, columns: dict[str, list[str]], numbers: np.ndarray) -> None:
     """`numbers` has the rewards, observations and actions side by side."""
-    if not source.is_table:
-        return
-    names = columns["rewards"] + columns["observations"]
-    if (
-        kind := "sum"
-        if _ends_in_totals(numbers[:, : len(names)])
-        else "average"
-        if _ends_in_averages(numbers)
-        else None
-    ):
-        raise source.error(names[0], len(numbers) - 1, f"which is the {kind} of the rows above. Remove that row.")
-    for name, values in zip(names, numbers.T, strict=False):
-        is_code = np.isin(values, ERROR_CODES)
-        if is_code.any() and not (values[~is_code] < max(ERROR_CODES) / 2).any():
-            notes.say(
-                f"{source.place}, column {name!r}, row {source.row_numbers[is_code.argmax()]}",
-                "Values like -999 are kept as readings ({} in all). If they mark failed ones, empty those cells.",
-                is_code.sum(),
-            )
+    are_totals = _ends_in_totals(numbers[:, : 1 + len(columns["observations"])])
+    if are_totals or _ends_in_averages(numbers):
+        rest = f"which is the {'sum' if are_totals else 'average'} of the rows above. Remove that row."
+        raise source.error(columns["rewards"][0], len(numbers) - 1, rest)
 
 
 def _ends_in_totals(numbers: np.ndarray) -> bool:

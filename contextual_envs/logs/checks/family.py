@@ -25,7 +25,8 @@ def never_terminates(simulation: Simulation) -> bool:
     )
 
 
-def check(family: Family, simulation: Simulation, task: tuple[str, int], steps: Steps, unit: str, notes: Notes) -> None:
+def check(family: Family, simulation: Simulation, task: tuple[str, int], steps: Steps, notes: Notes) -> None:
+    unit = steps.source
     if type(simulation).restore is Simulation.restore:
         notes.say(
             unit, f"It is not checked to be the task that its place says, since {family.name} cannot be put in a state."

@@ -3,17 +3,17 @@
 import numpy as np
 
 from contextual_envs.logs import motion
+from contextual_envs.logs.checks import direction
 from contextual_envs.logs.episodes import Cut
 from contextual_envs.logs.notes import Notes
-from contextual_envs.logs.options import Options
-from contextual_envs.logs.table import FLAGGED, MARKED, End, Table, after, before, firsts, rows_since
+from contextual_envs.logs.table import FLAGGED, MARKED, RARE, End, Table, after, before, firsts, rows_since
 
 LONGEST_SOUGHT = 5000  # rows between resets
-RARE = 0.05  # a reward of exactly 0 that is rarer than this elsewhere is no chance where it always comes
 
 
-def check_order(rows: Table, options: Options) -> None:
+def check_order(rows: Table) -> None:
     """Before the cut."""
+    options = rows.options
     is_explained = options.copies or rows.grid or np.any(rows.copies) or rows.times is not None
     if not is_explained and (copies := motion.interleaving(rows)):
         raise rows.error(
@@ -22,7 +22,9 @@ def check_order(rows: Table, options: Options) -> None:
         )
     # D4RL's terminals leave time limits out.
     trusts_terminals = rows.columns.get("terminals") or "terminals" in options.key_names
-    if not (rows.shows_ends or rows.next_observations is not None or rows.grid or trusts_terminals or options.horizon):
+    are_closed = options.last_row == "observation" or np.isnan(rows.actions[rows.has(End.FILE)]).all()
+    has_ends = rows.shows_ends or rows.next_observations is not None or rows.grid or trusts_terminals or are_closed
+    if not (has_ends or options.horizon):
         raise rows.error(
             "Neither timeouts nor next observations show where its episodes end. Give --horizon or --episode."
         )
@@ -35,8 +37,10 @@ def check(cut: Cut, notes: Notes) -> None:
         _idle_step_after_flags(cut)
     if cut.rows.next_observations is None:
         _late_rewards(cut)
+        direction.check(cut)
     else:
         _next_observations_after_resets(cut, notes)
+    _fillers_in_last_rows(cut)
     # Next observations that show a reset anywhere show them all.
     if cut.rows.next_observations is None or not (cut.rows.shows_ends or _ends_before_more(cut, End.JUMP).any()):
         _resets_at_another_length(cut)
@@ -65,13 +69,15 @@ def _flags_in_runs(cut: Cut) -> None:
     if repeats.sum() >= max(3, is_flagged.sum() / 3):
         raise rows.error(
             f"Its flags come in runs, first at {rows.row(repeats.argmax())}, which would make {repeats.sum():,} "
-            "episodes of one step. If they mark a goal and not an end, give --ignore with their name. If copies take "
-            "turns, give --copies. If those episodes are real, give --resets between-rows."
+            "episodes of one step. If they mark a goal and not an end, give --ignore with their name. If they are 0 at "
+            "an end, give --keys continues=NAME. If copies take turns, give --copies. If an episode's last row only "
+            "holds its final observation, give --last-row observation. "
+            "If those episodes are real, give --resets between-rows."
         )
     if rows.next_observations is None and is_flagged[0] and not is_flagged[-1] and cut.options.resets is None:
         raise rows.error(
             "Its first row is flagged as an end, and its last is not. If the flags mark starts, give --keys "
-            "episode_starts=NAME. Episodes that run backwards need next observations. If the first episode has one "
+            "episode_starts=NAME. If the rows run backwards, give --order newest-first. If the first episode has one "
             "step, give --resets between-rows."
         )
 
@@ -102,6 +108,14 @@ def _are_zero_only_there(cut: Cut, there: np.ndarray) -> bool:
     return bool(there.any() and elsewhere.any() and is_zero[there].all() and is_zero[elsewhere].mean() < RARE)
 
 
+def _are_blank_only_there(cut: Cut, there: np.ndarray) -> bool:
+    """Whether both action and reward are 0 there. Of a single row, that tells only if no other action is."""
+    is_zero, elsewhere = np.count_nonzero(cut.rows.actions, axis=1) == 0, ~there & ~cut.is_closing & ~cut.is_gap
+    if not (there.any() and elsewhere.sum() > there.sum() and (is_zero & (cut.rows.rewards == 0))[there].all()):
+        return False
+    return bool(is_zero[elsewhere].mean() <= RARE * (there.sum() > 1))
+
+
 def _idle_step_after_flags(cut: Cut) -> None:
     """Gymnasium's vector environments spend the step after an end on the reset, and give it no reward."""
     rows = cut.rows
@@ -126,10 +140,28 @@ def _idle_step_after_flags(cut: Cut) -> None:
 def _late_rewards(cut: Cut) -> None:
     rows = cut.rows
     starts = firsts((rows.ends > 0) | cut.is_closing) & ~cut.is_closing
-    if not cut.options.late and starts.sum() > 1 and _are_zero_only_there(cut, starts):
+    marked = firsts(rows.has(MARKED | End.FILE) | cut.is_closing) & ~cut.is_closing  # and not by --horizon
+    if cut.options.late:
+        return
+    if _are_blank_only_there(cut, marked):
+        raise rows.error(
+            f"Each episode opens with 0 as its action and its reward, as in {rows.row(marked.argmax())}. If each row "
+            "holds what led to its observation, give --late reward actions. Otherwise, --late nothing."
+        )
+    if any(each.sum() > 1 and _are_zero_only_there(cut, each) for each in (starts, marked)):
         raise rows.error(
             "Every episode's first reward is 0, and hardly any other is. If each reward is logged on the row after "
             "its action, give --late reward, or --late reward actions if the action is too. Otherwise, --late nothing."
+        )
+
+
+def _fillers_in_last_rows(cut: Cut) -> None:
+    rows = cut.rows
+    is_last = rows.has(MARKED | End.FILE) & ~cut.is_closing & ~before(cut.is_closing)
+    if not cut.options.last_row and cut.is_step[is_last].any() and _are_blank_only_there(cut, is_last):
+        raise rows.error(
+            f"Each episode's last row, such as {rows.row(is_last.argmax())}, has 0 as its action and its reward. If it "
+            "only holds the final observation, give --last-row observation. If it is a step, give --last-row step."
         )
 
 

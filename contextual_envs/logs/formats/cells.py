@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from contextual_envs.logs.formats.source import Source
+from contextual_envs.logs.names import VECTORS
 from contextual_envs.logs.notes import Notes, listed
-from contextual_envs.logs.options import VECTORS, Options
+from contextual_envs.logs.options import NUMBER, Options
 from contextual_envs.plumbing.errors import UsageError
 
 EMPTY = pa.array(["", "na", "n/a", "#n/a", "null", "none", "-"])
@@ -124,7 +125,7 @@ class Cells(Source):
             first = column[max(pc.index(pc.equal(column, ""), False).as_py(), 0) :][:1]
             if pattern:
                 column = pc.strptime(column, pattern, "us", error_is_null=True)
-            elif str(first[0]).lstrip("-").replace(",", ".").replace(".", "", 1).lower().replace("e", "", 1).isdigit():
+            elif re.fullmatch(NUMBER, str(first[0]).replace(",", ".")):
                 column = pa.chunked_array([self.numbers(name)])
             else:
                 kinds = pa.timestamp("ns"), pa.timestamp("ns", "UTC")

@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 from array import array
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from contextual_envs.logs.formats.cells import DATE_AND_TIME, Cells
+from contextual_envs.logs.names import plain
 from contextual_envs.logs.notes import Notes
-from contextual_envs.logs.options import Options, plain
+from contextual_envs.logs.options import Options
 from contextual_envs.plumbing.errors import UsageError
 
 DELIMITERS = ",;\t|"
@@ -27,24 +28,28 @@ BLANKS = " \t\r\n\u00a0\ufeff\x1a"
 class CsvFile(Cells):
     """Its header is the first row that names most of the wanted columns. Rows are numbered as in a spreadsheet."""
 
-    def __init__(self, path: Path, options: Options, notes: Notes) -> None:
+    def __init__(self, path: Path, wanted: Sequence[str], options: Options, notes: Notes) -> None:
         super().__init__(path, options, notes)
         with path.open("rb") as file:
             self._path, self._encoding = path, options.encoding or json.detect_encoding(file.read(4))
-        wanted = set(map(plain, [*options.observations, *options.action_names, *options.key_names.values()]))
-        best = (0, 0)
-        for delimiter in DELIMITERS:
-            with contextlib.suppress(csv.Error), contextlib.closing(self._rows(delimiter)) as rows:
-                for number, row in enumerate(itertools.islice(rows, MOST_TITLE_ROWS), 1):
-                    names = [cell.strip(BLANKS) for cell in row]
-                    if any(names) and (score := (len(wanted.intersection(map(plain, names))), len(names))) > best:
-                        best, self.names, self.delimiter, self._header = score, names, delimiter, number
-                        if best[0] == len(wanted):
-                            first = zip(names, next(rows, ()), strict=False)
-                            self.clocks = [name for name, cell in first if DATE_AND_TIME.match(cell)]
-                            return
+        keys, best = set(map(plain, wanted)), (0, 0)
+        for delimiter, number, names, following in self._candidates():
+            if any(names) and (score := (len(keys.intersection(map(plain, names))), len(names))) > best:
+                best, self.names, self.delimiter, self._header = score, names, delimiter, number
+                self.clocks = [name for name, cell in zip(names, following, strict=False) if DATE_AND_TIME.match(cell)]
+            if 0 < len(keys) == best[0]:
+                break
         if not any(best):
             raise UsageError(f"{path} is empty. Remove it.")
+
+    def _candidates(self) -> Iterator[tuple[str, int, list[str], list[str]]]:
+        """Each way to read a header: a delimiter, a row's number, its cells, and those of the next row."""
+        for delimiter in DELIMITERS:
+            rows: list[list[str]] = []
+            with contextlib.suppress(csv.Error):
+                rows.extend(itertools.islice(self._rows(delimiter), MOST_TITLE_ROWS))
+            for number, (row, following) in enumerate(itertools.pairwise([*rows, []]), 1):
+                yield delimiter, number, [cell.strip(BLANKS) for cell in row], following
 
     def read(self, names: Sequence[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
         places = {name: place for place, name in enumerate(self.names)}
@@ -69,7 +74,7 @@ class CsvFile(Cells):
         starts = len(names) * np.arange(len(numbers))
         return [pa.chunked_array([flat.take(starts + place)]) for place in range(len(names))], np.array(numbers)
 
-    def _rows(self, delimiter: str) -> Generator[list[str], None, None]:
+    def _rows(self, delimiter: str) -> Iterator[list[str]]:
         try:
             with self._path.open(encoding=self._encoding, newline="") as file:
                 yield from csv.reader(file, delimiter=delimiter, skipinitialspace=True)

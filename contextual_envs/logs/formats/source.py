@@ -21,6 +21,7 @@ class Source(ABC):
     options: Options  # the user's, and what the format itself settles
     row_numbers: np.ndarray  # as the file counts them, once loaded
     is_table = True  # or arrays, where a name is a key and may hold a vector
+    is_episode = False  # whether the format shows that an episode ends with the last row
     clocks: Sequence[str] = ()  # the names that hold dates and times
     grid: tuple[int, ...] = ()  # the two leading axes that were flattened, if there were two
 
