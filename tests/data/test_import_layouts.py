@@ -380,5 +380,4 @@ def test_ten_times_the_columns_take_at_most_twelve_times_as_long(suffix):
         return min(times)
 
     narrow, wide = seconds(400), seconds(4000)
-    print(narrow, wide)  # XX
     assert wide < 12 * narrow

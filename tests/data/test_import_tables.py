@@ -388,7 +388,7 @@ def test_the_agent_names_units_and_columns(store):
     assert task_record(benchmark.tasks("train")[0], benchmark.spaces)["unit"] == "Süd 2"
     with h5py.File(store / "my/logs/train/Süd-2-v0/data/main_data.hdf5", "r+") as file:
         file["episode_1/observations"][2, 1] = np.nan
-    with pytest.raises(UsageError, match=r"\(unit 'Süd 2', column 't_out'\) has NaN"):
+    with pytest.raises(UsageError, match=r"NaN or infinity \(unit 'Süd 2', column 't_out'\)"):
         task_record(open_benchmark("my/logs").tasks("train")[0], benchmark.spaces)
 
 

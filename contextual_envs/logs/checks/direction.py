@@ -8,6 +8,7 @@ from contextual_envs.logs.table import before
 
 CLEAR = 0.1  # of what the observations leave unexplained of a column's changes
 LOPSIDED = 10
+MOST_COLUMNS = 64  # that are looked at
 
 
 def check(cut: Cut) -> None:
@@ -16,9 +17,10 @@ def check(cut: Cut) -> None:
         return
     places = np.flatnonzero(cut.is_step & (rows.ends == 0) & before(~cut.is_closing & ~cut.is_gap))
     places = np.unique(motion.sampled(places))
-    if len(places) < 20 + 3 * (rows.observations.shape[1] + 2 * rows.actions.shape[1]):
+    columns = np.unique(motion.sampled(np.arange(rows.observations.shape[1]), MOST_COLUMNS))
+    if len(places) < 20 + 3 * (len(columns) + 2 * rows.actions.shape[1]):
         return
-    seen, following = rows.observations[places].astype(float), rows.observations[places + 1].astype(float)
+    seen, following = (rows.observations[np.ix_(each, columns)].astype(float) for each in (places, places + 1))
     sizes = (np.abs(following - seen) / (np.abs(following - seen).mean(axis=0) + np.finfo(float).tiny)).max(axis=1)
     kept = sizes <= np.quantile(sizes, 0.9)  # without any resets
     # Midway between two rows, the observations favour neither row's action.
