@@ -323,6 +323,14 @@ def test_a_missing_row_is_not_taken_for_rounding(period, missing):
     assert sum(map(len, found)) >= len(kept) - 1 - len(missing) - 2
 
 
+def test_an_observed_hour_that_counts_down_shows_the_newest_row_to_be_first():
+    saved([HEADER.replace("t_out", "hour"), *LINES[:0:-1]])
+    flags = FLAGS | {"observations": ["t_in", "hour"], "ignore": ["timestamp"]}
+    with pytest.raises(UsageError, match=r"'hour' counts down.*--order newest-first"):
+        imported("log.csv", **flags)
+    assert_hours(episodes_in("log.csv", **flags, order="newest-first")[0], DAYS)
+
+
 def test_one_late_stamp_is_no_gap():
     assert len(episodes_in(stamped([0, 10, 20, 37, 40, 50, 60]), **COLUMNS, horizon=100)[0][0]) == 6
 

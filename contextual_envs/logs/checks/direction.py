@@ -1,20 +1,25 @@
 """Whether each action comes before the change that it causes, in a log with neither clock nor next observations."""
 
+import re
+
 import numpy as np
 
 from contextual_envs.logs import motion
 from contextual_envs.logs.episodes import Cut
-from contextual_envs.logs.table import before
+from contextual_envs.logs.names import plain
+from contextual_envs.logs.table import Table, before
 
 CLEAR = 0.1  # of what the observations leave unexplained of a column's changes
 LOPSIDED = 10
 MOST_COLUMNS = 64  # that are looked at
+CLOCK = re.compile(r"(t|time|hours?|minutes?|seconds?|days?|steps?|clock)( of (day|week|year))?")
 
 
 def check(cut: Cut) -> None:
     rows = cut.rows
     if rows.times is not None or rows.next_observations is not None or rows.options.order:
         return
+    _refuse_clocks_that_fall(rows)
     places = np.flatnonzero(cut.is_step & (rows.ends == 0) & before(~cut.is_closing & ~cut.is_gap))
     places = np.unique(motion.sampled(places))
     columns = np.unique(motion.sampled(np.arange(rows.observations.shape[1]), MOST_COLUMNS))
@@ -37,8 +42,20 @@ def check(cut: Cut) -> None:
         raise rows.error(
             "Each action explains the change from the row above, and not that to the row below. If the newest row "
             "comes first, give --order newest-first. If each row holds what led to its observation, give --late "
-            "reward actions, or --late actions. If neither, give --order oldest-first."
+            "reward actions, or --late actions. If the controller reacts to the last change, give "
+            "--order oldest-first."
         )
+
+
+def _refuse_clocks_that_fall(rows: Table) -> None:
+    for name, values in zip(rows.options.observations, rows.observations.T, strict=False):
+        if CLOCK.fullmatch(plain(name)) and len(steps := np.diff(values)[rows.ends[:-1] == 0]) > 3:
+            usual = np.median(steps)
+            if usual < 0 and np.isclose(steps, usual, rtol=0.05).mean() > 0.7:
+                raise rows.error(
+                    f"{name!r} counts down. If the newest row comes first, give --order newest-first. "
+                    "If not, give --order oldest-first."
+                )
 
 
 def _unexplained(changes: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
