@@ -25,10 +25,12 @@ from cdcwm_agent.runs.upgrade import upgrade
 from cdcwm_agent.runtime.devices import checked_device, ordinary_torch
 from contextual_envs.plumbing import checkpoints, files
 from contextual_envs.plumbing.errors import newer_format
+from contextual_envs.plumbing.threads import torch_threads
 
 BELIEF_FORMAT = 1
 TRAINED = Path(__file__).parents[1] / "trained"  # a run folder for each family
 LARGEST = 1e15  # networks sum squares of their inputs, in float32
+WEIGHTS_FOR_THREADS = 3_000_000  # with fewer, further threads would only spin through a step
 
 
 @contextlib.contextmanager
@@ -46,6 +48,7 @@ class Agent:
     def __init__(self, method: Method, spaces: Spaces, inference: Inference, columns: Columns) -> None:
         self.method, self.spaces, self._inference = method.eval(), spaces, inference
         self.columns = columns
+        self._is_small = sum(each.numel() for each in method.parameters()) < WEIGHTS_FOR_THREADS
         self.reset()
 
     @_acting()
@@ -76,7 +79,8 @@ class Agent:
             raise UsageError('This method must be told its task. First call reset(task_parameters=info["context"]).')
         exact, is_batch = self._flat(obs)
         (observations,) = self._standardised(exact)
-        actions = (self._belief.act if len(exact) == 1 else self._act_on_each)(observations, sample).cpu().numpy()
+        with self._threads(len(exact)):
+            actions = (self._belief.act if len(exact) == 1 else self._act_on_each)(observations, sample).cpu().numpy()
         if not np.isfinite(actions).all():
             raise UsageError(
                 "The policy has no finite action, because this observation or an earlier step is far outside its "
@@ -96,7 +100,8 @@ class Agent:
             ) from error
         outcome = self._unit_actions(actions, "In this step"), self._tensor("reward", rewards)
         before, after = self._standardised(self._flat(obs, 1)[0], self._flat(next_obs, 1)[0])
-        self._belief.observe(Transitions(before, *outcome, after), self._itself)
+        with self._threads():
+            self._belief.observe(Transitions(before, *outcome, after), self._itself)
 
     @_acting()
     def adapt(self, observations: Any, actions: Any = None, rewards: Any = None, next_observations: Any = None) -> None:
@@ -114,11 +119,12 @@ class Agent:
         if self._is_frozen:
             warnings.warn("This agent is frozen, so it may ignore the log. Call reset() first.", stacklevel=3)
         steps = Transitions(before, *outcomes, after)
-        for step, starts_episode in enumerate(log.starts_episode):
-            if starts_episode:
-                self._belief.start_episode(self._itself)
-            # Copies, since a belief that kept a view would keep the whole log.
-            self._belief.observe(Transitions(*(part[step, None].clone() for part in steps)), self._itself)
+        with self._threads():
+            for step, starts_episode in enumerate(log.starts_episode):
+                if starts_episode:
+                    self._belief.start_episode(self._itself)
+                # Copies, since a belief that kept a view would keep the whole log.
+                self._belief.observe(Transitions(*(part[step, None].clone() for part in steps)), self._itself)
 
     @_acting()
     def freeze(self) -> None:
@@ -174,6 +180,9 @@ class Agent:
     @functools.cached_property
     def _weights_digest(self) -> str:
         return weights_digest(self.method)
+
+    def _threads(self, rows: int = 1) -> contextlib.AbstractContextManager[None]:
+        return torch_threads(1) if self._is_small and rows == 1 else contextlib.nullcontext()
 
     def _act_on_each(self, observations: Tensor, sample: bool) -> Tensor:
         if not len(observations):

@@ -21,6 +21,7 @@ from cdcwm_agent.methods.shipped.references import Blind
 from cdcwm_agent.runs.code import code_of
 from cdcwm_agent.runs.folder import RunFolder
 from contextual_envs.plumbing import checkpoints
+from contextual_envs.plumbing.threads import torch_threads
 
 PLANNING = {"planner": "mppi", "plan_samples": 8, "plan_elites": 2, "plan_policy_samples": 2, "plan_iterations": 1}
 WAYS = [(name, {}) for name in METHODS] + [("cdcwm", way) for way in ({"model_fit": True}, {"window": 4}, PLANNING)]
@@ -212,6 +213,17 @@ def test_a_run_whose_code_was_edited_loads_with_a_warning():
     folder.describe(dataclasses.replace(run, code="0" * 16))
     with pytest.warns(UserWarning, match="Tires.*has changed"):
         loaded("run")
+
+
+def test_a_small_agent_steps_on_one_thread_and_gives_the_others_back():
+    agent, log, seen = loaded(untrained("run", "cdcwm-plus")), random_log(1), []
+    for network in (agent.method.learner.policy, agent.method.world_model.outcome[1]):
+        network.register_forward_hook(lambda *_: seen.append(torch.get_num_threads()))
+    with torch_threads(2):
+        agent.adapt(*log)
+        agent.observe(*log)
+        agent.act(log[0])
+        assert (seen, torch.get_num_threads()) == ([1, 1, 1], 2)
 
 
 def test_only_a_belief_of_this_run_is_loaded():
