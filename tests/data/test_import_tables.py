@@ -125,6 +125,7 @@ REFUSALS = {
     "no among numbers": (edited(4, "18.5", "no"), {}, "'t_in' has 'no' in row 4"),
     "averages": ([*LINES, "Mean,,,19.375,-2.3125,6,-5.75,"], {}, "'-5.75' in row 14, which is the average"),
     "local dates": (CLEAN.replace("2026-01-01", "1.1.2026").replace("timestamp", "Zeit"), {}, "row 2.*--time-format"),
+    "a month's name": (CLEAN.replace("2026-01-01", "1 Jan 2026"), {}, "'timestamp' .* row 2.*--time-format"),
     "no first time": (edited(2, "2026-01-01 00:00:00", ""), {}, "'timestamp' is empty in row 2"),
     "newest first, repeated": ([HEADER, *LINES[:2:-1], *LINES[3:0:-1]], {}, "from row 12 to row 11.*--gaps split"),
     "two forms of a letter": (CLEAN + line(0, "Su\u0308d 2") + "\n" + line(1, "Su\u0308d 2"), {}, "u0308.*Spell them"),

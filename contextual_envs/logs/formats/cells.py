@@ -22,6 +22,7 @@ OTHER_MARK = {".": ",", ",": "."}
 GIVE_MARK = "Give the file's decimal mark, as --decimal . or --decimal ,"
 GIVE_FORMAT = "Give its --time-format, such as '%d.%m.%Y %H:%M'."
 DATE_AND_TIME = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4},?[T ]+\d\d?:\d\d")
+A_DATE = re.compile(r"\d{4}|\d[-./ ]\w+[-./ ]\d")
 YEAR_1901 = -2_177_452_800  # in seconds; times without a year are put in 1900
 
 
@@ -146,7 +147,7 @@ class Cells(Source):
         return (values / 1e6, bool(values.min() / 1e6 > YEAR_1901)) if is_stamp else (values, False)
 
     def _no_times(self, name: str, place: int) -> tuple[None, bool]:
-        if self.options.time or DATE_AND_TIME.match(str(self._columns[name][place])):
+        if self.options.time or A_DATE.search(str(self._columns[name][place])):
             raise self.error(name, place, f"which is no number or ISO 8601 time. {GIVE_FORMAT} Or --ignore it.")
         self.notes.say(self.place, f"The times in {name!r} are unread, so order and gaps are unchecked. {GIVE_FORMAT}")
         return None, False
