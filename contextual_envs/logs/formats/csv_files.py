@@ -4,6 +4,7 @@ import contextlib
 import csv
 import itertools
 import json
+import operator
 import re
 from array import array
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from contextual_envs.plumbing.errors import UsageError
 
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 100
-CELLS_AT_ONCE = 2**16
+ROWS_AT_ONCE = 2048
 BLANKS = " \t\r\n\u00a0\ufeff\x1a"
 
 
@@ -53,8 +54,17 @@ class CsvFile(Cells):
 
     def read(self, names: Sequence[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
         places = {name: place for place, name in enumerate(self.names)}
-        cells: list[str] = []
-        picked, chunks, numbers, number = [places[name] for name in names], [], array("q"), self._header
+        picked, numbers = [operator.itemgetter(places[name]) for name in names], array("q")
+        chunks: list[list[pa.Array]] = [[] for _ in names]
+        rows = self._body(numbers)
+        while batch := list(itertools.islice(rows, ROWS_AT_ONCE)):
+            for own, cell in zip(chunks, picked, strict=True):
+                own.append(pc.utf8_trim_whitespace(pa.array(list(map(cell, batch)), pa.string())))
+        return [pa.chunked_array(own, pa.string()) for own in chunks], np.array(numbers)
+
+    def _body(self, numbers: "array[int]") -> Iterator[list[str]]:
+        """The rows below the header that are not empty. Each one's number is added to `numbers`."""
+        number = self._header
         try:
             for number, row in itertools.islice(enumerate(self._rows(self.delimiter), 1), self._header, None):
                 if not (text := "".join(row).strip(BLANKS)):
@@ -62,17 +72,11 @@ class CsvFile(Cells):
                 if len(row) != len(self.names) or "\n" in text or "\r" in text:
                     self._check_shape(row, number)
                 numbers.append(number)
-                cells.extend(map(row.__getitem__, picked))
-                if len(cells) >= CELLS_AT_ONCE:
-                    chunks.append(pa.array(cells, pa.large_string()))
-                    cells.clear()
+                yield row
         except csv.Error:  # a cell of over 128 KiB
             raise self._open_quotation("A cell", number + 1) from None
         self.notes.say(self.place, "Rows above the header are skipped ({} in all).", self._header - 1)
         self.notes.say(self.place, "Empty rows are skipped ({} in all).", number - self._header - len(numbers))
-        flat = pc.utf8_trim_whitespace(pa.concat_arrays([*chunks, pa.array(cells, pa.large_string())]))
-        starts = len(names) * np.arange(len(numbers))
-        return [pa.chunked_array([flat.take(starts + place)]) for place in range(len(names))], np.array(numbers)
 
     def _rows(self, delimiter: str) -> Iterator[list[str]]:
         try:
