@@ -1,9 +1,6 @@
 site_name: contextual-envs
 use_directory_urls: false  # so that site/index.html opens from disk
 hooks: [scripts/manual/site_hooks.py]
-exclude_docs: |
-  results/runs/
-  results/report/
 not_in_nav: |
   project/
   results/
