@@ -27,7 +27,7 @@ FILE = {
     "family_tasks": "For each split, keys that match its tasks to the shipped floors, or `null` if they have none.",
     "not_scored": "Only if something could not be scored: the reason, by split, or as in `id under switching`.",
     "unchecked": "Only if a split's data could not be replayed in its environment: the reason, by split.",
-    "adaptation": "Only if asked for: for each split, the return and success after each number of `transitions`.",
+    "adaptation": "Only if asked for: for each split, the means after each number of `transitions`, also by `tasks`.",
     "disentanglement": "Only if asked for: the DCI and InfoMEC scores, under the splits' names joined by `+`.",
     "no_disentanglement": "Only if those could not be computed: the reason.",
     "format_version": "The version of the run folder's format.",

@@ -188,8 +188,9 @@ def _score_split(fresh_trials: Callable[[], AbstractContextManager[NewTrial]], s
         with fresh_trials() as new_trial:
             trial = new_trial()
             trial.explore(steps=transitions, random_steps=scoring.random_steps)
-            point = {"transitions": transitions} | _means(trial.score_frozen(scoring.episodes))
-        sections.setdefault("adaptation", []).append(point)
+            scores = trial.score_frozen(scoring.episodes)
+        tasks = [_means(scores, task) for task in range(len(trial.tasks))]
+        sections.setdefault("adaptation", []).append({"transitions": transitions} | _means(scores) | {"tasks": tasks})
     if scoring.disentanglement:
         with fresh_trials() as new_trial:
             sections["z_histories"] = new_trial().trace(scoring.disentanglement_steps, scoring.random_steps)

@@ -9,12 +9,14 @@ from cdcwm_agent import presets
 from cdcwm_agent.evaluation import adaptation, recovery
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import SCALE, SCORE, scored_splits, why_unscored
+from cdcwm_agent.evaluation.standard_error import standard_error
 
 DISENTANGLEMENT = ("disentanglement", "completeness", "informativeness", "modularity", "explicitness", "compactness")
 COLUMNS = {"return": "return", "success": "success", "random_return": "random", "expert_return": "teacher"}
 COLUMNS |= {"floor": "floor", SCORE: "adaptation"}
 FORMATS = {"success": ".0%", SCORE: "z.2f"}
-WIDEST_TABLE = 110
+WIDEST_TABLE = 120
+ERROR_NOTE = "± is the standard error: how far this agent's score may move in another scoring. Too few trials give ?."
 
 
 def show(results: dict[str, Any]) -> None:
@@ -33,11 +35,11 @@ def show(results: dict[str, Any]) -> None:
         for key in columns:
             table.add_column(COLUMNS[key], justify="right")
         for name, split, entry in rows:
-            cells = ("" if entry.get(key) is None else format(entry[key], FORMATS.get(key, ".1f")) for key in columns)
-            table.add_row(name, split, *cells)
+            table.add_row(name, split, *(_cell(entry, key) for key in columns))
         method = f"{results['method']} (privileged)" if results["privileged"] else results["method"]
         preset = presets.shown(*presets.recorded(results))
         console.print(f"{method} on {results['benchmark']}, preset {preset}, seed {results['seed']}", table)
+        console.print(ERROR_NOTE, soft_wrap=True)
     if source := results.get("started_from"):
         console.print(f"Training started from {source['run']}, trained on {source['benchmark']}.", soft_wrap=True)
     for line in _about_scales(results):
@@ -57,6 +59,15 @@ def show(results: dict[str, Any]) -> None:
         console.print(reason, soft_wrap=True)
     if not scored_splits(results):
         console.print("The agent is trained, but nothing was scored.")
+
+
+def _cell(entry: dict[str, Any], key: str) -> str:
+    if entry.get(key) is None:
+        return ""
+    text = format(entry[key], style := FORMATS.get(key, ".1f"))
+    if key not in ("return", "success", SCORE):  # the references were not measured here
+        return text
+    return f"{text} ± {'?' if (error := standard_error(entry, key)) is None else format(error, style)}"
 
 
 def _about_scales(results: dict[str, Any]) -> list[str]:

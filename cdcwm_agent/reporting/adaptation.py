@@ -1,5 +1,6 @@
 """Adaptation scores in a report, where runs of `blind` and `oracle` can supply what one run lacks."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -9,18 +10,8 @@ from cdcwm_agent.evaluation.adaptation import HIGHEST_FLOOR, NOT_MEASURED, RANDO
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import SCORE
 from cdcwm_agent.presets import lasting
-from cdcwm_agent.reporting.pooling import Record, grouped
-from cdcwm_agent.reporting.tables import (
-    SEEDS_NOTE,
-    Cell,
-    Table,
-    by_name,
-    comparison,
-    is_due,
-    number,
-    scored_ways,
-    unchecked_note,
-)
+from cdcwm_agent.reporting.rows import Record, grouped
+from cdcwm_agent.reporting.tables import Cell, Table, comparison, number, scored_ways
 from cdcwm_agent.runs.config import path_text
 
 # Their scored tasks exchange places within an episode, so returns on some of them say nothing of fewer.
@@ -40,28 +31,27 @@ def with_references(records: Sequence[Record]) -> list[Record]:
     """The records of one row may be pooled, so its references are taken from that row, at the same preset."""
     rows = grouped(records, lambda each: (each.benchmark, each.preset))
 
+    @functools.cache
+    def scale(benchmark: str, preset: str, protocol: str, split: str, count: int) -> Scale:
+        return _scale(rows[benchmark, preset], protocol, split, count)
+
     def rescaled(record: Record) -> Record:
-        row = rows[record.benchmark, record.preset]
         sections = {
             protocol: {
-                split: _scale(row, protocol, split, len(entry["tasks"])).applied(entry)
+                split: scale(record.benchmark, record.preset, protocol, split, len(entry["tasks"])).applied(entry)
                 for split, entry in record.results[protocol].items()
             }
-            for protocol in _protocols(record)
+            for protocol in protocols_in(record.results)
         }
         return replace(record, results=record.results | sections)
 
     return list(map(rescaled, records))
 
 
-def _protocols(record: Record) -> list[str]:
-    return protocols_in(record.results) if record.results else []
-
-
 def _scale(row: Sequence[Record], protocol: str, split: str, count: int) -> Scale:
     """One for all that were scored on the split's first `count` tasks."""
     scales = [Scale.of(each.entry(protocol, split)) for each in row if _count(each, protocol, split) == count]
-    scale = scales[0] if len(set(scales)) == 1 else replace(scales[0], floor=None, floor_source=None)
+    scale = scales[0] if len(set(scales)) == 1 else replace(scales[0], floor=None, floor_source=None, is_partial=False)
     if scale.floor is None and (blind := _returns(row, "blind", protocol, split, count)):
         scale = scale.floored(blind if scale.random is None else blind | {RANDOM: scale.random})
     if scale.ceiling is None and (oracle := _returns(row, "oracle", protocol, split, count)):
@@ -92,40 +82,33 @@ def _returns(row: Sequence[Record], method: str, protocol: str, split: str, coun
 
 def score_tables(records: Sequence[Record]) -> Iterator[Table]:
     """Of the benchmarks that have both ends of a scale. The table of floors says why any other is absent."""
-    preset = records[0].preset
+    rows = grouped(records, lambda each: each.benchmark)
     for protocol, split in scored_ways(records):
-        scales = {each.file: Scale.of(entry) for each in records if (entry := each.entry(protocol, split))}
-        known = {file for file, scale in scales.items() if scale.floor is not None and scale.ceiling is not None}
-        benchmarks = {each.benchmark for each in records if each.file in known}
-        shown = [each for each in records if each.benchmark in benchmarks]
-        names = list(dict.fromkeys(each.name for each in shown if is_due(each, protocol, split) or each.file in scales))
-        title = f"Adaptation score under {protocol} on {split}, preset {lasting(preset)}"
-        note = f"{SCORE_NOTE} {SEEDS_NOTE}{unchecked_note(shown, split)}"
-        table = comparison(f"{preset}-{path_text(protocol)}-{split}-adaptation", title, note, "Benchmark", names)
-        for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
-            groups = by_name(same, names)
-            reasons = [_reason([scales[each.file] for each in group if each.file in scales]) for group in groups]
-            table.add_comparison(benchmark, groups, protocol, split, SCORE, reasons)
-            table.note += doubts(benchmark, same, protocol, split)
-        if table.rows:
-            yield table
+        columns = {
+            benchmark: (SCORE, row)
+            for benchmark, row in rows.items()
+            if any(None not in (scale.floor, scale.ceiling) for scale in _scales(row, protocol, split).values())
+        }
+        if columns:
+            name, title = f"{path_text(protocol)}-{split}-adaptation", f"Adaptation score under {protocol} on {split}"
+            note = SCORE_NOTE + "".join(doubts(row, protocol, split) for _, row in columns.values())
+            yield comparison(name, title, note, protocol, split, columns)
 
 
-def _reason(scales: Sequence[Scale]) -> str:
-    """What stands in a cell in place of scores."""
-    return NOT_MEASURED if scales and all(each.is_too_narrow for each in scales) else ""
+def _scales(row: Sequence[Record], protocol: str, split: str) -> dict[int, Scale]:
+    """By the number of scored tasks, for records that are `with_references`."""
+    entries = {len(entry["tasks"]): entry for each in row if (entry := each.entry(protocol, split))}
+    return {count: Scale.of(entry) for count, entry in entries.items()}
 
 
-def doubts(benchmark: str, row: Sequence[Record], protocol: str, split: str) -> str:
+def doubts(row: Sequence[Record], protocol: str, split: str) -> str:
     found = []
-    for each in row:
-        if (entry := each.entry(protocol, split)) and entry[SCORE] is not None:
-            scale = Scale.of(entry)
+    for count, scale in _scales(row, protocol, split).items():
+        if scale.score(0) is not None:
             found += [scale.note] if scale.note else []
-            blind = _returns(row, "blind", protocol, split, len(entry["tasks"]))
-            if any(scale.floor is not None and value > scale.floor for value in blind.values()):
+            if any((scale.score(value) or 0) > 0 for value in _returns(row, "blind", protocol, split, count).values()):
                 found.append("blind beats the shipped floor, so a score up to its own shows no adaptation.")
-    return "".join(f" On {benchmark}: {doubt}" for doubt in dict.fromkeys(found))
+    return "".join(f" On {row[0].benchmark}: {doubt}" for doubt in dict.fromkeys(found))
 
 
 def floors_table(records: Sequence[Record]) -> Table:
@@ -136,8 +119,8 @@ def floors_table(records: Sequence[Record]) -> Table:
     for benchmark, same in grouped(records, lambda each: each.benchmark).items():
         ways: dict[tuple[str, int, Scale], dict[str, None]] = {}
         for protocol, split in scored_ways(same):
-            for entry in filter(None, (each.entry(protocol, split) for each in same)):
-                ways.setdefault((split, len(entry["tasks"]), Scale.of(entry)), {})[protocol] = None
+            for count, scale in _scales(same, protocol, split).items():
+                ways.setdefault((split, count, scale), {})[protocol] = None
         for (split, count, scale), protocols in ways.items():
             ends = (scale.random, None), (scale.floor, scale.floor_source), (scale.ceiling, scale.ceiling_source)
             returns = [Cell("–" if value is None else number(value, 1), source or "") for value, source in ends]
@@ -146,7 +129,7 @@ def floors_table(records: Sequence[Record]) -> Table:
             table.rows.append([*way, *returns, Cell(share, NOT_MEASURED if scale.is_too_narrow else "")])
             table.numbers += [
                 {"benchmark": benchmark, "preset": preset, "protocol": protocol, "split": split, "tasks": count}
-                | vars(scale)
+                | {key: getattr(scale, key) for key in ("floor", "floor_source", "ceiling", "ceiling_source", "random")}
                 | {"floor_share": scale.floor_share, "note": scale.note}
                 for protocol in protocols
             ]

@@ -1,4 +1,4 @@
-"""Finding offline estimates. They are never pooled with one another, or with scores."""
+"""Offline estimates. They are never pooled with one another, or with scores."""
 
 import warnings
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from cdcwm_agent import presets
 from cdcwm_agent.data.identity import changes, logs_digest
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.offline import table
+from cdcwm_agent.evaluation.offline.logs import SAW_ONLY_THESE, is_declared
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runs.freshness import Benchmarks, is_of_weights
 from cdcwm_agent.runs.labels import scored_label
@@ -34,6 +35,12 @@ def read(folder: RunFolder, file: Path, benchmarks: Benchmarks) -> list[Estimate
     digests = results["held_out_data"].items()
     if today and (any(changes(run.data, today)) or any(logs_digest(today, split) != was for split, was in digests)):
         raise UsageError(f"The logs of {today.namespace} have changed since. Repeat `evaluate --offline`.")
+    if today and results.get(SAW_ONLY_THESE):
+        judged = [each for split in results["offline"] for each in today.tasks(split)[: results["max_tasks"] or None]]
+        if not is_declared([*today.tasks("train"), *judged]):
+            raise UsageError(
+                f"{today.namespace} no longer declares what its controller saw. Repeat `evaluate --offline`."
+            )
     label = scored_label(run.label, run.scoring, run.scoring, results)
     subject = {"benchmark": run.data["namespace"], "method": label + " (privileged)" * run.privileged}
     subject |= {"preset": presets.shown(*run.preset)}

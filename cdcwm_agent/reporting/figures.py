@@ -1,6 +1,7 @@
 """The report's figures. Each is about one preset, and is None where the runs hold nothing for it."""
 
 import io
+import re
 import textwrap
 import warnings
 from collections import defaultdict
@@ -17,8 +18,9 @@ from matplotlib.ticker import EngFormatter
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.reporting import statistics
 from cdcwm_agent.reporting.ranking import Ranking
-from cdcwm_agent.reporting.records import Record, grouped
-from cdcwm_agent.reporting.tables import Aggregate, number, scored_ways
+from cdcwm_agent.reporting.rows import Record, grouped
+from cdcwm_agent.reporting.scores import Measure, Place
+from cdcwm_agent.reporting.tables import number, scored_ways
 from cdcwm_agent.reporting.titles import titles
 
 STYLE: dict[Any, Any] = {
@@ -64,21 +66,20 @@ class Painter:
         self.titles = titles(records)
 
     def ranking(self, ranking: Ranking) -> Picture:
-        return as_picture(ranking_figure(ranking, self.titles), ranking.title, ranking.note)
+        return as_picture(ranking_figure(ranking.places, ranking.measure, self.titles), ranking.title, ranking.note)
 
-    def intervals(self, aggregate: Aggregate) -> Picture:
-        names = list(aggregate.estimates)
-        figure = Figure(figsize=(10, 0.8 + 0.3 * len(names)))
+    def aggregates(self, ranking: Ranking, title: str) -> Picture:
+        places = ranking.places
+        figure = Figure(figsize=(10, 0.8 + 0.3 * len(places)))
         for axes, statistic in zip(figure.subplots(1, 4, sharey=True), statistics.AGGREGATES, strict=True):
-            for row, name in enumerate(names):
-                value, low, high = aggregate.estimates[name][statistic]
-                axes.barh(row, high - low, left=low, height=0.6, color=self.styles[name]["color"], alpha=0.6)
-                axes.vlines(value, row - 0.3, row + 0.3, color="black")
-            axes.set(title=statistic, ylim=(len(names) - 0.4, -0.6))
-            axes.set_yticks(range(len(names)), [_wrapped(self.titles[name]) for name in names])
-            axes.use_sticky_edges = False
+            for row, place in enumerate(places):
+                if statistic == "Mean" and place.interval:
+                    axes.hlines(row, *place.interval, color=self.styles[place.name]["color"], linewidth=2.5, alpha=0.55)
+                axes.plot(statistics.AGGREGATES[statistic](place.seeds), row, **self.styles[place.name])
+            axes.set(title=statistic, ylim=(len(places) - 0.4, -0.6))
+            axes.set_yticks(range(len(places)), [_wrapped(self.titles[place.name]) for place in places])
             axes.locator_params("x", nbins=4)
-        return as_picture(figure, aggregate.table.title, "")
+        return as_picture(figure, title, "The mean has its 95% t-interval, where the seeds give one.")
 
     def learning_curves(self, records: Sequence[Record], by_time: bool) -> Picture | None:
         def points(record: Record) -> Points:
@@ -95,10 +96,10 @@ class Painter:
             return {each["transitions"]: each["return"] for each in record.entry("adaptation", split) or ()}
 
         lines = grouped(filter(measured, records), lambda each: (each.benchmark, each.name))
+        shared = {line: set.intersection(*(set(measured(each)) for each in seeds)) for line, seeds in lines.items()}
 
         def points(record: Record) -> Points:
-            seeds = [measured(each) for each in lines.get((record.benchmark, record.name), ())]
-            return sorted((x, y) for x, y in measured(record).items() if all(x in each for each in seeds))
+            return sorted((x, y) for x, y in measured(record).items() if x in shared[record.benchmark, record.name])
 
         note = f"The return with z frozen after that many steps in the task, where every seed was scored there. {BAND}"
         return self._curves(records, points, "context transitions", f"Adaptation on {split}", note)
@@ -203,25 +204,25 @@ class Painter:
         figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
 
 
-def ranking_figure(ranking: Ranking, names: Mapping[str, str]) -> Figure:
+def ranking_figure(places: Sequence[Place], measure: Measure, names: Mapping[str, str]) -> Figure:
     """Each method's mean and interval, between the two ends of the scale. A privileged method's mark is hollow."""
-    labels = [_wrapped(names[place.name]) for place in ranking.places]
+    labels = [_wrapped(names[place.name]) for place in places]
     figure = Figure(figsize=(8, 0.85 + 0.16 * len(labels) * (1 + max(label.count("\n") + 1 for label in labels))))
     axes = figure.add_subplot()
     axes.axvspan(0, 1, color="#f1f1f1", zorder=0)
     for end in (0, 1):
         axes.axvline(end, color="#555555", linewidth=1)
-    for row, place in enumerate(ranking.places):
+    for row, place in enumerate(places):
         if place.interval:
             axes.hlines(row, *place.interval, color=COLOURS[0], linewidth=2.5, alpha=0.55)
         face = "white" if place.is_privileged else COLOURS[0]
         axes.plot(place.mean, row, "o", color=COLOURS[0], markerfacecolor=face, markersize=6.5)
     axes.set_yticks(range(len(labels)), labels)
-    axes.set(xlabel=f"Mean {ranking.measure.name}", ylim=(len(labels) - 0.4, -0.6))
+    axes.set(xlabel=f"Mean {measure.name}", ylim=(len(labels) - 0.4, -0.6))
     axes.grid(axis="y", alpha=0.35)
-    means = [number(place.mean, 2) + ("" if place.interval else ", one seed") for place in ranking.places]
+    means = [number(place.mean, 2) + ", one seed" * place.has_one_seed for place in places]
     above, beside = axes.secondary_xaxis("top"), axes.secondary_yaxis("right")
-    above.set_ticks([0, 1], ranking.measure.ends)
+    above.set_ticks([0, 1], measure.ends)
     beside.set_ticks(range(len(means)), means)
     for each in (above, beside):
         each.spines[:].set_visible(False)
@@ -278,4 +279,5 @@ def as_picture(figure: Figure, title: str, note: str) -> Picture:
     figure.set_layout_engine("none")  # which is most of the work, and is done
     with warnings.catch_warnings(record=True, action="always") as caught:
         figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-    return Picture(title, note, svg.getvalue(), pdf.getvalue(), any("Glyph" in str(each.message) for each in caught))
+    drawing = re.sub(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]", b" ", svg.getvalue())  # which XML forbids, even in a name
+    return Picture(title, note, drawing, pdf.getvalue(), any("Glyph" in str(each.message) for each in caught))

@@ -9,8 +9,9 @@ from typing import Any
 
 from pylatexenc.latexencode import UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from cdcwm_agent.reporting.layout import Block, blocks
 from cdcwm_agent.reporting.tables import Cell, Table
+
+Block = tuple[list[str], list[list[Cell]]]
 
 
 def as_csv(table: Table) -> str:
@@ -18,20 +19,21 @@ def as_csv(table: Table) -> str:
         """A spreadsheet would run text that starts like a formula."""
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer = csv.writer(text := io.StringIO())
     writer.writerows([table.numbers[0], *(map(inert, line.values()) for line in table.numbers)])
     return text.getvalue()
 
 
 def as_markdown(table: Table) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]|~$#!]", r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;")
+        text = re.sub(r"[\\`*_\[\]|~$#!]", r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;")
+        return "<br>".join(text.splitlines())
 
     def grid(block: Block) -> str:
         header, *body = _lines(block, escaped, bold="**{}**", italic="*{}*")
         return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---", *["--:"] * (len(header) - 1)], *body])
 
-    return "\n\n".join([f"**{escaped(table.title)}**", *map(grid, blocks(table)), escaped(table.note)]) + "\n"
+    return "\n\n".join([f"**{escaped(table.title)}**", *map(grid, table.blocks()), escaped(table.note)]) + "\n"
 
 
 def as_latex(table: Table) -> str:
@@ -51,9 +53,12 @@ def as_latex(table: Table) -> str:
         unknown_char_policy=lambda letter: f"{{[U+{ord(letter):04X}]}}",
         unknown_char_warning=False,
     )
-    escaped = encoder.unicode_to_latex
+
+    def escaped(text: str) -> str:
+        return encoder.unicode_to_latex(" ".join(text.splitlines()))
+
     captions = itertools.chain([f"{table.title}. {table.note}"], itertools.repeat(f"{table.title}, continued."))
-    return "".join(_float(block, caption, escaped) for block, caption in zip(blocks(table), captions, strict=False))
+    return "".join(_float(block, caption, escaped) for block, caption in zip(table.blocks(), captions, strict=False))
 
 
 def _float(block: Block, caption: str, escaped: Callable[[str], str]) -> str:
@@ -64,7 +69,7 @@ def _float(block: Block, caption: str, escaped: Callable[[str], str]) -> str:
             r"\centering",
             rf"\caption{{{escaped(caption)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{'r' * (len(block.header) - 1)}}}",
+            rf"\begin{{tabular}}{{l{'r' * (len(block[0]) - 1)}}}",
             *[r"\toprule", header, r"\midrule", *body, r"\bottomrule"],
             r"\end{tabular}}",
             r"\end{table}",
@@ -83,9 +88,9 @@ FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
 
 
 def _lines(block: Block, escaped: Callable[[str], str], bold: str, italic: str) -> list[list[str]]:
-    def text(cell: Cell, is_papers: bool) -> str:
-        style = bold if cell.bold else italic if is_papers and cell.text else "{}"
+    def text(cell: Cell) -> str:
+        style = bold if cell.bold else italic if cell.italic and cell.text else "{}"
         return f"{style.format(escaped(cell.text))} {escaped(cell.aside)}".rstrip()
 
-    body = [[text(cell, index in block.papers_rows) for cell in row] for index, row in enumerate(block.rows)]
-    return [list(map(escaped, block.header)), *body]
+    header, rows = block
+    return [list(map(escaped, header)), *(list(map(text, row)) for row in rows)]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.reporting.pooling import Record
+from cdcwm_agent.reporting.rows import Record
 
 NOTE = (
     "Figures marked “paper” are the authors' own, measured on other data, so they cannot be compared with these "

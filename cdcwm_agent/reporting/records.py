@@ -1,25 +1,27 @@
-"""Finding the scores under a folder. A run's config, results and metrics are all that is needed."""
+"""The records of the runs under a folder. A run's config, results and metrics are all that is needed."""
 
 import contextlib
 import json
+import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from cdcwm_agent import presets
 from cdcwm_agent.errors import UsageError, not_one_of
 from cdcwm_agent.evaluation import adaptation
-from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.evaluation.results import Results, doubts, scored_splits, why_unscored
 from cdcwm_agent.experiments.manifest import MANIFESTS
-from cdcwm_agent.reporting import estimates
+from cdcwm_agent.reporting import archive, estimates
 from cdcwm_agent.reporting.adaptation import with_references
+from cdcwm_agent.reporting.archive import ArchivedRun
 from cdcwm_agent.reporting.estimates import Estimate
-from cdcwm_agent.reporting.pooling import Key, Record, grouped, merged, outdated, told_apart
+from cdcwm_agent.reporting.rows import Record, grouped, merged, outdated, told_apart
 from cdcwm_agent.reporting.titles import PRIVILEGED
-from cdcwm_agent.reporting.walking import folders
 from cdcwm_agent.runs import json_files
 from cdcwm_agent.runs.config import preset_scoring
 from cdcwm_agent.runs.description import Description
@@ -27,9 +29,7 @@ from cdcwm_agent.runs.folder import OFFLINE, SUPERSEDED, RunFolder
 from cdcwm_agent.runs.freshness import Benchmarks, Standing, is_of_weights, scoring_of, standing_as_recorded
 from cdcwm_agent.runs.labels import scored_label
 
-__all__ = ["SECTIONS", "Findings", "Key", "Record", "find", "grouped"]
-
-SECTIONS = (*PROTOCOLS, "adaptation", "disentanglement")
+RESULTS, METRICS = "results.json", "metrics.jsonl"
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,19 @@ def find(root: Path, sweep: str | None = None) -> Findings:
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder. Give a sweep's `out`, or any folder that holds runs.")
     problems: list[str] = []
-    places = sorted(folders(root, problems))
+    places = dict(sorted(_folders(root, problems).items()))
     expected, records = list(_expected(places, sweep)), []
     order = {record.file.resolve(): index for index, record in enumerate(expected)}
     wanted_folders = {file.parent for file in order}
     present, offline = _PresentData(), []
     if sweep:
         problems += _strays(places, wanted_folders)
-    for folder in map(RunFolder, places):
-        if not sweep or folder.path.resolve() in wanted_folders:
-            records += _read(folder, present, problems, lambda file: not sweep or file.resolve() in order)
-            for file in sorted(folder.path.glob(f"{OFFLINE}*.json")) if folder.config.exists() else ():
+    for run, names in _runs(places, problems):
+        if not sweep or run.path.resolve() in wanted_folders:
+            records += _read(run, names, present, problems, lambda file: not sweep or file.resolve() in order)
+            for file in (run.path / name for name in names if fnmatch(name, f"{OFFLINE}*.json")):
                 with _left_out_if_damaged(file, problems):
-                    offline += estimates.read(folder, file, present.benchmarks)
+                    offline += estimates.read(RunFolder(run.path), file, present.benchmarks)
     found = {record.file.resolve() for record in records}
     records += [record for record in expected if record.file.resolve() not in found]
     if not records:
@@ -82,7 +82,46 @@ def find(root: Path, sweep: str | None = None) -> Findings:
     return Findings(records, problems, shared, changes, offline)
 
 
-def _strays(places: list[Path], wanted: set[Path]) -> list[str]:
+def _folders(root: Path, problems: list[str]) -> dict[Path, list[str]]:
+    """Each once, with the names of its files. Links are followed last, so that a folder keeps its own name."""
+
+    def unreadable(error: OSError) -> None:
+        problems.append(f"{error.filename} is left out. It cannot be read ({error.strerror}).")
+
+    found, seen, tops = {}, set(), [root]
+    for top in tops:
+        for name, folders, names in os.walk(top, onerror=unreadable):
+            if (place := Path(name)).resolve() in seen:
+                folders.clear()
+                continue
+            seen.add(place.resolve())
+            found[place] = sorted(names)
+            for link in filter(Path.is_symlink, map(place.joinpath, sorted(folders + names))):
+                if not link.exists():
+                    problems.append(f"{link} is left out. It links to {link.readlink()}, which is gone.")
+                elif link.is_dir() and not root.resolve().is_relative_to(link.resolve()):  # not up and out
+                    tops.append(link)
+    return found
+
+
+def _runs(places: dict[Path, list[str]], problems: list[str]) -> Iterator[tuple[RunFolder | ArchivedRun, list[str]]]:
+    """Each with the names of its files."""
+    for place, names in places.items():
+        if json_files.CONFIG in names:
+            yield RunFolder(place), names
+        elif _results_files(names) and place.name not in (MANIFESTS, SUPERSEDED):
+            problems.append(f"{place} is left out. It has results, but no config.json.")
+        for file in (place / name for name in names if name.endswith(archive.ENDING)):
+            with _left_out_if_damaged(file, problems):
+                yield from ((run, list(run.files)) for run in archive.runs_in(file))
+
+
+def _results_files(names: list[str]) -> list[str]:
+    others = [name for name in names if fnmatch(name, "results-*.json") and not name.startswith(OFFLINE)]
+    return [RESULTS, *others] if RESULTS in names else others
+
+
+def _strays(places: Collection[Path], wanted: set[Path]) -> list[str]:
     """Further seeds that no sweep has on record. The first format remembered only a sweep's latest call."""
     listed, columns = {each.file.resolve().parent for each in _expected(places, None)}, {each.parent for each in wanted}
     return [
@@ -109,7 +148,7 @@ class _PresentData:
         return Standing.CURRENT
 
 
-def _expected(places: list[Path], sweep: str | None) -> Iterator[Record]:
+def _expected(places: Collection[Path], sweep: str | None) -> Iterator[Record]:
     manifests = [file for place in places if place.name == MANIFESTS for file in sorted(place.glob("*.json"))]
     if sweep and sweep not in (names := [manifest.stem for manifest in manifests]):
         raise not_one_of("sweep", sweep, names)
@@ -131,44 +170,44 @@ def _left_out_if_damaged(path: Path, problems: list[str]) -> Iterator[None]:
 
 
 def _read(
-    folder: RunFolder, present: _PresentData, problems: list[str], is_wanted: Callable[[Path], bool]
+    stored: RunFolder | ArchivedRun,
+    names: list[str],
+    present: _PresentData,
+    problems: list[str],
+    is_wanted: Callable[[Path], bool],
 ) -> list[Record]:
     """A file that cannot be used costs only what it holds."""
-    others = sorted(file for file in folder.path.glob("results-*.json") if not file.name.startswith(OFFLINE))
-    if not folder.config.exists():
-        if (folder.results.exists() or others) and folder.path.name not in (MANIFESTS, SUPERSEDED):
-            problems.append(f"{folder.path} is left out. It has results, but no config.json.")
-        return []
-    records, metrics = [], []
-    with _left_out_if_damaged(folder.path, problems):
-        run = folder.description()
+    records, metrics, scores = {}, list[Any](), _results_files(names)
+    with _left_out_if_damaged(stored.path, problems):
+        run = stored.description()
         usual = preset_scoring(*run.preset)
         label = scored_label(run.label, usual, run.scoring)
-        own = Record(run.benchmark, presets.shown(*run.preset), label, run.seed, folder.results)
+        own = Record(run.benchmark, presets.shown(*run.preset), label, run.seed, stored.path / RESULTS)
         own = replace(own, namespace=run.data["namespace"], fingerprint=run.data["fingerprint"])
         own = replace(own, privileged=run.privileged, settings=run.training_settings, from_data=run.from_data)
         own = replace(own, curve_tasks=run.curve_tasks)
-        if folder.metrics.exists() and (folder.results.exists() or others):
-            with _left_out_if_damaged(folder.metrics, problems):
-                metrics = [json.loads(line) for line in folder.metrics.read_bytes().splitlines() if line]
-        for file in filter(is_wanted, [folder.results, *others]):
-            record = own if file == folder.results else None
-            with _left_out_if_damaged(folder.path if record else file, problems):
-                if file.exists():
-                    results = folder.read_results(file)
-                    if not is_of_weights(results, run.weights):
-                        raise UsageError(f"{file.name} has the scores of other weights. Score the run again.")
-                    problems += [f"{file}: {reason}" for reason in (*why_unscored(results), *doubts(results))]
-                    if not record:
-                        record = replace(
-                            own, label=scored_label(run.label, usual, scoring_of(results), results), file=file
-                        )
-                    if scored_splits(results):
-                        results = adaptation.scored(results)
-                        record = replace(record, results=results, metrics=metrics if record.label == label else [])
-                        record = replace(record, standing=present.standing(run, results))
-            records += [record] if record else []
-    return records
+        records = {own.file: own} if is_wanted(own.file) else {}
+        if scores and METRICS in names:
+            with _left_out_if_damaged(log := stored.path / METRICS, problems):
+                metrics = stored.files[METRICS] if isinstance(stored, ArchivedRun) else _lines(log)
+        for file in filter(is_wanted, map(stored.path.joinpath, scores)):
+            with _left_out_if_damaged(stored.path if file == own.file else file, problems):
+                results = stored.read_results(file)
+                if not is_of_weights(results, run.weights):
+                    raise UsageError(f"{file.name} has the scores of other weights. Score the run again.")
+                problems += [f"{file}: {reason}" for reason in (*why_unscored(results), *doubts(results))]
+                its_label = label if file == own.file else scored_label(run.label, usual, scoring_of(results), results)
+                records[file] = record = replace(own, label=its_label, file=file)
+                if scored_splits(results):
+                    record = replace(
+                        record, results=adaptation.scored(results), standing=present.standing(run, results)
+                    )
+                    records[file] = replace(record, metrics=metrics if its_label == label else [])
+    return list(records.values())
+
+
+def _lines(log: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in log.read_bytes().splitlines() if line]
 
 
 def _named(records: list[Record], expected: list[Record], shared_settings: list[str]) -> list[Record]:

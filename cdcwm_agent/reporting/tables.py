@@ -1,73 +1,66 @@
-"""The report's tables. Each is about one preset."""
+"""Tables that set methods beside one another, benchmark by benchmark. Each is about one preset."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cdcwm_agent.data.benchmark import SPLITS
+from cdcwm_agent.evaluation.adaptation import NOT_MEASURED, Scale
 from cdcwm_agent.evaluation.protocols import PROTOCOLS, protocols_in
+from cdcwm_agent.evaluation.results import SCORE
 from cdcwm_agent.evaluation.scoring import under
+from cdcwm_agent.evaluation.standard_error import standard_error
 from cdcwm_agent.evaluation.table import DISENTANGLEMENT
 from cdcwm_agent.presets import lasting
 from cdcwm_agent.reporting import published, statistics
-from cdcwm_agent.reporting.pooling import Record, grouped
+from cdcwm_agent.reporting.rows import Record, grouped
 from cdcwm_agent.runs.config import path_text
-from cdcwm_agent.runs.freshness import Standing
+from contextual_envs.splits import SPLITS
 
-MISSING = "missing"
+MOST_COLUMNS = 5
 SEEDS_NOTE = (
-    "Mean ± 95% t-interval, and (the number of seeds). One seed has no interval. Bold is the highest mean, where "
-    "Welch's t-test tells it from every other at p < 0.05."
+    "Mean ± 95% t-interval, (the number of seeds), and the standard error. One seed, or seeds that all agree, have no "
+    "interval, and their standard error is that of the scoring alone. Bold is the best mean, where Welch's t-test "
+    "tells it from every other at p < 0.05."
 )
-PRIVILEGED_NOTE = "A privileged method may see task parameters or expert labels, which the others do not."
-AGGREGATE_NOTE = (
-    "A score is the success rate where there is one, and otherwise the return scaled from random actions (0) to the "
-    "teacher (1). Brackets are 95% intervals from resampling seeds within each benchmark. "
-    "With few seeds they run narrow, and a method with one seed on any benchmark has none."
+RECOVERY_NOTE = (
+    "Only seeds that met a switch count. A switch without a recovery counts as all the steps that were left, and so "
+    "does one into a task at which the agent was never good. Each agent recovers to a level of its own, so read this "
+    "beside the returns."
 )
-UNEVEN_NOTE = " The IQM pools all runs, so it gives more weight to the benchmarks where a method has more seeds."
+DISENTANGLEMENT_NOTE = (
+    "A score that is undefined is left out. Ours hold out whole tasks and the C-DCWM paper's do not, so the two cannot "
+    "be compared."
+)
 
 
-@dataclass(frozen=True)
-class Cell:
+class Metric(NamedTuple):
+    factor: int = 1
+    digits: int = 2
+    best: int = 1  # the highest is 1, the lowest −1, and neither 0
+
+
+METRICS = {
+    "return": Metric(digits=1),
+    "success": Metric(100, 1),
+    "steps_to_recover": Metric(digits=1, best=-1),
+    "recovered": Metric(100, 0, best=0),
+    "never_good": Metric(100, 0, best=0),
+}
+
+
+class Cell(NamedTuple):
     text: str = ""
     aside: str = ""
     bold: bool = False
-    source: str = ""  # of a paper's figure
+    paper: str = ""  # a paper's figure, which `blocks` puts in a row of its own
+    source: str = ""  # of that
+    italic: bool = False
 
 
 ABSENT = Cell("–")  # a method that was never meant to run there
-
-
-@dataclass(frozen=True)
-class Summary:
-    """One method's scores over seeds. `absent` counts the seeds that were expected and have none."""
-
-    scores: Sequence[float]
-    absent: int
-    is_best: bool
-
-    def cell(self, digits: int) -> Cell:
-        if not self.scores:
-            return Cell(MISSING) if self.absent else ABSENT
-        text = _with_spread(float(np.mean(self.scores)), statistics.half_interval(self.scores), digits)
-        seeds = f"({len(self.scores)}, {self.absent} {MISSING})" if self.absent else f"({len(self.scores)})"
-        return Cell(text, seeds, self.is_best)
-
-    def numbers(self, paper: published.Figure | None) -> dict[str, Any]:
-        source, mean, spread = paper or (None, None, None)
-        return {
-            "mean": float(np.mean(self.scores)) if self.scores else None,
-            "interval": statistics.half_interval(self.scores),
-            "seeds": len(self.scores),
-            "missing_seeds": self.absent,
-            "significantly_best": self.is_best,
-            "paper_source": source,
-            "paper_mean_on_other_data": mean,
-            "paper_spread": spread,
-        }
 
 
 @dataclass
@@ -80,204 +73,154 @@ class Table:
     header: list[str]
     rows: list[list[Cell]] = field(default_factory=list)
     numbers: list[dict[str, Any]] = field(default_factory=list)
-    papers_rows: set[int] = field(default_factory=set)
-    has_method_columns: bool = False  # which `layout` turns into rows
+    is_comparison: bool = False
 
-    def add_comparison(
-        self,
-        heading: str,
-        groups: Sequence[Sequence[Record]],
-        section: str,
-        split: str,
-        metric: str,
-        reasons: Sequence[str] = (),
-    ) -> None:
-        """A row with one cell per group of seeds, and under it any figures from the papers.
-
-        `reasons` has, for each group, any words that stand in place of its scores.
-        """
-        factor, digits = {"success": (100, 1), "return": (1, 1)}.get(metric, (1, 2))
-        scores = [
-            [factor * value for each in group if (value := _value(each, section, split, metric)) is not None]
-            for group in groups
-        ]
-        if not any([*scores, *reasons]) and not any(is_due(each, section, split) for group in groups for each in group):
+    def blocks(self) -> Iterator[tuple[list[str], list[list[Cell]]]]:
+        """Headers and rows that fit a page. Columns share a block if the same methods ran, so that none has gaps."""
+        if not self.is_comparison:
+            yield self.header, self.rows
             return
-        best = statistics.clear_best({str(index): each for index, each in enumerate(scores) if each})
-        theirs = [published.figure(group[0], section, split, metric) if group else None for group in groups]
-        ours = [Cell(heading)]
-        for index, (group, values, figure) in enumerate(zip(groups, scores, theirs, strict=True)):
-            absent = len(group) - len(values) if values else sum(is_due(each, section, split) for each in group)
-            summary = Summary(values, absent, is_best=best == str(index))
-            reason = reasons[index] if reasons else ""
-            ours.append(Cell(aside=reason) if reason else summary.cell(digits))
-            if values or summary.absent or reason:
-                subject = {"benchmark": group[0].benchmark, "method": group[0].name, "preset": group[0].preset}
-                way = {"protocol": section, "split": split, "metric": metric}
-                self.numbers.append(subject | way | summary.numbers(figure))
-        self.rows.append(ours)
-        if any(theirs):
-            self.papers_rows.add(len(self.rows))
-            cells = [
-                Cell(_with_spread(figure.mean, figure.spread, digits), source=figure.source) if figure else Cell()
-                for figure in theirs
-            ]
-            self.rows.append([papers_heading(cells), *cells])
-            if published.NOTE not in self.note:
-                self.note += f" {published.NOTE}"
+        alike = grouped(range(1, len(self.header)), lambda column: tuple(row[column] == ABSENT for row in self.rows))
+        for columns in alike.values():
+            width = math.ceil(len(columns) / math.ceil(len(columns) / MOST_COLUMNS))
+            for shown in ([0, *columns[first : first + width]] for first in range(0, len(columns), width)):
+                rows = ([row[column] for column in shown] for row in self.rows if row[shown[1]] != ABSENT)
+                yield [self.header[column] for column in shown], [each for row in rows for each in _with_papers(row)]
 
 
-def comparison(name: str, title: str, note: str, corner: str, methods: Sequence[str]) -> Table:
-    return Table(name, title, note, [corner, *methods], has_method_columns=True)
+def _with_papers(row: list[Cell]) -> list[list[Cell]]:
+    sources = "; ".join(dict.fromkeys(cell.source for cell in row if cell.source))
+    texts = f"paper, other data ({sources})", *(cell.paper for cell in row[1:])
+    return [row, [Cell(text, italic=True) for text in texts]] if sources else [row]
 
 
-def papers_heading(cells: Sequence[Cell]) -> Cell:
-    return Cell(f"paper, other data ({'; '.join(dict.fromkeys(cell.source for cell in cells if cell.source))})")
+Column = tuple[str, Sequence[Record]]  # a metric, and the records of one benchmark
+
+
+def comparison(name: str, title: str, note: str, section: str, split: str, columns: Mapping[str, Column]) -> Table:
+    """A row for each method. `columns` are by their headings, and one with nothing to show is left out."""
+    records = [each for _, same in columns.values() for each in same]
+    shown = [each for each in records if each.entry(section, split) or is_due(each, section, split)]
+    rows = {each.name: [Cell(each.name)] for each in shown}
+    preset, note = records[0].preset, f"{SEEDS_NOTE} {note}".rstrip()
+    table = Table(f"{preset}-{name}", f"{title}, preset {lasting(preset)}", note, ["Method"], is_comparison=True)
+    for heading, (metric, same) in columns.items():
+        seeds, sign = grouped(same, lambda each: each.name), METRICS.get(metric, Metric()).best
+        scores = {method: _scores(seeds[method], section, split, metric) for method in rows if method in seeds}
+        best = statistics.clear_best({method: [sign * each for each in own] for method, own in scores.items() if own})
+        found = {method: _summary(seeds[method], section, split, metric, method == best) for method in scores}
+        if lines := [line for cell, line in found.values() if cell != ABSENT]:
+            table.header.append(heading)
+            table.numbers += lines
+            for method, row in rows.items():
+                row.append(found[method][0] if method in found else ABSENT)
+    table.rows = list(rows.values())
+    table.note += f" {published.NOTE}" * any(line["paper_source"] for line in table.numbers)
+    table.note += unchecked_note(records, split) + _behaviour_note(records, split) * (section == "shifted_context")
+    return table
+
+
+def _scores(seeds: Sequence[Record], section: str, split: str, metric: str) -> list[float]:
+    values = ((each.entry(section, split) or {}).get(metric) for each in seeds)
+    return [METRICS.get(metric, Metric()).factor * value for value in values if value is not None]
+
+
+def _summary(
+    seeds: Sequence[Record], section: str, split: str, metric: str, is_best: bool
+) -> tuple[Cell, dict[str, Any]]:
+    """One method's cell, and its line of the CSV."""
+    scores, (factor, digits, _) = _scores(seeds, section, split, metric), METRICS.get(metric, Metric())
+    entries = [entry for each in seeds if (entry := each.entry(section, split))]
+    absent = len(seeds) - len(scores) if scores else sum(is_due(each, section, split) for each in seeds)
+    mean, half = float(np.mean(scores)) if scores else None, statistics.half_interval(scores)
+    cell = Cell("missing") if absent else ABSENT
+    if mean is not None:
+        aside = f"({len(scores)}, {absent} missing)" if absent else f"({len(scores)})"
+        if half is not None:
+            aside += f", s.e. {number(np.std(scores, ddof=1) / math.sqrt(len(scores)), digits)}"
+        elif errors := [error for entry in entries if (error := standard_error(entry, metric)) is not None]:
+            aside += f", s.e. {number(factor * math.hypot(*errors) / len(errors), digits)}"
+        cell = Cell(_with_spread(mean, half, digits), aside, is_best)
+    elif metric == SCORE and entries and all(Scale.of(entry).is_too_narrow for entry in entries):
+        cell = Cell(aside=NOT_MEASURED)
+    if (paper := published.figure(seeds[0], section, split, metric)) and cell != ABSENT:
+        cell = cell._replace(paper=_with_spread(paper.mean, paper.spread, digits), source=paper.source)
+    return cell, (
+        {"benchmark": seeds[0].benchmark, "method": seeds[0].name, "preset": seeds[0].preset, "protocol": section}
+        | {"split": split, "metric": metric, "mean": mean, "interval": half, "seeds": len(scores)}
+        | {"missing_seeds": absent, "significantly_best": is_best}
+        | dict(zip(("paper_source", "paper_mean_on_other_data", "paper_spread"), paper or [None] * 3, strict=True))
+    )
 
 
 def scored_ways(records: Sequence[Record]) -> list[tuple[str, str]]:
     found = (name for each in records for name in protocols_in(each.results))
-    protocols = dict.fromkeys(["few_shot", *PROTOCOLS, *found])
     return [
         (protocol, split)
-        for protocol in protocols
+        for protocol in dict.fromkeys(["few_shot", *PROTOCOLS, *found])
         for split in sorted(SPLITS, key=lambda split: split not in ("id", "ood"))
         if any(each.entry(protocol, split) for each in records)
     ]
 
 
 def score_tables(records: Sequence[Record]) -> Iterator[Table]:
-    preset = records[0].preset
+    """A benchmark on which no run has finished shows among the returns."""
+    rows = grouped(records, lambda each: each.benchmark)
     for protocol, split in scored_ways(records):
         for metric, words in (("return", "Return"), ("success", "Success rate (%)")):
-            measured = {each.benchmark for each in records if _value(each, protocol, split, metric) is not None}
-            unstarted = {each.benchmark for each in records} - {
-                each.benchmark for each in records if not is_due(each, protocol, split)
+            columns = {
+                benchmark: (metric, row)
+                for benchmark, row in rows.items()
+                if _scores(row, protocol, split, metric)
+                or (metric == "return" and all(is_due(each, protocol, split) for each in row))
             }
-            if not measured:
-                continue
-            shown = [
-                each
-                for each in records
-                if each.benchmark in measured or (metric == "return" and each.benchmark in unstarted)
-            ]
-            names = list(
-                dict.fromkeys(
-                    each.name for each in shown if is_due(each, protocol, split) or each.entry(protocol, split)
-                )
-            )
-            title = f"{words} under {protocol} on {split}, preset {lasting(preset)}"
-            table = comparison(
-                f"{preset}-{path_text(protocol)}-{split}-{metric}", title, SEEDS_NOTE, "Benchmark", names
-            )
-            for benchmark, same in grouped(shown, lambda each: each.benchmark).items():
-                table.add_comparison(benchmark, by_name(same, names), protocol, split, metric)
-            table.note += unchecked_note(shown, split)
-            yield table
+            if columns:
+                name, title = f"{path_text(protocol)}-{split}-{metric}", f"{words} under {protocol} on {split}"
+                yield comparison(name, title, "", protocol, split, columns)
+
+
+def recovery_tables(records: Sequence[Record]) -> Iterator[Table]:
+    for split in (split for protocol, split in scored_ways(records) if protocol == "switching"):
+        columns: dict[str, Column] = {}
+        for benchmark, row in grouped(records, lambda each: each.benchmark).items():
+            if _scores(row, "switching", split, "steps_to_recover"):
+                most = max(_scores(row, "switching", split, "steps_after_switch"))
+                columns[f"{benchmark}: steps, of {most}"] = "steps_to_recover", row
+                columns[f"{benchmark}: recovered (%)"] = "recovered", row
+                columns[f"{benchmark}: never good (%)"] = "never_good", row
+        if columns:
+            title = f"Steps to recover under switching on {split}"
+            yield comparison(f"switching-{split}-recovery", title, RECOVERY_NOTE, "switching", split, columns)
 
 
 def disentanglement_tables(records: Sequence[Record]) -> Iterator[Table]:
-    preset, count = records[0].preset, 0
-    for benchmark, same in grouped(records, lambda each: each.benchmark).items():
-        for splits in dict.fromkeys(splits for each in same for splits in each.results.get("disentanglement", ())):
-            names = list(
-                dict.fromkeys(each.name for each in same if not each.results or each.entry("disentanglement", splits))
-            )
-            title = f"DCI and InfoMEC on {benchmark}, splits {splits}, preset {lasting(preset)}"
-            note = (
-                f"{SEEDS_NOTE} A score that is undefined is left out. The C-DCWM paper's estimators differ from these "
-                "published ones."
-            )
-            table = comparison(f"{preset}-disentanglement-{(count := count + 1)}", title, note, "Score", names)
-            for metric in DISENTANGLEMENT:
-                table.add_comparison(metric.capitalize(), by_name(same, names), "disentanglement", splits, metric)
-            yield table
-
-
-@dataclass(frozen=True)
-class Aggregate:
-    table: Table
-    estimates: dict[str, dict[str, statistics.Estimate]]  # by method, then by statistic
-
-
-def aggregates(records: Sequence[Record], protocol: str, split: str) -> Iterator[Aggregate]:
-    """Methods are compared only over benchmarks that all of them have, so each such set gets a table."""
-    repeats = repeated_rows([each for each in records if each.entry(protocol, split)])
-    preset, records = records[0].preset, [each for each in records if each.benchmark not in repeats]
-    scores = {
-        name: {
-            benchmark: values
-            for benchmark, seeds in grouped(own, lambda each: each.benchmark).items()
-            if (values := [score for each in seeds if (score := scaled(each.entry(protocol, split))) is not None])
-        }
-        for name, own in grouped(records, lambda each: each.name).items()
-    }
-    unscaled = dict.fromkeys(
-        each.benchmark for each in records if (entry := each.entry(protocol, split)) and scaled(entry) is None
-    )
-    coverages = {frozenset(own): list(own) for own in scores.values() if own}
-    for count, benchmarks in enumerate(sorted(coverages.values(), key=len, reverse=True), start=1):
-        title = f"Aggregate score under {protocol} on {split}, {over(benchmarks)}, preset {lasting(preset)}"
-        note = f"Over {', '.join(benchmarks)}. {AGGREGATE_NOTE}"
-        if unscaled:
-            note += f" Left out for want of those references: {'; '.join(unscaled)}."
-        if repeats:
-            note += f" Left out so that no benchmark counts twice: {'; '.join(repeats)}."
-        note += unchecked_note([each for each in records if each.benchmark in benchmarks], split)
-        table = Table(
-            f"{preset}-{path_text(protocol)}-{split}-aggregate-{count}",
-            title,
-            note,
-            ["Method", *statistics.AGGREGATES, "Runs"],
-        )
-        estimates = {}
-        for name, own in scores.items():
-            if not set(benchmarks) <= set(own):
-                continue
-            by_benchmark = [own[benchmark] for benchmark in benchmarks]
-            estimates[name], runs = statistics.aggregates(by_benchmark), sum(map(len, by_benchmark))
-            if not (resampled := statistics.can_resample(by_benchmark)):
-                estimates[name] = {key: statistics.Estimate(*[each.value] * 3) for key, each in estimates[name].items()}
-            if len(set(map(len, by_benchmark))) > 1 and UNEVEN_NOTE not in table.note:
-                table.note += UNEVEN_NOTE
-            cells = [
-                Cell(number(value, 2), f"[{number(low, 2)}, {number(high, 2)}]" if resampled else "")
-                for value, low, high in estimates[name].values()
-            ]
-            table.rows.append([Cell(name), *cells, Cell(str(runs))])
-            table.numbers += [
-                {"method": name, "statistic": statistic, "value": value, "low": low if resampled else None}
-                | {"high": high if resampled else None, "runs": runs, "benchmarks": " ".join(benchmarks)}
-                for statistic, (value, low, high) in estimates[name].items()
-            ]
-        yield Aggregate(table, estimates)
-
-
-def repeated_rows(records: Sequence[Record]) -> list[str]:
-    """Of a benchmark with several rows, all but the one that alone is current."""
-    repeats = []
-    for same in grouped(records, lambda each: each.namespace).values():
-        rows = grouped(same, lambda each: each.benchmark)
-        current = [name for name, row in rows.items() if all(each.standing is Standing.CURRENT for each in row)]
-        repeats += [name for name in rows if len(rows) > 1 and current != [name]]
-    return repeats
+    rows = grouped(records, lambda each: each.benchmark)
+    found = ((each.benchmark, splits) for each in records for splits in each.results.get("disentanglement", ()))
+    for count, (benchmark, splits) in enumerate(dict.fromkeys(found), start=1):
+        name, title = f"disentanglement-{count}", f"DCI and InfoMEC on {benchmark}, splits {splits}"
+        columns = {metric.capitalize(): (metric, rows[benchmark]) for metric in DISENTANGLEMENT}
+        yield comparison(name, title, DISENTANGLEMENT_NOTE, "disentanglement", splits, columns)
 
 
 def cost_table(records: Sequence[Record]) -> Table:
-    preset = records[0].preset
+    preset, header = records[0].preset, ["Method", "Minutes", "Updates per second", "Runs"]
     note = "Medians over runs. They depend on the machines, and on what else those were running."
-    table = Table(
-        f"{preset}-cost",
-        f"Training time, preset {lasting(preset)}",
-        note,
-        ["Method", "Minutes", "Updates per second", "Runs"],
-    )
+    table = Table(f"{preset}-cost", f"Training time, preset {lasting(preset)}", note, header)
     for name, own in grouped((each for each in records if each.metrics), lambda each: each.name).items():
         minutes = float(np.median([each.metrics[-1]["seconds"] / 60 for each in own]))
         rate = float(np.median([each.metrics[-1]["update"] / each.metrics[-1]["seconds"] for each in own]))
         table.rows.append([Cell(name), Cell(number(minutes, 1)), Cell(number(rate, 1)), Cell(str(len(own)))])
         table.numbers.append({"method": name, "minutes": minutes, "updates_per_second": rate, "runs": len(own)})
     return table
+
+
+def _behaviour_note(records: Sequence[Record], split: str) -> str:
+    """Whose actions made the contexts under `shifted_context`."""
+    found = (
+        (entry["behaviour"], each.benchmark) for each in records if (entry := each.entry("shifted_context", split))
+    )
+    pairs = grouped(dict.fromkeys(found), lambda pair: pair[0]).items()
+    return "".join(f" On {'; '.join(name for _, name in own)}, the context came from {words}." for words, own in pairs)
 
 
 def unchecked_note(records: Sequence[Record], split: str) -> str:
@@ -288,25 +231,6 @@ def unchecked_note(records: Sequence[Record], split: str) -> str:
 def is_due(record: Record, protocol: str, split: str) -> bool:
     """Whether scores on that split were expected, and are not there."""
     return not record.results or bool({split, under(split, protocol)} & set(record.results.get("not_scored", ())))
-
-
-def by_name(records: Sequence[Record], names: Sequence[str]) -> list[list[Record]]:
-    return [[each for each in records if each.name == name] for name in names]
-
-
-def _value(record: Record, section: str, split: str, metric: str) -> float | None:
-    return (record.entry(section, split) or {}).get(metric)
-
-
-def scaled(entry: dict[str, Any] | None) -> float | None:
-    if not entry or entry["success"] is not None:
-        return entry["success"] if entry else None
-    low, high = entry["random_return"], entry["expert_return"]
-    return None if low is None or high is None or high <= low else (entry["return"] - low) / (high - low)
-
-
-def over(benchmarks: Collection[str]) -> str:
-    return f"over {next(iter(benchmarks)) if len(benchmarks) == 1 else f'{len(benchmarks)} benchmarks'}"
 
 
 def number(value: float, digits: int = 0) -> str:

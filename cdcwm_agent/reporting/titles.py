@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from cdcwm_agent.reporting.pooling import Record
+from cdcwm_agent.reporting.rows import Record
 
 PRIVILEGED = " (privileged)"
 AMOUNTS = {"steps": "updates", "data.train_tasks": "training tasks", "data.episodes": "episodes per task"}

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
-from recorded_scores import Rows, Scores, shared_means
+from recorded_scores import Rows, Scores, shared_means, shipped_scale
 
 import contextual_envs
 from cdcwm_agent.reporting import figures
-from cdcwm_agent.reporting.ranking import ADAPTATION, PROTOCOLS, Place, Ranking
+from cdcwm_agent.reporting.ranking import PROTOCOLS, interval_text
+from cdcwm_agent.reporting.scores import ADAPTATION, Place
 from cdcwm_agent.reporting.tables import number
 
 PRESET = "cpu-2"
@@ -30,15 +31,23 @@ def place(
     splits: Sequence[str] = HELD_OUT,
     seeds: Sequence[int] | None = None,
 ) -> Place | None:
-    """A run's score is its mean over the protocols and splits. A method that lacks a family has no place."""
+    """A run's score is its mean over the protocols, and over those of the splits that measure adaptation.
 
-    def of_runs(family: str) -> list[float]:
-        ways = itertools.product(protocols, splits)
+    A method that lacks a family has no place.
+    """
+
+    def of_runs(family: str, measuring: Sequence[str]) -> list[float]:
+        ways = itertools.product(protocols, measuring)
         means = shared_means([scores.by_seed(family, method, *way, "adaptation") for way in ways])
-        return [means[seed] for seed in sorted(means) if seeds is None or seed in seeds]
+        return [each.value for seed, each in means.items() if seeds is None or seed in seeds]
 
-    runs = {family: of_runs(family) for family in families}
-    return Place(method, is_privileged=False, scores=runs) if all(runs.values()) else None
+    measuring = {family: [split for split in splits if measures(family, split)] for family in families}
+    runs = {family: of_runs(family, own) for family, own in measuring.items() if own}
+    return Place(method, is_privileged=False, scores=runs) if runs and all(runs.values()) else None
+
+
+def measures(family: str, split: str) -> bool:
+    return not shipped_scale(family, split).is_too_narrow
 
 
 def places(scores: Scores) -> list[Place]:
@@ -54,7 +63,7 @@ def ranking(scores: Scores) -> Rows:
     scores, untouched = scores.at(PRESET), [family for family in SUITE if family not in DEVELOPED_ON]
 
     def row(each: Place) -> list[str]:
-        interval = " to ".join(number(end, 2) for end in each.interval) if each.interval else "none, with one seed"
+        interval = interval_text(each.interval) or "none, with one seed"
         halves = (mean(place(scores, each.name, families)) for families in (DEVELOPED_ON, untouched))
         return [f"`{each.name}`", mean(each), interval, *halves, str(each.runs)]
 
@@ -62,9 +71,10 @@ def ranking(scores: Scores) -> Rows:
 
 
 def by_family(scores: Scores, split: str) -> Rows:
-    scores, columns = scores.at(PRESET), [*([family] for family in SUITE), SUITE]
+    shown = [family for family in SUITE if measures(family, split)]
+    scores, columns = scores.at(PRESET), [*([family] for family in shown), shown]
     return [
-        [f"On `{split}`", *(f"`{family}`" + " †" * (family in DEVELOPED_ON) for family in SUITE), "Mean"],
+        [f"On `{split}`", *(f"`{family}`" + " †" * (family in DEVELOPED_ON) for family in shown), "Mean"],
         *(
             [f"`{each.name}`", *(mean(place(scores, each.name, families, splits=[split])) for families in columns)]
             for each in places(scores)
@@ -98,5 +108,4 @@ def unranked(scores: Scores, *families: str) -> Rows:
 
 
 def draw(scores: Scores) -> Figure:
-    ranked = Ranking(records=(), measure=ADAPTATION, ways=(), places=places(scores.at(PRESET)))
-    return figures.ranking_figure(ranked, {method: method for method in RANKED})
+    return figures.ranking_figure(places(scores.at(PRESET)), ADAPTATION, {method: method for method in RANKED})

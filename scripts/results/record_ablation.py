@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import tyro
-from record_results import RESULTS, head, scored, write_table
+from record_results import TABLES, head, write_table
+from recorded_scores import shipped_scale
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.evaluation.protocols import protocols_in
-from cdcwm_agent.evaluation.results import SCORE
 from cdcwm_agent.experiments.manifest import MANIFESTS
+from cdcwm_agent.runs.folder import RunFolder
 
-TABLE = RESULTS / "ablation.csv"
+TABLE = TABLES / "ablation.csv"
 KEY = "variant", "benchmark", "preset", "seed", "protocol", "split"
 
 
@@ -24,7 +25,7 @@ def rows(out: Path) -> Iterator[dict[str, Any]]:
             if not (file := out / entry["file"]).exists():
                 print(f"Not finished: {file}")
                 continue
-            results = scored(file)
+            results = RunFolder(file.parent).read_results(file)
             found = ((protocol, *each) for protocol in protocols_in(results) for each in results[protocol].items())
             for protocol, split, scores in found:
                 yield {
@@ -36,11 +37,22 @@ def rows(out: Path) -> Iterator[dict[str, Any]]:
                     "split": split,
                     "return": f"{scores['return']:.3f}",
                     "success": "" if scores["success"] is None else f"{scores['success']:.4f}",
-                    "adaptation": "" if scores[SCORE] is None else f"{scores[SCORE]:z.4f}",
+                    "adaptation": "",
                     "steps": results["steps"],
                     "minutes": f"{results['minutes']:.1f}",
                     "data": results["training_data"][:12],
                 }
+
+
+def lines() -> list[dict[str, Any]]:
+    with TABLE.open(encoding="utf-8", newline="") as table:
+        return list(csv.DictReader(table))
+
+
+def rescored(line: dict[str, Any]) -> dict[str, Any]:
+    """With its adaptation score by today's floor and ceiling. Meta-World has successes, and no floors."""
+    score = None if line["success"] else shipped_scale(line["benchmark"], line["split"]).score(float(line["return"]))
+    return line | {"adaptation": "" if score is None else f"{score:z.4f}"}
 
 
 def main(out: Path = Path("runs/ablation"), /, commit: str | None = None) -> None:
@@ -49,12 +61,10 @@ def main(out: Path = Path("runs/ablation"), /, commit: str | None = None) -> Non
     commit: Of the code that made the runs, if not HEAD.
     """
     commit = commit or head()
-    lines = [row | {"commit": commit} for row in rows(out)]
-    if not lines:
+    if not (found := [row | {"commit": commit} for row in rows(out)]):
         raise SystemExit(f"{out} has no finished run of those sweeps.")
-    with TABLE.open(encoding="utf-8", newline="") as table:
-        merged = {tuple(str(row[name]) for name in KEY): row for row in (*csv.DictReader(table), *lines)}
-    write_table(TABLE, list(merged.values()))
+    merged = {tuple(str(row[name]) for name in KEY): row for row in (*lines(), *found)}
+    write_table(TABLE, list(map(rescored, merged.values())))
 
 
 if __name__ == "__main__":

@@ -1,88 +1,132 @@
-"""Copy a sweep's finished runs into docs/results/, without their weights, and rewrite scores.csv from all there."""
+"""Add a sweep's finished runs to results/, without their weights, and rewrite scores.csv from all there."""
 
 import csv
 import io
 import json
 import subprocess
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import tyro
+from packing import packed
 
 from cdcwm_agent import presets
 from cdcwm_agent.data import built_in
 from cdcwm_agent.evaluation import adaptation
-from cdcwm_agent.evaluation.protocols import PROTOCOLS
-from cdcwm_agent.evaluation.results import SCORE
+from cdcwm_agent.evaluation.protocols import PROTOCOLS, protocols_in
+from cdcwm_agent.evaluation.results import SCALE, SCORE
+from cdcwm_agent.reporting import archive
+from cdcwm_agent.reporting.archive import ArchivedRun
+from cdcwm_agent.runs.description import Description
 from cdcwm_agent.runs.folder import OFFLINE, RunFolder
 from contextual_envs.plumbing import files
 
-RESULTS = Path(__file__).parents[2] / "docs" / "results"
-RUNS, SCORES = RESULTS / "runs", RESULTS / "scores.csv"
+ROOT = Path(__file__).parents[2]
+RUNS, TABLES = ROOT / "results", ROOT / "docs" / "results"
+SCORES = TABLES / "scores.csv"
+DRAWN_SEED = 11  # a report draws the z of a method's first seed alone
 
 
-def thinned(metrics: Path) -> str:
-    """The points of the learning curve, and each phase's end."""
-    lines = metrics.read_text(encoding="utf-8").splitlines(keepends=True)
-    return "".join(
-        line
-        for line, record in zip(lines, map(json.loads, lines), strict=True)
-        if record["step"] == record["steps"] or any(key.endswith("_return") for key in record)
-    )
+def recorded(folder: Path = RUNS) -> list[ArchivedRun]:
+    return [run for file in sorted(folder.glob(f"*{archive.ENDING}")) for run in archive.runs_in(file)]
 
 
-def place(run: Path) -> Path:
-    """Within RUNS. A run's own folder will not do, since its name depends on which version was the newest."""
-    config = RunFolder(run).description().config
-    return Path(config.preset_version, *config.folder_with(config.preset).parts[1:])
+def place(run: Description) -> tuple[str, str]:
+    """Its archive, and its name in that. Its own folder will not do: that depends on which version was the newest."""
+    config = run.config
+    benchmark = built_in.short_name(run.benchmark).removeprefix("contextual/").replace("/", "-")
+    return benchmark + archive.ENDING, "/".join([config.preset_version, *config.folder_with(config.preset).parts[-2:]])
 
 
-def copy(file: Path, folder: Path, commit: str) -> None:
-    """A results file, and with the run's own, its config and metrics."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if file.name == "results.json":
-        (folder / "config.json").write_text(json.dumps(json.loads(file.with_name("config.json").read_bytes())) + "\n")
-        (folder / "metrics.jsonl").write_text(thinned(file.with_name("metrics.jsonl")))
-    (folder / file.name).write_text(json.dumps(json.loads(file.read_bytes()) | {"commit": commit}) + "\n")
+def curve(metrics: Path) -> list[dict[str, Any]]:
+    """The points of the learning curve, and the end of training."""
+    lines = list(map(json.loads, metrics.read_bytes().splitlines()))
+    kept = [{key: line[key] for key in line if key in ("update", "seconds") or "_return" in key} for line in lines]
+    return [line for line in kept[:-1] if len(line) > 2] + kept[-1:]
 
 
-def scored(file: Path) -> dict[str, Any]:
-    """A results file, with its adaptation scores from today's floors."""
-    recipe = json.loads(file.with_name("config.json").read_bytes())["data"]["recipe"]
-    return adaptation.scored(json.loads(file.read_bytes()), recipe)
+def thinned(results: dict[str, Any]) -> dict[str, Any]:
+    """Means over a split stay exact, and those of a task keep five digits. What follows from the floors goes."""
+    protocols = sorted(protocols_in(results), key=lambda name: name != "few_shot")
+
+    def task(scores: dict[str, Any], protocol: str) -> dict[str, Any]:
+        is_drawn = (results["seed"], protocol) == (DRAWN_SEED, protocols[0])
+        measured = {key: _rounded(scores[key], 5) for key in ("return", "returns", "success", "success_any_step")}
+        return scores | measured | {"z": _rounded(scores["z"], 3) if is_drawn else None}
+
+    return results | {
+        protocol: {
+            split: {key: value for key, value in entry.items() if key not in (SCORE, SCALE)}
+            | {"tasks": [task(each, protocol) for each in entry["tasks"]]}
+            for split, entry in results[protocol].items()
+        }
+        for protocol in protocols
+    }
 
 
-def method_name(results: dict[str, Any], run: Path) -> str:
+def _rounded(value: Any, digits: int) -> Any:
+    if isinstance(value, list):
+        return [_rounded(each, digits) for each in value]
+    return value and float(f"{value:.{digits}g}")
+
+
+def record(out: Path, commit: str, folder: Path = RUNS) -> None:
+    """Scores that are already recorded stay as they are."""
+    archives: dict[str, dict[str, Any]] = defaultdict(dict)
+    for run in recorded(folder):
+        name, *within = run.path.relative_to(folder).parts
+        archives[name] |= {"/".join([*within, file]): value for file, value in run.files.items()}
+    for file in sorted({*out.rglob("results*.json")} - {*out.rglob(f"{OFFLINE}*")}):
+        if not (source := RunFolder(file.parent)).config.exists():  # a sweep's own list
+            continue
+        name, within = place(source.description())
+        if f"{within}/{file.name}" not in (held := archives[name]):
+            held.setdefault(f"{within}/{source.config.name}", json.loads(source.config.read_bytes()))
+            held.setdefault(f"{within}/{source.metrics.name}", curve(source.metrics))
+            held[f"{within}/{file.name}"] = {"commit": commit} | thinned(json.loads(file.read_bytes()))
+            print(f"{name}: {within}/{file.name}")
+    files.write_together({folder / name: packed(held) for name, held in archives.items()})
+
+
+def method_name(results: dict[str, Any], run: Description) -> str:
     """With any learner or setting that is not the preset's, so that a variant is never taken for its method."""
-    _, *changes = RunFolder(run).description().label.split(",")
-    return ",".join([results["method"], *changes]) + (" (privileged)" if results.get("privileged") else "")
+    _, *changes = run.label.split(",")
+    return ",".join([results["method"], *changes]) + (" (privileged)" if results["privileged"] else "")
 
 
-def rows(runs: Path) -> Iterator[dict[str, Any]]:
-    for file in sorted(runs.rglob("results*.json")):
-        results = scored(file)
-        name = method_name(results, file.parent)
-        for protocol in PROTOCOLS:
-            for split, entry in results.get(protocol, {}).items():
-                yield {
-                    "benchmark": built_in.short_name(results["benchmark"]),
-                    "method": name,
-                    "preset": "{}-{}".format(*presets.recorded(results)),
-                    "seed": results["seed"],
-                    "protocol": protocol,
-                    "split": split,
-                    "return": f"{entry['return']:.3f}",
-                    "success": "" if entry["success"] is None else f"{entry['success']:.4f}",
-                    "steps": results["steps"],
-                    "minutes": f"{results['minutes']:.1f}",
-                    "commit": results["commit"],
-                    "adaptation": "" if entry[SCORE] is None else f"{entry[SCORE]:z.4f}",
-                }
+def scored(runs: Iterable[ArchivedRun]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each line of scores.csv, with the entry that it is made from. Adaptation scores are by today's floors."""
+    for run in runs:
+        described = run.description()
+        for file in (name for name in run.files if name.startswith("results")):
+            results = adaptation.scored(run.read_results(run.path / file))
+            for protocol in PROTOCOLS:
+                for split, entry in results.get(protocol, {}).items():
+                    line = {
+                        "benchmark": built_in.short_name(results["benchmark"]),
+                        "method": method_name(results, described),
+                        "preset": "{}-{}".format(*presets.recorded(results)),
+                        "seed": results["seed"],
+                        "protocol": protocol,
+                        "split": split,
+                        "return": f"{entry['return']:.3f}",
+                        "success": "" if entry["success"] is None else f"{entry['success']:.4f}",
+                        "steps": results["steps"],
+                        "minutes": f"{results['minutes']:.1f}",
+                        "commit": results["commit"],
+                        "adaptation": "" if entry[SCORE] is None else f"{entry[SCORE]:z.4f}",
+                    }
+                    yield line, entry
+
+
+def rows(runs: Iterable[ArchivedRun]) -> list[dict[str, Any]]:
+    return [line for line, _ in scored(runs)]
 
 
 def head() -> str:
-    return subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=RESULTS, text=True).strip()
+    return subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, text=True).strip()
 
 
 def write_table(file: Path, lines: list[dict[str, Any]]) -> None:
@@ -97,14 +141,8 @@ def main(out: Path = Path("runs/results"), /, commit: str | None = None) -> None
     out: The sweep's folder. Scores that are already recorded stay as they are.
     commit: Of the code that made the runs, if not HEAD.
     """
-    commit = commit or head()
-    for file in sorted({*out.rglob("results*.json")} - {*out.rglob(f"{OFFLINE}*")}):
-        if not file.with_name("config.json").exists():  # a sweep's own list
-            continue
-        if not (RUNS / (name := place(file.parent) / file.name)).exists():
-            copy(file, RUNS / name.parent, commit)
-            print(name)
-    write_table(SCORES, list(rows(RUNS)))
+    record(out, commit or head())
+    write_table(SCORES, rows(recorded()))
 
 
 if __name__ == "__main__":

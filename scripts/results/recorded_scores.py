@@ -1,52 +1,80 @@
-"""Read docs/results/scores.csv, for the scripts that write the docs' tables and figures."""
+"""The recorded runs' scores, for the scripts that write the docs' tables and figures."""
 
-import csv
+import copy
+import math
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
-from record_results import SCORES
 
+from cdcwm_agent.evaluation.adaptation import RANDOM, Scale
+from cdcwm_agent.evaluation.results import SCORE
+from cdcwm_agent.evaluation.standard_error import standard_error
 from cdcwm_agent.reporting import statistics
 from cdcwm_agent.reporting.tables import number
+from contextual_envs.datasets import floors
 
 SEEDS = 3
 
 Rows = list[list[str]]
 
 
-class Scores:
-    """The rows of one version of a preset."""
+class Score(NamedTuple):
+    value: float
+    error: float | None = None  # its standard error
 
-    def __init__(self, file: Path = SCORES, preset: str = "cpu-1") -> None:
-        self._file = file
-        self._values: dict[tuple[str, ...], dict[int, float]] = defaultdict(dict)
-        with file.open(encoding="utf-8", newline="") as lines:
-            for row in csv.DictReader(lines):
-                for metric, factor in (("return", 1), ("success", 100), ("adaptation", 1)):
-                    if row[metric] and row["preset"] == preset:
-                        key = row["benchmark"], row["method"], row["protocol"], row["split"], metric
-                        self._values[key][int(row["seed"])] = factor * float(row[metric])
+
+class Scores:
+    """Those of one version of a preset, from `record_results.scored`."""
+
+    def __init__(self, scored: Iterable[tuple[dict[str, Any], dict[str, Any]]], preset: str = "cpu-1") -> None:
+        self._preset = preset
+        self._values: dict[tuple[str, ...], dict[int, Score]] = defaultdict(dict)
+        for line, entry in scored:
+            way = tuple(line[key] for key in ("preset", "benchmark", "method", "protocol", "split"))
+            for metric, key, factor in (("return", "return", 1), ("success", "success", 100), ("adaptation", SCORE, 1)):
+                if entry.get(key) is not None:
+                    error = standard_error(entry, key)
+                    self._values[*way, metric][line["seed"]] = Score(factor * entry[key], error and factor * error)
 
     def at(self, preset: str) -> "Scores":
-        return Scores(self._file, preset)
+        other = copy.copy(self)
+        other._preset = preset
+        return other
 
     def by_seed(
         self, benchmark: str, method: str, protocol: str = "few_shot", split: str = "id", metric: str = "return"
-    ) -> dict[int, float]:
-        return self._values[benchmark, method, protocol, split, metric]
+    ) -> dict[int, Score]:
+        return self._values[self._preset, benchmark, method, protocol, split, metric]
 
 
-def shared_means(parts: list[dict[int, float]]) -> dict[int, float]:
+def shipped_scale(benchmark: str, split: str) -> Scale:
+    means = floors.split_means(benchmark.removeprefix("contextual/").partition("/")[0], split)
+    return Scale(ceiling=means.pop("ceiling"), random=means[RANDOM]).floored(means)
+
+
+def shared_means(parts: list[dict[int, Score]]) -> dict[int, Score]:
     """The mean over the parts, for each seed that all of them have."""
-    return {seed: np.mean([each[seed] for each in parts]) for seed in set.intersection(*map(set, parts))}
+
+    def mean(seed: int) -> Score:
+        values, errors = zip(*(each[seed] for each in parts), strict=True)
+        return Score(float(np.mean(values)), None if None in errors else math.hypot(*errors) / len(errors))
+
+    return {seed: mean(seed) for seed in sorted(set.intersection(*map(set, parts)))} if parts else {}
 
 
-def cell(by_seed: dict[int, float], theirs: float | None = None, digits: int = 0, seeds: int = SEEDS) -> str:
-    values = list(by_seed.values())
-    text = number(np.mean(values), digits) if values else "not run"
-    if (half := statistics.half_interval(values)) is not None:
+def mean_of(by_seed: dict[int, Score]) -> float:
+    return float(np.mean([each.value for each in by_seed.values()]))
+
+
+def cell(by_seed: dict[int, Score], theirs: float | None = None, digits: int = 0, seeds: int = SEEDS) -> str:
+    scores = list(by_seed.values())
+    text = number(mean_of(by_seed), digits) if scores else "not run"
+    if (half := statistics.half_interval([each.value for each in scores])) is not None:
         text += f" ± {number(half, digits)}"
-    if values and len(values) != seeds:
-        text += f", {len(values)} of {seeds} seeds"
+    elif len(scores) == 1 and scores[0].error is not None:
+        text += f", s.e. {number(scores[0].error, digits)}"
+    if scores and len(scores) != seeds:
+        text += f", {len(scores)} of {seeds} seeds"
     return text if theirs is None else f"{text} (*{number(theirs, digits)}*)"

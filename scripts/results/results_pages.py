@@ -1,28 +1,24 @@
-"""Rewrite the docs' tables and figures from docs/results/scores.csv and the shipped floors."""
+"""Score the recorded runs by the shipped floors, and rewrite the docs' CSV files, tables and figures from that."""
 
-import csv
 import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import leaderboard
 import matplotlib
 import numpy as np
+import record_ablation
+import tyro
 from matplotlib.figure import Figure
 from page_tables import with_tables
-from record_results import SCORES
-from recorded_scores import Rows, Scores, cell, shared_means
+from record_results import ROOT, SCORES, recorded, scored, write_table
+from recorded_scores import Rows, Score, Scores, cell, mean_of, shared_means
 
-from cdcwm_agent.evaluation.adaptation import NOT_MEASURED, RANDOM, Scale, scored
 from cdcwm_agent.reporting import figures, published
 from cdcwm_agent.reporting.tables import number
-from cdcwm_agent.runs.folder import RunFolder
-from contextual_envs.datasets import floors
 
-ROOT = Path(__file__).parents[2]
-PAGES = tuple(ROOT / f"docs/{name}.md" for name in ("leaderboard", "results", "adaptation", "cdcwm-plus", "tuning"))
+PAGES = tuple(ROOT / f"docs/{name}.md" for name in ("leaderboard", "results", "cdcwm-plus", "tuning"))
 
 FAMILIES = (
     *("ant-dir", "cheetah-ls", "cheetah-speed", "finger-ls", "finger-speed"),
@@ -41,7 +37,7 @@ CONTEXTS = {
 HELD_OUT_WAYS = tuple((protocol, split) for protocol in ("few_shot", "zero_shot") for split in ("id", "ood"))
 
 
-def family_means(scores: Scores, method: str, *way: str) -> dict[int, float]:
+def family_means(scores: Scores, method: str, *way: str) -> dict[int, Score]:
     """Over the nine families."""
     return shared_means([scores.by_seed(family, method, *way) for family in FAMILIES])
 
@@ -62,17 +58,6 @@ def papers_best_baseline(family: str, *way: str) -> float:
     return max(figure for rival in BASELINES if (figure := paper(family, rival, *way)) is not None)
 
 
-def shipped_scale(family: str, split: str) -> Scale:
-    means = floors.split_means(family, split)
-    return Scale(ceiling=means.pop("ceiling"), random=means[RANDOM]).floored(means)
-
-
-def recorded_scale(family: str, split: str) -> Scale:
-    """That of C-DCWM's runs. Their ceiling is their own data's, which another processor may have made."""
-    run = RunFolder(min((SCORES.parent / "runs/cpu-1" / family / "cdcwm").iterdir()))
-    return Scale.of(scored(run.read_results(run.results))["few_shot"][split])
-
-
 def adaptation_cell(scores: Scores, family: str, *way: str) -> str:
     return cell(scores.by_seed(family, *way, "adaptation"), digits=2)
 
@@ -85,42 +70,15 @@ def adaptation(scores: Scores) -> Rows:
             [f"`{family}`, `{split}`", *(adaptation_cell(scores, family, *each, split) for each in columns)]
             for family in FAMILIES
             for split in ("id", "ood")
-            if not recorded_scale(family, split).is_too_narrow
+            if scores.by_seed(family, "cdcwm", "few_shot", split, "adaptation")
         ),
     ]
-
-
-def every_floor(scores: Scores, *splits: str) -> Rows:
-    def row(family: str, split: str) -> list[str]:
-        means, scale = floors.split_means(family, split), shipped_scale(family, split)
-        digits = 1 if max(map(abs, means.values())) < 100 else 0
-        returns = {name: number(mean, digits) for name, mean in means.items()}
-        returns[scale.floor_source] = f"**{returns[scale.floor_source]}**"
-        share = "" if scale.floor_share is None else f"{number(100 * scale.floor_share)}%"
-        verdict = f"{share}: {NOT_MEASURED}".lstrip(": ") if scale.is_too_narrow else share
-        return [f"`{family}`, `{split}`", *(returns.get(name, "–") for name in names), verdict]
-
-    names = (*reversed(floors.REFERENCES), "ceiling")
-    present = (
-        (family, split) for family, each in floors.shipped().items() for split in splits if split in each["splits"]
-    )
-    header = ["Family", *("`blind`" if name == "blind" else name.capitalize() for name in names), "The floor's share"]
-    return [header, *(row(*each) for each in present)]
-
-
-def floor_methods(scores: Scores) -> Rows:
-    def row(family: str, record: dict[str, Any]) -> list[str]:
-        run = "{label}, {preset}, seed {seed}".format(**record["blind"]) if "blind" in record else "–"
-        return [f"`{family}`", str(record["fixed_task"]), str(record["episodes"]), record["mujoco"], run]
-
-    header = ["Family", "The fixed teacher's training task", "Episodes per task", "MuJoCo", "The run of `blind`"]
-    return [header, *(row(*each) for each in floors.shipped().items())]
 
 
 def families(scores: Scores) -> Rows:
     theirs = np.array([[paper(each, "cdcwm"), papers_best_baseline(each)] for each in FAMILIES])
     means = [family_means(scores, method) for method in OURS]
-    shares = [f"{np.mean(list(each.values())) / theirs[:, 0].mean():.1%}" if each else "" for each in means]
+    shares = [f"{mean_of(each) / theirs[:, 0].mean():.1%}" if each else "" for each in means]
     return [
         ["Family", "C-DCWM", "With model fit", "The paper's C-DCWM", "The paper's best baseline"],
         *(
@@ -227,23 +185,18 @@ def schools(scores: Scores, family: str) -> Rows:
         returns, adapted = (
             scores.by_seed(benchmark, method, protocol, "val", each) for each in ("return", "adaptation")
         )
-        return cell(returns, digits=1, seeds=1) + (f" ({cell(adapted, digits=2, seeds=1)})" if adapted else "")
+        return cell(returns, digits=1, seeds=1) + (f" ({number(mean_of(adapted), 2)})" if adapted else "")
 
     rows = ([f"`{name}`{mark}", *(both(name + mark, way) for way in ways)] for name, mark in SCHOOLS.items())
     return [[f"On `{family}`", *(f"`{way}`" for way in ways)], *rows]
 
 
-def ablation_lines() -> list[dict[str, str]]:
-    with SCORES.with_name("ablation.csv").open(encoding="utf-8", newline="") as lines:
-        return list(csv.DictReader(lines))
-
-
 def ablation_ml10(scores: Scores) -> Rows:
     columns = [(metric, split) for metric in ("success", "return") for split in ("train", "val")]
-    found: dict[str, dict[tuple[str, str], dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
-    for line in ablation_lines():
+    found: dict[str, dict[tuple[str, str], dict[int, Score]]] = defaultdict(lambda: defaultdict(dict))
+    for line in record_ablation.lines():
         for metric, factor in (("success", 100), ("return", 1)) if line["benchmark"] == ML10 else ():
-            found[line["variant"]][metric, line["split"]][int(line["seed"])] = factor * float(line[metric])
+            found[line["variant"]][metric, line["split"]][int(line["seed"])] = Score(factor * float(line[metric]))
     header = [f"On `{ML10}`", *(f"{metric.capitalize()}, `{split}`" for metric, split in columns)]
     return [header, *([variant, *(cell(each[column]) for column in columns)] for variant, each in found.items())]
 
@@ -261,7 +214,7 @@ def fixed_goals(scores: Scores, benchmark: str, seeds: str) -> Rows:
 def plus_families(scores: Scores) -> Rows:
     newest, ways = scores.at("cpu-2"), HELD_OUT_WAYS
 
-    def first_seed(family: str, *way: str) -> dict[int, float]:
+    def first_seed(family: str, *way: str) -> dict[int, Score]:
         return {seed: value for seed, value in newest.by_seed(family, "cdcwm-plus", *way).items() if seed == 11}
 
     def row(name: str, families: Sequence[str]) -> list[str]:
@@ -285,7 +238,7 @@ def poor(scores: Scores) -> Rows:
         returns = (newest.by_seed(f"contextual/{family}/poor", "cdcwm-plus", way, "val") for way in ways)
         return [
             f"`{family}`",
-            *(", ".join(number(value, 1) for value in each.values()) or "not run" for each in returns),
+            *("; ".join(cell({seed: each[seed]}, digits=1, seeds=1) for seed in each) or "not run" for each in returns),
         ]
 
     return [
@@ -296,17 +249,19 @@ def poor(scores: Scores) -> Rows:
 
 def ablation(scores: Scores, tier: str) -> Rows:
     """Each cell is a mean over seeds. The last column's interval is over each seed's mean of its row."""
-    found: dict[str, dict[tuple[str, str], dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
-    for line in ablation_lines():
+    found: dict[str, dict[tuple[str, str], dict[int, Score]]] = defaultdict(lambda: defaultdict(dict))
+    for line in record_ablation.lines():
         family, _, its_tier = line["benchmark"].removeprefix("contextual/").partition("/")
         if (its_tier or "mixed") == tier and line["adaptation"]:
-            found[line["variant"]][family, line["protocol"]][int(line["seed"])] = float(line["adaptation"])
+            found[line["variant"]][family, line["protocol"]][int(line["seed"])] = Score(float(line["adaptation"]))
     names, ways = sorted({family for each in found.values() for family, _ in each}), ("few_shot", "zero_shot")
 
     def row(variant: str) -> list[str]:
         cells = [[found[variant][family, way] for way in ways] for family in names]
         means = shared_means([each for pair in cells for each in pair])
-        texts = (" / ".join(number(np.mean([each[seed] for seed in means]), 2) for each in pair) for pair in cells)
+        texts = (
+            " / ".join(number(np.mean([each[seed].value for seed in means]), 2) for each in pair) for pair in cells
+        )
         return [variant, *texts, cell(means, digits=2)]
 
     return [[f"On the `{tier}` tier", *(f"`{family}`" for family in names), "Mean"], *map(row, found)]
@@ -329,7 +284,7 @@ TABLES = {
     table.__name__: table
     for table in (
         *(families, adaptation, protocols, baselines, contexts, crossed, meta_world, fixed_goals, point_robot, schools),
-        *(plus_families, every_floor, floor_methods, ablation, ablation_ml10, poor, searches),
+        *(plus_families, ablation, ablation_ml10, poor, searches),
         *(leaderboard.ranking, leaderboard.by_family, leaderboard.by_protocol, leaderboard.unranked),
     )
 }
@@ -345,7 +300,7 @@ def draw(scores: Scores) -> Figure:
     }
     figure = Figure((10, 3))
     for axes, (title, rows) in zip(figure.subplots(1, len(panels), sharex=True), panels.items(), strict=True):
-        ours = [(value, place) for place, key in enumerate(rows.values()) for value in scores.by_seed(*key).values()]
+        ours = [(value, place) for place, key in enumerate(rows.values()) for value, _ in scores.by_seed(*key).values()]
         theirs = [(paper(*key), place) for place, key in enumerate(rows.values()) if paper(*key)]
         marks = [
             axes.scatter(*np.reshape(ours, (-1, 2)).T, s=24, color=figures.COLOURS[0], alpha=0.6, linewidths=0),
@@ -359,9 +314,15 @@ def draw(scores: Scores) -> Figure:
     return figure
 
 
-def main() -> None:
-    scores = Scores()
-    for page in PAGES:
+def main(pages: tuple[Path, ...] = PAGES, /) -> None:
+    """Args:
+    pages: Those whose tables are rewritten.
+    """
+    found = list(scored(recorded()))
+    write_table(SCORES, [line for line, _ in found])
+    write_table(record_ablation.TABLE, list(map(record_ablation.rescored, record_ablation.lines())))
+    scores = Scores(found)
+    for page in pages:
         page.write_text(refreshed(page.read_text(encoding="utf-8"), scores), encoding="utf-8")
     with matplotlib.rc_context(figures.STYLE):
         draw(scores).savefig(SCORES.with_name("scores.png"), dpi=130)
@@ -369,4 +330,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    tyro.cli(main, description=__doc__)

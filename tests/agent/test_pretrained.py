@@ -13,8 +13,9 @@ import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import demo
 from cdcwm_agent.deploy.agent import TRAINED, pretrained_names
+from cdcwm_agent.reporting.archive import runs_in
 
-RECORDED = Path(__file__).parents[2] / "docs/results/runs/cpu-2"
+RECORDED = Path(__file__).parents[2] / "results"
 FAMILIES = sorted([*contextual_envs.suite("adapt"), "cheetah-ls"])
 
 
@@ -29,8 +30,8 @@ def test_there_is_one_for_each_family_and_together_they_are_small():
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_it_is_the_recorded_run_and_earns_about_what_that_did(name):
-    (run,) = RECORDED.glob(f"{name}/cdcwm-plus*/seed11")
-    assert json.loads((TRAINED / name / "config.json").read_bytes()) == json.loads((run / "config.json").read_bytes())
+    (run,) = (each for each in runs_in(RECORDED / f"{name}.runs.jsonl") if each.path.match("cpu-2/cdcwm-plus*/seed11"))
+    assert json.loads((TRAINED / name / "config.json").read_bytes()) == run.files["config.json"]
 
     agent, returns = cdcwm_agent.pretrained(name), np.zeros(10)
     with contextual_envs.family(name).make(split="val") as env:
@@ -44,7 +45,7 @@ def test_it_is_the_recorded_run_and_earns_about_what_that_did(name):
                 observation, returns[task] = following, returns[task] + reward
                 if terminated:
                     break
-    recorded = json.loads((run / "results.json").read_bytes())["zero_shot"]["val"]
+    recorded = run.files["results.json"]["zero_shot"]["val"]
     span = recorded["expert_return"] - recorded["random_return"]
     assert returns.mean() == pytest.approx(recorded["return"], abs=0.2 * span)
 

@@ -16,13 +16,15 @@ import contextual_envs
 from cdcwm_agent import evaluate, report
 from cdcwm_agent.evaluation import adaptation, table
 from cdcwm_agent.evaluation.adaptation import Scale
-from cdcwm_agent.reporting import records
+from cdcwm_agent.reporting import archive, records
 from cdcwm_agent.reporting.adaptation import doubts
 from cdcwm_agent.reporting.figures import Painter, Picture
+from cdcwm_agent.runs.upgrade import upgrade
 from contextual_envs.datasets import build, floors
 
 pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.filterwarnings("ignore::UserWarning")]
 
+RECORDED = Path(__file__).parents[2] / "results"
 POINT = contextual_envs.family("point-robot")
 
 
@@ -88,7 +90,7 @@ def test_one_run_on_a_family_has_its_score(store, capsys):
     ]
     recipe = read("run/config.json")["data"]["recipe"]
     for other in (None, recipe | {"tier": "mixed"}):
-        assert adaptation.scored(results, other)["few_shot"]["id"]["adaptation_score"] is None
+        assert adaptation.scored(upgrade("results", results, other))["few_shot"]["id"]["adaptation_score"] is None
     evaluate.main(["run"])
     assert read("run/results.json")["few_shot"]["id"]["adaptation_score"] == pytest.approx(score)
     assert not Path("run/superseded").exists()
@@ -225,16 +227,19 @@ def test_a_blind_on_fewer_tasks_gives_no_floor(plant):
 
 
 @pytest.mark.parametrize("protocol, is_above", [("zero_shot", True), ("few_shot", False)])  # 416 and 123, against 383
-def test_a_report_says_when_blind_beats_a_shipped_floor(protocol, is_above):
-    run = Path(__file__).parents[2] / "docs/results/runs/cpu-2/ant-dir/blind,scoring.splits=valxidxood/seed11"
-    assert ("beats the shipped floor" in doubts("ant-dir", records.find(run).records, protocol, "id")) == is_above
+def test_a_report_says_when_blind_beats_a_shipped_floor(protocol, is_above, store):
+    shutil.copy(RECORDED / "ant-dir.runs.jsonl", ".")
+    (run,) = (each for each in records.find(Path()).records if (each.name, each.seed) == ("blind", 11))
+    assert ("beats the shipped floor" in doubts([run], protocol, "id")) == is_above
 
 
 def test_released_results_are_scored_by_their_recipe(store, capsys):
-    runs = Path(__file__).parents[2] / "docs/results/runs/cpu-1"
-    results, config = (read(runs / "ant-dir/cdcwm/seed11" / name) for name in ("results.json", "config.json"))
-    scale = adaptation.scored(results, config["data"]["recipe"])["few_shot"]["ood"]["adaptation_scale"]
+    def released(family):
+        runs = archive.runs_in(RECORDED / f"{family}.runs.jsonl")
+        (run,) = (each for each in runs if each.path.match("cpu-1/cdcwm/seed11"))
+        return run.read_results(run.path / "results.json")
+
+    scale = adaptation.scored(released("ant-dir"))["few_shot"]["ood"]["adaptation_scale"]
     assert scale["floor"] >= np.mean(floors.shipped()["ant-dir"]["splits"]["ood"]["zero actions"]) > 190
-    results, config = (read(runs / "cheetah-ls/cdcwm/seed11" / name) for name in ("results.json", "config.json"))
-    table.show(results, config["data"]["recipe"])
+    table.show(released("cheetah-ls"))
     assert "does not measure adaptation" in capsys.readouterr().out

@@ -1,22 +1,30 @@
 """The ranking that opens a report, the shape of its tables, and the names of variants, on made-up scores."""
 
+import csv
+import io
+import re
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 from scipy import stats
 
 from cdcwm_agent.evaluation.adaptation import Scale
-from cdcwm_agent.reporting import figures, formats, layout, statistics, tables
-from cdcwm_agent.reporting.pooling import Record
-from cdcwm_agent.reporting.ranking import ADAPTATION, SCALED, rankings
+from cdcwm_agent.reporting import figures, formats, statistics, tables
+from cdcwm_agent.reporting.ranking import aggregates, rankings
+from cdcwm_agent.reporting.rows import Record
+from cdcwm_agent.reporting.scores import ADAPTATION, SCALED
 from cdcwm_agent.reporting.titles import title, titles
+
+MARKDOWN = MarkdownIt().enable("table")
 
 
 def run(name, benchmark, seed, scores, privileged=False, adapts=True, tasks=10, preset="cpu"):
     """`scores` map "protocol split" to an adaptation score. One number stands for few_shot on id."""
-    results = {"method": name, "scoring": {"protocols": []}}
+    results = {"method": name, "scoring": {"protocols": []}, "versions": {"mujoco": "0"}}
     for way, score in (scores if isinstance(scores, dict) else {"few_shot id": scores}).items():
         protocol, split = way.split()
         entry = {"return": 100 * score, "success": None, "random_return": 0, "expert_return": 200}
@@ -49,13 +57,9 @@ def test_other_splits_and_protocols_stand_in_where_those_were_not_scored():
     assert means(ranking) == [("a", 0.2)] and " on val," in ranking.title
 
 
-def test_the_interval_is_scipys_stratified_bootstrap():
-    scores = np.random.default_rng(0).normal(0.5, [[0.1], [0.3], [0.2]], (3, 8))
-    (ranking,) = rankings([each for place, row in enumerate(scores) for each in seeds("a", f"b{place}", row)])
-    theirs = stats.bootstrap(
-        scores, lambda *rows, axis: np.mean([row.mean(axis) for row in rows], 0), method="percentile", rng=1
-    )
-    assert ranking.places[0].interval == pytest.approx(theirs.confidence_interval, abs=0.006)
+def test_the_interval_on_one_benchmark_is_students():
+    (ranking,) = rankings(seeds("a", "x", [0.2, 0.5, 0.4]))
+    assert ranking.places[0].interval == pytest.approx(stats.ttest_1samp([0.2, 0.5, 0.4], 0).confidence_interval())
 
 
 def test_a_method_gains_nothing_by_skipping_a_hard_benchmark_or_split():
@@ -86,7 +90,7 @@ def test_returns_are_ranked_only_where_nothing_measures_adaptation_and_say_so():
     ("rival", "ending"),
     [
         ([0.1, 0.2], "tells it from each of the others, at p < 0.05."),
-        ([0.1, 0.5], "cannot tell it from: b."),  # though the two intervals are far apart
+        ([0.1, 0.5], "cannot tell it from: b."),
         ([0.1], "too few seeds to say whether that lead is real."),
         ([0.8, 0.9], "0.85, which these share: a; b."),
     ],
@@ -134,18 +138,19 @@ def test_the_verdicts_test_is_welchs_and_errs_no_more_often_than_it_says():
     rng = np.random.default_rng(0)
     first, second = rng.normal(0, 1, 3), rng.normal(2, 3, 5)
     welch = stats.ttest_ind(first, second, equal_var=False).pvalue
-    assert statistics.stratified_p_value([first], [second]) == pytest.approx(welch)
+    assert statistics.p_value([first], [second]) == pytest.approx(welch)
     equals = rng.normal(np.arange(6)[:, None], np.linspace(0.05, 0.3, 6)[:, None], (1000, 2, 6, 3))
-    assert 0.025 < np.mean([statistics.stratified_p_value(*pair) < 0.05 for pair in equals]) < 0.065
+    assert 0.025 < np.mean([statistics.p_value(*pair) < 0.05 for pair in equals]) < 0.065
 
 
 def test_the_picture_puts_each_mean_and_interval_beside_its_name():
     records = seeds("low", "x", [-0.4, -0.2]) + seeds("high", "x", [0.7, 0.9])
-    (axes,) = figures.ranking_figure(rankings(records)[0], titles(records)).axes
+    (axes,) = figures.ranking_figure(rankings(records)[0].places, ADAPTATION, titles(records)).axes
     assert [label.get_text() for label in axes.get_yticklabels()] == ["high", "low"] and axes.yaxis_inverted()
     marks = [line.get_xydata()[0] for line in axes.lines if line.get_marker() == "o"]
     assert np.allclose(marks, [[0.8, 0], [-0.3, 1]])
-    assert np.allclose([each.get_segments()[0][:, 0] for each in axes.collections], [[0.7, 0.9], [-0.4, -0.2]])
+    bars = [each.get_segments()[0][:, 0] for each in axes.collections]
+    assert np.allclose(bars, np.add([[0.8], [-0.3]], [-1.27062, 1.27062]))  # Student's t is 12.7062
     assert axes.get_xlim()[0] < -0.4 and axes.get_xlim()[1] > 1
 
 
@@ -155,14 +160,14 @@ def test_blocks_hold_every_score_once_in_its_place_with_no_gaps(seed):
     methods = [rng.random(20) < 0.6 for _ in range(2)]
     scores = {(f"m{m}", f"b{b}"): 100 * m + b for b in range(17) for m in np.flatnonzero(methods[rng.integers(2)])}
     (table,) = tables.score_tables([run(*key, 0, score / 100) for key, score in scores.items()])
-    blocks = layout.blocks(table)
+    blocks = list(table.blocks())
     shown = [
         ((method.text, benchmark), float(cell.text))
-        for block in blocks
-        for method, *cells in block.rows
-        for benchmark, cell in zip(block.header[1:], cells, strict=True)
+        for header, rows in blocks
+        for method, *cells in rows
+        for benchmark, cell in zip(header[1:], cells, strict=True)
     ]
-    assert sorted(shown) == sorted(scores.items()) and max(len(block.header) for block in blocks) <= 6
+    assert sorted(shown) == sorted(scores.items()) and max(len(header) for header, _ in blocks) <= 6
     assert formats.as_markdown(table).count("| Method |") == formats.as_latex(table).count(r"\caption") == len(blocks)
 
 
@@ -185,11 +190,41 @@ def test_a_users_name_stays_and_no_two_variants_read_alike():
     assert list(titles([run(name, "x", 0, 0.5) for name in names]).values()) == [*names[:2], "a with window 5"]
 
 
-def test_an_aggregate_has_no_interval_where_a_benchmark_has_one_seed():
+def test_of_the_aggregates_only_the_mean_has_an_interval_and_none_where_a_benchmark_has_one_seed():
     records = seeds("a", "one", [0.2, 0.4]) + seeds("a", "two", [0.6]) + seeds("b", "one", [0.2, 0.4])
-    (aggregate,) = tables.aggregates(records + seeds("b", "two", [0.6, 0.8]), "few_shot", "id")
-    assert {line["method"] for line in aggregate.table.numbers if line["low"] is not None} == {"b"}
-    assert aggregate.estimates["a"]["Mean"] == pytest.approx([0.225] * 3) and "The IQM pools" in aggregate.table.note
+    (aggregate,) = aggregates(records + seeds("b", "two", [0.6, 0.8]), "few_shot", "id")
+    table = aggregate.aggregate_table(1)
+    lines = {(line["method"], line["statistic"]): line for line in table.numbers}
+    assert [key for key, line in lines.items() if line["low"] is not None] == [("b", "Mean")]
+    assert lines["a", "Mean"]["value"] == pytest.approx(0.225) and "The IQM pools" in table.note
+
+
+def test_every_return_has_its_standard_error():
+    records = seeds("one", "x", [0.5]) + seeds("tied", "x", [0.5, 0.5]) + seeds("three", "x", [0.1, 0.2, 0.3])
+    for each in records:
+        each.entry("few_shot", "id")["tasks"] = [{"return": 46}, {"return": 54}]
+    (table,) = tables.score_tables(records)
+    assert [(cell.text, cell.aside) for _, cell in table.rows] == [
+        ("50.0", "(1), s.e. 4.0"),
+        ("50.0", "(2), s.e. 2.8"),
+        ("20.0 ± 24.8", "(3), s.e. 5.8"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "mark", ["\n", "\r", "\r\n\r\n", "\x0c", "\u2028", " | ", "\\|", "\n# *", "</td>", " & ", "\\\\"]
+)
+def test_a_name_stays_in_its_cell(mark):
+    name = f"north{mark}wing"
+    table = tables.Table("t", name, name, ["Unit", name], [[tables.Cell(name), tables.Cell("1")]], [{"unit": name}])
+    page = ElementTree.fromstring(f"<p>{MARKDOWN.render(formats.as_markdown(table)).replace('<br>', '<br/>')}</p>")
+    assert [each.tag for each in page] == ["p", "table", "p"]
+    words = "".join(name.splitlines())
+    assert [["".join(cell.itertext()) for cell in row] for row in page.iter("tr")] == [["Unit", words], [words, "1"]]
+    *_, row, _, _, _ = latex = formats.as_latex(table).splitlines()
+    assert len(latex) == 12 and re.fullmatch(r"north.*wing & 1 \\\\", row)
+    assert len(re.findall(r"(?<!\\)&", row)) == row.count("\\\\") == 1
+    assert list(csv.reader(io.StringIO(formats.as_csv(table), newline=""))) == [["unit"], [name]]
 
 
 def test_a_protocol_that_could_not_be_scored_shows_as_missing_and_not_as_never_meant():

@@ -2,11 +2,14 @@
 
 import base64
 import csv
+import errno
 import html
+import itertools
 import json
 import re
 import shutil
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,11 +18,15 @@ import numpy as np
 import pytest
 
 from cdcwm_agent import UsageError, evaluate, report
+from cdcwm_agent.evaluation import table as terminal
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.plan import Plan
-from cdcwm_agent.reporting import records, tables
+from cdcwm_agent.reporting import ranking, records, tables
+from cdcwm_agent.reporting.rows import grouped
 from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.training.run import train
+from contextual_envs.plumbing import files
 
 NAME = """=_a b "c" 'd' <script>50% $x$ & #1 {y} | \\e ~^ *é* 字"""
 SWEEP = f"""
@@ -128,7 +135,7 @@ def test_other_data_presets_and_settings_are_never_pooled(real, out):
     found = records.find(out)
     means = [
         (line["mean"], line["seeds"])
-        for same in records.grouped(found.records, lambda each: each.preset).values()
+        for same in grouped(found.records, lambda each: each.preset).values()
         for line in next(tables.score_tables(same)).numbers
         if line["seeds"]
     ]
@@ -141,10 +148,11 @@ def test_unfinished_and_damaged_runs_show_as_missing(out):
     folder = out / "cheetah-ls/cdcwm,smoke"
     (folder / "seed0/results.json").unlink()
     (folder / "seed1/results.json").write_text('{"few_sh')
-    assert first_table(out).rows[0][1] == tables.Cell("120.0", "(1, 2 missing)")
+    cell = first_table(out).rows[0][1]
+    assert cell.text == "120.0" and cell.aside.startswith("(1, 2 missing), s.e. ")
     assert "seed1 is left out" in records.find(out).problems[0]
     shutil.rmtree(folder)
-    assert first_table(out).rows[0][1] == tables.Cell("missing")
+    assert first_table(out).rows[0][1].text == "missing"
 
 
 def test_a_sweep_with_no_finished_run_still_gets_a_page(out):
@@ -161,6 +169,80 @@ def test_a_sweep_with_no_finished_run_still_gets_a_page(out):
     assert [file.name for file in out.glob("report/figures/*")] == ["mine.pdf"]
     assert [file.name for file in out.glob("report/tables/*.csv")] == ["my-table.csv"]
     assert (out / "report/index.html").read_text("utf-8").count("<li>") == 6
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing takes most of a report's time."""
+    monkeypatch.setattr("cdcwm_agent.reporting.figures.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("cdcwm_agent.reporting.page._sections", lambda own, _: {"Scores": [*tables.score_tables(own)]})
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_stale_files_go_and_a_users_own_stay(out, undrawn):
+    report.main([str(out)])
+    own = [out / "report" / name for name in ("tables/smoke-mine.csv", "figures/mine.pdf", "notes.txt", "../plan.txt")]
+    for file in own:
+        file.write_text("mine")
+    with (out / "report/written.txt").open("a") as listed:
+        listed.write("\n../plan.txt")
+    assert list(out.glob("report/tables/*-return.csv")) and len(list(out.glob("report/figures/*"))) > 1
+    shutil.rmtree(out / "cheetah-ls")
+    report.main([str(out)])
+    assert {file.name for file in contents(out / "report")} == {
+        *("index.html", "all.tex", "written.txt", "smoke-mine.csv", "mine.pdf", "notes.txt")
+    }
+    assert all(file.read_text() == "mine" for file in own)
+
+
+@pytest.mark.parametrize("failing", [".pdf", "all.tex", "index.html"])
+def test_a_write_that_fails_leaves_the_earlier_report_whole(out, undrawn, monkeypatch, failing):
+    def sync(draft):
+        if failing in draft.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    report.main([str(out)])
+    earlier = contents(out / "report")
+    shutil.rmtree(out / "cheetah-ls/cdcwm,smoke")
+    monkeypatch.setattr(files, "sync", sync)
+    with pytest.raises(OSError, match="No space"):
+        report.main([str(out)])
+    assert contents(out / "report") == earlier
+
+
+def test_scores_under_another_mujoco_get_their_own_row_and_the_installed_one_is_ranked(out):
+    file = out / "cheetah-ls/cdcwm,smoke/seed2/results.json"
+    results = json.loads(file.read_bytes())
+    file.write_text(json.dumps(results | {"versions": results["versions"] | {"mujoco": "2.0.0"}}))
+    lines = [line for line in first_table(out).numbers if line["method"] == "cdcwm" and line["seeds"]]
+    assert [(line["benchmark"].partition(" ")[2], line["mean"]) for line in lines] == [
+        (f"(MuJoCo {version('mujoco')})", 105),
+        ("(MuJoCo 2.0.0)", 120),
+    ]
+    found = records.find(out)
+    assert ranking.rankings(found.records)[0].benchmarks == [lines[0]["benchmark"]] and "MuJoCo" in found.problems[0]
+
+
+def test_the_terminal_gives_every_return_its_standard_error(real, capsys):
+    results = RunFolder(real).read_results(real / "results.json")
+    terminal.show(results)
+    rows = [line for line in capsys.readouterr().out.splitlines() if re.search(r"│ (id|ood) ", line)]
+    entries = [entry for name in ("zero_shot", "few_shot") for entry in results[name].values()]
+    for row, entry in zip(rows, itertools.chain(entries, *results["adaptation"].values()), strict=True):
+        first, second = (task["return"] for task in entry["tasks"])
+        assert f" {(first + second) / 2:.1f} ± {abs(first - second) / 2:.1f} " in row
+
+
+def test_links_are_followed_once_and_a_broken_one_is_named(out):
+    (out / "cheetah-ls/cdcwm,smoke").rename("elsewhere")
+    for name, target in {"a": "../elsewhere", "b": "../elsewhere", "c": "cheetah-ls", "up": "..", "gone": "no"}.items():
+        (out / name).symlink_to(target)
+    found = records.find(out)
+    assert [line["seeds"] for line in first_table(out).numbers if line["method"] == "cdcwm"] == [3]
+    assert found.problems == ["gone is left out. It links to no, which is gone."]
 
 
 def test_a_folder_without_runs_is_refused():

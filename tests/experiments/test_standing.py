@@ -11,10 +11,10 @@ import torch
 from lab import NAMESPACE, cells, contents, counting_trainings, episode, log, read, returns, robot, swept, trained
 
 import cdcwm_agent
-from cdcwm_agent import UsageError, evaluate, report, train
+from cdcwm_agent import UsageError, evaluate, report
 from cdcwm_agent.data import built_in
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.reporting import figures, records, tables
+from cdcwm_agent.reporting import figures, ranking, records, tables
 from contextual_envs.datasets import build
 
 pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -259,15 +259,6 @@ def test_a_report_needs_neither_sound_data_nor_a_z(lab, capsys):
     assert "Unchecked" in Path("run/report/tables/smoke-few_shot-id-return.md").read_text("utf-8")
 
 
-def test_graphs_are_refused_off_cuda_before_anything_is_made(store):
-    before = contents(store)
-    with pytest.raises(UsageError, match="--graphs needs a GPU"):
-        train.main("--benchmark point-robot --preset smoke --graphs".split())
-    with pytest.raises(UsageError, match="graphs needs a GPU"):
-        swept(more="graphs = true")
-    assert contents(store) == before and not Path("runs").exists() and not Path("out").exists()
-
-
 def test_collecting_and_filming_only_borrow_torchs_threads(monkeypatch):
     seen, before = [], torch.get_num_threads()
     for name in ("contextual_envs.datasets.collect.collect", "cdcwm_agent.evaluate.film"):
@@ -313,11 +304,9 @@ def test_a_benchmark_counts_once_in_an_aggregate():
     for seed, x in enumerate((5, 0.5)):
         log("id/h-v0", robot(x)).storage.update_metadata({"ref_min_score": -100.0, "ref_max_score": 0.0})
         (newest,) = returns(trained(f"--seed {seed}", f"runs/{seed}"))
-    (aggregate,) = tables.aggregates(records.find(Path("runs")).records, "few_shot", "id")
-    assert [line["value"] for line in aggregate.table.numbers if line["statistic"] == "Mean"] == pytest.approx(
-        [1 + newest / 100]
-    )
-    assert "no benchmark counts twice" in aggregate.table.note
+    (aggregate,) = ranking.aggregates(records.find(Path("runs")).records, "few_shot", "id")
+    assert [place.mean for place in aggregate.places] == pytest.approx([1 + newest / 100])
+    assert "no benchmark counts twice" in aggregate.note
 
 
 def test_an_adaptation_curve_has_only_measured_points(monkeypatch):

@@ -1,4 +1,4 @@
-"""Sorting scores into the rows and columns within which seeds may be averaged."""
+"""Records of runs, in the rows within which their seeds may be averaged."""
 
 import hashlib
 import itertools
@@ -15,6 +15,7 @@ from cdcwm_agent.runs.config import setting_text
 from cdcwm_agent.runs.freshness import Standing, may_be_pooled
 
 Key = TypeVar("Key")
+Member = TypeVar("Member")
 SCORE_AGAIN = "Repeat the commands that took them. A run that has its weights is then only scored again."
 
 
@@ -38,14 +39,19 @@ class Record:
     curve_tasks: str | None = None
     standing: Standing = Standing.CURRENT  # as far as the data on this machine shows
 
+    @property
+    def mujoco(self) -> str:
+        """The version that it was scored under."""
+        return self.results["versions"]["mujoco"] if self.results else ""
+
     def entry(self, section: str, split: str) -> Any:
         return self.results.get(section, {}).get(split)
 
 
-def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
+def grouped(members: Iterable[Member], key: Callable[[Member], Key]) -> dict[Key, list[Member]]:
     groups = defaultdict(list)
-    for record in records:
-        groups[key(record)].append(record)
+    for member in members:
+        groups[key(member)].append(member)
     return dict(groups)
 
 
@@ -65,7 +71,7 @@ def told_apart(records: list[Record]) -> list[Record]:
 
 
 def merged(records: list[Record], problems: list[str]) -> list[Record]:
-    """A seed counts once, however many files score it. Other data or other tasks get a row of their own."""
+    """A seed counts once, however many files score it. Other data, tasks or MuJoCo get a row of their own."""
     seeds = []
     for same_benchmark in grouped(records, lambda each: each.benchmark).values():
         rows = _rows([each for each in same_benchmark if each.fingerprint], problems)
@@ -101,10 +107,16 @@ def _rows(records: list[Record], problems: list[str]) -> dict[str, list[Record]]
             elif len(groups) > 1:
                 marks.append(f"unknown tasks {next(unknown)}")
                 problems.append(
-                    f"Some old scores on {name} do not say which tasks they had, so each has a row of its "
-                    f"own. {SCORE_AGAIN}"
+                    f"Some scores on {name} do not say which tasks they had, so each has a row. {SCORE_AGAIN}"
                 )
-            rows[f"{name} ({', '.join(marks)})" if marks else name] = group
+            first, *others = dict.fromkeys(each.mujoco for each in group if each.results) or [""]
+            for version in (first, *others):
+                words = ", ".join(marks + [f"MuJoCo {version}"] * bool(others))
+                rows[f"{name} ({words})" if words else name] = [
+                    each for each in group if (each.mujoco or first) == version
+                ]
+            if others:
+                problems.append(f"{name} has a row for each version of MuJoCo. `evaluate RUN` scores a run again.")
     return rows
 
 
