@@ -12,12 +12,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
-import minari
 import numpy as np
 
 from cdcwm_agent.errors import UsageError, not_one_of
 from contextual_envs import registry
-from contextual_envs.datasets import replays, storage
+from contextual_envs.datasets import storage
 from contextual_envs.errors import RenderingError
 from contextual_envs.plumbing.errors import ContextualError
 from contextual_envs.plumbing.threads import torch_threads
@@ -108,18 +107,10 @@ def present(namespace: str) -> list[str]:
     return storage.present(namespace)
 
 
-def replay(dataset: minari.MinariDataset, episodes: int) -> tuple[str | None, str | None]:
-    return replays.replay(dataset, episodes)[1:]
-
-
 def floors() -> ModuleType:
     from contextual_envs.datasets import floors
 
     return floors
-
-
-def has_dataset(dataset_id: str) -> bool:
-    return not storage.missing([dataset_id])
 
 
 def is_superseded(namespace: str, version: int) -> bool:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 
-from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import Benchmark, open_benchmark
+from cdcwm_agent.data.benchmark import Benchmark, reopen_benchmark
 from cdcwm_agent.data.identity import trained_on
+from cdcwm_agent.data.leaks import refuse_overlap
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import adaptation, scoring
 from cdcwm_agent.evaluation.independence import refuse_leaks
@@ -52,9 +52,10 @@ def reopened(folder: RunFolder, device: torch.device) -> Trained:
     run = folder.description()
     refuse_edited_code(folder, run)
     method = folder.trained_method(run, device)
-    benchmark = open_benchmark(built_in.ensure(run.data["namespace"]))
+    benchmark = reopen_benchmark(run.data)
     refuse_other_data(folder, run, benchmark)
     refuse_met_tasks(run, benchmark)
+    refuse_overlap(benchmark, run.config.data.of(benchmark))  # held-out data may have come since the training
     return Trained(run, method, benchmark)
 
 

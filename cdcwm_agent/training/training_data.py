@@ -12,6 +12,7 @@ from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.columns import Columns
 from cdcwm_agent.data.identity import identity, privileged_identity, subset_identity
+from cdcwm_agent.data.leaks import refuse_overlap
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.reading import table_shape
 from cdcwm_agent.data.store import Store
@@ -89,7 +90,8 @@ class TrainingData:
                 raise UsageError(
                     f"Training on {self.benchmark.namespace} needs {lacking}. Use less data, as with --data.episodes."
                 )
-            self._raw = raw = Store.load(tasks, spaces)
+            refuse_overlap(self.benchmark, self.chosen, raw := Store.load(tasks, spaces))
+            self._raw = raw
             if not self._is_whole:
                 amount = f"{len(raw.lengths):,} episodes and {int(raw.lengths.sum()):,} transitions"
                 whole = len(self.benchmark.tasks("train"))

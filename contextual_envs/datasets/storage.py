@@ -2,42 +2,29 @@
 
 import contextlib
 import hashlib
-import io
-import itertools
 import json
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-import h5py
-import numpy as np
-from gymnasium.envs.registration import EnvSpec
-from minari.data_collector import EpisodeBuffer
-from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
 
 from contextual_envs import registry
-from contextual_envs.episodes import Episode
-from contextual_envs.plumbing import files, locks
+from contextual_envs.plumbing import locks
 from contextual_envs.plumbing.errors import UsageError, newer_format
 
 FORMAT_VERSION = 1
-MINARI_FORMAT = "0.5.4"  # later versions write the same files, but a Minari refuses any that name a later one
 BUILT_IN_PREFIX = "contextual"  # ids under it always mean a standard recipe
 GOAL_SUFFIX, LABELS_SUFFIX = "-goal-observable", "-labelled"  # of a tier's name
 NAMESPACE_FILE = "namespace_metadata.json"
 DATA_FILE = "main_data.hdf5"
 METADATA_FILE = "metadata.json"
 CHECKPOINTS = ".checkpoints"  # in a namespace, for datasets that take long to make
-EPISODES_PER_WRITE = 100
 EARLIER = "earlier_versions"  # in a namespace's metadata: what it said of each earlier version of its data
 PART_OF = "part_of"  # in a published split's metadata: the benchmark, whose own metadata readers need
 MOST_TASKS = 10_000
-BYTES_PER_ARRAY = 3_000  # HDF5's own, for each array of each episode
 
 
 def root() -> Path:
@@ -222,78 +209,3 @@ def missing(dataset_ids: Iterable[str]) -> list[str]:
 def exclusively(name: str) -> contextlib.AbstractContextManager[None]:
     """Other processes that want this namespace or dataset wait."""
     return locks.held(root() / ".locks" / hashlib.sha256(name.encode()).hexdigest(), name, wait=True)
-
-
-def estimated_bytes(episodes: int, steps: int, numbers_per_step: int, reports: int = 0) -> int:
-    """The size of a dataset on disk."""
-    return 4 * (steps + episodes) * (numbers_per_step + 2 + reports) + BYTES_PER_ARRAY * episodes * (5 + 2 * reports)
-
-
-def write_dataset(
-    datasets_root: Path,
-    name: str,
-    episodes: Iterable[Episode],
-    spaces: tuple[gymnasium.Space, gymnasium.Space],
-    env_spec: EnvSpec | None,
-    recipe: dict[str, Any],
-    metadata: dict[str, Any],
-) -> None:
-    """Write one task's dataset. `spaces` are those of observations and actions."""
-    target = datasets_root / name
-    draft = files.draft_of(target)
-    data = draft / "data"
-    try:
-        draft.mkdir(parents=True)
-        storage = MinariStorage.new(data, *spaces, env_spec=env_spec, data_format="hdf5")
-        h5py.File(empty := io.BytesIO(), "w").close()
-        (data / DATA_FILE).write_bytes(empty.getvalue())
-        remaining = iter(episodes)
-        while chunk := list(itertools.islice(remaining, EPISODES_PER_WRITE)):
-            first, steps = storage.total_episodes, sum(len(episode.rewards) for episode in chunk)
-            numbers = sum(map(gymnasium.spaces.flatdim, spaces)) + sum(
-                values[0].size - 1 for values in chunk[0].reports.values()
-            )
-            _reserve(data / DATA_FILE, 2 * estimated_bytes(len(chunk), steps, numbers, len(chunk[0].reports)))
-            storage.update_episodes(map(_buffer, chunk))
-            _reserve(data / DATA_FILE, BYTES_PER_ARRAY * len(chunk))
-            storage.update_episode_metadata([episode.metadata for episode in chunk], range(first, first + len(chunk)))
-        identity = {"dataset_id": name, "minari_version": MINARI_FORMAT, "sha256": checksum(data)}
-        storage.update_metadata(identity | provenance(recipe) | metadata)
-        for file in data.iterdir():
-            files.sync(file)
-        draft.rename(target)
-    except OSError as error:
-        error.filename = error.filename or str(target)
-        raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _reserve(file: Path, size: int) -> None:
-    """HDF5 crashes the process when a write fails, so Python takes the room first. HDF5 gives back what is unused."""
-    with file.open("ab") as opened:
-        opened.write(bytes(size + 2**16))
-
-
-def provenance(recipe: dict[str, Any]) -> dict[str, Any]:
-    """What both a benchmark and its datasets record. Which MuJoCo made imported data is not known."""
-    simulator = {} if recipe["source"] == "import" else {"mujoco": installed_mujoco()}
-    return {
-        "format_version": FORMAT_VERSION,
-        "versions": {package: version(package) for package in ("contextual-envs", "minari")} | simulator,
-        "tier": recipe["tier"],
-        "recipe": recipe | simulator,
-        "recipe_hash": recipe_hash(recipe),
-    }
-
-
-def _buffer(episode: Episode) -> EpisodeBuffer:
-    is_last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1
-    arrays: dict[str, Any] = {
-        "observations": episode.observations,
-        "actions": episode.actions,
-        "rewards": episode.rewards,
-        "terminations": is_last & episode.terminated,
-        "truncations": is_last & (not episode.terminated),
-    }
-    return EpisodeBuffer(**arrays, infos=episode.reports or None)

@@ -14,9 +14,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 from minari.data_collector import EpisodeBuffer
 
 import cdcwm_agent
-from cdcwm_agent import UsageError, train
+from cdcwm_agent import UsageError, evaluate, train
 from cdcwm_agent.data.benchmark import open_benchmark
-from cdcwm_agent.data.leaks import refuse_overlap
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.evaluation.scoring import Scoring, score
 from cdcwm_agent.methods import METHODS
@@ -213,18 +212,17 @@ def test_the_adaptation_curve_gives_each_point_its_budget(odd):
 
 
 @pytest.mark.parametrize("recoverable", [False, True])
-def test_an_episode_in_both_splits_is_refused_by_training_and_by_verify(recoverable, odd):
-    def check():
-        benchmark = open_benchmark(odd)
-        refuse_overlap(benchmark, benchmark, Store.load(benchmark.tasks("train"), benchmark.spaces))
-
-    check()
+def test_an_episode_in_both_splits_is_refused_by_training_scoring_and_verify(recoverable, odd):
+    config = configure(odd, "focal", "smoke", steps=1)
+    run.train(config, "earlier")
     assert not verify(odd).faults
     trained = vars(minari.load_dataset("lab/odd/train/long-v3")[4])
     write("val/copy-v0", 5, 1, recoverable, lambda fields: fields.update({key: trained[key] for key in fields}))
     said = "its episode 0 repeats steps of episode 4 of the training task lab/odd/train/long-v3"
-    with pytest.raises(UsageError, match=f"lab/odd/val/copy-v0 is held out, but {said}"):
-        check()
+    for use in (lambda: run.train(config, "later"), lambda: evaluate.main(["earlier"])):
+        with pytest.raises(UsageError, match=f"lab/odd/val/copy-v0 is held out, but {said}"):
+            use()
+    assert not Path("later").exists()
     assert verify(odd).faults == {"lab/odd/val/copy-v0": f"is held out, but {said}"}
 
 
