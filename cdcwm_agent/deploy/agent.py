@@ -218,13 +218,14 @@ class Agent:
     def _unit_actions(self, actions: np.ndarray, place: str) -> Tensor:
         """(step, action) in the user's units, to [−1, 1]. In an error, `place` is given the row's number."""
         unit_actions = self.spaces.unit_actions(actions, len(actions))
+        tensor = self._tensor("action", unit_actions)
         if (beyond := np.abs(unit_actions) > LARGEST_ACTION).any():
             row, entry = np.argwhere(beyond)[0]
             raise UsageError(
                 f"{place.format(row)}, {self.columns.action_labels(self.spaces)[entry]} is {actions[row, entry]:.6g}, "
                 f"outside {self.spaces.action}. Check its units, or clip it."
             )
-        return self._tensor("action", unit_actions)
+        return tensor
 
     def _tensor(self, name: str, values: np.ndarray) -> Tensor:
         if not (np.abs(values) < LARGEST).all():

@@ -48,23 +48,6 @@ class MethodSettings(Settings):
         return {}
 
 
-# What the `cpu` and `smoke` presets change for every method alike.
-# A method's number of `cpu` updates is chosen to take as long as C-DCWM's, according to perf/methods.py.
-SMOKE_STEPS = 40
-# How the C-DCWM authors' code trains its baselines, and so the references too.
-BASELINE_NETWORKS: dict[str, Any] = {"initialisation": "orthogonal"}
-BASELINE_LEARNER: dict[str, Any] = {"batch": 64}
-CPU_BUDGET: dict[str, Any] = {
-    "layers": "norm-silu",
-    "initialisation": "fan-in",
-    "standardise": True,
-    "schedule": "cosine",
-}
-# For the learner at `cpu`, where only its critic can teach a method the task. Short returns are far less noisy.
-CRITIC_INFERS: dict[str, Any] = {"discount": 0.9, "td_steps": 3, "learning_rate": 1e-3}
-SMOKE_BUDGET: dict[str, Any] = CPU_BUDGET | {"tasks_per_batch": 4}
-
-
 @dataclass(frozen=True)
 class Preset:
     """A method's settings at one size, and its number of updates."""
@@ -176,6 +159,16 @@ class Belief(ABC):
     def freeze(self) -> None:
         """Hold z from here on. A recurrent belief keeps filtering."""
         self.frozen = True
+
+
+class ZBelief(Belief):
+    """Leaves acting to its method, which gets only the observation and z."""
+
+    acts_on_z = True
+    method: Any
+
+    def act(self, observations: Tensor, sample: bool) -> Tensor:
+        return self.method.act_with(observations, observations[:, :0] if (z := self.z) is None else z, sample)
 
 
 class Method(nn.Module, ABC):

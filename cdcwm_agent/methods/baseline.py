@@ -9,7 +9,8 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Request
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import BASELINE_LEARNER, BASELINE_NETWORKS, SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import Preset
+from cdcwm_agent.methods.budgets import BASELINE_LEARNER, BASELINE_NETWORKS, SMOKE_STEPS
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.updates import Metrics, Update

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Contexts, Request, Tasks
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Method, MethodSettings, declared
+from cdcwm_agent.methods.base import Belief, Method, MethodSettings, ZBelief, declared
 from cdcwm_agent.methods.beliefs.window import SlidingSum, WindowBelief
+from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET
 from cdcwm_agent.networks.context import Bound, ContextEncoder, is_plain_encoder
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Share, Weight, Widths
 from cdcwm_agent.updates import Update
@@ -141,13 +142,12 @@ class ContextMethod(Method):
         batch.experience = self.learner.experience(batch.learner_windows, z, self.features)
 
 
-class RunningMean(Belief):
+class RunningMean(ZBelief):
     """The mean embedding so far, or of the latest `window` transitions.
 
     `log_weights` maps embeddings (copy, z) to (copy, 1), for a weighted mean.
     """
 
-    acts_on_z = True
     is_a_mean: ClassVar[bool] = True
     """Whether z is the mean of what `weighed` gives, as `export` needs. Replacing `observe` or `z` ends that."""
 
@@ -182,6 +182,3 @@ class RunningMean(Belief):
             return
         self._total_weight += weights
         self._mean = self._mean + weights * (embeddings - self._mean) / self._total_weight.clamp(min=1e-30)
-
-    def act(self, observations: Tensor, sample: bool) -> Tensor:
-        return self.method.act_with(observations, self.z, sample)

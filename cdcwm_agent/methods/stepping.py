@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import Belief
+from cdcwm_agent.methods.base import Method, ZBelief
 
 
 class Filter(Protocol):
@@ -20,16 +20,10 @@ class Filter(Protocol):
         """(copy, z)"""
 
 
-class Acts(Protocol):
-    def act_with(self, observations: Tensor, z: Tensor, sample: bool) -> Tensor: ...
-
-
-class SteppedBelief(Belief):
+class SteppedBelief(ZBelief):
     """z comes from a filter that takes one transition at a time. Such a belief can be exported."""
 
-    acts_on_z = True
-
-    def __init__(self, method: Acts, task_filter: Filter, copies: int) -> None:
+    def __init__(self, method: Method, task_filter: Filter, copies: int) -> None:
         self.method, self.filter, self.state = method, task_filter, task_filter.fresh(copies)
 
     @property
@@ -39,6 +33,3 @@ class SteppedBelief(Belief):
     def observe(self, transitions: Transitions, which: Tensor) -> None:
         if not self.frozen:
             self.state = torch.where(which[:, None], self.filter.stepped(self.state, transitions), self.state)
-
-    def act(self, observations: Tensor, sample: bool) -> Tensor:
-        return self.method.act_with(observations, self.z, sample)

@@ -1,13 +1,10 @@
 """Keeping only the latest transitions: their sum, or all of them for an encoder that sees a context at once."""
 
-from typing import Protocol
-
 import torch
 from torch import Tensor
 
-from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import Belief
+from cdcwm_agent.methods.base import Method, ZBelief
 
 
 class SlidingSum:
@@ -30,26 +27,13 @@ class SlidingSum:
         return self._slots.sum(1)
 
 
-class Encodes(Protocol):
-    problem: Problem
-
-    @property
-    def device(self) -> torch.device: ...
-
-    def z_of(self, context: Transitions) -> Tensor: ...
-
-    def act_with(self, observations: Tensor, z: Tensor, sample: bool) -> Tensor: ...
-
-
-class WindowBelief(Belief):
-    """Keeps each copy's latest `size` transitions, oldest first. z is their encoding, and zero before the first.
+class WindowBelief(ZBelief):
+    """Keeps each copy's latest `size` transitions, oldest first. z is their `z_of`, and zero before the first.
 
     The encoder never sees padding: copies that have seen different numbers of transitions are encoded apart.
     """
 
-    acts_on_z = True
-
-    def __init__(self, method: Encodes, copies: int, size: int, z_size: int) -> None:
+    def __init__(self, method: Method, copies: int, size: int, z_size: int) -> None:
         self.method, self._size = method, size
         self._window = Transitions.zeros(method.problem, copies, size, device=method.device)
         self._counts = torch.zeros(copies, dtype=torch.long, device=method.device)
@@ -74,9 +58,6 @@ class WindowBelief(Belief):
             kept[which] = torch.cat([kept[which, 1:], newest[which, None]], 1)
         self._counts = (self._counts + which).clamp(max=self._size)
         self._stale = self._stale | which
-
-    def act(self, observations: Tensor, sample: bool) -> Tensor:
-        return self.method.act_with(observations, self.z, sample)
 
 
 class SequenceBelief(WindowBelief):

@@ -9,17 +9,8 @@ from torch import Tensor, nn
 from cdcwm_agent.data.batches import Batch, Tasks, WholeEpisodes
 from cdcwm_agent.data.store import Store, Transitions, Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import (
-    CPU_BUDGET,
-    SMOKE_BUDGET,
-    SMOKE_STEPS,
-    Belief,
-    Inference,
-    Method,
-    MethodSettings,
-    Phase,
-    Preset,
-)
+from cdcwm_agent.methods.base import Belief, Inference, Method, MethodSettings, Phase, Preset
+from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET, SMOKE_STEPS
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Weight, Widths
 from cdcwm_agent.updates import Chore, Metrics, Schedule, Update

@@ -10,7 +10,8 @@ from torch.nn import functional
 from cdcwm_agent.data.batches import Batch, Contexts, Tasks
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Phase, Preset
+from cdcwm_agent.methods.base import Belief, Inference, Phase, Preset
+from cdcwm_agent.methods.budgets import SMOKE_STEPS
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings, RunningMean
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Widths

@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from cdcwm_agent.data.batches import Batch, OnwardWindows
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.base import Belief, Inference, Preset
 from cdcwm_agent.methods.beliefs.window import SlidingSum
+from cdcwm_agent.methods.budgets import CRITIC_INFERS, SMOKE_STEPS
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.settings import CountOrZero, Weight
 from cdcwm_agent.updates import Metrics, Update

@@ -8,18 +8,8 @@ from torch import Tensor
 from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import (
-    BASELINE_LEARNER,
-    BASELINE_NETWORKS,
-    CPU_BUDGET,
-    SMOKE_BUDGET,
-    SMOKE_STEPS,
-    Belief,
-    Inference,
-    Method,
-    MethodSettings,
-    Preset,
-)
+from cdcwm_agent.methods.base import Belief, Inference, Method, MethodSettings, Preset, ZBelief
+from cdcwm_agent.methods.budgets import BASELINE_LEARNER, BASELINE_NETWORKS, CPU_BUDGET, SMOKE_BUDGET, SMOKE_STEPS
 from cdcwm_agent.updates import Update
 
 # The best trial of search-blind. With the values that suit the other methods, it would make too low a floor.
@@ -91,9 +81,7 @@ class Oracle(Reference):
         return torch.from_numpy(task_parameters.features(table, table))
 
 
-class GivenBelief(Belief):
-    acts_on_z = True
-
+class GivenBelief(ZBelief):
     def __init__(self, method: Reference, copies: int) -> None:
         self.method = method
         self._z = torch.zeros(copies, method.training_z.shape[1], device=method.device)
@@ -107,6 +95,3 @@ class GivenBelief(Belief):
 
     def observe(self, transitions: Transitions, which: Tensor) -> None:
         """Experience changes nothing."""
-
-    def act(self, observations: Tensor, sample: bool) -> Tensor:
-        return self.method.act_with(observations, self._z, sample)

@@ -9,7 +9,8 @@ from torch import Tensor
 from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Windows
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Preset
+from cdcwm_agent.methods.base import Belief, Preset
+from cdcwm_agent.methods.budgets import SMOKE_STEPS
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.shipped.cdcwm.inference import WorldModelInference
 from cdcwm_agent.methods.shipped.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space

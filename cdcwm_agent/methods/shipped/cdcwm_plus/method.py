@@ -11,16 +11,8 @@ from torch import Tensor, nn
 from cdcwm_agent.data.batches import Batch, OnwardWindows, Tasks
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import (
-    CPU_BUDGET,
-    SMOKE_BUDGET,
-    SMOKE_STEPS,
-    Belief,
-    Method,
-    MethodSettings,
-    Phase,
-    Preset,
-)
+from cdcwm_agent.methods.base import Belief, Method, MethodSettings, Phase, Preset
+from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET, SMOKE_STEPS
 from cdcwm_agent.methods.shipped.cdcwm_plus.filters import FilterBank, FilterInference
 from cdcwm_agent.methods.shipped.cdcwm_plus.imagination import Imagination, ImaginationSettings
 from cdcwm_agent.methods.shipped.cdcwm_plus.starts import Starts

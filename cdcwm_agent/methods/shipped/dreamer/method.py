@@ -10,16 +10,8 @@ from torch.nn import functional
 
 from cdcwm_agent.data.batches import Batch, InnerWindows, Tasks
 from cdcwm_agent.data.store import Transitions, Windows
-from cdcwm_agent.methods.base import (
-    CPU_BUDGET,
-    SMOKE_BUDGET,
-    SMOKE_STEPS,
-    Belief,
-    Inference,
-    Method,
-    MethodSettings,
-    Preset,
-)
+from cdcwm_agent.methods.base import Belief, Inference, Method, MethodSettings, Preset
+from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET, SMOKE_STEPS
 from cdcwm_agent.methods.shipped.dreamer.rssm import RSSM, State, TwoHot, categorical_divergence, symlog
 from cdcwm_agent.networks.mlp import LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy

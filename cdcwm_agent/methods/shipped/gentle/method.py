@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from cdcwm_agent.data.batches import Batch, Request, Tasks
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Phase, Preset
+from cdcwm_agent.methods.base import Phase, Preset
+from cdcwm_agent.methods.budgets import SMOKE_STEPS
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
 from cdcwm_agent.methods.shipped.gentle.ensembles import BestMembers, TaskEnsembles, bootstrap_and_holdout
 from cdcwm_agent.networks.optimising import Optimiser

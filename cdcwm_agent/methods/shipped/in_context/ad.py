@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
-from cdcwm_agent.methods.base import SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import Preset
+from cdcwm_agent.methods.budgets import SMOKE_STEPS
 from cdcwm_agent.methods.shipped.in_context.base import CPU_IMITATION, SMOKE_IMITATION, ImitationSettings, Imitator
 from cdcwm_agent.methods.shipped.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import CPU_BUDGET, SMOKE_BUDGET, Belief, Method, MethodSettings
+from cdcwm_agent.methods.base import Belief, Method, MethodSettings
+from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.networks.transformer import Memory, Transformer
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths

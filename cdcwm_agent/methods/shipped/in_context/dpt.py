@@ -10,7 +10,8 @@ from torch.nn import functional
 from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.batches import Batch, Contexts, Labelled, Tasks
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.base import Belief, Inference, Preset
+from cdcwm_agent.methods.budgets import SMOKE_STEPS
 from cdcwm_agent.methods.shipped.in_context.base import (
     CPU_IMITATION,
     SMOKE_IMITATION,

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
-from cdcwm_agent.methods.base import CRITIC_INFERS, SMOKE_STEPS, Preset
+from cdcwm_agent.methods.base import Preset
+from cdcwm_agent.methods.budgets import CRITIC_INFERS, SMOKE_STEPS
 from cdcwm_agent.methods.shipped.in_context.base import CPU_TRANSFORMER, SMOKE_TRANSFORMER
 from cdcwm_agent.methods.shipped.in_context.histories import HistorySettings, ReadsHistories
 from cdcwm_agent.networks.transformer import Memory

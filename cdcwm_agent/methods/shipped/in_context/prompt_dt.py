@@ -11,8 +11,9 @@ from torch.nn import functional
 from cdcwm_agent.data.batches import Batch, Contexts, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistories, ThinnedHistory
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.base import SMOKE_STEPS, Belief, Inference, Preset
+from cdcwm_agent.methods.base import Belief, Inference, Preset
 from cdcwm_agent.methods.beliefs.reservoir import Reservoir
+from cdcwm_agent.methods.budgets import SMOKE_STEPS
 from cdcwm_agent.methods.shipped.in_context.base import (
     CPU_IMITATION,
     SMOKE_IMITATION,

@@ -13,17 +13,9 @@ from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import Returns, WithReturns
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import (
-    CPU_BUDGET,
-    SMOKE_BUDGET,
-    SMOKE_STEPS,
-    Belief,
-    Inference,
-    Method,
-    MethodSettings,
-    Preset,
-)
+from cdcwm_agent.methods.base import Belief, Inference, Method, MethodSettings, Preset
 from cdcwm_agent.methods.beliefs.reservoir import Reservoir
+from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET, SMOKE_STEPS
 from cdcwm_agent.methods.shipped.macaw.network import Adaptable, Weights, chain, inverse_softplus, linear
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths
