@@ -36,10 +36,6 @@ class EpisodeRecords:
         return records
 
 
-def episode_metadata(datasets: Sequence[minari.MinariDataset], privileged: bool = False) -> list[dict[str, Any]]:
-    return EpisodeRecords(datasets).read(privileged)
-
-
 def info_columns(datasets: Sequence[minari.MinariDataset], names: Sequence[str]) -> dict[str, Tensor]:
     """Each in its own dtype, with one row per observation."""
     blocks: dict[str, list[np.ndarray]] = {name: [] for name in names}

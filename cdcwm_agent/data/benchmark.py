@@ -58,10 +58,6 @@ def refuse_absent_splits(namespace: str, wanted: Iterable[str], present: Collect
         raise UsageError(f"{namespace} has no split {absent[0]!r}. Choose from: {', '.join(present)}.")
 
 
-def is_present(namespace: str) -> bool:
-    return bool(storage.present(f"{namespace}/train"))
-
-
 def stored_benchmark(namespace: str, version: int | None = None, being_made: bool = False) -> Benchmark | None:
     """That version of its data or else the newest, unless it is absent or has yet to be finished."""
     if not storage.present(f"{namespace}/train"):

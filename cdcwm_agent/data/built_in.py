@@ -8,7 +8,6 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -101,16 +100,6 @@ def training_size(namespace: str) -> tuple[int, int]:
     order = _order(namespace)
     assert order is not None
     return order.tasks_in("train"), order.episodes_in("train")
-
-
-def present(namespace: str) -> list[str]:
-    return storage.present(namespace)
-
-
-def floors() -> ModuleType:
-    from contextual_envs.datasets import floors
-
-    return floors
 
 
 def is_superseded(namespace: str, version: int) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from cdcwm_agent.data import task_parameters
-from cdcwm_agent.data.annotations import episode_metadata, info_columns
+from cdcwm_agent.data.annotations import EpisodeRecords, info_columns
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.reading import checked_episodes
 from cdcwm_agent.data.representatives import spread_datasets
@@ -63,7 +63,7 @@ def trained_on(recorded: dict[str, Any]) -> tuple[list[str], int]:
 def privileged_identity(benchmark: Benchmark, columns: Sequence[str]) -> dict[str, Any]:
     """What a privileged method adds to `identity`, since it also reads columns, metadata and task parameters."""
     datasets = benchmark.tasks("train")
-    digest = hashlib.sha256(digest_of(episode_metadata(datasets, privileged=True)).encode())
+    digest = hashlib.sha256(digest_of(EpisodeRecords(datasets).read(privileged=True)).encode())
     for column in info_columns(datasets, columns).values():
         digest.update(column.numpy().data)
     return {"columns": list(columns), "labels": digest.hexdigest()[:16], "parameters": _parameters(benchmark)}

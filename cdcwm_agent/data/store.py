@@ -72,11 +72,8 @@ class Store:
     privileged method asks for, with a row for each row.
     """
 
-    def __init__(self, table: Table, lengths: Tensor, terminated: Tensor, tasks: Tensor, *old: Any) -> None:
+    def __init__(self, table: Table, lengths: Tensor, terminated: Tensor, tasks: Tensor) -> None:
         """`lengths`, `terminated` and the sorted `tasks` have one entry per episode."""
-        if old:
-            self.__dict__ = vars(self.of_rows(table, lengths, terminated, tasks, *old))  # type: ignore[arg-type]
-            return
         self.table, self.observation_size = table, table["observations"].shape[1]
         self.lengths, self.terminated, self.episode_tasks = lengths, terminated, tasks
         self.first_rows = (lengths + 1).cumsum(0) - (lengths + 1)

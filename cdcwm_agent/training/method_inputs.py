@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from cdcwm_agent.data import task_parameters
-from cdcwm_agent.data.annotations import episode_metadata, info_columns
+from cdcwm_agent.data.annotations import EpisodeRecords, info_columns
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.identity import survey
 from cdcwm_agent.data.problem import Problem
@@ -54,11 +54,6 @@ def with_task_parameters(
     return dataclasses.replace(problem, task_parameters=table)
 
 
-def ready(method: Method, benchmark: Benchmark, raw: Store, device: torch.device) -> Store:
-    equip(method, benchmark, device)
-    return in_its_units(method, benchmark, raw).to(device)
-
-
 def equip(method: Method, benchmark: Benchmark, device: torch.device) -> None:
     """Moves the method to the device, and gives it the true models that it asks for."""
     method.to(device)
@@ -81,7 +76,7 @@ def in_its_units(method: Method, benchmark: Benchmark, raw: Store) -> Store:
     data.is_history = str(benchmark.metadata.get("tier")).startswith("history")
     if method.privileged:
         data.metadata, data.columns = (
-            episode_metadata(datasets, privileged=True),
+            EpisodeRecords(datasets).read(privileged=True),
             info_columns(datasets, method.columns),
         )
     elif method.columns:

@@ -104,7 +104,7 @@ def prepared(namespace, **declared):
     raw = Store.load(benchmark.tasks("train"), benchmark.spaces)
     method = configure(namespace, "focal", "smoke").make_method(raw.problem(False))
     method.__class__ = type("Mine", (METHODS["focal"],), declared)
-    return method_inputs.ready(method, benchmark, raw, torch.device("cpu"))
+    return method_inputs.in_its_units(method, benchmark, raw)
 
 
 def test_labels_and_task_parameters_reach_only_a_privileged_method(store):

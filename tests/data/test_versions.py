@@ -1,6 +1,7 @@
 """A new version of a family's data stands beside the stored one."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from logs import contents
@@ -9,6 +10,9 @@ from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import open_benchmark, reopen_benchmark, stored_benchmark
 from cdcwm_agent.data.identity import changes, identity
 from cdcwm_agent.data.tasks import ScoredTasks, task_record
+from cdcwm_agent.reporting import records
+from cdcwm_agent.runs.config import configure
+from cdcwm_agent.training.run import train
 from contextual_envs import UsageError
 from contextual_envs.datasets import build, load, orders, storage
 from contextual_envs.datasets.verification import verify
@@ -75,3 +79,20 @@ def test_a_run_keeps_the_version_that_it_recorded(version, store):
     assert stored_benchmark(TINY, 0) is None
     with pytest.raises(UsageError, match=r"-v0 datasets.*earlier release"):
         reopen_benchmark(recorded)
+
+
+def test_a_run_on_earlier_data_resumes_is_scored_on_it_and_is_never_pooled(version, no_pictures):
+    def versions_in_run(seed):
+        config = configure("point-robot", "focal", "smoke", steps=2, seed=seed, scoring={"protocols": ["zero_shot"]})
+        results = train(config, f"runs/{seed}")
+        scored = [task["dataset"] for task in results["zero_shot"]["id"]["tasks"]]
+        return {name[-2:] for name in results["training_datasets"] + scored}
+
+    assert versions_in_run(0) == {"v0"}
+    version(1)
+    assert versions_in_run(1) == {"v1"}
+    for lost in (["results.json"], ["results.json", "agent.safetensors"]):
+        for name in lost:
+            Path("runs/0", name).unlink()
+        assert versions_in_run(0) == {"v0"}
+    assert len({record.benchmark for record in records.find(Path("runs"), None).records}) == 2
