@@ -158,6 +158,16 @@ def test_flags_of_the_other_polarity_can_be_named_and_a_rebate_is_no_flag():
     assert_whole(truths, "a.csv", **column_flags(), keys=["continues=alive"])
 
 
+@pytest.mark.parametrize("ends", ["next_observations", "episode"])
+def test_a_mask_of_valid_rows_ends_no_episode(ends):
+    arrays = rows_of(known(terminated=()))
+    write("a.csv", only(arrays, ends) | {"mask": arrays["step"] != 3})
+    with pytest.raises(UsageError, match=r"'mask' is 0 in row 5, and the episode goes on.*--ignore"):
+        imported("a.csv", **column_flags())
+    found, _ = episodes_in("a.csv", **column_flags(), ignore=["mask"])
+    assert len(found) == 5 and not any(each.terminations.any() for each in found)
+
+
 def test_one_more_observation_than_steps_in_stacked_or_chained_episodes():
     truths = known([9] * 4, terminated=())
     stacked = {key: np.stack([getattr(each, key) for each in truths]) for key in ("observations", "actions", "rewards")}

@@ -5,6 +5,7 @@ import numpy as np
 from contextual_envs.logs import motion
 from contextual_envs.logs.checks import direction
 from contextual_envs.logs.episodes import Cut
+from contextual_envs.logs.names import ROLE_OF
 from contextual_envs.logs.notes import Notes
 from contextual_envs.logs.table import FLAGGED, MARKED, RARE, End, Table, after, before, firsts, rows_since
 
@@ -20,6 +21,7 @@ def check_order(rows: Table) -> None:
             f"Each row leads to the one {copies} rows on, and not to the next. If {copies} copies take turns, give "
             f"--copies {copies}, or --task if they are different units. If they do not, give --copies 1."
         )
+    _zeros_within_episodes(rows)
     # D4RL's terminals leave time limits out.
     trusts_terminals = rows.columns.get("terminals") or "terminals" in options.key_names
     are_closed = options.last_row == "observation" or np.isnan(rows.actions[rows.has(End.FILE)]).all()
@@ -50,6 +52,21 @@ def check(cut: Cut, notes: Notes) -> None:
     if cut.options.resets is None and cut.rows.columns and (cut.is_lost & cut.rows.has(End.HORIZON | End.LABEL)).any():
         remark = "If the system runs on from one episode to the next, --resets never keeps their last steps."
         notes.say(cut.rows.source, remark)
+
+
+def _zeros_within_episodes(rows: Table) -> None:
+    """A name like `mask` may also say which rows are valid."""
+    names = sorted(name for name in rows.names if ROLE_OF.get(name) == "continues")
+    if not names or rows.shows_terminals or "continues" in rows.options.key_names or "is last" in rows.names:
+        return
+    places = np.flatnonzero(rows.has(End.TERMINAL) & ~rows.has(End.LABEL | End.RESTART | End.FILE))
+    if rows.next_observations is not None:
+        places = places[motion.continues(rows, places, places + 1)]
+    if len(places) and (rows.next_observations is not None or rows.labels is not None):
+        raise rows.error(
+            f"{names[0]!r} is 0 in {rows.row(places[0])}, and the episode goes on. If it ends there, give "
+            "--keys continues=NAME. If not, --ignore that name."
+        )
 
 
 def _inner(cut: Cut) -> np.ndarray:
