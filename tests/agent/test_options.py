@@ -1,6 +1,7 @@
 """Every option trains, resumes, loads and scores, and changes the result; senseless ones are refused."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -191,29 +192,20 @@ def test_the_c_dcwm_papers_methods_share_their_learner_settings(preset):
         ("--learner td3", "Choose from: iql, cql"),
         ("--benchmark cheetah_ls", "Did you mean 'cheetah-ls'"),
         ("--benchmark contextual/ant-dir/exprt", "Did you mean 'contextual/ant-dir/expert'"),
-        ("--model.latent fsq-msee", "Did you mean 'fsq-mse'"),
         ("--benchmark ../elsewhere", "not a path"),
         ("--sed 1", "Did you mean '--seed'.*--benchmark"),
-        ("--seed one", "--seed"),
         ("--seed -1", "whole number from 0"),
         ("--steps 0", "whole number from 1"),
         ("--threads 0", "1 to 1024"),
         ("--device tpu", "Choose from: cpu"),
-        ("--scoring.splits test", "train, val, id, ood"),
         ("--scoring.splits ood", "no split 'ood'. Choose from: train, val, id"),
         ("--scoring.protocols zero_shot --scoring.context-episodes 2", "no effect without few_shot"),
-        ("--policy.discount 1.5", "from 0 to 1"),
-        ("--model.learning-rate nan", "above 0"),
-        ("--model.levels 4 3", "odd"),
-        ("--model.latent simnorm-mse --model.latent-size 12", "multiple of 8"),
         ("--model.latent continuous-mse --model.levels 3 3", "no effect with the latent space"),
         ("--model.objective wm --model.temperature 2", "no effect with the objective wm"),
         ("--method focal --model.latent fsq-mse", "Unknown flag '--model.latent'"),
         ("--learner sac --policy.expectile 0.9", "Unknown flag '--policy.expectile'"),
         ("--method dreamer --learner iql", "learns its own policy"),
         ("--method dreamer --varies both", "no effect on dreamer"),
-        ("--method ad --model.width 15", "multiple of 2"),
-        ("--method macaw --model.discount 1", "Give a lower discount"),
         ("--method pearl --model.encoder-until 0.5", "trains with the critic"),
         ("--method gentle --model.relabelling none --model.models oracle", "no effect without relabelling"),
         ("--method gentle --model.models oracle --benchmark finger-ls", "no `oracle`"),
@@ -227,18 +219,40 @@ def test_train_refuses_in_one_line_before_writing_anything(flags, message):
     assert "\n" not in str(refusal.value) and not Path("runs").exists()
 
 
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        ("--model.latent fsq-msee", "fsq-msee.*'fsq-mse'"),
+        ("--seed one", "--seed"),
+        ("--scoring.splits test", "train.*val.*id.*ood"),
+        ("--policy.discount 1.5", "from 0 to 1"),
+        ("--model.learning-rate nan", "above 0"),
+        ("--model.levels 4 3", "odd"),
+        ("--model.latent simnorm-mse --model.latent-size 12", "multiple of 8"),
+        ("--method ad --model.width 15", "multiple of 2"),
+        ("--method macaw --model.discount 1", "Give a lower discount"),
+    ],
+)
+def test_the_parser_refuses_a_bad_value_before_anything_is_written(flags, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        train.main(f"--benchmark point-robot --preset smoke {flags}".split())
+    assert re.search(message, " ".join(capsys.readouterr().err.replace("│", " ").split()))
+    assert not Path("runs").exists()
+
+
 def test_evaluate_and_load_refuse():
     trained("--method focal", "runs/focal")
     for arguments, message in (
-        ("runs/focal --inference.model-fit", "need C-DCWM's world model"),
-        ("runs/focal --inference.terminal-value", "no effect without --inference.planner mppi"),
+        ("runs/focal --inference.model-fit", "Unknown flag '--inference.model-fit'"),
         ("runs/focal --scoring.splits ood", "no split 'ood'"),
         ("runs", "not a run folder.*runs/focal"),
     ):
         with pytest.raises(UsageError, match=message):
             evaluate.main(arguments.split())
-    with pytest.raises(UsageError, match="Did you mean 'model_fit'"):
-        cdcwm_agent.load("runs/focal", modelfit=True)
+    with pytest.raises(UsageError, match="Did you mean 'window'"):
+        cdcwm_agent.load("runs/focal", windows=4)
+    with pytest.raises(UsageError, match=r"no effect without --inference\.planner mppi"):
+        METHODS["cdcwm"].inference_with({"terminal_value": True})
     shutil.copy("runs/focal/config.json", "runs/focal/agent.safetensors")
     with pytest.raises(UsageError, match="damaged"):
         cdcwm_agent.load("runs/focal")
