@@ -24,7 +24,7 @@ def followed(folder):
         patch.setenv("MINARI_DATASETS_PATH", str(folder / "store"))
         patch.setattr(sys, "path", [*sys.path])
         patch.setattr("joblib.cpu_count", lambda: 1)
-        with contextlib.chdir(folder):
+        with contextlib.chdir(folder), pytest.warns(UserWarning, match="names no environment"):
             names = follow(ROOT / "docs/from-logs.md")
         yield folder, names
 
