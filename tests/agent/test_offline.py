@@ -61,7 +61,7 @@ def write(dataset, drift, episodes=32, spread=1.0, fall=np.inf, lengths=None, wi
 class Steering(torch.nn.Module):
     """Stands in for a method: u = −gain × (x + the mean drift in its context) + push."""
 
-    device = torch.device("cpu")
+    device, inference_type = torch.device("cpu"), Inference
 
     def __init__(self, gain=1.0, push=0.0):
         super().__init__()
@@ -90,7 +90,7 @@ def judge_of(namespace, updates):
 
 
 def found(judge, method):
-    return judge.findings(Candidate(method, Inference()))["id"]
+    return judge.findings(Candidate(method, method.inference_type()))["id"]
 
 
 @pytest.fixture

@@ -95,7 +95,7 @@ agent.act([[6, float("nan"), -2]])
 
 
 def test_the_page_on_deploying_carries_on_from_it(tutorial):
-    with contextlib.chdir(tutorial[0]):
+    with contextlib.chdir(tutorial[0]), pytest.warns(UserWarning, match="names no environment"):
         names = follow(ROOT / "docs/deploying.md")
         assert Path("runs/new-season/agent.safetensors").exists()
     assert names["agent"].z.any() and (names["restarted"].z == names["agent"].z).all()
