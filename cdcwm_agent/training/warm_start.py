@@ -143,10 +143,10 @@ class Source:
     def _met_tasks(self) -> list[dict[str, str]]:
         if self.run.met_tasks is not None:
             return self.run.met_tasks
-        if (benchmark := Benchmarks().get(namespace := self.run.data["namespace"])) is None:
+        if (benchmark := Benchmarks().of(self.run)) is None:
             raise UsageError(
                 f"{self.folder.path} is too old to record which tasks it was trained on, so that has to be read from "
-                f"{namespace}. Build or import that benchmark again."
+                f"{self.run.data['namespace']}. Build or import that benchmark again."
             )
         refuse_other_data(self.folder, self.run, benchmark)
         return training_marks(self.run.data, benchmark)
