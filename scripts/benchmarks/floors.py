@@ -168,7 +168,7 @@ def main(
         for split, each in floors.shipped()[name]["splits"].items():
             means = (f"{key} {np.mean(values):.1f}" for key, values in each.items() if key != "tasks")
             print(f"  {split}: {', '.join(means)}", flush=True)
-    print("To bring the docs up to date, run record_results.py, results_pages.py and card_evidence.py in scripts/.")
+    print("To bring the docs up to date, run results_pages.py and card_evidence.py in scripts/.")
 
 
 if __name__ == "__main__":
