@@ -107,7 +107,7 @@ def unseeded(env):
 
 CONTRADICTIONS = {
     "another goal": lambda: log("id/h-v0", robot(0), [episode(robot(100), 0)]),
-    "another goal at the end": lambda: log("id/h-v0", robot(0), [episode(robot(x), 0) for x in (0, 0, 1)]),
+    "another goal at the end": lambda: log("id/h-v0", robot(0), [episode(robot(x), 1) for x in (0, 0, 1)]),
     "a shorter time limit": lambda: log("id/h-v0", robot(0), [episode(robot(0, max_episode_steps=30), 0)]),
     "scaled rewards": lambda: log("id/h-v0", robot(0), [episode(TransformReward(robot(0), lambda r: r / 10), 0)]),
     "scaled observations": lambda: log(
@@ -148,8 +148,8 @@ def test_the_warning_comes_before_training():
 
 @pytest.mark.parametrize("bound", [0.5, 3.0])
 def test_a_rescaling_of_actions_that_was_not_recorded_shows_without_seeds(bound):
-    for name in ("train/a-v0", "train/b-v0", "id/h-v0"):
-        log(name, robot(0), **unseeded(RescaleAction(robot(0), np.float32(-bound), np.float32(bound))))
+    for x, name in enumerate(("train/a-v0", "train/b-v0", "id/h-v0")):
+        log(name, robot(x), **unseeded(RescaleAction(robot(x), np.float32(-bound), np.float32(bound))))
     assert "its actions have the bounds" in trained()["not_scored"]["id"]
 
 
@@ -179,7 +179,7 @@ def test_what_cannot_be_replayed_is_scored_and_marked(write, reason, capsys):
 
 def test_an_unknown_mujoco_excuses_other_motion_but_not_other_rewards_for_the_same_motion():
     log("train/a-v0", cheetah(0)), log("train/b-v0", cheetah(1))
-    log("id/h-v0", cheetah(0), [episode(cheetah(1), 0)])
+    log("id/h-v0", cheetah(0), [episode(cheetah(1), 1)])
     (heavier := cheetah(0)).unwrapped.model.body_mass[:] *= 1.01
     log("ood/h-v0", cheetah(0), [episode(heavier, 0)])
     results = trained()

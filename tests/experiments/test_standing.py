@@ -248,7 +248,7 @@ def test_released_scores_of_a_built_in_recipe_stay_current_and_are_pooled():
 
 
 def test_a_report_needs_neither_sound_data_nor_a_z(lab, capsys):
-    log("id/i-v0", robot(1), [episode(robot(1), 0, keep_seed=False)])
+    log("id/i-v0", robot(1), [episode(robot(1), 1, keep_seed=False)])
     for name, x in (("h", 0.5), ("i", 1)):
         amend(lab / f"id/{name}-v0/data/metadata.json", lambda metadata, x=x: metadata.update(context={"x": x}))
     trained()
