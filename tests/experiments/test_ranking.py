@@ -5,6 +5,7 @@ import io
 import re
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,7 +14,7 @@ from markdown_it import MarkdownIt
 from scipy import stats
 
 from cdcwm_agent.evaluation.adaptation import Scale
-from cdcwm_agent.reporting import figures, formats, statistics, tables
+from cdcwm_agent.reporting import adaptation, figures, formats, statistics, tables
 from cdcwm_agent.reporting.ranking import aggregates, rankings
 from cdcwm_agent.reporting.rows import Record
 from cdcwm_agent.reporting.scores import ADAPTATION, SCALED
@@ -225,6 +226,19 @@ def test_a_name_stays_in_its_cell(mark):
     assert len(latex) == 12 and re.fullmatch(r"north.*wing & 1 \\\\", row)
     assert len(re.findall(r"(?<!\\)&", row)) == row.count("\\\\") == 1
     assert list(csv.reader(io.StringIO(formats.as_csv(table), newline=""))) == [["unit"], [name]]
+
+
+def test_ten_times_the_seeds_take_ten_times_the_look_ups():
+    def look_ups(count):
+        records = [each for name in ("a", "blind") for each in seeds(name, "x", np.linspace(0, 1, count))]
+        for each in records:
+            each.entry("few_shot", "id")["tasks"] = [{"return": 1}]
+        with mock.patch.object(Record, "entry", autospec=True, side_effect=Record.entry) as entry:
+            records = adaptation.with_references(records)
+            assert rankings(records)[0].note and next(adaptation.score_tables(records)).rows
+        return entry.call_count
+
+    assert look_ups(50) <= 10 * look_ups(5)
 
 
 def test_a_protocol_that_could_not_be_scored_shows_as_missing_and_not_as_never_meant():
