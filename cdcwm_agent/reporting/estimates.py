@@ -31,7 +31,7 @@ def read(folder: RunFolder, file: Path, benchmarks: Benchmarks) -> list[Estimate
     if not is_of_weights(results, run.weights):
         raise UsageError("It has the estimates of other weights. Repeat `evaluate --offline`.")
     with warnings.catch_warnings(action="ignore"):  # those are for whoever trains on it
-        today = benchmarks.get(run.data["namespace"])
+        today = benchmarks.of(run)
     digests = results["held_out_data"].items()
     if today and (any(changes(run.data, today)) or any(logs_digest(today, split) != was for split, was in digests)):
         raise UsageError(f"The logs of {today.namespace} have changed since. Repeat `evaluate --offline`.")

@@ -122,7 +122,7 @@ def _results_files(names: list[str]) -> list[str]:
 
 
 def _strays(places: Collection[Path], wanted: set[Path]) -> list[str]:
-    """Further seeds that no sweep has on record. The first format remembered only a sweep's latest call."""
+    """Further seeds that no sweep has on record."""
     listed, columns = {each.file.resolve().parent for each in _expected(places, None)}, {each.parent for each in wanted}
     return [
         f"{place} is left out, since no sweep has it on record. Repeat the sweep with that seed, or leave out --sweep."

@@ -73,15 +73,18 @@ def _rounded(value: Any, digits: int) -> Any:
 
 
 def record(out: Path, commit: str, folder: Path = RUNS) -> None:
-    """Scores that are already recorded stay as they are."""
+    """Scores that are already recorded stay as they are, unless the same run has now been made on other data."""
     archives: dict[str, dict[str, Any]] = defaultdict(dict)
-    for run in recorded(folder):
-        name, *within = run.path.relative_to(folder).parts
-        archives[name] |= {"/".join([*within, file]): value for file, value in run.files.items()}
+    for kept in recorded(folder):
+        name, *parts = kept.path.relative_to(folder).parts
+        archives[name] |= {"/".join([*parts, file]): value for file, value in kept.files.items()}
     for file in sorted({*out.rglob("results*.json")} - {*out.rglob(f"{OFFLINE}*")}):
         if not (source := RunFolder(file.parent)).config.exists():  # a sweep's own list
             continue
-        name, within = place(source.description())
+        name, within = place(run := source.description())
+        earlier = archives[name].get(f"{within}/{source.config.name}")
+        if earlier and earlier["data"]["fingerprint"] != run.data["fingerprint"]:
+            archives[name] = {key: value for key, value in archives[name].items() if not key.startswith(f"{within}/")}
         if f"{within}/{file.name}" not in (held := archives[name]):
             held.setdefault(f"{within}/{source.config.name}", json.loads(source.config.read_bytes()))
             held.setdefault(f"{within}/{source.metrics.name}", curve(source.metrics))
@@ -138,7 +141,7 @@ def write_table(file: Path, lines: list[dict[str, Any]]) -> None:
 
 def main(out: Path = Path("runs/results"), /, commit: str | None = None) -> None:
     """Args:
-    out: The sweep's folder. Scores that are already recorded stay as they are.
+    out: The sweep's folder. A run that is already recorded is replaced only by one on other data.
     commit: Of the code that made the runs, if not HEAD.
     """
     record(out, commit or head())

@@ -112,6 +112,23 @@ def test_a_report_finds_in_an_archive_what_it_finds_in_the_folders(no_pictures):
     assert exact == original and np.allclose(drawn, whole, rtol=0.005)
 
 
+@pytest.mark.parametrize("data, commits", [({}, ["old", "old"]), ({"fingerprint": "another"}, ["new"])])
+def test_a_recorded_run_is_replaced_only_by_one_on_other_data(released, data, commits):
+    (out := Path("out")).mkdir()
+    for name, value in released.files.items():
+        lines = value if name == "metrics.jsonl" else [value | {"commit": "old"} if "commit" in value else value]
+        (out / name).write_text("\n".join(map(json.dumps, lines)))
+    record_results.record(out, "old", kept := Path("kept"))
+    next(out.glob("results-fit*")).unlink()
+    released.files["config.json"]["data"] |= data
+    del released.files["results.json"]["commit"]
+    for name in ("config.json", "results.json"):
+        (out / name).write_text(json.dumps(released.files[name]))
+    record_results.record(out, "new", kept)
+    (run,) = record_results.recorded(kept)
+    assert [value["commit"] for name, value in run.files.items() if name.startswith("results")] == commits
+
+
 def test_a_damaged_archive_costs_only_its_own_runs(store):
     whole = (RUNS / "ml10.runs.jsonl").read_bytes()
     Path("a.runs.jsonl").write_bytes(whole[:-100])
