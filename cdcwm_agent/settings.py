@@ -32,14 +32,14 @@ class Settings:
     def changes_from(self, other: "Settings") -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value != getattr(other, name)}
 
-    def overridden(self, changes: Mapping[str, Any], group: str) -> Self:
-        """`but` for a user's changes, which may be misspelt or pointless."""
+    def overridden(self, changes: Mapping[str, Any], group: str, unused: Mapping[str, str] | None = None) -> Self:
+        """`but` for a user's changes, which may be misspelt or pointless. Another group may leave more `unused`."""
         names = [field.name for field in dataclasses.fields(self)]
         for name in changes:
             if name not in names:
                 raise not_one_of(f"{group} setting", name, names)
         changed = self.but(**changes)
-        for name, reason in changed.unused().items():
+        for name, reason in (changed.unused() | dict(unused or {})).items():
             if getattr(changed, name) != getattr(self, name):
                 raise UsageError(f"{flag(group, name)} has no effect {reason}. Leave it out.")
         return changed

@@ -6,7 +6,7 @@ import time
 
 from cdcwm_agent.data import built_in
 from cdcwm_agent.data.benchmark import checked_namespace, open_benchmark
-from cdcwm_agent.data.reading import check_episodes
+from cdcwm_agent.data.rows import check_episodes
 from cdcwm_agent.evaluation import scoring
 from cdcwm_agent.evaluation.fidelity import check_tasks
 

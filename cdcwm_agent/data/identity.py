@@ -11,8 +11,8 @@ import torch
 from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.annotations import EpisodeRecords, info_columns
 from cdcwm_agent.data.benchmark import Benchmark
-from cdcwm_agent.data.reading import checked_episodes
 from cdcwm_agent.data.representatives import spread_datasets
+from cdcwm_agent.data.rows import checked_episodes
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.data.tasks import digest_of, once_per_dataset

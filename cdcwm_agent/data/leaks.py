@@ -8,7 +8,7 @@ import torch
 
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.identity import checksum
-from cdcwm_agent.data.reading import checked_episodes
+from cdcwm_agent.data.rows import checked_episodes
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.data.tasks import digest_of
 from cdcwm_agent.errors import UsageError

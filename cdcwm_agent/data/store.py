@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cdcwm_agent.data.annotations import EpisodeRecords
 from cdcwm_agent.data.problem import Problem
-from cdcwm_agent.data.reading import checked_episodes, table_shape
+from cdcwm_agent.data.rows import checked_episodes, table_shape
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.table import Table
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import minari
 
-from cdcwm_agent.data.reading import checked_episodes, unit_of
+from cdcwm_agent.data.rows import checked_episodes, unit_of
 from cdcwm_agent.data.spaces import Spaces
 from contextual_envs.datasets import reader, storage
 

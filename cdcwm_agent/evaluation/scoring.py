@@ -13,7 +13,7 @@ import minari
 import numpy as np
 
 from cdcwm_agent.data.benchmark import Benchmark
-from cdcwm_agent.data.reading import check_episodes, unit_of
+from cdcwm_agent.data.rows import check_episodes, unit_of
 from cdcwm_agent.data.tasks import environments_fingerprint, task_record
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.behaviour import behaviour

@@ -14,7 +14,7 @@ from cdcwm_agent.data.columns import Columns
 from cdcwm_agent.data.identity import identity, privileged_identity, subset_identity
 from cdcwm_agent.data.leaks import refuse_overlap
 from cdcwm_agent.data.problem import Problem
-from cdcwm_agent.data.reading import table_shape
+from cdcwm_agent.data.rows import table_shape
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError

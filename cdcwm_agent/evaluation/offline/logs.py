@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cdcwm_agent.data.reading import checked_episodes, unit_of
+from cdcwm_agent.data.rows import checked_episodes, unit_of
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Transitions
 from contextual_envs.datasets.storage import is_simulated
