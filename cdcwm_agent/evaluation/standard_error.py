@@ -7,6 +7,7 @@ import numpy as np
 
 from cdcwm_agent.evaluation.results import SCALE, SCORE
 
+WITH_ERRORS = ("return", "success", SCORE)
 # Under these, every scored episode has a fresh belief and a context of its own.
 SEPARATE_EPISODES = ("zero_shot", "switching", "shifted_context")
 
@@ -20,7 +21,7 @@ def standard_error(entry: Mapping[str, Any], metric: str = "return") -> float | 
     if metric == SCORE:
         error, scale = standard_error(entry), entry.get(SCALE, {})
         return None if error is None or entry.get(SCORE) is None else error / (scale["ceiling"] - scale["floor"])
-    tasks = entry.get("tasks", ())
+    tasks = entry.get("tasks", ()) if metric in WITH_ERRORS else ()
     if metric == "return" and entry.get("protocol") in SEPARATE_EPISODES and entry["episodes"] > 1:
         returns = np.array([task["returns"] for task in tasks])
         return float(np.sqrt(returns.var(1, ddof=1).mean() / returns.size))

@@ -9,7 +9,7 @@ from cdcwm_agent import presets
 from cdcwm_agent.evaluation import adaptation, recovery
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import SCALE, SCORE, scored_splits, why_unscored
-from cdcwm_agent.evaluation.standard_error import standard_error
+from cdcwm_agent.evaluation.standard_error import WITH_ERRORS, standard_error
 
 DISENTANGLEMENT = ("disentanglement", "completeness", "informativeness", "modularity", "explicitness", "compactness")
 COLUMNS = {"return": "return", "success": "success", "random_return": "random", "expert_return": "teacher"}
@@ -65,7 +65,7 @@ def _cell(entry: dict[str, Any], key: str) -> str:
     if entry.get(key) is None:
         return ""
     text = format(entry[key], style := FORMATS.get(key, ".1f"))
-    if key not in ("return", "success", SCORE):  # the references were not measured here
+    if key not in WITH_ERRORS:  # the references were not measured here
         return text
     return f"{text} ± {'?' if (error := standard_error(entry, key)) is None else format(error, style)}"
 

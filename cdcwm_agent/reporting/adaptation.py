@@ -14,8 +14,6 @@ from cdcwm_agent.reporting.rows import Record, grouped
 from cdcwm_agent.reporting.tables import Cell, Table, comparison, number, scored_ways
 from cdcwm_agent.runs.config import path_text
 
-# Their scored tasks exchange places within an episode, so returns on some of them say nothing of fewer.
-SPANNING = ("switching",)
 SCORE_NOTE = (
     "The score is (return − floor) ÷ (ceiling − floor). The table of floors gives both ends, which the intervals take "
     "as exact."
@@ -66,12 +64,9 @@ def _count(record: Record, protocol: str, split: str) -> int:
 
 def _returns(row: Sequence[Record], method: str, protocol: str, split: str, count: int) -> dict[str, float]:
     """For each of the method's columns, the mean over its seeds and the split's first `count` tasks."""
-
-    def has_them(record: Record) -> bool:
-        scored = _count(record, protocol, split)
-        return scored == count if protocol in SPANNING else scored >= count
-
-    runs = (each for each in row if has_them(each) and each.results["method"] == method)
+    runs = (each for each in row if each.results.get("method") == method and _count(each, protocol, split) >= count)
+    # Under switching, the scored tasks exchange places, so returns on some of them say nothing of fewer.
+    runs = (each for each in runs if protocol != "switching" or _count(each, protocol, split) == count)
     return {
         name: float(
             np.mean([task["return"] for each in seeds for task in each.entry(protocol, split)["tasks"][:count]])

@@ -17,7 +17,6 @@ from matplotlib.ticker import EngFormatter
 
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.reporting import statistics
-from cdcwm_agent.reporting.ranking import Ranking
 from cdcwm_agent.reporting.rows import Record, grouped
 from cdcwm_agent.reporting.scores import Measure, Place
 from cdcwm_agent.reporting.tables import number, scored_ways
@@ -64,22 +63,6 @@ class Painter:
             for index, name in enumerate(dict.fromkeys(each.name for each in records))
         }
         self.titles = titles(records)
-
-    def ranking(self, ranking: Ranking) -> Picture:
-        return as_picture(ranking_figure(ranking.places, ranking.measure, self.titles), ranking.title, ranking.note)
-
-    def aggregates(self, ranking: Ranking, title: str) -> Picture:
-        places = ranking.places
-        figure = Figure(figsize=(10, 0.8 + 0.3 * len(places)))
-        for axes, statistic in zip(figure.subplots(1, 4, sharey=True), statistics.AGGREGATES, strict=True):
-            for row, place in enumerate(places):
-                if statistic == "Mean" and place.interval:
-                    axes.hlines(row, *place.interval, color=self.styles[place.name]["color"], linewidth=2.5, alpha=0.55)
-                axes.plot(statistics.AGGREGATES[statistic](place.seeds), row, **self.styles[place.name])
-            axes.set(title=statistic, ylim=(len(places) - 0.4, -0.6))
-            axes.set_yticks(range(len(places)), [_wrapped(self.titles[place.name]) for place in places])
-            axes.locator_params("x", nbins=4)
-        return as_picture(figure, title, "The mean has its 95% t-interval, where the seeds give one.")
 
     def learning_curves(self, records: Sequence[Record], by_time: bool) -> Picture | None:
         def points(record: Record) -> Points:
@@ -206,7 +189,7 @@ class Painter:
 
 def ranking_figure(places: Sequence[Place], measure: Measure, names: Mapping[str, str]) -> Figure:
     """Each method's mean and interval, between the two ends of the scale. A privileged method's mark is hollow."""
-    labels = [_wrapped(names[place.name]) for place in places]
+    labels = [textwrap.fill(names[place.name], 60) for place in places]
     figure = Figure(figsize=(8, 0.85 + 0.16 * len(labels) * (1 + max(label.count("\n") + 1 for label in labels))))
     axes = figure.add_subplot()
     axes.axvspan(0, 1, color="#f1f1f1", zorder=0)
@@ -230,10 +213,6 @@ def ranking_figure(places: Sequence[Place], measure: Measure, names: Mapping[str
     axes.spines["left"].set_visible(False)
     axes.tick_params("y", length=0)
     return figure
-
-
-def _wrapped(name: str) -> str:
-    return textwrap.fill(name, 60)
 
 
 def covered_ranges(values: np.ndarray) -> list[tuple[float, float]]:

@@ -12,8 +12,8 @@ import matplotlib
 
 from cdcwm_agent import presets
 from cdcwm_agent.reporting import adaptation, folder, formats, offline, tables
-from cdcwm_agent.reporting.figures import STYLE, Painter, Picture
-from cdcwm_agent.reporting.ranking import Ranking, aggregates, rankings
+from cdcwm_agent.reporting.figures import STYLE, Painter, Picture, as_picture, ranking_figure
+from cdcwm_agent.reporting.ranking import Ranking, aggregate_tables, rankings
 from cdcwm_agent.reporting.records import Findings, find
 from cdcwm_agent.reporting.rows import Record, grouped
 from cdcwm_agent.reporting.tables import Table
@@ -33,10 +33,12 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         painter = Painter(findings.records)
-        sections = {"Rankings": [part for own in ranked for part in _ranking_parts(own, painter)]}
+        sections = {"Rankings": [part for own in ranked for part in _ranking_parts(own, names)]}
         for records in by_preset:
             for heading, parts in _sections(records, painter).items():
-                sections.setdefault(heading, []).extend(parts)
+                sections.setdefault(heading, []).extend(
+                    each for each in parts if isinstance(each, Picture) or each.rows
+                )
         for table in _tables(sections):
             _finish(table, findings, names)
         sections["Offline estimates"] = list(offline.parts(findings.estimates))
@@ -67,32 +69,24 @@ def write(root: Path, sweep: str | None = None) -> tuple[Path, Findings]:
     return place / "index.html", findings
 
 
-def _ranking_parts(ranked: Sequence[Ranking], painter: Painter) -> Section:
-    return [painter.ranking(ranked[0]), *(each.table(count) for count, each in enumerate(ranked, start=1))]
+def _ranking_parts(ranked: Sequence[Ranking], names: Mapping[str, str]) -> Section:
+    picture = as_picture(ranking_figure(ranked[0].places, ranked[0].measure, names), ranked[0].title, ranked[0].note)
+    return [picture, *(each.table(count) for count, each in enumerate(ranked, start=1))]
 
 
 def _sections(records: Sequence[Record], painter: Painter) -> dict[str, Section]:
-    summaries: Section = []
-    for way in tables.scored_ways(records):
-        for count, ranking in enumerate(aggregates(records, *way), start=1):
-            summaries.append(table := ranking.aggregate_table(count))
-            summaries += [painter.aggregates(ranking, table.title)] if len(ranking.places) > 1 else []
-
     def pictures(*drawn: Picture | None) -> Section:
         preset = presets.lasting(records[0].preset)
         return [dataclasses.replace(each, title=f"{each.title}, preset {preset}") for each in drawn if each]
 
-    by_benchmark, cost = grouped(records, lambda each: each.benchmark).values(), tables.cost_table(records)
-    floors = adaptation.floors_table(records)
+    by_benchmark = grouped(records, lambda each: each.benchmark).values()
+    curves = (painter.learning_curves(records, by_time) for by_time in (False, True))
     return {
-        "Adaptation scores": [*adaptation.score_tables(records), *([floors] if floors.rows else [])],
+        "Adaptation scores": [*adaptation.score_tables(records), adaptation.floors_table(records)],
         "Scores": list(tables.score_tables(records)),
-        "Aggregates": summaries,
+        "Aggregates": list(aggregate_tables(records)),
         "Recovery": list(tables.recovery_tables(records)),
-        "Learning": [
-            *pictures(*(painter.learning_curves(records, by_time) for by_time in (False, True))),
-            *([cost] if cost.rows else []),
-        ],
+        "Learning": [*pictures(*curves), tables.cost_table(records)],
         "Adaptation": pictures(*(painter.adaptation(records, split) for split in SPLITS)),
         "Generalisation": pictures(painter.by_parameter(records)),
         "Task representations": [

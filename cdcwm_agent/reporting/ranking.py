@@ -153,8 +153,9 @@ def rankings(records: Sequence[Record]) -> list[Ranking]:
     return kept
 
 
-def aggregates(records: Sequence[Record], protocol: str, split: str) -> list[Ranking]:
-    """One for each set of benchmarks that some method has, largest first."""
-    scores = ScoreTable(records, SCALED, [protocol], [split])
-    found = (Ranking(scores, ways) for ways in sorted(scores.coverages(), key=len, reverse=True))
-    return [each for each in found if each.places]
+def aggregate_tables(records: Sequence[Record]) -> Iterator[Table]:
+    """Under each protocol on each split, one for each set of benchmarks that some method has, largest first."""
+    for protocol, split in scored_ways(records):
+        scores = ScoreTable(records, SCALED, [protocol], [split])
+        found = (Ranking(scores, ways) for ways in sorted(scores.coverages(), key=len, reverse=True))
+        yield from (each.aggregate_table(count) for count, each in enumerate(found, start=1) if each.places)

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -37,8 +37,8 @@ class Findings:
     records: list[Record]
     problems: list[str]  # whatever was left out, or is in doubt
     shared_settings: list[str]  # departures from the preset that all runs have, and that their names leave out
-    outdated: list[str] = field(default_factory=list)  # rows whose data is on this machine, and has changed
-    estimates: list[Estimate] = field(default_factory=list)
+    outdated: list[str]  # rows whose data is on this machine, and has changed
+    estimates: list[Estimate]
 
     @property
     def missing(self) -> list[Record]:

@@ -15,7 +15,7 @@ from scipy import stats
 
 from cdcwm_agent.evaluation.adaptation import Scale
 from cdcwm_agent.reporting import adaptation, figures, formats, statistics, tables
-from cdcwm_agent.reporting.ranking import aggregates, rankings
+from cdcwm_agent.reporting.ranking import aggregate_tables, rankings
 from cdcwm_agent.reporting.rows import Record
 from cdcwm_agent.reporting.scores import ADAPTATION, SCALED
 from cdcwm_agent.reporting.titles import title, titles
@@ -193,8 +193,7 @@ def test_a_users_name_stays_and_no_two_variants_read_alike():
 
 def test_of_the_aggregates_only_the_mean_has_an_interval_and_none_where_a_benchmark_has_one_seed():
     records = seeds("a", "one", [0.2, 0.4]) + seeds("a", "two", [0.6]) + seeds("b", "one", [0.2, 0.4])
-    (aggregate,) = aggregates(records + seeds("b", "two", [0.6, 0.8]), "few_shot", "id")
-    table = aggregate.aggregate_table(1)
+    (table,) = aggregate_tables(records + seeds("b", "two", [0.6, 0.8]))
     lines = {(line["method"], line["statistic"]): line for line in table.numbers}
     assert [key for key, line in lines.items() if line["low"] is not None] == [("b", "Mean")]
     assert lines["a", "Mean"]["value"] == pytest.approx(0.225) and "The IQM pools" in table.note

@@ -304,8 +304,11 @@ def test_a_benchmark_counts_once_in_an_aggregate():
     for seed, x in enumerate((5, 0.5)):
         log("id/h-v0", robot(x)).storage.update_metadata({"ref_min_score": -100.0, "ref_max_score": 0.0})
         (newest,) = returns(trained(f"--seed {seed}", f"runs/{seed}"))
-    (aggregate,) = ranking.aggregates(records.find(Path("runs")).records, "few_shot", "id")
-    assert [place.mean for place in aggregate.places] == pytest.approx([1 + newest / 100])
+    found = records.find(Path("runs")).records
+    (aggregate,) = (each for each in ranking.aggregate_tables(found) if "few_shot-id" in each.name)
+    assert [line["value"] for line in aggregate.numbers if line["statistic"] == "Mean"] == pytest.approx(
+        [1 + newest / 100]
+    )
     assert "no benchmark counts twice" in aggregate.note
 
 
