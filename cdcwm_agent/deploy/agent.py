@@ -21,7 +21,6 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Belief, Inference, Method, declared
 from cdcwm_agent.runs.folder import RunFolder, weights_digest
 from cdcwm_agent.runs.freshness import has_edited_code
-from cdcwm_agent.runs.upgrade import upgrade
 from cdcwm_agent.runtime.devices import checked_device, ordinary_torch
 from contextual_envs.plumbing import checkpoints, files
 from contextual_envs.plumbing.errors import newer_format
@@ -158,7 +157,7 @@ class Agent:
             settings = ", ".join(f"{name}={was!r}" for name, was in others.items())
             raise UsageError(f"{path} was saved under other settings. Give load() {settings}.")
         try:
-            self._belief = self._beliefs.from_data(upgrade("belief", saved))
+            self._belief = self._beliefs.from_data(saved)
         except (ValueError, KeyError, IndexError, TypeError, RuntimeError) as error:
             raise UsageError(
                 f"{path} does not fit the code of {type(self.method).__name__}. Install the version that saved it, "

@@ -280,6 +280,7 @@ class Hoard(Belief):
         self.table += transitions.observations
         self.count += 1
         self.notes.append(Note(transitions.rewards, self))
+        self.notes[-1].neighbours = self.notes
         self.pairs[len(self.pairs)] = Pair(transitions.actions, torch.rand(1, generator=self.noise).half())
         self.layer = self.layer or torch.nn.LayerNorm(2)
 
@@ -303,6 +304,7 @@ def test_an_outsiders_belief_is_saved_whole_or_refused_by_name():
     agent.save_belief("belief")
     restored.load_belief("belief")
     np.testing.assert_array_equal(carry_on(restored), carry_on(agent))
+    assert restored._belief.notes[0].neighbours is restored._belief.notes
     agent._belief.notes[1].hook = lambda: agent
     with pytest.raises(UsageError, match=r"belief.notes\[1\].hook is a function"):
         agent.save_belief("belief")
