@@ -30,17 +30,9 @@ def main(arguments: Sequence[str]) -> None:
     for module in ("onnx", "onnxruntime"):
         if find_spec(module) is None:
             raise UsageError(missing_extra("export", module, "onnx"))
-    from cdcwm_agent.deploy.onnx.bundle import encoder_beside, export, filter_beside
+    from cdcwm_agent.deploy.onnx.bundle import export
 
-    out = given.out or given.run / "agent.onnx"
-    exported = export(RunFolder(given.run), out)
-    print(f"The policy is in {out}. {exported.policy.in_words('action', 'observations')}")
-    if exported.encoder:
-        print(f"The context encoder is in {encoder_beside(out)}. {exported.encoder.in_words('z', 'contexts')}")
-    elif exported.filter:
-        print(f"The filter that infers z is in {filter_beside(out)}. {exported.filter.in_words('z', 'contexts')}")
-    else:
-        print(f"There is no context encoder: {exported.why_no_encoder}")
+    print(*export(RunFolder(given.run), given.out or given.run / "agent.onnx"), sep="\n")
 
 
 if __name__ == "__main__":

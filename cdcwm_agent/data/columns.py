@@ -1,16 +1,15 @@
 """The entries of a flat observation and action as a user knows them: their names, and the range that training saw."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.problem import Problem
-from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.spaces import Spaces, leaves
 from cdcwm_agent.data.store import Store
 
 
@@ -47,10 +46,10 @@ class Columns:
         return np.subtract(self.low, self.margin), np.add(self.high, self.margin)
 
     def observation_labels(self, layout: Spaces) -> list[str]:
-        return self.observation_names or list(_places(layout.observation, "observation"))
+        return self.observation_names or _places(layout.observation, "observation")
 
     def action_labels(self, layout: Spaces) -> list[str]:
-        return self.action_names or list(_places(layout.action, "action"))
+        return self.action_names or _places(layout.action, "action")
 
     def far_entries(self, observations: np.ndarray, layout: Spaces) -> dict[int, str]:
         """For (count, observation) in the user's units: each entry that is ever far, with its worst value in words."""
@@ -69,10 +68,7 @@ def listed(findings: list[str], most: int = 3) -> str:
     return "; ".join(findings[:most]) + (f"; and {len(findings) - most} more" if len(findings) > most else "")
 
 
-def _places(space: Space, name: str) -> Iterator[str]:
+def _places(space: Space, name: str) -> list[str]:
     """How Python would index each entry, in the order of flattening."""
-    if isinstance(space, spaces.Dict):
-        for key in sorted(space.keys()):
-            yield from _places(space[key], f"{name}[{key!r}]")
-    else:
-        yield from (name + (str(list(index)) if index else "") for index in np.ndindex(*space.shape or ()))
+    parts = {name + "".join(f"[{key!r}]" for key in keys): leaf.shape or () for keys, leaf in leaves(space).items()}
+    return [f"{part}{list(index) or ''}" for part, shape in parts.items() for index in np.ndindex(shape)]

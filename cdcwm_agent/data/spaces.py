@@ -30,7 +30,7 @@ class Spaces:
             raise UsageError(f"{dataset_id} has the action space {action}. Only continuous Box actions are supported.")
         if not (action.is_bounded() and (action.high > action.low).all()):
             raise UsageError(f"{dataset_id} has the action space {action}. Declare finite bounds with low < high.")
-        for part in _leaves(observation):
+        for part in leaves(observation).values():
             if not isinstance(part, spaces.Box):
                 raise UsageError(
                     f"{dataset_id} observes {part}. Only Box observations, or Dicts of them, are supported."
@@ -73,7 +73,7 @@ class Spaces:
 
     def exact_observations(self, observations: Any, count: int) -> np.ndarray:
         """Flat too, but in float64 and in the user's units."""
-        return _flat(self.observation, observations, count).reshape(count, self.observation_size)
+        return flat(self.observation, observations, count)
 
     def unit_actions(self, actions: Any, count: int) -> np.ndarray:
         """`count` stacked actions, or one on its own, to (count, action)."""
@@ -89,13 +89,20 @@ class Spaces:
         return np.minimum(np.maximum(action, self.action.low), self.action.high)
 
 
-def _leaves(space: Space) -> list[Space]:
-    if isinstance(space, spaces.Dict):
-        return [leaf for part in space.values() for leaf in _leaves(part)]
-    return [space]
+def leaves(space: Space) -> dict[tuple[str, ...], Space]:
+    """By the keys that lead to each, in the order of flattening."""
+    if not isinstance(space, spaces.Dict):
+        return {(): space}
+    return {(key, *keys): leaf for key in sorted(space.keys()) for keys, leaf in leaves(space[key]).items()}
 
 
-def _flat(space: Space, values: Any, count: int) -> np.ndarray:
+def flat(space: Space, values: Any, count: int, strict: bool = False) -> np.ndarray:
+    """(count, entry) in float64. With `strict` it refuses a transposed table, which a reshape would not."""
     if isinstance(space, spaces.Dict):
-        return np.concatenate([_flat(space[key], values[key], count) for key in sorted(space.keys())], axis=1)
-    return np.asarray(values, np.float64).reshape(count, spaces.flatdim(space))
+        if isinstance(values, list | tuple):  # of single observations
+            values = {key: [each[key] for each in values] for key in space}
+        return np.concatenate([flat(space[key], values[key], count, strict) for key in sorted(space.keys())], 1)
+    array, size = np.asarray(values, np.float64), spaces.flatdim(space)
+    if strict and count and array.shape not in ((count, *(space.shape or ())), (count, size), (count,)):
+        raise ValueError(f"The shape is {array.shape}.")
+    return array.reshape(count, size)

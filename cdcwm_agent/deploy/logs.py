@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from cdcwm_agent.data.columns import Columns
-from cdcwm_agent.data.spaces import Spaces
+from cdcwm_agent.data.spaces import Spaces, flat
 from cdcwm_agent.errors import UsageError
 
 FIELDS = ("observations", "actions", "rewards", "next_observations")
@@ -100,24 +100,7 @@ def _field(log: Any, name: str) -> Any:
 
 def _rows(log: Any, name: str, space: Space, count: int, alternative: str = "") -> np.ndarray:
     try:
-        return _flat(space, _field(log, name), count)
+        return flat(space, _field(log, name), count, strict=True)
     except (ValueError, KeyError, IndexError, TypeError) as error:
-        raise UsageError(
-            f"The log's {name} do not fit. Give {count:,} rows, each of the shape {_shape(space)}{alternative}."
-        ) from error
-
-
-def _flat(space: Space, values: Any, count: int) -> np.ndarray:
-    """Unlike a reshape, this refuses a transposed table."""
-    if isinstance(space, spaces.Dict):
-        if isinstance(values, list | tuple):  # of single observations
-            values = {key: [each[key] for each in values] for key in space}
-        return np.concatenate([_flat(space[key], values[key], count) for key in sorted(space.keys())], 1)
-    array, size = np.asarray(values, np.float64), spaces.flatdim(space)
-    if array.shape not in ((count, *(space.shape or ())), (count, size), (count,) if size == 1 or not count else None):
-        raise ValueError(f"The shape is {array.shape}.")
-    return array.reshape(count, size)
-
-
-def _shape(space: Space) -> Any:
-    return {key: _shape(part) for key, part in space.items()} if isinstance(space, spaces.Dict) else space.shape
+        each = f"from {space}" if space.shape is None else f"of the shape {space.shape}"
+        raise UsageError(f"The log's {name} do not fit. Give {count:,} rows, each {each}{alternative}.") from error

@@ -1,19 +1,17 @@
 """Deciding what of a run can be exported, and writing it once it is shown to match the Python agent."""
 
-import contextlib
+import functools
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeGuard
 
 import torch
 
 from cdcwm_agent.deploy.agent import Agent, acts_on_z, load
-from cdcwm_agent.deploy.onnx import comparison, graphs
-from cdcwm_agent.deploy.onnx.comparison import Agreement
+from cdcwm_agent.deploy.onnx import graphs
+from cdcwm_agent.deploy.onnx.comparison import Comparison, Graph, running
 from cdcwm_agent.errors import UsageError
-from cdcwm_agent.methods.base import Belief, declared
+from cdcwm_agent.methods.base import declared
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.stepping import SteppedBelief
 from cdcwm_agent.runs.folder import RunFolder
@@ -23,69 +21,58 @@ from contextual_envs.plumbing import files
 IN_PYTHON = "Run it in Python, with cdcwm_agent.load"
 
 
-@dataclass(frozen=True)
-class Exported:
-    policy: Agreement
-    encoder: Agreement | None
-    why_no_encoder: str | None
-    filter: Agreement | None = None
-
-
-def encoder_beside(policy: Path) -> Path:
-    return policy.with_name(f"{policy.stem}-encoder.onnx")
-
-
-def filter_beside(policy: Path) -> Path:
-    return policy.with_name(f"{policy.stem}-filter.onnx")
-
-
-def export(folder: RunFolder, out: Path) -> Exported:
-    """No file is written unless all of them agree with the Python agent."""
+def export(folder: RunFolder, out: Path) -> list[str]:
+    """Returns what it did, in words. No file is written unless all of them agree with the Python agent."""
     if out.suffix != ".onnx" or out.is_dir():
         raise UsageError(f"--out is {out}. Give a file whose name ends in .onnx.")
     agent, name = load(folder.path), folder.description().config.method
+    encoder_file, filter_file = (out.with_name(f"{out.stem}-{part}.onnx") for part in ("encoder", "filter"))
+    models, metadata = dict[Path, bytes](), _metadata(name, agent, folder)
+
+    def add(what: str, file: Path, graph: graphs.InUsersUnits, compare: Callable[[Graph], str]) -> str:
+        try:
+            models[file] = graphs.converted(graph, metadata)
+            return f"{what} is in {file}. {compare(running(models[file]))}"
+        except Exception as error:  # torch, onnx and onnxruntime share no base class for what they cannot do
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            refusal = f"{what} of {name} cannot be exported: {cause}. Nothing was written. {IN_PYTHON}."
+            raise UsageError(refusal) from error
+
     with ordinary_torch(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        metadata = _metadata(name, agent, folder)  # while the agent has seen nothing
-        belief, policy = agent.method.belief(1, agent.method.inference_type()), graphs.Policy(agent)
-        expected = comparison.cases(agent)
-        if not acts_on_z(belief, agent.method) and not comparison.acts_as_expected(policy, agent, expected):
+        belief = agent.method.belief(1, agent.method.inference_type())
+        policy, comparison = graphs.Policy(agent), Comparison(agent)
+        try:
+            if not acts_on_z(belief, agent.method):
+                comparison.of_policy(lambda feed: [policy(*map(torch.from_numpy, feed.values())).numpy()])
+        except (ValueError, AttributeError, RuntimeError) as error:  # or there is no learner for such states
             raise UsageError(
                 f"{name} cannot be exported, since its action does not come from `act_with` or from its learner, "
                 f"given just an observation and z. {IN_PYTHON}."
-            )
-        why_no_encoder = _why_no_encoder(name, agent, belief)
-        for file, is_made in ((encoder_beside(out), not why_no_encoder), (filter_beside(out), _is_stepped(belief))):
-            if file.exists() and not is_made:
-                raise UsageError(f"{file} would not fit this policy. Move it aside, or give another --out.")
-
-        with _converting(f"The policy of {name}"):
-            models = {out: graphs.converted(policy, metadata)}
-            of_policy = _required(comparison.compare_policy(models[out], agent, expected))
-        of_encoder = of_filter = None
-        if isinstance(belief, RunningMean) and not why_no_encoder:
-            with _converting(f"The context encoder of {name}"):
-                models[encoder_beside(out)] = model = graphs.converted(graphs.Encoder(agent, belief), metadata)
-                of_encoder = _required(comparison.compare_encoder(model, expected))
-        elif _is_stepped(belief):
-            with _converting(f"The filter of {name}"):
-                models[filter_beside(out)] = model = graphs.converted(graphs.Filter(agent, belief), metadata)
-                of_filter = _required(comparison.compare_filter(model, expected))
+            ) from error
+        first = add("The policy", out, policy, comparison.of_policy)
+        if type(belief) is SteppedBelief:
+            compare = functools.partial(comparison.of_filter, state_size=belief.state.shape[1])
+            second = add("The filter", filter_file, graphs.Filter(agent, belief), compare)
+        elif why_not := _why_no_encoder(name, agent, declared(belief, "is_a_mean", "observe", "z")):
+            second = f"There is no context encoder: {why_not}"
+        else:
+            assert isinstance(belief, RunningMean)
+            second = add("The context encoder", encoder_file, graphs.Encoder(agent, belief), comparison.of_encoder)
+    for file in (encoder_file, filter_file):
+        if file.exists() and file not in models:
+            raise UsageError(f"{file} would not fit this policy. Move it aside, or give another --out.")
     files.write_together(models)
-    return Exported(of_policy, of_encoder, why_no_encoder, of_filter)
+    return [first, second]
 
 
-def _why_no_encoder(name: str, agent: Agent, belief: Belief) -> str | None:
+def _why_no_encoder(name: str, agent: Agent, is_a_mean: bool) -> str | None:
     if agent.z is None:
         return f"{name} has no z, so the policy takes only the observation."
     if agent.method.is_told_the_task:
         return f"{name} is told its task. Feed the policy agent.z, after agent.reset(task_parameters)."
-    if not declared(belief, "is_a_mean", "observe", "z"):
+    if not is_a_mean:
         return f"the z of {name} is not a mean over transitions. Feed the policy agent.z, after agent.adapt(log)."
     return None
-
-
-def _is_stepped(belief: Belief) -> TypeGuard[SteppedBelief]:
-    return type(belief) is SteppedBelief
 
 
 def _metadata(name: str, agent: Agent, folder: RunFolder) -> dict[str, str]:
@@ -100,21 +87,3 @@ def _metadata(name: str, agent: Agent, folder: RunFolder) -> dict[str, str]:
         "far_above": columns.near[1].tolist(),
     }
     return {key: json.dumps(value) for key, value in facts.items()}
-
-
-def _required(agreement: Agreement) -> Agreement:
-    if not agreement.holds:
-        raise ValueError(
-            f"the graph answers {agreement.misses} of {agreement.compared} test inputs otherwise than Python does, "
-            "as when code branches on a tensor's value or on the size of a batch"
-        )
-    return agreement
-
-
-@contextlib.contextmanager
-def _converting(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # torch, onnx and onnxruntime share no base class for what they cannot do
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise UsageError(f"{what} cannot be exported: {cause}. Nothing was written. {IN_PYTHON}.") from error
