@@ -3,7 +3,8 @@
     python perf/graphs.py [METHOD ...]
 
 The data is random, with Cheetah-LS's shapes. A round has the preset's own mix of updates in its last phase. Each figure
-is a median over rounds, after the graphs have been captured, in milliseconds for one update of one run.
+is a median over rounds, after the graphs have been captured, in milliseconds for one update of one run. The gain is
+that of many runs over one, whose target is 5.
 """
 
 import functools
@@ -58,11 +59,11 @@ def main(names: list[str]) -> None:
     for name in names:
         for preset in ("cpu", "paper") if name == "cdcwm" else ("cpu",):
             timed = functools.partial(milliseconds, name=name, preset=preset, data=data)
-            cells = [f"{timed(EagerOnCuda):.2f}", f"{timed(Graphs):.2f}"]
+            cells = [f"{timed(EagerOnCuda):.2f}", f"{(alone := timed(Graphs)):.2f}"]
             if preset == "paper":
-                cells += [f"{timed(functools.partial(Graphs, compiles=True)):.2f}", ""]
+                cells += [f"{timed(functools.partial(Graphs, compiles=True)):.2f}", "", ""]
             else:
-                cells += ["", f"{timed(Graphs, count=TOGETHER):.3f}"]
+                cells += ["", f"{(each := timed(Graphs, count=TOGETHER)):.3f}", f"{alone / each:.1f}"]
             print(f"| `{name}` | `{preset}` | {' | '.join(cells)} |", flush=True)
 
 

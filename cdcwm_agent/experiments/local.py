@@ -30,7 +30,7 @@ class LocalSettings(Settings):
     """Per job."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """auto takes GPUs for the paper preset and for collecting, and on Slurm whenever they are asked for."""
-    runs_per_gpu: Annotated[int, Range("a whole number from 1", 1, MOST_LANES)] = 1
+    runs_per_gpu: Annotated[int, Range("a whole number from 1", 1, MOST_LANES)] = 16
     """How many runs one job trains at once on a GPU, unless they have the paper preset."""
 
 
