@@ -56,11 +56,6 @@ class Schedule:
     def always(cls, *updates: Update) -> "Schedule":
         return cls(lambda step, steps: updates)
 
-    @classmethod
-    def of_function(cls, function: Callable[[Store, int, int], Metrics]) -> "Schedule":
-        """Each step is one chore: `function(data, step, steps)`."""
-        return cls(lambda step, steps: [Chore(lambda data, batch: function(data, step, steps))])
-
     def updates(self, data: Store, step: int, steps: int) -> tuple[Update, ...]:
         if self._prepare is not None:
             self._prepare(data)

@@ -18,7 +18,7 @@ from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
 from cdcwm_agent.presets import NEWEST, older_values, put_back
 from cdcwm_agent.settings import Count, Positive, Range, Settings
-from cdcwm_agent.updates import Schedule, Update
+from cdcwm_agent.updates import Chore, Schedule, Update
 
 # A task's true model: observations and actions to next observations and rewards, all in the method's units.
 Oracle = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -115,13 +115,19 @@ class Phase:
 
     def __init__(self, name: str, steps: int, update: Callable[[Store, int, int], Metrics]) -> None:
         self.name, self.steps = name, steps
-        self.update = update if isinstance(update, Schedule) else Schedule.of_function(update)
+        as_chores = Schedule(lambda step, steps: [Chore(lambda data, batch: update(data, step, steps))])
+        self.update = update if isinstance(update, Schedule) else as_chores
 
 
 def declared(owner: Any, name: str, *about: str) -> Any:
     """What a class or an object says as `name`. None if a subclass has since replaced a member that it is about."""
     lineage = owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__)
     return next((vars(each).get(name) for each in lineage if vars(each).keys() & {name, *about}), None)
+
+
+def is_replaced(owner: Any, base: type, name: str) -> bool:
+    """Whether a subclass, or the object itself, has its own in place of that function of the base."""
+    return getattr(getattr(owner, name), "__func__", None) is not getattr(base, name)
 
 
 class Belief(ABC):
@@ -195,7 +201,7 @@ class Method(nn.Module, ABC):
     """The entries of the episodes' `infos` that a privileged method's batches hold."""
     takes_window: ClassVar[bool] = False
     """Whether `belief` obeys `inference.window`. Say it again if you replace `belief`."""
-    task_weights: ClassVar[tuple[str, ...]] = ()
+    task_weights: ClassVar[tuple[str, ...]]
     """The parameters, buffers and modules that belong to single training tasks, which `--init` makes anew."""
     problem: Problem
     """The sizes and statistics of its training data."""
@@ -233,7 +239,7 @@ class Method(nn.Module, ABC):
 
     def phases(self, steps: int) -> list[Phase]:
         """The last takes `steps` updates; earlier ones scale with it."""
-        is_a_function = type(self).update is not Method.update
+        is_a_function = is_replaced(self, Method, "update")
         return [Phase("train", steps, self.update if is_a_function else Schedule(self.schedule, self.prepare))]
 
     def update(self, data: Store, step: int, steps: int) -> Metrics:
@@ -275,14 +281,18 @@ class Method(nn.Module, ABC):
     def optimisers(self) -> list[Optimiser]:
         return [module for module in self.modules() if isinstance(module, Optimiser)]
 
-    def names_of_task_weights(self) -> set[str]:
-        # Base classes and submodules add their own.
-        starts = tuple(
-            f"{path}.{name}.".lstrip(".")
+    def paths_of_task_weights(self) -> list[str]:
+        """Base classes and submodules add their own."""
+        return [
+            f"{path}.{name}".lstrip(".")
             for path, module in self.named_modules()
             for owner in (module, *type(module).__mro__)
-            for name in vars(owner).get("task_weights", ())
-        )
+            if isinstance(names := vars(owner).get("task_weights"), tuple | list)
+            for name in names
+        ]
+
+    def names_of_task_weights(self) -> set[str]:
+        starts = tuple(f"{path}." for path in self.paths_of_task_weights())
         return {name for name in self.state_dict() if f"{name}.".startswith(starts)}
 
     def make_learner(self, state_size: int, trained_by_critic: Iterable[Tensor] = ()) -> Learner:

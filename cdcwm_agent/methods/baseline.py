@@ -66,5 +66,5 @@ class Baseline(ContextMethod):
     def fit_encoder(self, batch: Batch) -> Metrics:
         embeddings = self.context_encoder.embed(batch.context)
         self.optimiser.minimise(loss := self.encoder_loss(self.judged_on(batch), embeddings, batch.tasks))
-        batch.z = (embeddings.mean(1) if self.keeps_our_pooling else self.z_of(batch.context)).detach()
+        batch.z = (self.z_of(batch.context) if self.pools_otherwise else embeddings.mean(1)).detach()
         return {"encoder_loss": loss}

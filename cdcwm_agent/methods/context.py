@@ -1,6 +1,5 @@
 """Methods whose z is the mean embedding of a context of transitions."""
 
-import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -11,11 +10,12 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Contexts, Request, Tasks
+from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.methods.base import Belief, Method, MethodSettings, ZBelief, declared
+from cdcwm_agent.methods.base import Belief, Method, MethodSettings, ZBelief, declared, is_replaced
 from cdcwm_agent.methods.beliefs.window import SlidingSum, WindowBelief
 from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET
-from cdcwm_agent.networks.context import Bound, ContextEncoder, is_plain_encoder
+from cdcwm_agent.networks.context import Bound, ContextEncoder, Tokens, is_plain_encoder
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Rate, Share, Weight, Widths
 from cdcwm_agent.updates import Update
 
@@ -45,6 +45,9 @@ class ContextSettings(MethodSettings):
     fills_contexts: bool = field(default=False, kw_only=True)
     """Where an episode is shorter than a context, draw that from at least as many episodes as would fill it."""
 
+    def tokens_for(self, problem: Problem) -> Tokens:
+        return Tokens(problem, self.reward_gain, problem.dynamics_vary or self.always_sees_next)
+
 
 CPU_CONTEXT: dict[str, Any] = CPU_BUDGET | {
     "context_hidden": (128, 128),
@@ -66,21 +69,14 @@ class ContextMethod(Method):
     context_encoder: ContextEncoder
     critic_trains_z: ClassVar[bool] = False
     """Whether the learner's critic sends gradients into z."""
-    pooling: ClassVar[Literal["mean", "other"] | None] = None
+    pooling: ClassVar[Literal["mean", "other"]]
     """Whether z is the `mean` of embeddings that are made one by one. Say it if you replace `z_of` or the encoder."""
     takes_window = True
 
     def make_context_encoder(self, bound: Bound = "tanh") -> ContextEncoder:
         """A network that embeds each transition. Keep it as `context_encoder`."""
-        return self._context_encoder(self.settings.z_size, bound)
-
-    def _context_encoder(self, outputs: int, bound: Bound) -> ContextEncoder:
-        hidden, gain, sees_next = (
-            self.settings.context_hidden,
-            self.settings.reward_gain,
-            self.settings.always_sees_next,
-        )
-        return ContextEncoder(self.problem, self.architecture, hidden, outputs, bound, gain, sees_next)
+        tokens, hidden = self.settings.tokens_for(self.problem), self.settings.context_hidden
+        return ContextEncoder(tokens, self.architecture, hidden, self.settings.z_size, bound)
 
     def z_of(self, context: Transitions) -> Tensor:
         """The z of each task's context: (task, transition) to (task, z)."""
@@ -93,14 +89,17 @@ class ContextMethod(Method):
     def act_with(self, observations: Tensor, z: Tensor, sample: bool) -> Tensor:
         return self.learner.act(torch.cat([self.features(observations), z], -1), sample)
 
-    @functools.cached_property
-    def keeps_our_pooling(self) -> bool:
-        return type(self).z_of is ContextMethod.z_of and is_plain_encoder(self.context_encoder)
+    @property
+    def pools_otherwise(self) -> bool:
+        return is_replaced(self, ContextMethod, "z_of") or is_replaced(self.context_encoder, ContextEncoder, "forward")
 
     @property
     def known_pooling(self) -> str | None:
         """None if `z_of` or the encoder has been replaced, and the class has not said how z pools now."""
-        return declared(self, "pooling", "z_of", "make_context_encoder") or ("mean" if self.keeps_our_pooling else None)
+        said = declared(self, "pooling", "z_of", "make_context_encoder")
+        if isinstance(said, str) and said in ("mean", "other"):  # a method may have a part of that name
+            return said
+        return None if self.pools_otherwise or not is_plain_encoder(self.context_encoder) else "mean"
 
     def belief(self, copies: int, inference: Any) -> Belief:
         if (pooling := self.known_pooling) == "mean":

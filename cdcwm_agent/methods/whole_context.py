@@ -4,7 +4,6 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, Histories, Request
@@ -34,7 +33,6 @@ class WholeContext(ContextMethod):
     presets: ClassVar = baseline_presets(WholeContextSettings)
     ordered: ClassVar[bool] = False
     """Whether a context is consecutive steps, oldest first, rather than a set."""
-    pooling = "other"
     settings: WholeContextSettings
 
     @abstractmethod
@@ -50,21 +48,13 @@ class WholeContext(ContextMethod):
         return focal_loss(z, tasks)
 
     @property
-    def _sees_next(self) -> bool:
-        return self.problem.dynamics_vary or self.settings.always_sees_next
-
-    @property
     def token_size(self) -> int:
         """How many numbers `tokens` gives for a transition."""
-        return self.problem.observation_size * (1 + self._sees_next) + self.problem.action_size + 1
+        return self.settings.tokens_for(self.problem).size
 
     def tokens(self, context: Transitions) -> Tensor:
         """(…, token_size): s, a and r, with s′ where dynamics vary, and with rewards scaled as for other methods."""
-        observations, actions, rewards, next_observations = context
-        if gain := self.settings.reward_gain:
-            rewards = (rewards - self.problem.reward_mean) * (gain / self.problem.reward_std)
-        following = [next_observations] if self._sees_next else []
-        return torch.cat([observations, actions, rewards[..., None], *following], -1)
+        return self.settings.tokens_for(self.problem)(context)
 
     def build(self) -> None:
         settings = self.settings
@@ -74,7 +64,11 @@ class WholeContext(ContextMethod):
         self.learner = self.make_learner(self.problem.observation_size + settings.z_size)
 
     def contexts(self, trains_encoder: bool) -> Request:
-        return _Sequences(self.settings.context_size) if self.ordered else super().contexts(trains_encoder)
+        return self._draw_sequences if self.ordered else super().contexts(trains_encoder)
+
+    def _draw_sequences(self, data: Store, batch: Batch) -> Transitions:
+        """(task, step). Like a belief's window, they run on across the ends of episodes."""
+        return Histories(self.settings.context_size)(data, batch).windows.steps.map(lambda part: part.transpose(0, 1))
 
     def schedule(self, step: int, steps: int) -> list[Update]:
         if step >= self.settings.encoder_until * steps:
@@ -95,13 +89,3 @@ class WholeContext(ContextMethod):
     def belief(self, copies: int, inference: Inference) -> Belief:
         settings, kind = self.settings, SequenceBelief if self.ordered else WindowBelief
         return kind(self, copies, settings.context_window or settings.context_size, settings.z_size)
-
-
-@dataclass(frozen=True)
-class _Sequences:
-    """(task, step). Like a belief's window, they run on across the ends of episodes."""
-
-    length: int
-
-    def __call__(self, data: Store, batch: Batch) -> Transitions:
-        return Histories(self.length)(data, batch).windows.steps.map(lambda part: part.transpose(0, 1))

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -25,33 +26,39 @@ class UnitLength(nn.Module):
 ROW_BY_ROW = (nn.Sequential, nn.Linear, nn.LayerNorm, nn.ReLU, nn.SiLU, nn.Mish, nn.Tanh, nn.Identity, UnitLength, FSQ)
 
 
+@dataclass(frozen=True)
+class Tokens:
+    """Each transition as `size` numbers: s, a, r and perhaps s′. A `reward_gain` multiplies standardised rewards."""
+
+    problem: Problem
+    reward_gain: float
+    sees_next: bool
+
+    @property
+    def size(self) -> int:
+        return self.problem.observation_size * (1 + self.sees_next) + self.problem.action_size + 1
+
+    def __call__(self, transitions: Transitions) -> Tensor:
+        observations, actions, rewards, following = transitions
+        if self.reward_gain:
+            rewards = (rewards - self.problem.reward_mean) * (self.reward_gain / self.problem.reward_std)
+        return torch.cat([observations, actions, rewards[..., None], *[following] * self.sees_next], -1)
+
+
 class ContextEncoder(nn.Module):
-    """Embeds (s, a, r), with s′ where dynamics vary. A task's z is the mean of its transitions' embeddings."""
+    """A task's z is the mean of its transitions' embeddings."""
 
     def __init__(
-        self,
-        problem: Problem,
-        architecture: Architecture,
-        hidden: Sequence[int],
-        z_size: int,
-        bound: Bound = "tanh",
-        reward_gain: float = 0.0,
-        always_sees_next: bool = False,
+        self, tokens: Tokens, architecture: Architecture, hidden: Sequence[int], z_size: int, bound: Bound
     ) -> None:
         super().__init__()
-        self.sees_next, self.z_size = problem.dynamics_vary or always_sees_next, z_size
-        self.reward_mean = problem.reward_mean if reward_gain else 0.0
-        self.reward_scale = reward_gain / problem.reward_std if reward_gain else 1.0
-        inputs = problem.observation_size * (1 + self.sees_next) + problem.action_size + 1
-        self.network = architecture.mlp(inputs, hidden, z_size)
+        self.tokens, self.z_size = tokens, z_size
+        self.network = architecture.mlp(tokens.size, hidden, z_size)
         self.bound = {"tanh": nn.Tanh(), "identity": nn.Identity(), "l2": UnitLength(), "fsq": FSQ((5, 3))}[bound]
 
     def embed(self, transitions: Transitions) -> Tensor:
         """(…) transitions to (…, z)."""
-        observations, actions, rewards, next_observations = transitions
-        rewards = (rewards - self.reward_mean) * self.reward_scale
-        parts = [observations, actions, rewards.unsqueeze(-1)] + [next_observations] * self.sees_next
-        return self.bound(self.network(torch.cat(parts, -1)))
+        return self.bound(self.network(self.tokens(transitions)))
 
     def forward(self, context: Transitions) -> Tensor:
         """(task, transition) to (task, z)."""
@@ -60,7 +67,7 @@ class ContextEncoder(nn.Module):
 
 def is_plain_encoder(encoder: nn.Module) -> bool:
     """Whether it is a `ContextEncoder` in which nothing has been replaced that could let transitions meet."""
-    is_ours = type(encoder) is ContextEncoder and not vars(encoder).keys() & {"embed", "forward"}
+    is_ours = type(encoder) is ContextEncoder and "embed" not in vars(encoder)
     return is_ours and all(isinstance(part, ROW_BY_ROW) for part in encoder.modules() if part is not encoder)
 
 

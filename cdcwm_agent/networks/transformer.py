@@ -5,7 +5,7 @@ before it, and attends to the latest `window` of those. Nothing attends to a que
 (ALiBi; Press et al., 2022), and no absolute position enters, so a cache stays exact as the window slides.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -54,6 +54,7 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     """The first `pinned` places are a prompt, which never leaves the window and has no distance."""
 
+    blocks: Any
     slopes: Tensor
 
     def __init__(
@@ -78,7 +79,7 @@ class Transformer(nn.Module):
         places = torch.arange(tokens.shape[1], device=tokens.device)[None]
         slots = places if present is None else places.where(present, EMPTY)
         pairs, bias = [], self._bias(places, slots)
-        for block in self._blocks():
+        for block in self.blocks:
             pairs.append(block.pair(tokens))
             if block is not self.blocks[-1]:  # whose outputs only queries need
                 tokens = block(tokens, pairs[-1], bias)
@@ -87,7 +88,7 @@ class Transformer(nn.Module):
     def answer(self, queries: Tensor, places: Tensor, memory: Memory) -> Tensor:
         """Queries (batch, query, width) at their places (batch, query), to outputs of the same shape."""
         bias = self._bias(places, memory.places)
-        for block, pair in zip(self._blocks(), memory.pairs, strict=True):
+        for block, pair in zip(self.blocks, memory.pairs, strict=True):
             queries = block(queries, pair, bias)
         return self.norm(queries)
 
@@ -107,15 +108,12 @@ class Transformer(nn.Module):
         tokens, bias = tokens[:, None], self._bias(places[:, None], cache.places)
         rows = which.nonzero()[:, 0]
         slots = self.pinned + (places[rows] - self.pinned) % self.window
-        for block, kept in zip(self._blocks(), cache.pairs, strict=True):
+        for block, kept in zip(self.blocks, cache.pairs, strict=True):
             pair = block.pair(tokens)
             if block is not self.blocks[-1]:
                 tokens = block(tokens, kept, bias)
             kept[:, rows, :, slots] = pair[:, rows, :, 0].transpose(0, 1)
         cache.places[rows, slots] = places[rows]
-
-    def _blocks(self) -> list[Block]:
-        return list(self.blocks)  # type: ignore[arg-type]
 
     def _bias(self, places: Tensor, slots: Tensor) -> Tensor:
         """What attention adds to its scores: (batch, head, place, 1 + slot)."""

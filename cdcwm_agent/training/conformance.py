@@ -41,12 +41,8 @@ class Verdict(NamedTuple):
     remark: str = ""
 
 
-class _UntriedError(Exception):
-    """An earlier check stands in the way."""
-
-
-class _NotOfferedError(Exception):
-    """The method does without something that it is free to do without."""
+class _NoVerdictError(Exception):
+    """With the outcome: `untried` if an earlier check stands in the way, or `no` if it is free to do without."""
 
 
 def verdicts(config: Config) -> Iterator[Verdict]:
@@ -62,10 +58,8 @@ def verdicts(config: Config) -> Iterator[Verdict]:
         }.items():
             try:
                 yield Verdict(claim, "passed", check() or "")
-            except _UntriedError as reason:
-                yield Verdict(claim, "untried", str(reason))
-            except _NotOfferedError as reason:
-                yield Verdict(claim, "no", str(reason))
+            except _NoVerdictError as reason:
+                yield Verdict(claim, *reason.args)
             except (UsageError, TrainingDivergedError, independence.UnrepeatableWarning) as error:
                 yield Verdict(claim, "FAILED", str(error))
             except Exception:  # a fault in the author's own code, whose place they need
@@ -86,7 +80,7 @@ class _Checks:
                 run.train(self.config, self.folder.path)
         except independence.LeakError as error:
             self._leak = error
-            raise _UntriedError("Training refuses a method whose copies leak.") from error
+            raise _NoVerdictError("untried", "Training refuses a method whose copies leak.") from error
         self._is_trained = True
         before, after = self._fresh(self.config)[0], self._loaded()
         weights = [name for name, each in before.named_parameters() if each.requires_grad and "scratch." not in name]
@@ -132,7 +126,7 @@ class _Checks:
         except NotAGraphError as error:
             raise UsageError(f"A graph would go wrong: {error}.") from error
         if not rehearsal.counts:
-            raise _NotOfferedError("Every step has a Chore, or is one function, so it runs eagerly.")
+            raise _NoVerdictError("no", "Every step has a Chore, or is one function, so it runs eagerly.")
         eager = steps - rehearsal.counts.total()
         return f"Chores keep {eager} of its {steps} steps eager." if eager else None
 
@@ -165,7 +159,7 @@ class _Checks:
 
     def _need_training(self) -> None:
         if not self._is_trained:
-            raise _UntriedError
+            raise _NoVerdictError("untried")
 
 
 def _steps(executor: Executor, steps: int, done: int = 0) -> Iterator[int]:

@@ -28,13 +28,11 @@ def verify(config: Config, method: Method) -> None:
             raise UsageError(f"{type(belief).__name__} acts otherwise than `act_with` does. Say `acts_on_z = False`.")
         if declared(method, "takes_window", "belief") and not _forgets(method, context):
             raise UsageError("Its belief does not obey `inference.window`. Say `takes_window = False`.")
-        if unsaid := _following_the_tasks(config, method) - method.names_of_task_weights():
+        if unsaid := following_the_tasks(config, method) - method.names_of_task_weights():
             raise UsageError(f"These belong to single tasks: {', '.join(sorted(unsaid))}. Name them in `task_weights`.")
-        weights = method.state_dict().keys()
-        if absent := [name for name in method.task_weights if not any(f"{w}.".startswith(f"{name}.") for w in weights)]:
-            raise UsageError(
-                f"`task_weights` names {absent[0]}, which it lacks. Give a tuple of its attributes' names."
-            )
+        for name in method.paths_of_task_weights():
+            if not any(f"{each}.".startswith(f"{name}.") for each in method.state_dict()):
+                raise UsageError(f"`task_weights` names {name}, which it lacks. Give a tuple of its attributes' names.")
 
 
 def _made_up_context(method: Method) -> Transitions:
@@ -79,9 +77,10 @@ def _forgets(method: Method, context: Transitions) -> bool:
     return agree(actions[0], actions[1])
 
 
-def _following_the_tasks(config: Config, method: Method) -> set[str]:
+def following_the_tasks(config: Config, method: Method) -> set[str]:
     """The weights whose shape changes with the number of training tasks."""
-    larger = config.make_method(dataclasses.replace(method.problem, tasks=method.problem.tasks + 1)).state_dict()
+    with torch.random.fork_rng(devices=[]):
+        larger = config.make_method(dataclasses.replace(method.problem, tasks=method.problem.tasks + 1)).state_dict()
     return {
         name
         for name, value in lasting_weights(method).items()

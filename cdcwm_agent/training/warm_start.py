@@ -23,12 +23,13 @@ from cdcwm_agent.runs.folder import RunFolder, lasting_weights
 from cdcwm_agent.runs.freshness import Benchmarks, refuse_other_data
 from cdcwm_agent.runs.met_tasks import training_marks
 from cdcwm_agent.runtime.devices import ordinary_torch
+from cdcwm_agent.source_digest import is_ours
+from cdcwm_agent.training.declarations import following_the_tasks
 from cdcwm_agent.training.method_inputs import USABLE_SIZES
 from contextual_envs.plumbing.parsing import flag
 
 KEY_TRANSITIONS = 256
 FAR_REWARDS = 30  # times larger or smaller
-BUILDERS = {"build", "build_extras", "build_encoder"}
 
 
 class Source:
@@ -82,7 +83,9 @@ class Source:
 
     def lend_weights(self, config: Config, method: Method, data: Store) -> None:
         """All but those that belong to single training tasks, even where there are as many tasks as before."""
-        weights, of_tasks = lasting_weights(self._method), method.names_of_task_weights() | self._undeclared(method)
+        weights, of_tasks = lasting_weights(self._method), method.names_of_task_weights()
+        if not is_ours(type(method)):  # which need not have declared them
+            of_tasks |= following_the_tasks(config, method)
         shared = {name: value for name, value in lasting_weights(method).items() if name not in of_tasks}
         for name, value in shared.items():
             if name not in weights or weights[name].shape != value.shape:
@@ -112,28 +115,6 @@ class Source:
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-4):
             raise self._misfit(config, "they would act otherwise than they did", problem)
         return {name: value for name, value in fresh.items() if name not in set_anew}
-
-    def _undeclared(self, method: Method) -> set[str]:
-        """Of an outside class that builds weights and is silent on them: those with an axis that follows the tasks.
-
-        A layer's inputs do not count.
-        """
-        builder = next(kind for kind in type(method).__mro__ if vars(kind).keys() & {"task_weights", *BUILDERS})
-        if "task_weights" in vars(builder) or builder.__module__.startswith("cdcwm_agent."):
-            return set()
-        earlier, counts = lasting_weights(self._method), (self.run.problem.tasks, method.problem.tasks)
-        found = {
-            name
-            for name, value in lasting_weights(method).items()
-            if name in earlier and not name.startswith(("learner.", "context_encoder."))
-            if counts in zip(earlier[name].shape, value.shape[: 1 if name.endswith(".weight") else None], strict=False)
-        } - method.names_of_task_weights()
-        if found and counts[0] == counts[1]:
-            raise UsageError(
-                f"{min(found)} has an axis of {counts[0]}, which is also the number of training tasks. In "
-                f"{builder.__name__}, name what belongs to single tasks in `task_weights`, or say `task_weights = ()`."
-            )
-        return found
 
     def _changed_settings(self, config: Config) -> list[str]:
         differences = self.run.config.differences(config).items()

@@ -149,7 +149,7 @@ class Counts(METHODS["focal"]):
     """It counts its updates, and each task's draws."""
 
     def build_extras(self):
-        self.register_buffer("draws", torch.zeros(self.problem.tasks))
+        self.register_buffer("draws", torch.zeros(2 * self.problem.tasks))
         self.register_buffer("updates", torch.zeros(()))
         return ()
 
@@ -169,10 +169,6 @@ def test_an_outsiders_weights_of_single_tasks_are_never_lent(name, seeds):
     site("new", seeds)
     command(f"--benchmark old --method {__name__}:{name} --out first")
     flags = f"--benchmark new --method {__name__}:{name} --init first"
-    if (name, len(seeds)) == ("Counts", 2):
-        with pytest.raises(UsageError, match=r"draws has an axis of 2.*`task_weights`"):
-            command(flags)
-        return
     method = loaded(command(flags).path).method
     assert (method.updates, method.draws.sum()) == (4 + 4, 4 * method.settings.tasks_per_batch)
 

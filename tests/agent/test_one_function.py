@@ -36,6 +36,12 @@ class OnePhase(Focal):
         return [Phase("train", steps, lambda data, step, steps: OneUpdate.update(self, data, step, steps))]
 
 
+class Assigned(Focal):
+    def build(self):
+        super().build()
+        self.schedule, self.update = None, lambda *given: OneUpdate.update(self, *given)
+
+
 def trained(method, monkeypatch):
     monkeypatch.setitem(METHODS, "mine", method)
     made, data = small_method("mine", encoder_until=0.5)
@@ -43,7 +49,7 @@ def trained(method, monkeypatch):
     return [executor.step(phase, step) for step in range(6)], made.state_dict()
 
 
-@pytest.mark.parametrize("method", [OneUpdate, OnePhase])
+@pytest.mark.parametrize("method", [OneUpdate, OnePhase, Assigned])
 def test_one_function_computes_what_the_schedule_does(method, monkeypatch):
     torch.testing.assert_close(trained(method, monkeypatch), trained(Focal, monkeypatch), rtol=0, atol=0)
 

@@ -40,7 +40,7 @@ def test_keys_move_first_and_then_each_picks_among_all_queries():
 def test_the_baselines_start_orthogonal_see_next_states_and_draw_64(name):
     config = configure(method=name, preset="paper")
     method = config.make_method(random_store().problem(dynamics_vary=False))
-    assert method.context_encoder.sees_next and config.policy == configure(method="blind", preset="paper").policy
+    assert method.context_encoder.tokens.sees_next and config.policy == configure(method="blind", preset="paper").policy
     assert config.policy.changes_from(configure(preset="paper").policy) == {"batch": 64}
     for layer in (method.context_encoder.network[2], method.learner.policy[2]):
         torch.testing.assert_close(layer.weight @ layer.weight.T, torch.eye(256), atol=1e-4, rtol=0)

@@ -108,6 +108,39 @@ def test_the_learner_trains_on_the_z_that_it_gets_at_test_time(monkeypatch):
     torch.testing.assert_close(batch.z, method.z_of(batch.context))
 
 
+def test_an_encoder_with_a_layer_of_its_own_trains_as_ours_does(monkeypatch):
+    class Unchanged(nn.Module):
+        def forward(self, x):
+            return x
+
+    class Mine(METHODS["focal"]):
+        def build_extras(self):
+            self.context_encoder.network.append(Unchanged())
+            return ()
+
+    def trained(kind):
+        method, data = made(kind, monkeypatch)
+        for step in range(3):
+            method.update(data, step, 10)
+        return method.state_dict()
+
+    torch.testing.assert_close(trained(Mine), trained(METHODS["focal"]), rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("base, belief", [(Attention, WindowBelief), (METHODS["focal"], RunningMean)])
+def test_a_part_may_have_the_name_of_a_declaration(base, belief, monkeypatch):
+    class Mine(base):
+        def build(self):
+            super().build()
+            self.pooling, self.task_weights = nn.Identity(), nn.Parameter(torch.zeros(2))
+
+    for kind in (Mine, type("WithFunctions", (base,), dict.fromkeys(["pooling", "task_weights"], lambda self, x: x))):
+        method = made(kind, monkeypatch)[0]
+        assert method.pooling(3) == 3 and not method.names_of_task_weights()
+        assert type(method.belief(1, Inference())) is belief
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("preset", ["smoke", "cpu", "paper"])
 @pytest.mark.parametrize("bound", ["tanh", "identity", "l2", "fsq"])

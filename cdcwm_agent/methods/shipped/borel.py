@@ -126,12 +126,9 @@ class BOReL(Method):
         return (fixed_cost + self.problem.horizon) / (fixed_cost + timed) if timed else 1.0
 
     def schedule(self, step: int, steps: int) -> list[Update]:
-        settings, learner = self.settings, self.learner
-        wanted = PoolWindows(self, learner.settings.batch, learner.settings.td_steps)
-        updates = [
-            Update(self.join_beliefs, tasks=Tasks(settings.tasks_per_batch), pooled=wanted),
-            *learner.updates(step),
-        ]
+        settings = self.settings
+        join = Update(self.join_beliefs, tasks=Tasks(settings.tasks_per_batch), pooled=self.pool_windows)
+        updates = [join, *self.learner.updates(step)]
         pool_every = max(round(settings.pool_every * self._relative_time()), 1)
         return updates if step % pool_every else [Chore(self.renew_pool), *updates]
 
@@ -206,6 +203,16 @@ class BOReL(Method):
         pairs, longest = self.scratch.get_buffer("episodes").unbind(1), EPISODES_PER_TRAJECTORY * self.problem.horizon
         return torch.stack([self.beliefs(data.consecutive(pair, longest).steps) for pair in pairs], 1)
 
+    def pool_windows(self, data: Store, batch: Batch) -> tuple[Windows, Tensor, Tensor]:
+        """(horizon, task, count) windows of the pool, with the step and the trajectory at which each starts."""
+        episodes, tasks, wanted = self.scratch.get_buffer("episodes"), batch.tasks[:, None], self.learner.settings
+        columns = torch.randint(episodes.shape[-1], (len(tasks), wanted.batch), device=tasks.device)
+        first, second = episodes[:, tasks, columns]
+        times = (torch.rand(columns.shape, device=tasks.device) * (data.lengths[first] + data.lengths[second])).long()
+        in_second = times >= data.lengths[first]
+        offsets = times - in_second * data.lengths[first]
+        return data.windows_at(torch.where(in_second, second, first), offsets, wanted.td_steps), times, columns
+
     def join_beliefs(self, batch: Batch) -> None:
         """Each window gets the beliefs from before it and from after the rewards that the learner sums."""
         (windows, times, columns), tasks = batch.pooled, batch.tasks[:, None]
@@ -216,24 +223,6 @@ class BOReL(Method):
 
     def belief(self, copies: int, inference: Inference) -> Belief:
         return RecurrentBelief(self, copies)
-
-
-@dataclass(frozen=True)
-class PoolWindows:
-    """(horizon, task, count) windows of the pool, with the step and the trajectory at which each starts."""
-
-    method: BOReL
-    count: int
-    horizon: int
-
-    def __call__(self, data: Store, batch: Batch) -> tuple[Windows, Tensor, Tensor]:
-        episodes, tasks = self.method.scratch.get_buffer("episodes"), batch.tasks[:, None]
-        columns = torch.randint(episodes.shape[-1], (len(tasks), self.count), device=tasks.device)
-        first, second = episodes[:, tasks, columns]
-        times = (torch.rand(columns.shape, device=tasks.device) * (data.lengths[first] + data.lengths[second])).long()
-        in_second = times >= data.lengths[first]
-        offsets = times - in_second * data.lengths[first]
-        return data.windows_at(torch.where(in_second, second, first), offsets, self.horizon), times, columns
 
 
 class RecurrentBelief(Belief):

@@ -32,7 +32,7 @@ class CSRO(Baseline):
 
     def build_extras(self) -> Iterable[Tensor]:
         problem, settings = self.problem, self.settings
-        self.sees_reward = settings.club_sees_reward and self.context_encoder.sees_next
+        self.sees_reward = settings.club_sees_reward and settings.tokens_for(problem).sees_next
         inputs = problem.observation_size + problem.action_size + self.sees_reward
         self.guesser = self.architecture.mlp(inputs, settings.context_hidden, 2 * settings.z_size)
         self.guesser_optimiser = Optimiser(self.guesser.parameters(), settings.learning_rate)

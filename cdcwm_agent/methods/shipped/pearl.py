@@ -13,6 +13,7 @@ from cdcwm_agent.methods.base import Belief, Inference, Preset
 from cdcwm_agent.methods.beliefs.window import SlidingSum
 from cdcwm_agent.methods.budgets import CRITIC_INFERS, SMOKE_STEPS
 from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
+from cdcwm_agent.networks.context import ContextEncoder
 from cdcwm_agent.settings import CountOrZero, Weight
 from cdcwm_agent.updates import Metrics, Update
 
@@ -56,7 +57,8 @@ class PEARL(ContextMethod):
 
     def build(self) -> None:
         settings, problem = self.settings, self.problem
-        self.context_encoder = self._context_encoder(2 * settings.z_size, "identity")
+        tokens, outputs = settings.tokens_for(problem), 2 * settings.z_size
+        self.context_encoder = ContextEncoder(tokens, self.architecture, settings.context_hidden, outputs, "identity")
         self.learner = self.make_learner(problem.observation_size + settings.z_size, self.context_encoder.parameters())
         units = (problem.reward_std * self.learner.settings.reward_scale) ** 2 if settings.kl_in_reward_units else 1.0
         self.kl_weight = settings.kl_weight * units

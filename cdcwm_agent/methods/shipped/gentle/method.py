@@ -1,7 +1,7 @@
 """GENTLE (Zhou et al., 2024): a task auto-encoder, trained on contexts that learned models have relabelled."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -51,19 +51,14 @@ class GENTLESettings(ContextSettings):
     """The ensembles' phase is at most this share of --steps."""
 
     def unused(self) -> dict[str, str]:
-        return {
-            "always_sees_next": "in GENTLE, whose models predict s′ only where dynamics vary"
-        } | self._unused_parts()
-
-    def _unused_parts(self) -> dict[str, str]:
+        unused = {"always_sees_next": "in GENTLE, whose models predict s′ only where dynamics vary"}
         ensemble = ["members", "ensemble_width", "ensemble_batch", "ensemble_rate", "ensemble_share"]
         if self.relabelling == "none":
             relabelling = ["models", "pseudo_share", "relabel_every", "relabel_size", "recipients"]
-            return dict.fromkeys(ensemble + relabelling, "without relabelling")
-        unused = dict.fromkeys(ensemble if self.models == "oracle" else [], "with oracle models")
-        return unused | dict.fromkeys(
-            ["recipients"] if self.relabelling == "policy" else [], "without dynamics relabelling"
-        )
+            return unused | dict.fromkeys(ensemble + relabelling, "without relabelling")
+        if self.relabelling == "policy":
+            unused["recipients"] = "without dynamics relabelling"
+        return unused | dict.fromkeys(ensemble if self.models == "oracle" else [], "with oracle models")
 
 
 class GENTLE(ContextMethod):
@@ -98,6 +93,7 @@ class GENTLE(ContextMethod):
     }
     default_learner = "td3bc"
     settings: GENTLESettings
+    scratch: Any
     training_rows: Tensor
     holdout_rows: Tensor
 
@@ -125,7 +121,8 @@ class GENTLE(ContextMethod):
         )
         rows = (self.own_blocks + self.foreign_blocks) * settings.relabel_size
         self.scratch.register_buffer("pseudo", torch.zeros(problem.tasks, rows, inputs + 1 + problem.observation_size))
-        self.learns_models = bool(rows) and not self.needs_oracles
+        self.relabels = bool(rows)
+        self.learns_models = self.relabels and not self.needs_oracles
         if self.learns_models:
             hidden = [self.architecture.scaled(settings.ensemble_width)] * (3 if problem.dynamics_vary else 2)
             ensembles = TaskEnsembles(
@@ -147,7 +144,7 @@ class GENTLE(ContextMethod):
         ]
 
     def ensemble_schedule(self, step: int, steps: int) -> list[Update]:
-        if self.best.done:
+        if self.scratch.best.done:
             return []
         fit = Update(self.fit_ensembles, resampled=self.resampled)
         epoch = -(-self.training_rows.shape[-1] // self.settings.ensemble_batch)
@@ -159,24 +156,16 @@ class GENTLE(ContextMethod):
             return self.learner_alone(step)
         wants = self.tasks_and_contexts(trains_encoder=True)
         updates = [Update(self.fit_autoencoder, **wants), *self.policy_updates(step)]
-        if step % self.settings.relabel_every or not self.own_blocks + self.foreign_blocks:
+        if step % self.settings.relabel_every or not self.relabels:
             return updates
         return [Chore(lambda data, batch: self.relabel(data), tasks=wants["tasks"]), *updates]
-
-    @property
-    def learning(self) -> TaskEnsembles:
-        return cast(TaskEnsembles, self.scratch.learning)
-
-    @property
-    def best(self) -> BestMembers:
-        return cast(BestMembers, self.scratch.best)
 
     def inputs_and_labels(self, transitions: Transitions) -> tuple[Tensor, Tensor]:
         inputs = torch.cat([transitions.observations, transitions.actions], -1)
         return inputs, transitions.outcomes(self.problem.dynamics_vary)
 
     def split(self, data: Store) -> None:
-        seed = int(self.scratch.get_buffer("split_seed"))
+        seed = int(self.scratch.split_seed)
         self.training_rows, self.holdout_rows = bootstrap_and_holdout(data, self.settings.members, seed)
 
     def resampled(self, data: Store, batch: Batch) -> Transitions:
@@ -186,13 +175,14 @@ class GENTLE(ContextMethod):
         return data.at(self.training_rows.gather(-1, drawn))
 
     def fit_ensembles(self, batch: Batch) -> Metrics:
-        self.ensemble_optimiser.minimise(loss := self.learning.loss(*self.inputs_and_labels(batch.resampled)))
+        self.ensemble_optimiser.minimise(loss := self.scratch.learning.loss(*self.inputs_and_labels(batch.resampled)))
         return {"ensemble_loss": loss / self.problem.tasks / self.settings.members}
 
     @torch.no_grad()
     def keep_best(self, data: Store, batch: Batch) -> None:
         inputs, labels = self.inputs_and_labels(data.at(self.holdout_rows[:, None]))
-        self.best.consider(self.learning, (self.learning(inputs)[0] - labels).square().mean((-2, -1)))
+        errors = (self.scratch.learning(inputs)[0] - labels).square().mean((-2, -1))
+        self.scratch.best.consider(self.scratch.learning, errors)
 
     def label(self, task: int, observations: Tensor, actions: Tensor) -> Tensor:
         """Rows of observation, action, reward and next observation, as that task's model would have them."""
@@ -200,7 +190,7 @@ class GENTLE(ContextMethod):
             following, rewards = self.oracles[task](observations, actions)
             return torch.cat([observations, actions, rewards[:, None], following], -1)
         inputs = torch.cat([observations, actions], -1)
-        labels = self.best.ensembles(inputs, task)[0].mean(0)
+        labels = self.scratch.best.ensembles(inputs, task)[0].mean(0)
         following = observations + labels[:, 1:] if self.problem.dynamics_vary else observations  # otherwise unread
         return torch.cat([inputs, labels[:, :1], following], -1)
 
@@ -216,7 +206,7 @@ class GENTLE(ContextMethod):
         shifts = [0] * self.own_blocks + (1 + torch.randperm(tasks - 1))[: self.foreign_blocks].tolist()
         for place, task in enumerate(ring):
             donors = [ring[(place + shift) % tasks] for shift in shifts]
-            self.scratch.get_buffer("pseudo")[task] = self.label(
+            self.scratch.pseudo[task] = self.label(
                 task, real.observations[donors].flatten(0, 1), actions[donors].flatten(0, 1)
             )
 
@@ -225,7 +215,7 @@ class GENTLE(ContextMethod):
 
     def contexts(self, trains_encoder: bool) -> Request:
         real, count = super().contexts(trains_encoder), round(self.settings.pseudo_share * self.settings.context_size)
-        return PartlyPseudo(self, real, count) if count and self.own_blocks + self.foreign_blocks else real
+        return PartlyPseudo(self, real, count) if count and self.relabels else real
 
     def reconstruction_loss(self, context: Transitions, z: Tensor) -> Tensor:
         inputs, labels = self.inputs_and_labels(context)
@@ -248,7 +238,7 @@ class PartlyPseudo:
 
     def __call__(self, data: Store, batch: Batch) -> Transitions:
         real = self.real(data, batch).map(lambda part: part[:, self.count :])
-        pseudo, tasks, size = self.method.scratch.get_buffer("pseudo"), batch.tasks, data.observation_size
+        pseudo, tasks, size = self.method.scratch.pseudo, batch.tasks, data.observation_size
         rows = pseudo[tasks[:, None], torch.randint(pseudo.shape[1], (len(tasks), self.count), device=tasks.device)]
         made = Transitions(rows[..., :size], rows[..., size : -size - 1], rows[..., -size - 1], rows[..., -size:])
         return real.joined(made, axis=1)

@@ -59,8 +59,13 @@ class PromptDT(Imitator):
         settings = self.settings
         prompt = Contexts(settings.prompt_size, 1, settings.poor_contexts)
         episode = ThinnedHistories(1, self.stride, settings.window, settings.queries, favour=settings.favour_returns)
-        tasks, returns = Tasks(settings.tasks_per_batch), _Returns(settings.target_quantile)
-        return [Update(self.imitate, tasks=tasks, prompt=prompt, episode=episode, returns=returns)]
+        tasks = Tasks(settings.tasks_per_batch)
+        return [Update(self.imitate, tasks=tasks, prompt=prompt, episode=episode, returns=self.drawn_returns)]
+
+    def drawn_returns(self, data: Store, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The returns-to-go of `batch.episode`'s tokens and queries, and the return to aim for in each task."""
+        to_go, targets = data.rewards_to_go(1.0), data.return_quantiles(self.settings.target_quantile)
+        return to_go[batch.episode.kept.rows], to_go[batch.episode.queries.rows], targets[batch.tasks]
 
     def prompt_tokens(self, prompt: Transitions) -> Tensor:
         """A prompt's steps have no time and no return-to-go, and a time of −1 marks them."""
@@ -98,17 +103,6 @@ class PromptDT(Imitator):
 
     def belief(self, copies: int, inference: Inference) -> Belief:
         return PromptBelief(self, copies)
-
-
-@dataclass(frozen=True)
-class _Returns:
-    """The returns-to-go of `batch.episode`'s tokens and queries, and the return to aim for in each task."""
-
-    quantile: float
-
-    def __call__(self, data: Store, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        to_go, targets = data.rewards_to_go(1.0), data.return_quantiles(self.quantile)
-        return to_go[batch.episode.kept.rows], to_go[batch.episode.queries.rows], targets[batch.tasks]
 
 
 class PromptBelief(CachedBelief):

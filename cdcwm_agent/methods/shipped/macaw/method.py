@@ -16,7 +16,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Belief, Inference, Method, MethodSettings, Preset
 from cdcwm_agent.methods.beliefs.reservoir import Reservoir
 from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET, SMOKE_STEPS
-from cdcwm_agent.methods.shipped.macaw.network import Adaptable, Weights, chain, inverse_softplus, linear
+from cdcwm_agent.methods.shipped.macaw.network import Adaptable, Weights, inverse_softplus, linear
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths
 from cdcwm_agent.updates import Metrics, Update
@@ -109,9 +109,9 @@ class MACAW(Method):
         settings, scaled = self.settings, self.architecture.scaled
         observation, action = self.problem.observation_size, self.problem.action_size
         rest = settings.embedding, settings.inner_rate, settings.layers
-        self.value = Adaptable(chain(observation, *map(scaled, settings.value_hidden), 1), *rest)
+        self.value = Adaptable([observation, *map(scaled, settings.value_hidden), 1], *rest)
         trunk = [observation, *map(scaled, settings.hidden)]
-        self.policy = Adaptable(chain(*trunk, action), *rest)
+        self.policy = Adaptable([*trunk, action], *rest)
         plain = dataclasses.replace(self.architecture, fast=False)
         self.advantage_head = plain.mlp(trunk[-1] + action, (settings.advantage_hidden,), 1)
         self.advantage_weight = nn.Parameter(torch.tensor(inverse_softplus(settings.advantage_weight)))

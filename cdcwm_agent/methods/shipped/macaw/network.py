@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch.nn import functional
 from cdcwm_agent.networks.mlp import LayerType
 
 Weights = list[Tensor]  # for each layer, (task, input + 1, output); the last row is the bias
+ACTIVATIONS: dict[LayerType, Any] = {"relu": torch.relu, "norm-mish": functional.mish, "norm-silu": functional.silu}
 
 
 def inverse_softplus(value: float) -> float:
@@ -43,40 +45,29 @@ class WeightTransform(nn.Module):
 
 
 class Adaptable(nn.Module):
-    """Layers of the given (input, output) sizes. Hidden ones have no learned normalisation, so all of it adapts."""
+    """Layers between those sizes. Hidden ones have no learned normalisation, so all of it adapts."""
 
-    def __init__(self, sizes: Sequence[tuple[int, int]], embedding: int, rate: float, kind: LayerType) -> None:
+    def __init__(self, sizes: Sequence[int], embedding: int, rate: float, kind: LayerType) -> None:
         super().__init__()
-        self.layers, self.kind = nn.ModuleList(WeightTransform(*each, embedding, rate) for each in sizes), kind
+        self.layers: Any = nn.ModuleList(WeightTransform(*each, embedding, rate) for each in itertools.pairwise(sizes))
+        self.kind = kind
 
     def weights(self, tasks: int) -> Weights:
-        return [layer.weights(tasks) for layer in self.children_layers()]
+        return [layer.weights(tasks) for layer in self.layers]
 
     def stepped(self, loss: Tensor, weights: Weights) -> Weights:
         """`loss` is the sum of the tasks' own. In training, the step itself is differentiated."""
         gradients = torch.autograd.grad(loss, weights, create_graph=self.training)
-        return [layer.stepped(each) for layer, each in zip(self.children_layers(), gradients, strict=True)]
+        return [layer.stepped(each) for layer, each in zip(self.layers, gradients, strict=True)]
 
     def hidden(self, x: Tensor, weights: Weights) -> Tensor:
         """(task, sample, input) through those layers, each with its activation."""
         for each in weights:
             x = linear(x, each)
-            if self.kind == "relu":
-                x = x.relu()
-            else:
-                x = (functional.mish if self.kind == "norm-mish" else functional.silu)(
-                    functional.layer_norm(x, x.shape[-1:])
-                )
+            x = ACTIVATIONS[self.kind](x if self.kind == "relu" else functional.layer_norm(x, x.shape[-1:]))
         return x
-
-    def children_layers(self) -> list[WeightTransform]:
-        return list(self.layers)  # type: ignore[arg-type]
 
 
 def linear(x: Tensor, weights: Tensor) -> Tensor:
     matrix, bias = weights.split([x.shape[-1], 1], 1)
     return torch.baddbmm(bias, x, matrix)
-
-
-def chain(*sizes: int) -> list[tuple[int, int]]:
-    return list(itertools.pairwise(sizes))
