@@ -1,6 +1,5 @@
 """python -m cdcwm_agent.evaluate"""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +15,7 @@ from cdcwm_agent.evaluation.video import film
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.folder import RunFolder
+from cdcwm_agent.runs.freshness import unedited
 from cdcwm_agent.runtime import devices
 from cdcwm_agent.training.offline_estimate import judge_run
 from cdcwm_agent.training.scores import reopen, rescore
@@ -52,48 +52,45 @@ def main(arguments: Sequence[str]) -> None:
     runs = (word for word in arguments if RunFolder(word).config.is_file())
     shared = [word for word in arguments if not word.startswith("--inference.")]
     folder = RunFolder(next(runs, None) or command_line.parse(Arguments, shared, PROG).run)
-    run = folder.description()
-    own, usual = run.scoring, run.config.inference
-    groups = [("scoring", Scoring, field(default=own)), ("inference", type(usual), field(default=usual))]
-    schema = dataclasses.make_dataclass("AllArguments", groups, bases=(Arguments,), frozen=True)
-    given: Arguments = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
+    run = unedited(folder)
+    own, groups = run.scoring, {"scoring": run.scoring, "inference": run.config.inference}
+    given = command_line.parse_with_settings(Arguments, groups, run.method, arguments, PROG)
     scoring = own.overridden(given.scoring.changes_from(own), "scoring")
     changes = scoring.changes_from(own)
     if scoring.curve_points != own.curve_points:
         raise UsageError("--scoring.curve-points has no effect after training. Leave it out.")
-    inference = METHODS.find(run.config.method).inference_with(given.inference.changes)
+    inference = METHODS.find(run.method).inference_with(given.inference.changes)
+    _refuse_unused(given, changes)
     if given.offline:
-        _refuse_unused_offline(given, changes)
         file = judge_run(folder, scoring, inference, given.model_updates, given.device, given.threads)
         offline_table.show(folder.read_estimates(file))
         print(f"The estimates are in {file}")
-        return
-    if given.model_updates is not None:
-        raise UsageError("--model-updates has no effect without --offline. Add that, or leave it out.")
-    if given.video:
-        _refuse_unused("--video", [flag("scoring", name) for name in changes if name in NOT_FILMED])
+    elif given.video:
         if not any(word.startswith("--scoring.protocols") for word in arguments):
             scoring = scoring.but(protocols=("few_shot",))
         _, method, benchmark = reopen(folder, given.device, given.threads)
         with devices.using(run.config.preset, given.device, given.threads):
-            for file in film(method, benchmark, scoring, inference, run.config.seed, given.video_task, folder.path):
+            for file in film(method, benchmark, scoring, inference, run.seed, given.video_task, folder.path):
                 print(f"The film is in {file}")
-        return
-    if given.video_task:
+    else:
+        file = rescore(folder, scoring, inference, given.device, given.threads)
+        table.show(folder.read_results(file))
+        print(f"The scores are in {file}")
+
+
+def _refuse_unused(given: Arguments, scoring_changes: Iterable[str]) -> None:
+    if given.offline:
+        unused = [flag("scoring", name) for name in scoring_changes if name not in ("splits", "max_tasks")]
+        unused += [flag(name) for name in ("video", "video_task") if getattr(given, name)]
+    else:
+        unused = [flag("scoring", name) for name in scoring_changes if given.video and name in NOT_FILMED]
+    if unused:
+        mode = "--offline" if given.offline else "--video"
+        raise UsageError(f"{unused[0]} has no effect with {mode}. Leave one of them out.")
+    if given.video_task and not given.video:
         raise UsageError("--video-task has no effect without --video. Add that, or leave it out.")
-    file = rescore(folder, scoring, inference, given.device, given.threads)
-    table.show(folder.read_results(file))
-    print(f"The scores are in {file}")
-
-
-def _refuse_unused(mode: str, flags: Sequence[str]) -> None:
-    if flags:
-        raise UsageError(f"{flags[0]} has no effect with {mode}. Leave one of them out.")
-
-
-def _refuse_unused_offline(given: Arguments, scoring_changes: Iterable[str]) -> None:
-    unused = [flag("scoring", name) for name in scoring_changes if name not in ("splits", "max_tasks")]
-    _refuse_unused("--offline", unused + [flag(name) for name in ("video", "video_task") if getattr(given, name)])
+    if given.model_updates is not None and not given.offline:
+        raise UsageError("--model-updates has no effect without --offline. Add that, or leave it out.")
     if given.model_updates is not None and given.model_updates < 1:
         raise UsageError(f"--model-updates is {given.model_updates}. Give a whole number from 1.")
 

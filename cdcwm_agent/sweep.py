@@ -12,7 +12,7 @@ from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from cdcwm_agent import command_line
 from cdcwm_agent.experiments import supervisor, sweep_file
-from cdcwm_agent.experiments.plan import Plan, Run
+from cdcwm_agent.experiments.plan import Plan, PlannedRun
 from cdcwm_agent.runs.freshness import Standing
 
 PROG = "python -m cdcwm_agent.sweep"
@@ -43,13 +43,13 @@ class Arguments:
     workers: int | None = None
 
 
-def _listing(run: Run) -> str:
+def _listing(run: PlannedRun) -> str:
     if Standing.UNTRAINED in (standings := run.standings):
         state = "started" if run.folder.config.exists() else "to do"
     else:
         state = "done" if standings == {Standing.CURRENT} else "to score"
     line = f"{state:8} {run.name}"
-    if rescored := len(set(run.files)) - 1:
+    if rescored := len(run.entries.keys() - {run.folder.results}):
         line += f", scored in {rescored} more {'ways' if rescored > 1 else 'way'}"
     return line
 
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str]) -> None:
     if given.dry_run:
         for run in plan.runs:
             console.print(_listing(run))
-    console.print(f"{len(plan.runs) - len(plan.unfinished()):,} of {len(plan.runs):,} runs in {sweep.out} are done.")
+    console.print(f"{len(plan.runs) - len(plan.unfinished):,} of {len(plan.runs):,} runs in {sweep.out} are done.")
     if given.dry_run:
         return
 

@@ -1,6 +1,5 @@
 """python -m cdcwm_agent.train"""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,9 +64,8 @@ def parse(arguments: Sequence[str]) -> tuple[Arguments, Config]:
     chosen = command_line.parse(Arguments, choices, PROG)
     preset = configure(method=chosen.method, preset=chosen.preset, learner=chosen.learner)
     defaults = {group: getattr(preset, group) for group in GROUPS if getattr(preset, group)}
-    fields = [(group, type(value), dataclasses.field(default=value)) for group, value in defaults.items()]
-    schema = dataclasses.make_dataclass("AllArguments", fields, bases=(Arguments,), frozen=True)
-    given: Arguments = command_line.parse(schema, arguments, PROG, description=Arguments.__doc__)
+    owner = " with ".join(filter(None, [preset.method, preset.learner]))
+    given = command_line.parse_with_settings(Arguments, defaults, owner, arguments, PROG)
     changes = {group: getattr(given, group).changes_from(defaults[group]) for group in defaults}
     return given, configure(
         given.benchmark, given.method, given.preset, given.learner, given.seed, given.steps, given.varies, **changes

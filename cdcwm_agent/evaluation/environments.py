@@ -22,6 +22,10 @@ class NoEnvironmentError(UsageError):
     """A dataset cannot be scored, though it can be trained on."""
 
 
+class NotMadeError(NoEnvironmentError):
+    """Its environment cannot be made here, which says nothing of how it behaves."""
+
+
 class UnsuitedError(UsageError):
     """One protocol cannot score these tasks, though others may."""
 
@@ -61,7 +65,7 @@ def recovered(dataset: minari.MinariDataset, spaces: Spaces, **options: Any) -> 
     try:
         env = dataset.recover_environment(eval_env=True, **options)
     except Exception as error:  # it runs the environment's own code, which may raise anything
-        raise NoEnvironmentError(
+        raise NotMadeError(
             f"The environment of {dataset.id} cannot be made ({error}). Install what it needs."
         ) from error
     shapes = gymnasium.spaces.flatdim(env.observation_space), env.action_space.shape

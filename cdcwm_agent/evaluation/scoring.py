@@ -66,7 +66,7 @@ class Scoring(Settings):
             self.episodes, self.context_episodes or Scoring.context_episodes, self.random_steps, self.context_steps
         )
 
-    def overridden(self, changes: Mapping[str, Any], group: str) -> Self:
+    def overridden(self, changes: Mapping[str, Any], group: str, unused: Mapping[str, str] | None = None) -> Self:
         for name in self.but(protocols=changes.get("protocols", ())).protocols:
             PROTOCOLS.find(name)
         given = {name for name in CONTEXT_LIMITS if changes.get(name)}
@@ -74,7 +74,7 @@ class Scoring(Settings):
             raise UsageError("few_shot explores for context-episodes or for context-steps. Give one of them.")
         if given:
             changes = {**changes, **dict.fromkeys(CONTEXT_LIMITS - given, 0)}
-        return super().overridden(changes, group)
+        return super().overridden(changes, group, unused)
 
     def unused(self) -> dict[str, str]:
         unused = {} if self.disentanglement else {"disentanglement_steps": "without --scoring.disentanglement"}
@@ -98,11 +98,11 @@ class Scoring(Settings):
         return [task_record(each, spaces) | {"behaviour": behaviour(each, spaces)} for each in datasets]
 
     def environments(self, method: Method, benchmark: Benchmark, split: str) -> TaskEnvironments:
-        return _environments(benchmark, self.datasets(benchmark, split), method.problem.horizon)
+        return _environments(self, benchmark, split, method.problem.horizon)
 
 
-def _environments(benchmark: Benchmark, datasets: list[minari.MinariDataset], longest_episode: int) -> TaskEnvironments:
-    check_tasks(datasets, benchmark.spaces)
+def _environments(scoring: Scoring, benchmark: Benchmark, split: str, longest_episode: int) -> TaskEnvironments:
+    check_tasks(datasets := scoring.datasets(benchmark, split), benchmark.spaces)
     return TaskEnvironments(datasets, benchmark.spaces, longest_episode, training=benchmark.tasks("train"))
 
 
@@ -123,10 +123,10 @@ def unscorable(benchmark: Benchmark, scoring: Scoring, longest_episode: int = 1)
         checked = len(scoring.task_records(benchmark, split))
         check_episodes(benchmark.tasks(split)[checked:], benchmark.spaces)
         try:
-            check_tasks(datasets := scoring.datasets(benchmark, split), benchmark.spaces)
+            check_tasks(scoring.datasets(benchmark, split), benchmark.spaces)
             for name in filter(REQUIREMENTS.__contains__, scoring.protocols):
                 try:
-                    with contextlib.closing(_environments(benchmark, datasets, longest_episode)) as tasks:
+                    with contextlib.closing(_environments(scoring, benchmark, split, longest_episode)) as tasks:
                         REQUIREMENTS[name](tasks)
                 except UnsuitedError as error:
                     reasons[under(split, name)] = str(error)
@@ -221,29 +221,22 @@ def _curve_split(benchmark: Benchmark) -> str:
     return "val" if "val" in benchmark.splits else "train"
 
 
-class Probe:
+@contextlib.contextmanager
+def probing(
+    method: Method, benchmark: Benchmark, scoring: Scoring, seed: int
+) -> Iterator[Callable[[], dict[str, float]]]:
     """A quick score for the learning curve, on `val` or else `train`: never on the splits that get reported."""
 
-    def __init__(self, method: Method, benchmark: Benchmark, scoring: Scoring, seed: int) -> None:
-        self._method, self._seed = method, seed
-        self._split = _curve_split(benchmark)
-        self._tasks = None
-        if scoring.curve_points:
-            with _training_goes_on():
-                self._tasks = scoring.environments(method, benchmark, self._split)
-
-    def __call__(self) -> dict[str, float]:
-        if self._tasks is not None:
-            with (
-                _training_goes_on(),
-                trials(self._method, self._method.inference_type(), self._tasks, self._seed, self._split) as new,
-            ):
-                return {f"{self._split}_zero_shot_return": float(new().score(1).returns.mean())}
+    def probe(tasks: TaskEnvironments) -> dict[str, float]:
+        with _training_goes_on(), trials(method, method.inference_type(), tasks, seed, split) as new_trial:
+            return {f"{split}_zero_shot_return": float(new_trial().score(1).returns.mean())}
         return {}
 
-    def close(self) -> None:
-        if self._tasks is not None:
-            self._tasks.close()
+    split, tasks = _curve_split(benchmark), None
+    with _training_goes_on():
+        tasks = scoring.environments(method, benchmark, split) if scoring.curve_points else None
+    with contextlib.closing(tasks) if tasks else contextlib.nullcontext():
+        yield functools.partial(probe, tasks) if tasks else dict
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import submitit
 
@@ -44,15 +44,3 @@ class Job:
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         """What submitit requeues after a pre-emption or a time limit."""
         return submitit.helpers.DelayedSubmission(self)
-
-
-class Launcher(Protocol):
-    device: str  # that its jobs use
-    poll_seconds: float
-
-    def submit(self, jobs: Sequence[Job]) -> None: ...
-
-    def poll(self) -> dict[str, State]:
-        """The submitted jobs that have not ended, by name."""
-
-    def close(self) -> None: ...

@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import refuse_absent_splits, split_names
 from cdcwm_agent.data.tasks import digest_of
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.results import why_unscored
-from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.experiments import manifest
 from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.packs import train_then_score
@@ -20,28 +18,24 @@ from cdcwm_agent.experiments.sweep_file import Entry, Sweep
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.folder import RunFolder, ScoresKeptError
-from cdcwm_agent.runs.freshness import Benchmarks, Standing, has_edited_code, standing
+from cdcwm_agent.runs.freshness import Benchmarks, Standing, has_edited_code, standing, unedited
 from cdcwm_agent.runs.labels import label
 from cdcwm_agent.runs.named_runs import NamedRuns
-from cdcwm_agent.training import run
+from cdcwm_agent.training.run import Options, Run
 from cdcwm_agent.training.scores import rescore
-from cdcwm_agent.training.training_data import refuse_large_subset
+from cdcwm_agent.training.training_data import refuse_unfit_data
 from contextual_envs.datasets import storage
 
 
 @dataclass(frozen=True)
-class Run:
+class PlannedRun:
     """A run folder, and the entries that it scores, by their results files."""
 
     name: str
     config: Config
     folder: RunFolder
     entries: dict[Path, Entry]
-    benchmarks: Benchmarks = field(default_factory=Benchmarks, compare=False)
-
-    @property
-    def files(self) -> list[Path]:
-        return [self.folder.results, *self.entries]
+    benchmarks: Benchmarks = field(compare=False)
 
     def standing_of(self, entry: Entry) -> Standing:
         return standing(self.folder, self.config, self.benchmarks, entry.scoring, entry.inference)
@@ -61,10 +55,10 @@ class Run:
         except (UsageError, OSError):  # the job has met the same, or a network filesystem is late
             return False
 
-    def opened(self, options: run.Options) -> run.Run:
-        return run.Run(self.config, self.folder.path, options)
+    def opened(self, options: Options) -> Run:
+        return Run(self.config, self.folder.path, options)
 
-    def finish(self, options: run.Options, is_trained: bool = False) -> None:
+    def finish(self, options: Options, is_trained: bool = False) -> None:
         """Scores that cannot be taken do not hold up the others."""
         if self.is_done:
             return
@@ -93,10 +87,16 @@ class Plan:
         for entry in sweep.entries:
             by_config[entry.config].append(entry)
         self.runs = [self._run(config, entries) for config, entries in by_config.items()]
-        self._unfinished = [each for each in self.runs if not each.is_done]
-        self._check_benchmarks()
+        self.unfinished = [each for each in self.runs if not each.is_done]  # when the plan was made
+        needs = {
+            (each.config.benchmark, each.config.method, each.config.data, scoring.splits): each.config
+            for each in self.unfinished
+            for scoring in (each.config.scoring, *(entry.scoring for entry in each.entries.values()))
+        }
+        for (namespace, _, _, splits), config in needs.items():
+            refuse_unfit_data(config, splits, self._benchmarks, sweep.collections.get(namespace))
 
-    def _run(self, config: Config, entries: list[Entry]) -> Run:
+    def _run(self, config: Config, entries: list[Entry]) -> PlannedRun:
         """Training that a folder of another name has done is not done again."""
         folder, own = self._named.folder_of(config), config.scoring
         if self._retrain and has_edited_code(folder):
@@ -104,37 +104,14 @@ class Plan:
         if not folder.config.exists():
             folder = next(self._named.trained_alike(config), folder)
         if folder.config.exists():
-            begun = folder.description().config
+            begun = unedited(folder).config
             asked, config, own = config, config.resuming(begun), begun.scoring
             entries = [
                 replace(each, config=config, scoring=config.scoring.but(**each.scoring.changes_from(asked.scoring)))
                 for each in entries
             ]
         files = {folder.results_of(own, each.scoring, each.inference): each for each in entries}
-        return Run(folder.path.relative_to(self.out).as_posix(), config, folder, files, self._benchmarks)
-
-    def _check_benchmarks(self) -> None:
-        wanted: dict[str, set[Scoring]] = defaultdict(set)
-        for each in self.unfinished():
-            each.config.refuse_missing_labels()
-            wanted[each.config.benchmark] |= {each.config.scoring, *(entry.scoring for entry in each.entries.values())}
-        for namespace, scorings in wanted.items():
-            if namespace in self.sweep.collections:
-                splits = built_in.splits_of(self.sweep.collections[namespace].family)
-            else:
-                splits = split_names(namespace)
-            refuse_absent_splits(namespace, (split for scoring in scorings for split in scoring.splits), splits)
-        for namespace, subset in dict.fromkeys((each.config.benchmark, each.config.data) for each in self.unfinished()):
-            if not subset.is_whole:
-                collection = self.sweep.collections.get(namespace)
-                refuse_large_subset(subset, namespace, self._benchmarks.get(namespace), collection)
-
-    def refuse_without_room(self) -> None:
-        pass
-
-    def unfinished(self) -> list[Run]:
-        """When the plan was made."""
-        return self._unfinished
+        return PlannedRun(folder.path.relative_to(self.out).as_posix(), config, folder, files, self._benchmarks)
 
     def omissions(self) -> list[str]:
         """A line for each split that was asked for, and has no scores in a file that has others."""
@@ -166,11 +143,11 @@ class Plan:
             jobs = []
         return [job for job in jobs if not job.is_done()]
 
-    def run_job(self, wanted: Run, device: str, is_trained: bool = False) -> Job:
+    def run_job(self, wanted: PlannedRun, device: str, is_trained: bool = False) -> Job:
         step = functools.partial(wanted.finish, self._options(device), is_trained)
         return self._job(wanted.name, [step], wanted.has_its_scores, wanted.folder.metrics)
 
-    def pack_jobs(self, ready: Sequence[Run], device: str, size: int) -> list[Job]:
+    def pack_jobs(self, ready: Sequence[PlannedRun], device: str, size: int) -> list[Job]:
         """Jobs of up to `size` runs. A run is in the same one at every call, so a queue is not given it twice."""
         ordered = sorted(self.runs, key=lambda each: (each.config.benchmark, each.name))
         wanted, jobs = {each.name for each in ready}, []
@@ -190,8 +167,8 @@ class Plan:
                 )
         return jobs
 
-    def _options(self, device: str) -> run.Options:
-        return run.Options(device, self.sweep.machine.threads, self.sweep.graphs, self.sweep.tracker)
+    def _options(self, device: str) -> Options:
+        return Options(device, self.sweep.machine.threads, self.sweep.graphs, self.sweep.tracker)
 
     def write_manifest(self) -> None:
         """What the report should expect, and what to call it."""
@@ -217,5 +194,5 @@ class Plan:
         return Job(name, self.out / "logs" / f"{name}.log", steps, is_done, metrics)
 
 
-def _have_their_scores(runs: Sequence[Run]) -> bool:
+def _have_their_scores(runs: Sequence[PlannedRun]) -> bool:
     return all(each.has_its_scores() for each in runs)

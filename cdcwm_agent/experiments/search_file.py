@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from cdcwm_agent.errors import UsageError, not_one_of
+from cdcwm_agent.errors import UsageError
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.experiments.sweep_file import Entry, Sweep, within
 from cdcwm_agent.runs.code import code_of, protocols_code
@@ -104,11 +104,7 @@ def _search(name: str, contents: dict[str, Any]) -> Search:
     own = [field.name for field in dataclasses.fields(SearchSettings)]
     known = [*own, *REQUIRED, *(key for key in sweep_file.KEYS if key not in ("methods", "grid", "variants"))]
     contents = {key.replace("at-once", "at_once"): value for key, value in contents.items()}
-    for key in contents:
-        if key not in known:
-            raise not_one_of("key", key, dict.fromkeys(known))
-    if absent := [key for key in REQUIRED if key not in contents]:
-        raise UsageError(f"It lacks {', '.join(absent)}. Give all of {', '.join(REQUIRED)}, with [search] last.")
+    sweep_file.check_keys(contents, known, REQUIRED)
     if not isinstance(method := contents.pop("method"), str):
         raise UsageError(f'method cannot be {method!r}. A search has one, such as method = "cdcwm".')
     scoring = sweep_file.as_table("scoring", contents.get("scoring", {}))

@@ -12,7 +12,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import adaptation
 from cdcwm_agent.evaluation.results import SCALE, SCORE, why_unscored
 from cdcwm_agent.experiments import supervisor
-from cdcwm_agent.experiments.plan import Plan, Run
+from cdcwm_agent.experiments.plan import Plan, PlannedRun
 from cdcwm_agent.experiments.search_file import Search
 from cdcwm_agent.experiments.trials import Trial, Trials
 
@@ -72,7 +72,7 @@ def _note_outcome(trials: Trials, trial: Trial, failures: list[str]) -> None:
         trial.state, trial.reason = "failed", "\n".join(own or failures)
 
 
-def _scored(run: Run, kind: str) -> tuple[float, dict[str, Any]]:
+def _scored(run: PlannedRun, kind: str) -> tuple[float, dict[str, Any]]:
     """The mean over protocols on val, and what it rests on."""
     ((file, entry),) = run.entries.items()
     results = adaptation.scored(run.folder.read_results(file))
@@ -83,9 +83,12 @@ def _scored(run: Run, kind: str) -> tuple[float, dict[str, Any]]:
     if None in values:
         note = f" {scale['note']}" if kind == "adaptation" else ""
         raise UsageError(f'{run.config.benchmark} gives no {kind} score on val.{note} Give score = "return".')
+    tasks = results["scored_tasks"]["val"]
+    behaviours = [task.pop("behaviour", None) for task in tasks]
     grounds = {
         "training data": results["training_data"],
-        "val tasks": hashlib.sha256(json.dumps(results["scored_tasks"]["val"]).encode()).hexdigest()[:16],
+        "val tasks": hashlib.sha256(json.dumps(tasks).encode()).hexdigest()[:16],
+        "environments": behaviours,
         "versions of MuJoCo": results["versions"]["mujoco"],
         "floors or ceilings": [scale["floor"], scale["ceiling"]] if kind == "adaptation" else None,
     }

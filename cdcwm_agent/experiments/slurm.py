@@ -22,8 +22,6 @@ from cdcwm_agent.experiments.jobs import Job, State
 from cdcwm_agent.experiments.slurm_settings import SlurmSettings
 from contextual_envs.plumbing import files
 
-__all__ = ["Slurm", "SlurmSettings"]
-
 JOB_NAME = "cdcwm-sweep"
 LONGEST_ARRAY = 1000  # Slurm's default MaxArraySize allows no more
 MOST_TIME_LIMITS = 100  # that one job may reach and be requeued after
@@ -82,6 +80,7 @@ class Slurm:
         self._send_what_fits()
 
     def poll(self) -> dict[str, State]:
+        """The submitted jobs that have not ended, by name."""
         if (queue := _queue()) is not None:  # a busy controller may miss a turn
             self._follow(queue)
             self._send_what_fits()

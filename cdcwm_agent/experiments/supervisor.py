@@ -12,10 +12,12 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from cdcwm_agent.experiments.jobs import Job, Launcher
+from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.local import Local
-from cdcwm_agent.experiments.plan import Plan, Run
+from cdcwm_agent.experiments.plan import Plan, PlannedRun
 from cdcwm_agent.experiments.slurm import Slurm
+
+Launcher = Local | Slurm
 
 
 def launcher_for(plan: Plan, local: bool) -> Launcher:
@@ -28,7 +30,7 @@ def launcher_for(plan: Plan, local: bool) -> Launcher:
 
 def carry_out(plan: Plan, launcher: Launcher, console: Console, data_only: bool = False) -> list[str]:
     """Do whatever is unfinished. Returns a line about each failure."""
-    runs = plan.unfinished()
+    runs = plan.unfinished
     one_per_benchmark = {(run.config.benchmark, run.config.tiny_will_do): run.config for run in runs}
     needs = {key: plan.data_jobs(config, launcher.device) for key, config in one_per_benchmark.items()}
     with contextlib.closing(launcher):
@@ -46,7 +48,7 @@ def carry_out(plan: Plan, launcher: Launcher, console: Console, data_only: bool 
     return lines
 
 
-def _finish_runs(plan: Plan, runs: list[Run], launcher: Launcher, console: Console) -> list[Job]:
+def _finish_runs(plan: Plan, runs: list[PlannedRun], launcher: Launcher, console: Console) -> list[Job]:
     at_once, alone = plan.sweep.machine.runs_per_gpu, [plan.run_job(run, launcher.device) for run in runs]
     # A `paper` run fills a GPU by itself, and one that only needs scores has no use for it.
     small = [run for run in runs if run.config.preset != "paper" and not run.folder.weights.exists()]

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ RUN_OPTIONS = ("learner", "preset", "steps", "varies")
 OPTION_GROUPS = (*GROUPS, "inference")
 MACHINE_OPTIONS = ("workers", "threads", "device", "runs_per_gpu")
 TABLES = ("grid", "variants", "slurm", "collect")
-KEYS = tuple(dict.fromkeys([*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, "graphs", "tracker", *TABLES]))
+KEYS = (*REQUIRED, *RUN_OPTIONS, *OPTION_GROUPS, *MACHINE_OPTIONS, "graphs", "tracker", *TABLES)
 
 
 @dataclass(frozen=True)
@@ -88,12 +88,15 @@ def read(file: Path, replacements: Mapping[str, Any] | None = None) -> Sweep:
     return dataclasses.replace(sweep, source=hashlib.sha256(repr(contents).encode()).hexdigest()[:16])
 
 
+def check_keys(contents: dict[str, Any], known: Sequence[str], required: Sequence[str]) -> None:
+    if unknown := [key for key in contents if key not in known]:
+        raise not_one_of("key", unknown[0], dict.fromkeys(known))
+    if absent := [key for key in required if key not in contents]:
+        raise UsageError(f"It lacks {', '.join(absent)}. Give all of {', '.join(required)}, with any [table] last.")
+
+
 def parsed(name: str, contents: dict[str, Any]) -> Sweep:
-    for key in contents:
-        if key not in KEYS:
-            raise not_one_of("key", key, KEYS)
-    if absent := [key for key in REQUIRED if key not in contents]:
-        raise UsageError(f"It lacks {', '.join(absent)}. Give all of {', '.join(REQUIRED)}, above any [table].")
+    check_keys(contents, KEYS, REQUIRED)
     grid, variants, slurm, collect = (as_table(key, contents.get(key, {})) for key in TABLES)
     out = contents["out"]
     if not isinstance(out, str) or not out.strip() or not out.isprintable():

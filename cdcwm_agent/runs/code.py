@@ -6,16 +6,17 @@ from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import Config
+from cdcwm_agent.runs.description import Description
 from cdcwm_agent.source_digest import source_digest
 
 
-def code_of(config: Config) -> str | None:
+def code_of(run: Config | Description) -> str | None:
     """None if both are ours."""
-    kinds = [METHODS.find(config.method), *([LEARNERS.find(config.learner)] if config.learner else [])]
-    digests = [source_digest(kind) for kind in kinds]
+    digests = [source_digest(METHODS.find(run.method), run.method)]
+    digests += [source_digest(LEARNERS.find(run.learner), run.learner)] if run.learner else []
     return digest_of(digests) if any(digests) else None
 
 
 def protocols_code(scoring: Scoring) -> dict[str, str | None]:
     """Of the outside ones, by name."""
-    return {name: source_digest(PROTOCOLS.find(name)[0]) for name in scoring.protocols if name not in PROTOCOLS}
+    return {name: source_digest(PROTOCOLS.find(name)[0], name) for name in scoring.protocols if name not in PROTOCOLS}

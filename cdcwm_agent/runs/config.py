@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 from cdcwm_agent import presets
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.benchmark import checked_namespace, well_formed
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.subsets import Subset
@@ -64,10 +63,6 @@ class Config(Settings):
     def inference(self) -> Inference:
         """The method's defaults at test time."""
         return METHODS.find(self.method).inference_type()
-
-    def refuse_missing_labels(self) -> None:
-        if EXPERT_ACTIONS in METHODS.find(self.method).columns:
-            built_in.refuse_unlabelled(self.benchmark, self.method)
 
     def make_method(self, problem: Problem, device: str = "cpu") -> Method:
         """On the CPU. It gets the CPU's kernels only if that is the `device` where it will run."""
@@ -182,13 +177,13 @@ def configure(
             f"{method} learns what task parameters mean from several tasks. Give --data.train-tasks 2 or more."
         )
 
-    learner_settings = None
+    settings, learner_settings = chosen.settings.overridden(model or {}, "model"), None
     if kind.default_learner is not None:
         learner = learner or kind.default_learner
         learner_settings = preset_learner(learner, name, version).but(**chosen.learner_changes or {})
         if learner == kind.default_learner:
             learner_settings = learner_settings.but(**chosen.default_learner_changes or {})
-        learner_settings = learner_settings.overridden(policy or {}, "policy")
+        learner_settings = learner_settings.overridden(policy or {}, "policy", settings.unused_by_learner())
     elif learner or policy:
         raise UsageError(f"{method} learns its own policy. Leave out --learner and the --policy settings.")
     return Config(
@@ -199,7 +194,7 @@ def configure(
         seed=seed,
         steps=chosen.steps if steps is None else steps,
         varies=varies,
-        model=chosen.settings.overridden(model or {}, "model"),
+        model=settings,
         policy=learner_settings,
         scoring=preset_scoring(name, version).overridden(scoring or {}, "scoring"),
         version=version,

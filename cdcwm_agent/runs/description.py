@@ -56,7 +56,7 @@ class Description:
             {key: value for key, value in saved.items() if key not in (*_FACTS, *json_files.STAMP)}, **facts, file=file
         )
         # Our own methods' records gain the settings that have been added since, so that old and new runs compare.
-        return run.but(run.config) if saved["method"] in METHODS and saved["learner"] in (None, *LEARNERS) else run
+        return run.but(run.config) if run.method in METHODS and run.learner in (None, *LEARNERS) else run
 
     def to_json(self) -> dict[str, Any]:
         parts = {"problem": dataclasses.asdict(self.problem), "columns": dataclasses.asdict(self.columns)}
@@ -72,6 +72,14 @@ class Description:
     @property
     def benchmark(self) -> str:
         return self.settings["benchmark"]
+
+    @property
+    def method(self) -> str:
+        return self.settings["method"]
+
+    @property
+    def learner(self) -> str | None:
+        return self.settings["learner"]
 
     @property
     def seed(self) -> int:

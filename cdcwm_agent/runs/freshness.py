@@ -22,16 +22,13 @@ from cdcwm_agent.evaluation.results import Results, scored_splits, tasks_in
 from cdcwm_agent.evaluation.scoring import Scoring
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
+from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs import upgrade
 from cdcwm_agent.runs.code import code_of, protocols_code
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.description import Description
 from cdcwm_agent.runs.folder import RunFolder
 from contextual_envs.datasets import storage
-
-
-class OtherExperimentError(UsageError):
-    """A folder holds a run that the command would not make."""
 
 
 class Standing(enum.Enum):
@@ -63,18 +60,18 @@ class Benchmarks:
 
 
 def standing(folder: RunFolder, wanted: Config, benchmarks: Benchmarks, how: Scoring, inference: Inference) -> Standing:
-    """Of the scores that `how` and `inference` ask for. Raises OtherExperimentError if the folder's run is another."""
+    """Of the scores that `how` and `inference` ask for. A folder whose run is another experiment is refused."""
     if not folder.config.exists():
         return Standing.UNTRAINED
-    run = folder.description()
-    refuse_edited_code(folder, run)
-    refuse_other_settings(folder, run.config, wanted)
+    run = unedited(folder)
+    _refuse_other_settings(folder, run.config, wanted)
     if benchmark := benchmarks.of(run):
         refuse_other_data(folder, run, benchmark)
     file, has_weights = folder.results_of(run.config.scoring, how, inference), folder.weights.exists()
     results = folder.read_results(file) if file.exists() else None
     # Doubt about an old result is reason enough to score it again, but not to train it again.
-    if results and _taken_so(results, how, inference) and _holds(results, run.weights, benchmark, has_weights):
+    is_asked = results and _taken_so(results, how, inference, has_weights)
+    if results and is_asked and _holds(results, run.weights, benchmark, has_weights):
         return Standing.PARTLY_SCORED if results.get("not_scored") and has_weights else Standing.CURRENT
     return Standing.UNSCORED if has_weights else Standing.UNTRAINED
 
@@ -91,12 +88,12 @@ def scoring_of(results: Results) -> Scoring:
     return upgrade.settings(Scoring, results["scoring"])
 
 
-def _taken_so(results: Results, how: Scoring, inference: Inference) -> bool:
-    asked = json.loads(json.dumps(vars(inference)))
-    is_same_code = results["protocols_code"].items() <= protocols_code(how).items()
-    if "outdated_disentanglement" in results:
+def _taken_so(results: Results, how: Scoring, inference: Inference, needs_proof: bool) -> bool:
+    if "outdated_disentanglement" in results or scoring_of(results) != how:
         return False
-    return is_same_code and scoring_of(results) == how and results["inference"] | asked == results["inference"]
+    if (results["protocols_code"] or needs_proof) and results["protocols_code"] != protocols_code(how):
+        return False
+    return results["inference"] | json.loads(json.dumps(vars(inference))) == results["inference"]
 
 
 def _holds(results: Results, weights: str | None, benchmark: Benchmark | None, needs_proof: bool) -> bool:
@@ -141,16 +138,19 @@ def may_be_pooled(ours: Mapping[str, ScoredTasks], theirs: Mapping[str, ScoredTa
 
 
 def has_edited_code(folder: RunFolder) -> bool:
-    return folder.config.exists() and (run := folder.description()).code not in (None, code_of(run.config))
+    """Its settings go unread, since today's code may no longer have them."""
+    return folder.config.exists() and (run := folder.description()).code not in (None, code_of(run))
 
 
-def refuse_edited_code(folder: RunFolder, run: Description) -> None:
-    if run.code not in (None, code_of(run.config)):
-        outside = " or ".join([run.config.method, *run.config.other_learner()])
+def unedited(folder: RunFolder) -> Description:
+    run = folder.description()
+    if run.code not in (None, code_of(run)):
+        outside = " or ".join(name for name in (run.method, run.learner) if name and name not in LEARNERS)
         raise EditedCodeError(
             f"The code of {outside} has changed since {folder.path} was started. Restore it, or move that run aside "
             "and train again, by giving its `train` or `sweep` command --retrain."
         )
+    return run
 
 
 def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark) -> None:
@@ -161,13 +161,13 @@ def refuse_other_data(folder: RunFolder, run: Description, benchmark: Benchmark)
     if follows_benchmark and run.problem.dynamics_vary != (benchmark.varies != "reward"):
         changed.append(f"its `varies` is now {benchmark.varies}")
     if changed:
-        raise OtherExperimentError(
+        raise UsageError(
             f"The training data has changed since {folder.path} was started ({'; '.join(changed)}). "
             "Restore that data, or train into another --out."
         )
 
 
-def refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
+def _refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) -> None:
     """Of the settings of scoring, only the learning curve's needs the training."""
     differences = earlier.differences(wanted.but(scoring=earlier.scoring.but(curve_points=wanted.scoring.curve_points)))
     if differences:
@@ -175,4 +175,4 @@ def refuse_other_settings(folder: RunFolder, earlier: Config, wanted: Config) ->
         message = f"{folder.path} holds a run with other settings ({listed})."
         if "steps" in differences:
             message += " Schedules depend on the number of steps, so a run cannot be extended."
-        raise OtherExperimentError(f"{message} Give another --out.")
+        raise UsageError(f"{message} Give another --out.")

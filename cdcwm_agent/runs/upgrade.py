@@ -14,11 +14,10 @@ import numpy as np
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import scored_splits, tasks_in
-from cdcwm_agent.runs.belief_paths import with_todays_paths
 from cdcwm_agent.settings import Settings
 from contextual_envs.datasets import floors
 
-Kind = Literal["config", "results", "estimates", "sweep", "search", "belief"]
+Kind = Literal["config", "results", "estimates", "sweep", "search"]
 Saved = dict[str, Any]
 Group = TypeVar("Group", bound=Settings)
 
@@ -64,7 +63,6 @@ def upgrade(kind: Kind, saved: Saved, recipe: Any = None) -> Saved:
         "results": lambda results: _with_family_tasks(_results(results), recipe),
         "estimates": _estimates,
         "sweep": _sweep,
-        "belief": with_todays_paths,
     }
     return steps[kind](saved) if kind in steps else saved
 

@@ -16,7 +16,7 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.runs.folder import RunFolder
 from cdcwm_agent.runtime import devices
-from cdcwm_agent.training.scores import reopen
+from cdcwm_agent.training.scores import reopen, whose
 from contextual_envs.datasets import storage
 from contextual_envs.splits import SPLITS
 
@@ -39,23 +39,17 @@ def judge_run(
             f"{config.method} must be told task parameters, and an offline estimate uses only logs. Train a method "
             "that adapts."
         )
-    run, method, benchmark = reopen(folder, device, threads)
+    run, method, benchmark = trained = reopen(folder, device, threads)
     if not (splits := {split: how.datasets(benchmark, split) for split in how.splits_of(benchmark)}):
         remedy = "Give --scoring.splits val" if "val" in benchmark.splits else "Import the logs with --held-out N"
         raise CannotJudgeError(f"{benchmark.namespace} has no id or ood units to judge the agent on. {remedy}.")
     file = folder.offline_results(inference)
-    heading = {
-        "benchmark": benchmark.namespace,
-        "method": config.method + inference.suffix,
-        "seed": config.seed,
-        "weights": run.weights or folder.weights_checksum(),
-        "training_data": run.data["fingerprint"],
+    heading = whose(folder, trained, inference) | {
         "held_out_data": {split: logs_digest(benchmark, split) for split in splits},
         SAW_ONLY_THESE: is_declared(itertools.chain(benchmark.tasks("train"), *splits.values())),
         "max_tasks": how.max_tasks,
-        **inference.to_json(),
         "action_names": run.columns.action_labels(run.spaces),
-    } | ({"started_from": run.started_from} if run.started_from else {})
+    }
     earlier, asked = folder.read_estimates(file) if file.exists() else {}, {"asked_updates": updates}
     same = heading | {"inference": earlier.get("inference", {}) | vars(inference)}
     if earlier | same | ({} if any_updates_will_do else asked) != earlier:

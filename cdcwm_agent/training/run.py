@@ -12,15 +12,16 @@ from typing import Any
 import torch
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import open_benchmark, refuse_absent_splits, reopen_benchmark, split_names
+from cdcwm_agent.data.benchmark import open_benchmark, reopen_benchmark
 from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation import scoring
 from cdcwm_agent.evaluation.fidelity import check_tasks
+from cdcwm_agent.runs.code import code_of, protocols_code
 from cdcwm_agent.runs.config import Config, flat
 from cdcwm_agent.runs.description import Description
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.runs.freshness import Benchmarks, Standing, has_edited_code, refuse_other_data, standing
+from cdcwm_agent.runs.freshness import Benchmarks, Standing, has_edited_code, refuse_other_data, standing, unedited
 from cdcwm_agent.runs.met_tasks import refuse_met_tasks
 from cdcwm_agent.runs.named_runs import NamedRuns
 from cdcwm_agent.runtime import devices
@@ -29,9 +30,9 @@ from cdcwm_agent.runtime.executor import Executor
 from cdcwm_agent.runtime.lanes import Lane
 from cdcwm_agent.training import method_inputs
 from cdcwm_agent.training.loop import Loop
-from cdcwm_agent.training.scores import Trained, reopen, reopened, rescore, scored  # noqa: F401
+from cdcwm_agent.training.scores import Trained, reopen, scored
 from cdcwm_agent.training.tracking import TRACKERS, Tracking
-from cdcwm_agent.training.training_data import TrainingData, refuse_large_subset
+from cdcwm_agent.training.training_data import TrainingData, refuse_unfit_data
 from cdcwm_agent.training.warm_start import Source
 
 # What the runs of one process have loaded, by first dataset and subset, for as long as one of them uses it.
@@ -78,6 +79,7 @@ class Run:
         retrain: bool = False,
     ) -> None:
         TRACKERS.find(options.tracker)
+        code_of(config), protocols_code(config.scoring)  # read now, while the files are as they were imported
         self.options, self._benchmarks = options, Benchmarks()
         self._source = None if init is None else Source(RunFolder(init), config)
         self.config = config.but(init=self._source.checksum) if self._source else config
@@ -86,9 +88,13 @@ class Run:
         if retrain and has_edited_code(self.folder):
             self.folder.move_aside()
         if self.folder.config.exists():
-            self._keep_its_preset()
+            self.config = self.config.resuming(unedited(self.folder).config)
         else:
-            self._refuse_what_cannot_start()
+            self.folder.refuse_if_foreign()
+            refuse_unfit_data(config, config.scoring.splits, self._benchmarks)
+        if self.config.version != config.version:
+            kept = f"{self.folder.path} keeps its preset, {self.config.preset_version}."
+            print(f"{kept} For the newest, give {config.preset_version}.", file=sys.stderr)
 
     def finish(self, is_trained: bool = False) -> Path:
         """Returns the results file: results.json, unless the folder's run was begun with other settings of scoring."""
@@ -114,7 +120,7 @@ class Run:
                 return
             # The checkpoints of a run that was never scored say best how far it got.
             if folder.weights.exists() and (is_trained or folder.results.exists() or not folder.has_checkpoint()):
-                trained = reopened(folder, device)
+                trained = reopen(folder, device, self.options.threads)
                 tracking.start()
             else:
                 data = self._data(loaded)
@@ -130,21 +136,6 @@ class Run:
                     self._results_file(), results := scored(folder, trained, config.scoring, config.inference)
                 )
                 tracking.finish(results)
-
-    def _keep_its_preset(self) -> None:
-        asked, self.config = self.config, self.config.resuming(self.folder.description().config)
-        if self.config.version != asked.version:
-            kept = f"{self.folder.path} keeps its preset, {self.config.preset_version}."
-            print(f"{kept} For the newest, give {asked.preset_version}.", file=sys.stderr)
-
-    def _refuse_what_cannot_start(self) -> None:
-        """Before minutes go into a build."""
-        config = self.config
-        self.folder.refuse_if_foreign()
-        config.refuse_missing_labels()
-        refuse_absent_splits(config.benchmark, config.scoring.splits, split_names(config.benchmark))
-        if not config.data.is_whole:
-            refuse_large_subset(config.data, config.benchmark, self._benchmarks.get(config.benchmark))
 
     def _is_finished(self) -> bool:
         state = standing(self.folder, self.config, self._benchmarks, self.config.scoring, self.config.inference)
@@ -198,7 +189,7 @@ class Run:
 
     def _updates(self, executor: Executor, run: Description, data: TrainingData, tracking: Tracking) -> Iterator[None]:
         config, method = self.config, executor.method
-        with contextlib.closing(scoring.Probe(method, data.benchmark, run.scoring, config.seed)) as probe:
+        with scoring.probing(method, data.benchmark, run.scoring, config.seed) as probe:
             loop = Loop(executor, config.steps, self.folder, probe, config.scoring.curve_points, tracking.log)
             yield from loop.run()
         loop.log.draw(f"{config.method} on {data.benchmark.namespace}, seed {config.seed}")

@@ -17,7 +17,7 @@ from cdcwm_agent.methods.base import Inference, Method
 from cdcwm_agent.runs.code import protocols_code
 from cdcwm_agent.runs.description import Description
 from cdcwm_agent.runs.folder import RunFolder
-from cdcwm_agent.runs.freshness import refuse_edited_code, refuse_other_data
+from cdcwm_agent.runs.freshness import refuse_other_data, unedited
 from cdcwm_agent.runs.met_tasks import refuse_met_tasks
 from cdcwm_agent.runtime import devices
 
@@ -32,26 +32,21 @@ def rescore(
     folder: RunFolder, how: scoring.Scoring, inference: Inference, device: str = "cpu", threads: int = 1
 ) -> Path:
     """Returns the results file, which is not touched if nothing could be scored."""
-    config = folder.description().config
+    config = unedited(folder).config
     if (file := folder.results_of(config.scoring, how, inference)).exists():
         folder.read_results(file)  # one that cannot be kept is refused now, and not after the scoring
-    with devices.using(config.preset, device, threads) as torch_device:
-        results = scored(folder, reopened(folder, torch_device), how, inference)
+    with devices.using(config.preset, device, threads):
+        results = scored(folder, reopen(folder, device, threads), how, inference)
     if not scored_splits(results):
         raise UsageError(" ".join(["Nothing was scored.", *(why_unscored(results) or ["Name a protocol."])]))
     folder.save_results(file, results)
     return file
 
 
-def reopen(folder: RunFolder, device: str, threads: int) -> Trained:
-    with devices.using(folder.description().config.preset, device, threads) as torch_device:
-        return reopened(folder, torch_device)
-
-
-def reopened(folder: RunFolder, device: torch.device) -> Trained:
-    run = folder.description()
-    refuse_edited_code(folder, run)
-    method = folder.trained_method(run, device)
+def reopen(folder: RunFolder, device: str | torch.device, threads: int | None) -> Trained:
+    run = unedited(folder)
+    with devices.using(run.config.preset, device, threads) as torch_device:
+        method = folder.trained_method(run, torch_device)
     benchmark = reopen_benchmark(run.data)
     refuse_other_data(folder, run, benchmark)
     refuse_met_tasks(run, benchmark)
@@ -59,32 +54,39 @@ def reopened(folder: RunFolder, device: torch.device) -> Trained:
     return Trained(run, method, benchmark)
 
 
+def whose(folder: RunFolder, trained: Trained, inference: Inference) -> Results:
+    """What both scores and offline estimates say of their agent."""
+    run = trained.run
+    return {
+        "benchmark": trained.benchmark.namespace,
+        "method": run.method + inference.suffix,
+        "seed": run.seed,
+        "weights": run.weights or folder.weights_checksum(),
+        "training_data": run.data["fingerprint"],
+        **inference.to_json(),
+    } | ({"started_from": run.started_from} if run.started_from else {})
+
+
 def scored(folder: RunFolder, trained: Trained, how: scoring.Scoring, inference: Inference) -> Results:
     run, method, benchmark = trained
     is_independent, config = refuse_leaks(method, inference), run.config
     (names, transitions), datasets = trained_on(run.data), {task.id: task for task in benchmark.tasks("train")}
-    heading = {
-        "benchmark": benchmark.namespace,
-        "method": config.method + inference.suffix,
+    heading = whose(folder, trained, inference) | {
         "learner": config.learner,
         "preset": config.preset,
         "preset_version": config.preset_version,
         "privileged": run.privileged,
         "copies_shown_independent": is_independent,
-        "seed": config.seed,
         "steps": config.steps,
         "recipe_hash": run.data["recipe_hash"],
-        "training_data": run.data["fingerprint"],
-        "weights": run.weights or folder.weights_checksum(),
         "minutes": folder.training_minutes(),
         "scoring": vars(how),
         "protocols_code": protocols_code(how),
-        **inference.to_json(),
         "training_contexts": [datasets[name].storage.metadata.get("context") for name in names],
         "training_datasets": names,
         "training_transitions": transitions,
         "subset": vars(config.data),
-    } | ({"started_from": run.started_from} if run.started_from else {})
+    }
     results = adaptation.identified(heading | scoring.score(method, benchmark, how, inference, config.seed), benchmark)
     for note in unmet_training_tasks(results):
         warnings.warn(note, stacklevel=2)

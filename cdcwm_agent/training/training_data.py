@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import math
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from cdcwm_agent.data import built_in
-from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.annotations import EXPERT_ACTIONS
+from cdcwm_agent.data.benchmark import Benchmark, refuse_absent_splits, split_names
 from cdcwm_agent.data.columns import Columns
 from cdcwm_agent.data.identity import identity, privileged_identity, subset_identity
 from cdcwm_agent.data.leaks import refuse_overlap
@@ -24,6 +26,7 @@ from cdcwm_agent.methods.base import Method
 from cdcwm_agent.runs.code import code_of
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.description import Description
+from cdcwm_agent.runs.freshness import Benchmarks
 from cdcwm_agent.runs.met_tasks import training_marks
 from cdcwm_agent.source_digest import is_ours
 from cdcwm_agent.training import method_inputs
@@ -99,11 +102,18 @@ class TrainingData:
         return self._raw
 
 
-def refuse_large_subset(
-    subset: Subset, namespace: str, benchmark: Benchmark | None, collection: built_in.Collection | None = None
+def refuse_unfit_data(
+    config: Config, splits: Iterable[str], benchmarks: Benchmarks, collection: built_in.Collection | None = None
 ) -> None:
-    """`benchmark` is None until it is made, by that collection or else by a build."""
-    if benchmark:
+    """Before minutes go into a build, or into that `collection`."""
+    namespace, subset = config.benchmark, config.data
+    if EXPERT_ACTIONS in METHODS.find(config.method).columns:
+        built_in.refuse_unlabelled(namespace, config.method)
+    present = built_in.splits_of(collection.family) if collection else split_names(namespace)
+    refuse_absent_splits(namespace, splits, present)
+    if subset.is_whole:
+        return
+    if benchmark := benchmarks.get(namespace):
         subset.check(benchmark)
     else:
         subset.check_sizes(namespace, *collection.training_size if collection else built_in.training_size(namespace))

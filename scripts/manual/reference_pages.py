@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import re
+import runpy
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,6 @@ from typing import Any
 import docstring_parser
 
 from cdcwm_agent import presets
-from cdcwm_agent.evaluation import result_keys
 from cdcwm_agent.evaluation.protocols import UNLIMITED
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
@@ -22,6 +22,7 @@ from cdcwm_agent.runs.config import configure, preset_learner
 from cdcwm_agent.settings import Settings
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
+RESULT_KEYS = runpy.run_path(str(Path(__file__).with_name("result_keys.py")))
 NOTICE = "<!-- scripts/manual/reference_pages.py writes this page. -->"
 # What programs may rely on, by module. None stands for the module's __all__.
 PUBLIC: dict[str, dict[str, str | None]] = {
@@ -219,15 +220,15 @@ def results_page() -> str:
             "## The file",
             "Each [protocol](../protocols.md) that was scored is a key, which holds an *entry* for each split. These "
             "are the other keys.",
-            keys(result_keys.FILE),
+            keys(RESULT_KEYS["FILE"]),
             "## An entry",
             "Its figures are means over the split's tasks.",
-            keys(result_keys.ENTRY),
-            *(part for name, own in result_keys.ADDED_BY.items() for part in (f"`{name}` adds these.", keys(own))),
+            keys(RESULT_KEYS["ENTRY"]),
+            *(part for name, own in RESULT_KEYS["ADDED_BY"].items() for part in (f"`{name}` adds these.", keys(own))),
             "## An entry's `adaptation_scale`",
-            keys(result_keys.SCALE),
+            keys(RESULT_KEYS["SCALE"]),
             "## One of an entry's `tasks`",
-            keys(result_keys.TASK),
+            keys(RESULT_KEYS["TASK"]),
         ]
     )
 

@@ -21,10 +21,11 @@ from toys import small_method
 from cdcwm_agent import UsageError, evaluate, report, train
 from cdcwm_agent.data.benchmark import open_benchmark
 from cdcwm_agent.data.store import Transitions
-from cdcwm_agent.evaluation.offline import fitting, logs, rollouts, table
 from cdcwm_agent.evaluation.offline import judge as judging
+from cdcwm_agent.evaluation.offline import logs, rollouts, table
 from cdcwm_agent.evaluation.offline.evidence import Evidence, summary
 from cdcwm_agent.evaluation.offline.judge import Judge
+from cdcwm_agent.evaluation.offline.model import fitted
 from cdcwm_agent.evaluation.offline.rollouts import Candidate
 from cdcwm_agent.evaluation.offline.support import Familiarity
 from cdcwm_agent.methods import METHODS
@@ -154,8 +155,11 @@ def test_an_unlogged_cause_is_not_trusted_whatever_was_declared(store, monkeypat
 def test_a_log_without_variety_is_not_trusted_with_other_actions(store, monkeypatch):
     for name in ("train/a", "id/b"):
         write(f"lab/strict/{name}-v0", 0.0, spread=0.0, episodes=12)
-    given, fitted = [], fitting.fitted
-    monkeypatch.setattr(fitting, "fitted", lambda *arguments: given.extend(arguments[:2]) or fitted(*arguments))
+    given = []
+    monkeypatch.setattr(
+        "cdcwm_agent.evaluation.offline.judge.fitted",
+        lambda *arguments: given.extend(arguments[:2]) or fitted(*arguments),
+    )
     judge = judge_of("lab/strict", 1)
     learned = {float(each.steps.observations[0]) for units in given for log in units for each in log}
     assert len(learned) == 21 and not learned & {float(each.steps.observations[0]) for each in judge.units[0].context}
@@ -209,7 +213,7 @@ def episode(length, terminated=False, reward=1.0):
 
 def test_each_unit_has_its_own_time_limit():
     def longest_rollout(log):
-        model = fitting.fitted([log], [[episode(12)]], 0)
+        model = fitted([log], [[episode(12)]], 0)
         agent = Candidate(Steering(), Inference()).adapted([[]] * 5)
         return len(rollouts.of_agent(model, torch.zeros(5).long(), [log[0]] * 5, agent).alive), model.can_terminate
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from cdcwm_agent import train
-from cdcwm_agent.evaluation import result_keys
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = runpy.run_path(str(ROOT / "scripts/manual/reference_pages.py"))
+KEYS = REFERENCE["RESULT_KEYS"]
 
 
 @pytest.mark.parametrize("file", REFERENCE["PAGES"], ids=lambda file: file.name)
@@ -39,11 +39,11 @@ def test_a_results_file_has_the_listed_keys_and_no_others(no_pictures):
     flags = "--benchmark point-robot --method focal --preset smoke --steps 2 --out run --scoring.adaptation 0"
     train.main([*flags.split(), "--scoring.protocols", *PROTOCOLS])
     results = json.loads(Path("run/results.json").read_bytes())
-    assert_listed(results.keys() - PROTOCOLS.keys(), result_keys.FILE)
+    assert_listed(results.keys() - PROTOCOLS.keys(), KEYS["FILE"])
     for protocol in PROTOCOLS:
-        assert_listed(entry := results[protocol]["id"], result_keys.ENTRY | result_keys.ADDED_BY.get(protocol, {}))
-        assert_listed(entry["adaptation_scale"], result_keys.SCALE)
-        assert_listed(entry["tasks"][0], result_keys.TASK)
+        assert_listed(entry := results[protocol]["id"], KEYS["ENTRY"] | KEYS["ADDED_BY"].get(protocol, {}))
+        assert_listed(entry["adaptation_scale"], KEYS["SCALE"])
+        assert_listed(entry["tasks"][0], KEYS["TASK"])
 
 
 def test_the_site_brings_in_what_it_links_to_and_fails_on_each_broken_link(python):

@@ -15,7 +15,8 @@ from rich.console import Console
 from cdcwm_agent import UsageError, sweep
 from cdcwm_agent.experiments import supervisor
 from cdcwm_agent.experiments.jobs import Job
-from cdcwm_agent.experiments.slurm import Slurm, SlurmSettings
+from cdcwm_agent.experiments.slurm import Slurm
+from cdcwm_agent.experiments.slurm_settings import SlurmSettings
 
 LOCAL_SLURM = Path(__file__).parents[2] / "scripts" / "local_slurm.py"
 TABLE = "[slurm]\nminutes = 10\nmemory_gb = 2\npoll_seconds = 0.5\n"

@@ -262,7 +262,7 @@ def test_a_report_needs_neither_sound_data_nor_a_z(lab, capsys):
 def test_collecting_and_filming_only_borrow_torchs_threads(monkeypatch):
     seen, before = [], torch.get_num_threads()
     for name in ("contextual_envs.datasets.collect.collect", "cdcwm_agent.evaluate.film"):
-        monkeypatch.setattr(name, lambda *_: seen.append(torch.get_num_threads()))
+        monkeypatch.setattr(name, lambda *_: seen.append(torch.get_num_threads()) or ())
     trained()
     built_in.collection("mine/small", {"family": "point-robot"}).collect(0, "cpu", before + 1)
     evaluate.main(["run", "--video", "--threads", str(before + 2)])

@@ -74,7 +74,7 @@ def test_labels_metadata_and_the_estimate_of_memory_follow_the_subset(monkeypatc
     monkeypatch.setattr(METHODS["focal"], "columns", ("hint",))
     with counting_trainings() as loops, mock.patch.object(training_data.room, "shortfall", return_value=None) as asked:
         trained(f"{LESS} --model.no-standardise")
-    data = loops.call_args.args[0].data
+    data = loops.call_args.args[0]._executor.data
     assert [each["seed"] for each in data.metadata] == [10 * ord(a) + b for a in CHOSEN_TASKS for b in CHOSEN_EPISODES]
     np.testing.assert_allclose(data.columns["hint"], data.observations + 1, atol=1e-6)
     assert mock.call(memory=data.table.nbytes) in asked.call_args_list
@@ -166,7 +166,6 @@ def test_empty_episodes_do_not_count_and_a_task_keeps_its_reset_options(data_for
     [
         (NAMESPACE, "train_tasks", 6, r"lab/robots has only 5\..*build.*--train-tasks 6"),
         (NAMESPACE, "episodes", 6, r"a-v0 has only 5\..*build.*--episodes 6"),
-        (NAMESPACE, "episodes", -1, "cannot be -1"),
         ("point-robot", "train_tasks", 11, "has only 10"),
         ("cheetah-ls", "episodes", 401, "has only 400"),
     ],
@@ -197,3 +196,5 @@ def test_settings_name_their_run_and_pointless_ones_are_refused():
         configure(method="oracle", data={"train_tasks": 1})
     with pytest.raises(UsageError, match="train_tasks"):
         configure(data={"tasks": 1})
+    with pytest.raises(UsageError, match="cannot be -1"):
+        configure(data={"episodes": -1})

@@ -85,7 +85,11 @@ def test_a_byte_order_mark_and_crlf_change_nothing():
         ("[grid]\nsteps = [5]\n[variants.a]\nsteps = 6", {}, "both set steps"),
         ("[variants.a]\nsteps = 6", {"methods": ["cdcwm", "focal"]}, "which method"),
         ('[variants."a\\nb"]', {}, "one line"),
-        ("[variants.a]\ninference.model_fit = true", {"methods": ["focal"]}, "need C-DCWM's world model"),
+        (
+            "[variants.a]\ninference.model_fit = true",
+            {"methods": ["focal"]},
+            "Unknown inference setting 'model_fit'",
+        ),
         ("[slurm]\npartiton = 'a'", {}, "Did you mean 'partition'"),
         ('[slurm]\npartition = "a\\nrm x"', {}, "one line"),
         ("[collect.mine]\nsteps = 5", {}, "names no family"),
@@ -112,4 +116,4 @@ def test_shipped_sweeps_hold_at_every_preset(name):
     for preset in ("smoke", "cpu", "paper"):
         read = sweep_file.read(Path(name), {"preset": preset, "seeds": [0]})
         assert {entry.config.preset for entry in read.entries} == {preset}
-    assert Plan(read).unfinished()
+    assert Plan(read).unfinished

@@ -1,5 +1,6 @@
 """Searches: on a made-up score whose best is known, and once with real runs."""
 
+import hashlib
 import json
 import math
 import shutil
@@ -13,7 +14,7 @@ from lab import Here, counting_trainings
 
 from cdcwm_agent import UsageError, tune
 from cdcwm_agent.experiments import search_file, search_rounds, supervisor, sweep_file
-from cdcwm_agent.experiments.plan import Run
+from cdcwm_agent.experiments.plan import PlannedRun
 from cdcwm_agent.experiments.trials import Trial, Trials
 
 KEYS = {"benchmarks": ["point-robot"], "method": "focal", "seeds": [0, 1], "preset": "smoke", "steps": 2, "out": "out"}
@@ -40,7 +41,7 @@ def runs(monkeypatch):
         return len(config.policy.hidden) - abs(math.log10(config.model.learning_rate / 0.03)), {"training data": "a"}
 
     monkeypatch.setattr(supervisor, "carry_out", lambda *_: [])
-    monkeypatch.setattr(Run, "has_its_scores", lambda run: True)
+    monkeypatch.setattr(PlannedRun, "has_its_scores", lambda run: True)
     monkeypatch.setattr(search_rounds, "_scored", score)
     monkeypatch.setattr("cdcwm_agent.reporting.search.picture", lambda _: b"")
     return scored
@@ -147,7 +148,7 @@ def test_failures_and_impossible_settings_are_named_and_failures_are_tried_again
     space = 'model.latent = ["fsq-ce", "simnorm-mse"]\nmodel.latent_size = [12, 16]'
     file = written(space, method="cdcwm", trials=9, prune=False)
     with (
-        mock.patch.object(Run, "has_its_scores", lambda run: run.config.model.latent_size == 16),
+        mock.patch.object(PlannedRun, "has_its_scores", lambda run: run.config.model.latent_size == 16),
         mock.patch.object(supervisor, "carry_out", return_value=["It diverged."]),
         pytest.raises(SystemExit, match="It diverged"),
     ):
@@ -176,6 +177,10 @@ def test_real_runs_give_the_scores_and_are_not_repeated():
     means = [sum(each[name]["val"]["adaptation_score"] for name in ("few_shot", "zero_shot")) / 2 for each in results]
     assert sorted(means) == pytest.approx(sorted(each["scores"][0] for each in first))
     assert recorded() == first and trainings.call_count == 2 and all(set(r["few_shot"]) == {"val"} for r in results)
+    # The release recorded no behaviour of environments, and its searches must resume.
+    tasks = [{key: task[key] for key in task if key != "behaviour"} for task in results[0]["scored_tasks"]["val"]]
+    (grounds,) = json.loads(Path("out/searches/s.json").read_bytes())["grounds"].values()
+    assert grounds["val tasks"] == hashlib.sha256(json.dumps(tasks).encode()).hexdigest()[:16]
     assert Path("out/searches/s.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -11,9 +11,9 @@ import torch
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.independence import acting
-from cdcwm_agent.evaluation.offline import confounding, fitting, logs, rollouts, support
+from cdcwm_agent.evaluation.offline import confounding, logs, rollouts, support
 from cdcwm_agent.evaluation.offline.evidence import Evidence, summary
-from cdcwm_agent.evaluation.offline.model import MEMBERS
+from cdcwm_agent.evaluation.offline.model import MEMBERS, fitted, inferred_codes, prediction_errors
 from cdcwm_agent.evaluation.offline.rollouts import Candidate
 
 SEED = 0  # and not the run's, so that agents trained on the same data meet the same model and the same luck
@@ -74,7 +74,7 @@ class Judge:
         self._is_brief = self.updates < FEWEST_UPDATES
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(SEED)
-            self.model = fitting.fitted(rests, others, self.updates)
+            self.model = fitted(rests, others, self.updates)
             self._prediction_errors = list(self._predictions([each for log in others or rests for each in log]))
             self._familiarity = [support.Familiarity(rest, self.model.states) for rest in rests]
             self._replay_errors = [
@@ -103,11 +103,9 @@ class Judge:
     def _predictions(self, everyone: logs.Log) -> Iterator[dict[str, float]]:
         """Having no context is having the one code that best fits `everyone`."""
         contexts = [*(unit.context for unit in self.units), everyone]
-        codes = fitting.inferred_codes(self.model, contexts, min(self.updates // 10 + 1, CODE_UPDATES))
+        codes = inferred_codes(self.model, contexts, min(self.updates // 10 + 1, CODE_UPDATES))
         for place, unit in enumerate(self.units):
-            own, none, *others = fitting.prediction_errors(
-                self.model, unit.rest, codes[:, [place, -1, *self._donors(place)]]
-            )
+            own, none, *others = prediction_errors(self.model, unit.rest, codes[:, [place, -1, *self._donors(place)]])
             yield {"own": own, "none": none} | ({"other": float(np.mean(others))} if others else {})
 
     def _evidence(self, agent: Candidate, places: range) -> Iterator[Evidence]:

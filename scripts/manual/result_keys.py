@@ -61,6 +61,7 @@ SCALE = {
     "ceiling": "The return of a policy that is told the task, or `null` if that is unknown.",
     "ceiling_source": "Where that figure came from.",
     "random": "The return of random actions that the floor is compared with.",
+    "is_partial": "Whether the floor's behaviour was chosen for more tasks than were scored.",
     "note": "Why there is no score, or what is in doubt about it. Otherwise it is `null`.",
 }
 ADDED_BY = {
