@@ -8,6 +8,7 @@ import dis
 import hashlib
 import importlib.util
 import inspect
+import symtable
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,7 +33,7 @@ def source_digest(thing: Any, name: str = "") -> str | None:
     if (id(thing), name) not in _READ:
         _READ[id(thing), name] = thing, _statements(thing, name)
     texts = _READ[id(thing), name][1]
-    if not hasattr(sys.modules["__main__"], "__file__"):  # a notebook
+    if not str(getattr(sys.modules["__main__"], "__file__", "")).endswith(".py"):  # a notebook or a prompt
         texts = texts | set(_in_notebook(thing, set()))
     return hashlib.sha256("\n".join(sorted(texts)).encode()).hexdigest()[:16] if texts else None
 
@@ -69,13 +70,11 @@ class _Reach:
     def _take(self, statement: ast.stmt, module: str, package: str, name: str) -> None:
         is_import = isinstance(statement, ast.Import | ast.ImportFrom)
         if not is_import:
-            self.texts.add(ast.unparse(statement))
+            self.texts.add(text := ast.unparse(statement))
+            for used in _globals(symtable.symtable(text, module, "exec")):
+                self.follow(module, used)
         for node in ast.walk(statement):
-            if isinstance(node, ast.Name):
-                self.follow(module, node.id)
-            elif isinstance(node, ast.FunctionDef) and any(isinstance(each, ast.Global) for each in node.body):
-                self.follow(module, node.name)  # its calls set that name
-            elif isinstance(node, ast.Import | ast.ImportFrom):
+            if isinstance(node, ast.Import | ast.ImportFrom):
                 for alias in node.names:
                     if not is_import or name == EVERYTHING or _bound(alias) in (name, EVERYTHING):
                         self._take_import(node, alias, package, name)
@@ -107,10 +106,17 @@ class _Reach:
             return "", []
         tree = ast.parse(file.read_bytes())
         for node in ast.walk(tree):
-            if isinstance(getattr(node, "body", None), list):
-                node.body = [each for each in node.body if not _is_inert(each)]  # type: ignore[attr-defined]
+            if isinstance(body := getattr(node, "body", None), list):
+                body[:] = [each for each in body if not _is_inert(each)] or [ast.Pass()]
         usual = module if file.stem == "__init__" else module.rpartition(".")[0]
         return getattr(sys.modules.get(module), "__package__", None) or usual, tree.body
+
+
+def _globals(scope: symtable.SymbolTable) -> Iterator[str]:
+    """A function's own names are left out, since a script may use the same for other things."""
+    yield from scope.get_globals() if isinstance(scope, symtable.Function) else scope.get_identifiers()
+    for inner in scope.get_children():
+        yield from _globals(inner)
 
 
 def _is_inert(statement: ast.stmt) -> bool:

@@ -9,23 +9,10 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.environments import TaskEnvironments
 from cdcwm_agent.evaluation.shifted_context import other_behaviours, shifted_context
 from cdcwm_agent.evaluation.switching import checked_parameters, switching
-from cdcwm_agent.evaluation.trial import UNLIMITED, Budget, NewTrial, Scores, Trial
+from cdcwm_agent.evaluation.trial import Budget, NewTrial, Scores, Trial
 from cdcwm_agent.registry import Registry
 
-__all__ = [
-    "PROTOCOLS",
-    "REQUIREMENTS",
-    "UNLIMITED",
-    "Budget",
-    "NewTrial",
-    "Scores",
-    "Trial",
-    "few_shot",
-    "given_context",
-    "one_shot",
-    "protocols_in",
-    "zero_shot",
-]
+__all__ = ["Budget", "NewTrial", "Scores", "Trial"]  # what a protocol of one's own needs
 
 
 def zero_shot(new_trial: NewTrial, budget: Budget) -> tuple[Scores, Trial]:

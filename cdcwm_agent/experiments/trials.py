@@ -44,11 +44,9 @@ class Trials:
         self.search = search
         self._folder = search.unchanged.out / SEARCHES
         saved = json_files.read(self.file(".json"), "search") if self.file(".json").exists() else {}
-        try:
+        with json_files.reading(self.file(".json"), "search"):
             self.all = [Trial(**each) for each in saved["trials"]] if saved else []
             self._grounds: dict[str, dict[str, Any]] = saved["grounds"] if saved else {}
-        except (KeyError, TypeError):
-            raise UsageError(f"{self.file('.json')} is not the record of a search. {OVER}") from None
         self._refuse_other_definition(saved.get("definition", {}))
 
     def __iter__(self) -> Iterator[Trial]:

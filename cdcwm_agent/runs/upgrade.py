@@ -6,7 +6,7 @@ older files lack. A fact that they never recorded becomes None.
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -58,13 +58,9 @@ GUESSED_REACH = 5  # standard deviations to either side, for a run that recorded
 
 def upgrade(kind: Kind, saved: Saved, recipe: Any = None) -> Saved:
     """`recipe` made the run's data. Older results show their family by nothing else."""
-    steps: dict[Kind, Callable[[Saved], Saved]] = {
-        "config": _config,
-        "results": lambda results: _with_family_tasks(_results(results), recipe),
-        "estimates": _estimates,
-        "sweep": _sweep,
-    }
-    return steps[kind](saved) if kind in steps else saved
+    if kind == "results":
+        return _with_family_tasks(_results(saved), recipe)
+    return saved if kind == "search" else {"config": _config, "estimates": _estimates, "sweep": _sweep}[kind](saved)
 
 
 def settings(kind: type[Group], saved: Mapping[str, Any]) -> Group:

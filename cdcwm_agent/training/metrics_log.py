@@ -39,9 +39,7 @@ class MetricsLog:
         from matplotlib.figure import Figure
 
         names = dict.fromkeys(name for record in self.records for name in record)
-        panels = [name for name in names if name.endswith("_return")] + [
-            name for name in names if name.endswith("_loss")
-        ]
+        panels = [name for end in ("_return", "loss") for name in names if name.endswith(end)] or ["seconds"]
         columns = min(len(panels), 4)
         rows = -(-len(panels) // columns)
         figure = Figure(figsize=(3.2 * columns, 2.5 * rows + 0.4))

@@ -14,7 +14,7 @@ from typing import Any
 import docstring_parser
 
 from cdcwm_agent import presets
-from cdcwm_agent.evaluation.protocols import UNLIMITED
+from cdcwm_agent.evaluation.trial import UNLIMITED
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.policies import LEARNERS

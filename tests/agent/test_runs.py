@@ -12,6 +12,7 @@ import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import UsageError, train
 from cdcwm_agent.errors import TrainingDivergedError
+from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.shipped.focal import FOCAL
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runs.folder import RunFolder
@@ -143,3 +144,16 @@ QUICK = ("ml1-door-open", "hopper-params")
 def test_smoke_runs_on_every_benchmark(name, no_pictures):
     entry = run.train(configure(name, preset="smoke"), "run")["few_shot"]["id"]
     assert np.isfinite(entry["return"]) and (entry["success"] is not None) == name.startswith("ml")
+
+
+@pytest.mark.parametrize("metric", ["loss", "error"])
+def test_a_run_whose_metrics_have_other_names_is_finished(metric, monkeypatch):
+    class Plain(FOCAL):
+        def update(self, data, step, steps):
+            return {metric: torch.zeros(())}
+
+    monkeypatch.setitem(METHODS, "plain", Plain)
+    assert run.train(configure("point-robot", "plain", "smoke", steps=1, scoring={"curve_points": 0}), "run")[
+        "few_shot"
+    ]
+    assert Path("run/learning_curve.png").read_bytes().startswith(b"\x89PNG")

@@ -34,6 +34,7 @@ class Mine(METHODS["focal"]):
     """It keeps z small."""
 
     def encoder_loss(self, context, embeddings, tasks):
+        del tasks
         from my_late import extra
         return SIGN * weighted(embeddings.pow(TABLE["power"]).mean()) + extra()  # the loss
 
@@ -68,7 +69,7 @@ Doubled, Ours, stare = made(2), METHODS["csro"], functools.partial(gaze, steps=9
 
 
 if __name__ == "__main__":
-    print("seed 1")
+    tasks = print("seed 1")
 ''',
     "my_helpers": "WEIGHT = 0.5\n\ndef weighted(loss):\n    return WEIGHT * loss\n\ndef unrelated():\n    return 7\n",
     "my_env": """import dials
