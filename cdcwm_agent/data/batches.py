@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from cdcwm_agent.data.store import Store, Transitions, Windows
+from cdcwm_agent.data.store import Store, Transitions, Windows, below, running_totals
 
 POOR_FAVOUR = -16.0  # of which the worst eighth of a task's episodes gets 86%
 
@@ -76,7 +77,7 @@ class OnwardWindows:
     favour: float = 0.0
 
     def __call__(self, data: Store, batch: Batch) -> Windows:
-        return data.onward(batch.tasks, self.count, self.horizon, self.favour)
+        return data.windows_at(*data.draw_steps(batch.tasks, self.count, self.favour), self.horizon)
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,16 @@ class Histories:
     length: int
 
     def __call__(self, data: Store, batch: Batch) -> History:
-        return History(*data.history(batch.tasks, self.length))
+        before, tasks = running_totals(data.lengths), batch.tasks
+        first, end = before[data.first_episodes[tasks]], before[data.first_episodes[tasks + 1]]
+        start = first + below((end - first - self.length + 1).clamp(min=1), tasks.shape)
+        wanted = start + torch.arange(self.length, device=tasks.device)[:, None]
+        steps = torch.minimum(wanted, end - 1)
+        episodes = torch.searchsorted(before, steps, right=True) - 1
+        times = steps - before[episodes]
+        return History(
+            data.windows_at(episodes, times, 1).map(lambda part: part[0])._replace(valid=wanted < end), times
+        )
 
 
 @dataclass(frozen=True)
@@ -118,8 +128,10 @@ class SupportAndQuery:
     query: int
 
     def __call__(self, data: Store, batch: Batch) -> tuple[Transitions, Transitions]:
-        first, second = data.draw_two_episodes(batch.tasks)
-        return data.within(first, self.support), data.within(second, self.query)
+        first, count = data.first_episodes[batch.tasks, None], data.first_episodes.diff()[batch.tasks, None]
+        one = below(count, count.shape)
+        other = (one + 1 + below((count - 1).clamp(min=1), count.shape)) % count
+        return data.within(first + one, self.support), data.within(first + other, self.query)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import minari
 import numpy as np
-import torch
 
 from cdcwm_agent.data import task_parameters
 from cdcwm_agent.data.annotations import EpisodeRecords, info_columns
@@ -35,7 +34,7 @@ def identity(benchmark: Benchmark, data: Store | None = None) -> dict[str, Any]:
         task.id: {
             "steps": task.total_steps,
             "files": checksum(task)[:16],
-            "contents": survey(task, benchmark.spaces).contents if data is None else _digest(data, index),
+            "contents": (_surveyed(data.episodes_of(index)) if data else survey(task, benchmark.spaces)).contents,
         }
         for index, task in enumerate(benchmark.tasks("train"))
     }
@@ -101,29 +100,24 @@ def changes(earlier: dict[str, Any], benchmark: Benchmark) -> Iterator[str]:
 
 
 class Survey(NamedTuple):
-    contents: str  # as `_digest` gives for the loaded dataset
+    contents: str
     lengths: list[int]  # of the episodes that have steps
 
 
 @once_per_dataset
 def survey(task: minari.MinariDataset, spaces: Spaces) -> Survey:
     """Reads one episode at a time, so a dataset need not fit in memory."""
+    return _surveyed(checked_episodes(task, spaces))
+
+
+def _surveyed(episodes: Iterator[tuple[np.ndarray, bool]]) -> Survey:
     digest, lengths, terminations = hashlib.sha256(), [], []
-    for rows, terminated in checked_episodes(task, spaces):
+    for rows, terminated in episodes:
         digest.update(rows.data)
         lengths.append(len(rows) - 1)
         terminations.append(terminated)
     digest.update(np.array(lengths, np.int64).tobytes() + np.array(terminations, bool).tobytes())
     return Survey(digest.hexdigest()[:16], lengths)
-
-
-def _digest(data: Store, task: int) -> str:
-    (episodes, rows), digest = data.span(task), hashlib.sha256()
-    for start in rows[::65536]:
-        digest.update(data.table.joined(start, min(start + 65536, rows.stop), torch.float32).numpy().data)
-    for part in (data.lengths[episodes], data.terminated[episodes]):
-        digest.update(part.numpy().data)
-    return digest.hexdigest()[:16]
 
 
 def logs_digest(benchmark: Benchmark, split: str) -> str:

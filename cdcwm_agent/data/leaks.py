@@ -1,10 +1,6 @@
 """Refusing to train on steps that a held-out task also holds."""
 
-from collections.abc import Iterable, Iterator
-
 import minari
-import numpy as np
-import torch
 
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.identity import checksum
@@ -28,20 +24,11 @@ def refuse_overlap(benchmark: Benchmark, subset: Benchmark, raw: Store | None = 
         return
     size = benchmark.spaces.observation_size
 
-    def task(dataset: minari.MinariDataset, episodes: Iterable[np.ndarray]) -> overlap.Task:
-        steps = ((rows[:, :size], rows[:-1, size:-1], rows[:-1, -1]) for rows in episodes)
+    def read(dataset: minari.MinariDataset, place: int | None = None) -> overlap.Task:
+        episodes = raw.episodes_of(place) if raw and place is not None else checked_episodes(dataset, benchmark.spaces)
+        steps = ((rows[:, :size], rows[:-1, size:-1], rows[:-1, -1]) for rows, _ in episodes)
         return overlap.Task(dataset.id, steps, dataset.env_spec is not None)
 
-    def read(dataset: minari.MinariDataset) -> overlap.Task:
-        return task(dataset, (rows for rows, _ in checked_episodes(dataset, benchmark.spaces)))
-
-    trained = map(read, train) if raw is None else map(task, train, _episodes_by_task(raw))
-    if found := overlap.overlaps(trained, map(read, held_out)):
+    if found := overlap.overlaps(map(read, train, range(len(train))), map(read, held_out)):
         raise UsageError(f"{found[0]}. {overlap.REMEDY}")
     _cleared.add(files)
-
-
-def _episodes_by_task(raw: Store) -> Iterator[list[np.ndarray]]:
-    for episodes, rows in map(raw.span, range(raw.tasks)):
-        block = raw.table.joined(rows.start, rows.stop, torch.float32).numpy()
-        yield np.split(block, raw.first_rows[episodes][1:].numpy() - rows.start)

@@ -42,18 +42,13 @@ def spread_tasks(parameters: Sequence[Any], count: int) -> list[int]:
     """The places of `count` tasks, in order. If no parameter tells the tasks apart, their places stand in for one."""
     rows = list(map(task_parameters.entries, parameters))
     columns = (tuple(row.get(name) for row in rows) for name in rows[0])
-    varying: Any = tuple(each for each in columns if _is_usable(each) and len(set(each)) > 1)
+    varying: Any = tuple(each for each in columns if task_parameters.is_usable(each) and len(set(each)) > 1)
     return sorted(_representatives(varying or (tuple(range(len(rows))),), count))
 
 
 @once_per_dataset
 def _parameters(dataset: minari.MinariDataset) -> Any:
     return dataset.storage.metadata.get("context")
-
-
-def _is_usable(column: Sequence[Any]) -> bool:
-    are_numbers = all(isinstance(value, int | float) and np.isfinite(value) for value in column)
-    return are_numbers or all(isinstance(value, str) for value in column)
 
 
 @functools.lru_cache(maxsize=64)  # a sweep asks for each of its runs

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import minari
@@ -65,6 +65,18 @@ class Windows(NamedTuple):
         return steps._replace(valid=torch.ones_like(steps.valid))
 
 
+def _kept(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Computed once for each store and argument."""
+
+    @functools.wraps(function)
+    def keeping(store: "Store", *given: float) -> Tensor:
+        if (key := (function, *given)) not in store._derived:
+            store._derived[key] = function(store, *given)
+        return store._derived[key]
+
+    return keeping
+
+
 class Store:
     """The columns `observations`, `actions` and `rewards`, with one row per observation: T + 1 for T steps.
 
@@ -84,11 +96,7 @@ class Store:
         self.columns: dict[str, Tensor] = {}
         self.is_history = False  # whether each task's episodes are those of an improving learner, in order
         self.fixed_shapes = not lengths.is_cpu  # otherwise a batch's padding is trimmed
-        self._starts_before: dict[int, Tensor] = {}
-        self._weights_before: dict[float, Tensor] = {}
-        self._to_go: dict[float, Tensor] = {}
-        self._quantiles: dict[float, Tensor] = {}
-        self._shares_above: Tensor | None = None
+        self._derived: dict[tuple[Any, ...], Tensor] = {}
 
     @classmethod
     def of_rows(cls, rows: Tensor, observation_size: int, lengths: Tensor, terminated: Tensor, tasks: Tensor) -> Self:
@@ -192,42 +200,34 @@ class Store:
 
     def windows(self, tasks: Tensor, count: int, horizon: int) -> Windows:
         """`count` windows per task, uniform over the places where `horizon` steps fit inside an episode."""
-        return self.windows_at(*self._draw_starts(tasks, count, horizon), horizon)
-
-    def onward(self, tasks: Tensor, count: int, horizon: int, favour: float = 0.0) -> Windows:
-        """Windows that start at any transition, so some are cut short by an episode's end."""
-        return self.windows_at(*self.draw_steps(tasks, count, favour), horizon)
+        return self.windows_at(*self._draw(self._starts_before(horizon), tasks, count), horizon)
 
     def returns(self) -> Tensor:
         """(episode,)"""
         return torch.stack([rewards.sum() for rewards in self.table["rewards"].split((self.lengths + 1).tolist())])
 
+    @_kept
     def shares_above(self) -> Tensor:
         """(episode,): the share of its task's episodes that earned more."""
-        if self._shares_above is None:
-            by_task = self._by_task(self.returns())
-            at_most = [torch.searchsorted(each.sort().values, each, right=True) / len(each) for each in by_task]
-            self._shares_above = 1 - torch.cat(at_most)
-        return self._shares_above
+        by_task = self._by_task(self.returns())
+        return 1 - torch.cat([torch.searchsorted(each.sort().values, each, right=True) / len(each) for each in by_task])
 
+    @_kept
     def return_quantiles(self, share: float) -> Tensor:
         """(task,)"""
-        if share not in self._quantiles:
-            self._quantiles[share] = torch.stack([each.quantile(share) for each in self._by_task(self.returns())])
-        return self._quantiles[share]
+        return torch.stack([each.quantile(share) for each in self._by_task(self.returns())])
 
     def _by_task(self, of_episodes: Tensor) -> tuple[Tensor, ...]:
         return of_episodes.split(self.first_episodes.diff().tolist())
 
+    @_kept
     def rewards_to_go(self, discount: float) -> Tensor:
         """(row,): the discounted sum of the rewards from there to the episode's end."""
-        if discount not in self._to_go:
-            sums = torch.zeros(len(self.table), device=self.device)
-            for from_end in range(1, self.longest + 1):
-                rows = (self.first_rows + self.lengths - from_end)[self.lengths >= from_end]
-                sums[rows] = self.table["rewards"][rows] + discount * sums[rows + 1]
-            self._to_go[discount] = sums
-        return self._to_go[discount]
+        sums = torch.zeros(len(self.table), device=self.device)
+        for from_end in range(1, self.longest + 1):
+            rows = (self.first_rows + self.lengths - from_end)[self.lengths >= from_end]
+            sums[rows] = self.table["rewards"][rows] + discount * sums[rows + 1]
+        return sums
 
     def draw_episodes(self, tasks: Tensor, count: int, favour: float = 0.0) -> Tensor:
         """(task, count) indices of episodes. Without `favour`, each of a task's episodes is equally likely."""
@@ -235,23 +235,6 @@ class Store:
             return self.draw_steps(tasks, count, favour)[0]
         first, last = self.first_episodes[tasks, None], self.first_episodes[tasks + 1, None]
         return first + below(last - first, (len(tasks), count))
-
-    def draw_two_episodes(self, tasks: Tensor) -> tuple[Tensor, Tensor]:
-        """(task, 1) each. They differ unless the task has only one."""
-        first, count = self.first_episodes[tasks, None], self.first_episodes.diff()[tasks, None]
-        one = below(count, count.shape)
-        return first + one, first + (one + 1 + below((count - 1).clamp(min=1), count.shape)) % count
-
-    def history(self, tasks: Tensor, length: int) -> tuple[Windows, Tensor]:
-        """(step, task): consecutive steps across a task's episodes, and the place of each in its episode."""
-        before = _running_totals(self.lengths)
-        first, end = before[self.first_episodes[tasks]], before[self.first_episodes[tasks + 1]]
-        start = first + below((end - first - length + 1).clamp(min=1), tasks.shape)
-        wanted = start + torch.arange(length, device=tasks.device)[:, None]
-        steps = torch.minimum(wanted, end - 1)
-        episodes = torch.searchsorted(before, steps, right=True) - 1
-        times = steps - before[episodes]
-        return self.windows_at(episodes, times, 1).map(lambda part: part[0])._replace(valid=wanted < end), times
 
     def consecutive(self, episodes: Tensor, length: int | None = None) -> Windows:
         """Whole (part, batch) episodes, joined end to end: (step, batch), padded to `length` or to the longest."""
@@ -263,34 +246,36 @@ class Store:
         joined = self.windows_at(chosen, times - ends.gather(0, parts) + self.lengths[chosen], 1)
         return joined.map(lambda part: part[0])._replace(valid=valid)
 
-    def span(self, task: int) -> tuple[slice, range]:
-        """A task's episodes, and all of their rows."""
-        first, end = self.first_episodes[task : task + 2].tolist()
-        last_row = int(self.first_rows[end - 1] + self.lengths[end - 1])
-        return slice(first, end), range(int(self.first_rows[first]), last_row + 1)
+    def episodes_of(self, task: int) -> Iterator[tuple[np.ndarray, bool]]:
+        """As `checked_episodes` gave them."""
+        parts = (each[self._episodes_in(task)].tolist() for each in (self.first_rows, self.lengths, self.terminated))
+        for first, length, terminated in zip(*parts, strict=True):
+            yield self.table.joined(first, first + length + 1, torch.float32).numpy(), terminated
 
     def rows_of(self, task: int) -> Tensor:
         """The rows at which a task's transitions start."""
-        episodes, span = self.span(task)
-        rows = torch.arange(span.start, span.stop, device=self.device)
-        return rows[~torch.isin(rows, self.first_rows[episodes] + self.lengths[episodes])]
+        firsts, lengths = (each[self._episodes_in(task)] for each in (self.first_rows, self.lengths))
+        rows = torch.arange(int(firsts[0]), int(firsts[-1] + lengths[-1]), device=self.device)
+        return rows[~torch.isin(rows, firsts + lengths)]
+
+    def _episodes_in(self, task: int) -> slice:
+        return slice(*self.first_episodes[task : task + 2].tolist())
 
     def draw_steps(self, tasks: Tensor, count: int, favour: float) -> tuple[Tensor, Tensor]:
         """Episodes and offsets into them, (task, count) each. A step's chance goes as exp(−favour × `shares_above`)."""
         if not favour:
-            return self._draw_starts(tasks, count, 1)
-        if favour not in self._weights_before:
-            by_task = self._by_task(-favour * self.shares_above())
-            weights = torch.cat([(exponents - exponents.max()).exp() for exponents in by_task])
-            self._weights_before[favour] = _running_totals(self.lengths * (weights * 2**20).long())
-        episodes, tickets = self._draw(self._weights_before[favour], tasks, count)
+            return self._draw(self._starts_before(1), tasks, count)
+        episodes, tickets = self._draw(self._weights_before(favour), tasks, count)
         return episodes, tickets % self.lengths[episodes]
 
-    def _draw_starts(self, tasks: Tensor, count: int, horizon: int) -> tuple[Tensor, Tensor]:
-        """Episodes and offsets into them, (task, count) each."""
-        if horizon not in self._starts_before:
-            self._starts_before[horizon] = _running_totals((self.lengths - horizon + 1).clamp(min=1))
-        return self._draw(self._starts_before[horizon], tasks, count)
+    @_kept
+    def _starts_before(self, horizon: int) -> Tensor:
+        return running_totals((self.lengths - horizon + 1).clamp(min=1))
+
+    @_kept
+    def _weights_before(self, favour: float) -> Tensor:
+        weights = torch.cat([(each - each.max()).exp() for each in self._by_task(-favour * self.shares_above())])
+        return running_totals(self.lengths * (weights * 2**20).long())
 
     def _draw(self, before: Tensor, tasks: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Episodes in proportion to their tickets, and the tickets' places in them. `before` is the running total."""
@@ -312,7 +297,7 @@ class Store:
         return Transitions(now["observations"], now["actions"], now["rewards"], then["observations"])
 
 
-def _running_totals(counts: Tensor) -> Tensor:
+def running_totals(counts: Tensor) -> Tensor:
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
 

@@ -1,6 +1,7 @@
 """The tasks' true parameters, as datasets record them. Only plots, scores and privileged methods may use them."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import minari
@@ -34,9 +35,7 @@ def entries(parameters: Any, prefix: str = "") -> dict[str, Any]:
 
 def table_of(tasks: Mapping[str, Any]) -> ParameterTable:
     """The parameters that differ between these tasks, which are by name."""
-    rows = {task: entries(parameters) for task, parameters in tasks.items()}
-    names = dict.fromkeys(name for row in rows.values() for name in row)
-    table = {name: [_value(row, name, task) for task, row in rows.items()] for name in names}
+    table = _table(dict.fromkeys(name for parameters in tasks.values() for name in entries(parameters)), tasks)
     if not (varying := {name: values for name, values in table.items() if len(set(values)) > 1}):
         raise UsageError(
             "This method is told each task's parameters, but the training datasets record none that differ. "
@@ -47,9 +46,7 @@ def table_of(tasks: Mapping[str, Any]) -> ParameterTable:
 
 def encoded(table: ParameterTable, tasks: Mapping[str, Any]) -> np.ndarray:
     """(task, feature). Numbers are standardised over the training tasks, and words are one-hot among theirs."""
-    rows = {task: entries(parameters) for task, parameters in tasks.items()}
-    given = {name: [_value(row, name, task) for task, row in rows.items()] for name in table}
-    return features(table, given)
+    return features(table, _table(table, tasks))
 
 
 def features(table: ParameterTable, given: ParameterTable) -> np.ndarray:
@@ -64,11 +61,17 @@ def features(table: ParameterTable, given: ParameterTable) -> np.ndarray:
     return np.array(columns, np.float32).T
 
 
-def _value(row: Mapping[str, Any], name: str, task: str) -> float | str:
-    value = row.get(name)
-    if not (isinstance(value, str) or (isinstance(value, int | float) and np.isfinite(value))):
-        raise UsageError(
-            f"This method is told each task's parameters, but {task} has no usable {name!r}. "
-            "Give it a finite number or a word, as the training tasks have in their `context`."
-        )
-    return value
+def _table(names: Collection[str], tasks: Mapping[str, Any]) -> ParameterTable:
+    rows = {task: entries(parameters) for task, parameters in tasks.items()}
+    for name, (task, row) in itertools.product(names, rows.items()):
+        if not is_usable([row.get(name)]):
+            raise UsageError(
+                f"This method is told each task's parameters, but {task} has no usable {name!r}. "
+                "Give it a finite number or a word, as the training tasks have in their `context`."
+            )
+    return {name: [row[name] for row in rows.values()] for name in names}
+
+
+def is_usable(values: Sequence[Any]) -> bool:
+    are_numbers = all(isinstance(value, int | float) and np.isfinite(value) for value in values)
+    return are_numbers or all(isinstance(value, str) for value in values)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -151,9 +152,8 @@ class Agent:
             raise newer_format(path, "belief", saved["belief_format"], BELIEF_FORMAT)
         if saved["weights"] != self._weights_digest:
             raise UsageError(f"{path} is the belief of another run. Load that run, or adapt() this one to the logs.")
-        if others := {
-            name: was for name, was in saved["inference"].items() if getattr(self._inference, name, was) != was
-        }:
+        ours = json.loads(json.dumps(vars(self._inference)))  # as a file has them, without tuples
+        if others := {name: was for name, was in saved["inference"].items() if ours.get(name, was) != was}:
             settings = ", ".join(f"{name}={was!r}" for name, was in others.items())
             raise UsageError(f"{path} was saved under other settings. Give load() {settings}.")
         try:

@@ -15,7 +15,7 @@ from rooms import CELSIUS, NESTED, SURVEYED, loaded, nested, random_log, untrain
 
 from cdcwm_agent import FarObservationWarning, UsageError
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Belief
+from cdcwm_agent.methods.base import Belief, Inference
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.shipped.references import Blind
 from cdcwm_agent.runs.code import code_of
@@ -255,6 +255,25 @@ def test_only_a_belief_of_this_run_is_loaded():
     assert agent._belief.method is agent.method
     with pytest.raises(UsageError, match="not a saved belief"):
         agent.save_belief("run/agent.safetensors")
+
+
+@dataclasses.dataclass(frozen=True)
+class Gains(Inference):
+    gains: tuple[float, ...] = (1.0, 2.0)
+
+
+class WithGains(METHODS["focal"]):
+    inference_type = Gains
+
+
+def test_a_belief_is_loaded_under_settings_that_hold_a_tuple():
+    agent, restored = (loaded(untrained(name, f"{__name__}:WithGains")) for name in ("run", "same"))
+    agent.adapt(*random_log(3))
+    agent.save_belief("belief")
+    restored.load_belief("belief")
+    np.testing.assert_array_equal(restored.z, agent.z)
+    with pytest.raises(UsageError, match=r"Give load\(\) gains=\[1.0, 2.0\]"):
+        loaded("run", gains=(3.0,)).load_belief("belief")
 
 
 class Pair(NamedTuple):

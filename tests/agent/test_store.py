@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import labelled_store, random_store, small_method
 
-from cdcwm_agent.data.batches import Batch
+from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.data.table import Table
 from cdcwm_agent.runs.config import configure
@@ -20,10 +20,8 @@ def test_no_window_crosses_an_episodes_end(lengths_by_task, horizon, onward):
     torch.manual_seed(0)
     lengths = [length for each in lengths_by_task for length in each]
     data = labelled_store(lengths, [task for task, each in enumerate(lengths_by_task) for _ in each])
-    tasks = data.draw_tasks(4)
-    (observations, actions, rewards, following), terminated, valid = (data.onward if onward else data.windows)(
-        tasks, 30, horizon
-    )
+    tasks, request = data.draw_tasks(4), (OnwardWindows if onward else InnerWindows)(30, horizon)
+    (observations, actions, rewards, following), terminated, valid = request(data, Batch(tasks=tasks))
     task, episode, step = observations.long().unbind(-1)
     length = torch.tensor(lengths)[episode]
 
@@ -80,7 +78,7 @@ def test_favoured_steps_follow_their_episodes_ranks(favour):
     torch.manual_seed(0)
     lengths, shares_above = torch.tensor([4, 2, 5, 2]), torch.tensor([1, 2, 0, 2]) / 4  # returns grow with length
     data = labelled_store([9, *lengths.tolist()], [0, 1, 1, 1, 1])
-    drawn = data.onward(torch.tensor([1]), 40_000, 1, favour).steps.observations[0, 0].long()
+    drawn = OnwardWindows(40_000, 1, favour)(data, Batch(tasks=torch.tensor([1]))).steps.observations[0, 0].long()
     chances = (-favour * shares_above).softmax(0)
     expected = (chances / (chances @ lengths.float()))[:, None] * (torch.arange(5) < lengths[:, None])
     frequencies = ((drawn[:, 1] - 1) * 5 + drawn[:, 2]).bincount(minlength=20).view(4, 5) / len(drawn)

@@ -94,10 +94,8 @@ class Filter(ReadsSteps):
         self.filter = belief.filter
         self.examples["state"] = self.filter.fresh(2).numpy()
 
-    def forward(
-        self, observation: Tensor, action: Tensor, reward: Tensor, next_observation: Tensor, state: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        steps, is_sound = self.steps(Transitions(observation, action, reward, next_observation))
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        (steps, is_sound), state = self.steps(Transitions(*inputs[:-1])), inputs[-1]
         state = torch.where(is_sound[:, None], self.filter.stepped(state, steps), math.nan)
         return self.filter.z_in(state), state
 
@@ -111,10 +109,8 @@ class Encoder(ReadsSteps):
         super().__init__(agent)
         self.belief = belief
 
-    def forward(
-        self, observation: Tensor, action: Tensor, reward: Tensor, next_observation: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        steps, is_sound = self.steps(Transitions(observation, action, reward, next_observation))
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        steps, is_sound = self.steps(Transitions(*inputs))
         # One row is added and dropped again, since ONNX cannot reshape the tensors of an empty context.
         embeddings, weights = (part[1:] for part in self.belief.weighed(steps.map(_with_a_row_of_zeros)))
         # In float64, since a long log's sum would lose digits.

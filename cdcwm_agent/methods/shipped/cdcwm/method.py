@@ -1,115 +1,21 @@
 """C-DCWM: a context encoder trained through a task-conditioned discrete latent world model."""
 
-import math
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from torch import Tensor
 
 from cdcwm_agent.data.batches import Batch, InnerWindows, OnwardWindows
 from cdcwm_agent.data.store import Windows
-from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Belief, Preset
 from cdcwm_agent.methods.budgets import SMOKE_STEPS
-from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod, ContextSettings
-from cdcwm_agent.methods.shipped.cdcwm.inference import WorldModelInference
-from cdcwm_agent.methods.shipped.cdcwm.latents import SIMNORM_GROUP, LatentKind, latent_space
+from cdcwm_agent.methods.context import CPU_CONTEXT, SMOKE_CONTEXT, ContextMethod
 from cdcwm_agent.methods.shipped.cdcwm.model_fit import ModelFit
 from cdcwm_agent.methods.shipped.cdcwm.mppi import Planner
+from cdcwm_agent.methods.shipped.cdcwm.settings import CDCWMSettings, WorldModelInference
 from cdcwm_agent.methods.shipped.cdcwm.world_model import WorldModel
-from cdcwm_agent.networks.context import Bound, MovingKeys, SoftmaxOver, focal_loss
-from cdcwm_agent.networks.mlp import Initialisation, LayerType
+from cdcwm_agent.networks.context import MovingKeys, focal_loss
 from cdcwm_agent.networks.optimising import Optimiser, follow
-from cdcwm_agent.settings import Count, Positive, Rate, Share, Weight, Widths
 from cdcwm_agent.updates import Metrics, Update
-
-
-@dataclass(frozen=True)
-class CDCWMSettings(ContextSettings):
-    layers: LayerType = "norm-mish"
-    initialisation: Initialisation = "small"
-    z_size: Count = 10
-    context_hidden: Widths = (256, 256, 256)
-    z_bound: Bound = "tanh"
-    """The function that bounds each transition's embedding (the paper's Table 4)."""
-    objective: Literal["wm+infonce", "wm+focal", "wm", "infonce", "focal"] = "wm+infonce"
-    """What trains the context encoder (Table 12). The world model itself always trains."""
-    contrastive_weight: Weight = 1.0
-    """The weight of the loss that tells tasks apart."""
-    temperature: Positive = 100.0
-    """The temperature of the InfoNCE loss. A lower one pushes tasks apart harder."""
-    key_rate: Rate = 0.005
-    """The share of the way that a task's key moves towards its z in an update of the world model."""
-    latent: LatentKind = "fsq-ce"
-    """The latent space and its consistency loss (Figure 5)."""
-    latent_size: Count = 1024
-    """How many numbers an encoded observation has."""
-    levels: Widths = (5, 3)
-    """How many values FSQ allows for each number of a code. They must be odd."""
-    encoder_hidden: Widths = (512,)
-    """Hidden widths of the observation encoder."""
-    encoder_gain: Weight = 0.0
-    """Above 0, the encoder's last layer starts this large, so that codes vary from the first update."""
-    head_hidden: Widths = (512, 512)
-    """Hidden widths of the dynamics and of the reward head."""
-    horizon: Count = 5
-    """How many steps the world model predicts in a row."""
-    horizon_discount: Share = 0.99
-    """The weight of a prediction's error is multiplied by this for each step ahead."""
-    windows: Count = 64
-    """How many windows of consecutive steps each task gives to an update."""
-    consistency_weight: Weight = 1.0
-    """The weight of the error in the next code."""
-    reward_weight: Weight = 1.0
-    """The weight of the error in the reward."""
-    target_rate: Rate = 0.005
-    """How fast the target encoder follows."""
-    world_model_every: Count = 2
-    """The world model trains once in this many updates."""
-    contrast_between: bool = False
-    """On the updates between the world model's, train the context encoder on its contrastive loss alone."""
-    shared_windows: Literal["if-equal", "always", "never"] = "if-equal"
-    """Whether the learner trains on the steps of the world model's windows, as in the authors' code, or draws its own.
-    if-equal shares them where the learner's settings ask for that same batch, as the paper preset's do."""
-    softmax_over: SoftmaxOver = "keys"
-    """InfoNCE picks each z's key from all keys, or each key's z from all tasks' z."""
-    regressed_share: Rate = 1.0
-    """Every latent space but fsq-ce has this share of latent-size."""
-    bounds_predictions: bool = True
-    """In those spaces, a predicted state is quantised or normalised as an encoded one is."""
-
-    @property
-    def state_size(self) -> int:
-        return self.latent_size if self.latent == "fsq-ce" else math.ceil(self.regressed_share * self.latent_size)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.levels or any(level < 3 or level % 2 == 0 for level in self.levels):
-            raise UsageError(f"levels cannot be {self.levels}. Give odd numbers from 3, such as 5 3.")
-        group = {"fsq": len(self.levels), "simnorm": SIMNORM_GROUP}.get(self.latent.split("-")[0], 1)
-        if self.state_size % group:
-            name = "latent-size" if self.state_size == self.latent_size else "latent-size × regressed-share"
-            raise UsageError(f"{name} is {self.state_size}. Give a multiple of {group} for {self.latent}.")
-        if self.z_bound == "fsq" and self.z_size % 2:
-            raise UsageError(f"z-size is {self.z_size}. Give an even number for the z-bound fsq.")
-
-    def unused(self) -> dict[str, str]:
-        names = {
-            "wm": ["contrastive_weight", "temperature", "softmax_over", "contrast_between"],
-            "focal": ["temperature", "softmax_over"],
-            "wm+focal": ["temperature", "softmax_over"],
-        }
-        unused = dict.fromkeys(names.get(self.objective, []), f"with the objective {self.objective}")
-        of_others = {
-            "levels": not self.latent.startswith("fsq"),
-            "regressed_share": self.latent == "fsq-ce",
-            "bounds_predictions": self.latent == "fsq-ce" or self.latent.startswith("continuous"),
-        }
-        return unused | {name: f"with the latent space {self.latent}" for name in of_others if of_others[name]}
-
-    def unused_by_learner(self) -> dict[str, str]:
-        names = ["batch", "td_steps", "favour_returns"] if self.shared_windows == "always" else []
-        return dict.fromkeys(names, "with --model.shared-windows always")
 
 
 class CDCWM(ContextMethod):
@@ -155,23 +61,12 @@ class CDCWM(ContextMethod):
     settings: CDCWMSettings
 
     def build(self) -> None:
-        problem, settings, architecture = self.problem, self.settings, self.architecture
+        problem, settings = self.problem, self.settings
         self.context_encoder = self.make_context_encoder(settings.z_bound)
         self.keys = MovingKeys(
             problem.tasks, settings.z_size, settings.temperature, settings.key_rate, settings.softmax_over
         )
-        self.world_model = WorldModel(
-            problem,
-            architecture,
-            latent_space(
-                settings.latent, settings.state_size, settings.levels, architecture.fast, settings.bounds_predictions
-            ),
-            settings.state_size,
-            settings.z_size,
-            settings.encoder_hidden,
-            settings.head_hidden,
-            settings.encoder_gain,
-        )
+        self.world_model = WorldModel(problem, self.architecture, settings)
         trained = [*self.context_encoder.parameters(), *(p for p in self.world_model.parameters() if p.requires_grad)]
         self.optimiser = Optimiser(trained, settings.learning_rate, weight_decay=0.01, span=settings.encoder_until)
         self.contrast_optimiser = Optimiser(

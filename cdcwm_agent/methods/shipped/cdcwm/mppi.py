@@ -5,7 +5,7 @@ from torch import Tensor
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Belief
-from cdcwm_agent.methods.shipped.cdcwm.inference import WorldModelInference
+from cdcwm_agent.methods.shipped.cdcwm.settings import WorldModelInference
 from cdcwm_agent.methods.shipped.cdcwm.world_model import WorldModel
 from cdcwm_agent.policies.base import Learner
 

@@ -1,13 +1,12 @@
 """C-DCWM's latent world model (the paper's section 3.1)."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Windows
-from cdcwm_agent.methods.shipped.cdcwm.latents import LatentSpace
+from cdcwm_agent.methods.shipped.cdcwm.latents import latent_space
+from cdcwm_agent.methods.shipped.cdcwm.settings import CDCWMSettings
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import frozen_copy
 
@@ -17,27 +16,20 @@ class WorldModel(nn.Module):
 
     compilable = ("encode", "losses")
 
-    def __init__(
-        self,
-        problem: Problem,
-        architecture: Architecture,
-        space: LatentSpace,
-        latent_size: int,
-        z_size: int,
-        encoder_hidden: Sequence[int],
-        head_hidden: Sequence[int],
-        encoder_gain: float,
-    ) -> None:
+    def __init__(self, problem: Problem, architecture: Architecture, settings: CDCWMSettings) -> None:
         super().__init__()
-        self.space = space
-        self.encoder = architecture.mlp(problem.observation_size, encoder_hidden, latent_size)
-        if encoder_gain:
+        size = settings.state_size
+        self.space = latent_space(
+            settings.latent, size, settings.levels, architecture.fast, settings.bounds_predictions
+        )
+        self.encoder = architecture.mlp(problem.observation_size, settings.encoder_hidden, size)
+        if settings.encoder_gain:
             weight = self.encoder.get_parameter(f"{len(self.encoder) - 1}.weight")
-            nn.init.normal_(weight, std=encoder_gain / weight.shape[1] ** 0.5)
+            nn.init.normal_(weight, std=settings.encoder_gain / weight.shape[1] ** 0.5)
         self.target_encoder = frozen_copy(self.encoder)
-        inputs = latent_size + problem.action_size + z_size
-        self.dynamics = architecture.mlp(inputs, head_hidden, space.output_size)
-        self.reward = architecture.mlp(inputs, head_hidden, 1)
+        inputs = size + problem.action_size + settings.z_size
+        self.dynamics = architecture.mlp(inputs, settings.head_hidden, self.space.output_size)
+        self.reward = architecture.mlp(inputs, settings.head_hidden, 1)
 
     def encode(self, observations: Tensor) -> Tensor:
         return self.space.bound(self.encoder(observations))
