@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -56,16 +56,17 @@ def grouped(members: Iterable[Member], key: Callable[[Member], Key]) -> dict[Key
 
 
 def told_apart(records: list[Record]) -> list[Record]:
-    """A label says how a run departs from its preset. Runs may agree in that, and yet have had other settings."""
+    """A label says how a run departs from its preset. Runs may agree in that, yet differ in settings or code."""
     labels = {}
     for alike in grouped((each for each in records if each.settings), lambda each: (each.preset, each.label)).values():
         names = sorted({name for each in alike for name in each.settings})
         differing = [name for name in names if len({repr(each.settings.get(name)) for each in alike}) > 1]
         for same_data in grouped(alike, lambda each: each.fingerprint).values():
-            taken = [name for name in same_data[0].from_data if len({each.from_data[name] for each in same_data}) > 1]
-            for record in same_data:
+            facts = [each.from_data | each.results.get("protocols_code", {}) for each in same_data]
+            values = Counter(name for name, _ in {pair for own in facts for pair in own.items()})
+            for record, own in zip(same_data, facts, strict=True):
                 parts = [setting_text(name, record.settings[name]) for name in differing if name in record.settings]
-                parts += [setting_text(name, record.from_data[name]) for name in taken]
+                parts += [setting_text(name, str(value)[:6]) for name, value in own.items() if values[name] > 1]
                 labels[record.file] = ",".join([record.label, *parts])
     return [replace(each, label=labels.get(each.file, each.label)) for each in records]
 

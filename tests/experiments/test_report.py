@@ -226,6 +226,13 @@ def test_scores_under_another_mujoco_get_their_own_row_and_the_installed_one_is_
     assert ranking.rankings(found.records)[0].benchmarks == [lines[0]["benchmark"]] and "MuJoCo" in found.problems[0]
 
 
+def test_seeds_scored_by_other_code_of_a_protocol_are_not_averaged(out):
+    for seed, code in enumerate(["aaaaaaaa", "aaaaaaaa", "bbbbbbbb"]):
+        file = out / f"cheetah-ls/cdcwm,smoke/seed{seed}/results.json"
+        file.write_text(json.dumps(json.loads(file.read_bytes()) | {"protocols_code": {"my:probe": code}}))
+    assert [line["mean"] for line in first_table(out).numbers] == [105, 120, 501]
+
+
 def test_the_terminal_gives_every_return_its_standard_error(real, capsys):
     results = RunFolder(real).read_results(real / "results.json")
     terminal.show(results)
