@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 from toys import array, focal_by_loops, infonce_by_loops, reached, small_method
 
+from cdcwm_agent import UsageError
 from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Transitions
@@ -209,6 +210,12 @@ def test_mppi_finds_the_best_plan_of_a_known_model(monkeypatch):
     assert planner.returns(torch.zeros(1, 16), plan, torch.zeros(1, 10)).item() == pytest.approx(
         0.9 * -0.4 + 0.81 * 100
     )
+
+
+@pytest.mark.parametrize("name", ["batch", "td_steps", "favour_returns"])
+def test_the_learners_own_windows_cannot_be_set_where_it_draws_none(name):
+    with pytest.raises(UsageError, match="has no effect with --model.shared-windows always"):
+        configure(model={"shared_windows": "always"}, policy={name: 7})
 
 
 @pytest.mark.parametrize(

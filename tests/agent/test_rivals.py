@@ -215,7 +215,7 @@ def test_borel_spends_on_short_episodes_the_time_that_they_save(preset, horizon,
 def test_borels_learner_sees_the_belief_from_before_and_after_each_transition():
     method, data = small_method("borel", pool_trajectories=1)
     batches = []
-    method.learner.update = lambda batch, step: batches.append(batch)
+    method.learner.schedule = lambda step: [batches.append]
     method.update(data, 0, 1)
     possible = []
     for pair in method.scratch.episodes.unbind(1):
