@@ -53,9 +53,8 @@ def main(names: list[str]) -> None:
         sys.exit(f"torch {torch.__version__} finds no GPU. Run this on a machine with one.")
     data = random_data().to(CUDA)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-    print(
-        f"| Method | Preset | Eager | As graphs | Compiled too | {TOGETHER} runs at once |\n|---|---|--:|--:|--:|--:|"
-    )
+    print(f"| Method | Preset | Eager | As graphs | Compiled too | {TOGETHER} runs at once | Gain |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for name in names:
         for preset in ("cpu", "paper") if name == "cdcwm" else ("cpu",):
             timed = functools.partial(milliseconds, name=name, preset=preset, data=data)

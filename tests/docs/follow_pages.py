@@ -75,7 +75,7 @@ def furnish():
     Path("my-logs/train").mkdir(parents=True)
     flags = {"terminals": [0, 0, 0], "timeouts": [0, 0, 1]}
     np.savez("my-logs/train/first.npz", observations=np.eye(3), actions=np.eye(3), rewards=np.ones(3), **flags)
-    hours = [f"{unit},{t // 4},{t},{-t},{t + 0.5},{-t - 1}" for unit in ("north", "south") for t in range(8)]
+    hours = [f"{('north', 'south')[t // 8]},{t // 4},{t},{-t},{t + 0.5},{-t - 1}" for t in range(16)]
     Path("heating.csv").write_text("\n".join(["building,day,t_in,t_out,kw,r", *hours]))
     steps = [(np.full(2, t), np.full(1, t / 4), np.ones(1), np.full(2, t + 1)) for t in range(3)]
     Path("focal/goal_idx0").mkdir(parents=True)
