@@ -282,7 +282,7 @@ class Method(nn.Module, ABC):
         return [module for module in self.modules() if isinstance(module, Optimiser)]
 
     def paths_of_task_weights(self) -> list[str]:
-        """Base classes and submodules add their own."""
+        # Base classes and submodules add their own.
         return [
             f"{path}.{name}".lstrip(".")
             for path, module in self.named_modules()

@@ -112,7 +112,7 @@ class Slider(gymnasium.Env):
         return self.scale * self.place + self.shift, -np.linalg.norm(self.place - self.goal), False, False, {}
 
 
-gymnasium.register("Slider-v0", entry_point=f"{__name__}:Slider", max_episode_steps=8)
+gymnasium.register("ScaledSlider-v0", entry_point=f"{__name__}:Slider", max_episode_steps=8)
 
 
 def returns_in_units(scale, shift):
@@ -120,7 +120,7 @@ def returns_in_units(scale, shift):
     goals = {"train/a": [1, 0], "train/b": [-1, 0], "train/c": [0, 1], "id/d": [0.8, 0.2], "id/e": [-0.8, 0.2]}
     namespace, draws = f"units/case{len(minari.list_local_datasets())}", np.random.default_rng(0)
     for name, goal in goals.items():
-        env, buffers = gymnasium.make("Slider-v0", goal=goal, scale=scale, shift=shift), []
+        env, buffers = gymnasium.make("ScaledSlider-v0", goal=goal, scale=scale, shift=shift), []
         for seed, actions in enumerate(draws.uniform(-1, 1, (10, 8, 2)).astype(np.float32)):
             first = env.reset(seed=seed)[0]
             seen, rewards, terminations, truncations, _ = map(list, zip(*map(env.step, actions), strict=True))

@@ -214,7 +214,7 @@ def test_mppi_finds_the_best_plan_of_a_known_model(monkeypatch):
 
 @pytest.mark.parametrize("name", ["batch", "td_steps", "favour_returns"])
 def test_the_learners_own_windows_cannot_be_set_where_it_draws_none(name):
-    with pytest.raises(UsageError, match="has no effect with --model.shared-windows always"):
+    with pytest.raises(UsageError, match=r"has no effect with --model\.shared-windows always"):
         configure(model={"shared_windows": "always"}, policy={name: 7})
 
 
