@@ -40,7 +40,7 @@ class Overlap(NamedTuple):
 
 def overlaps(train: Iterable[Task], held_out: Iterable[Task]) -> list[Overlap]:
     """At most one for each held-out task. Each task is read once, and only one task's numbers are held at a time."""
-    held = [_HeldOut(task, *table) for task in held_out if (table := _table(task))]
+    held = [_HeldOut(task, table) for task in held_out if (table := _table(task))]
     if not held:
         return []
     owners = np.repeat(np.arange(len(held)), [len(each.telling) for each in held])
@@ -50,7 +50,7 @@ def overlaps(train: Iterable[Task], held_out: Iterable[Task]) -> list[Overlap]:
     for task in train if len(marks) else ():
         if not (table := _table(task)):
             continue
-        trained = _Steps(task, *table)
+        trained = _Steps(task, table)
         places = np.searchsorted(marks, trained.marks).clip(max=len(marks) - 1)
         theirs = np.flatnonzero(marks[places] == trained.marks)
         matches = firsts[places[theirs]]
@@ -62,7 +62,7 @@ def overlaps(train: Iterable[Task], held_out: Iterable[Task]) -> list[Overlap]:
     return [found[owner] for owner in sorted(found)]
 
 
-def _table(task: Task) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray] | None:
+def _table(task: Task) -> tuple[np.ndarray, ...] | None:
     """Its observations, actions and rewards as rows, and its episodes' lengths."""
     if not (episodes := [episode for episode in task.episodes if len(episode[2])]):
         return None
@@ -85,9 +85,8 @@ def _hashes(rows: np.ndarray, seed: int) -> np.ndarray:
 class _Steps:
     """A task's steps as hashes. Two stretches are equal if the running sums of those grow alike along both."""
 
-    def __init__(
-        self, task: Task, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray, lengths: np.ndarray
-    ) -> None:
+    def __init__(self, task: Task, table: tuple[np.ndarray, ...]) -> None:
+        observations, actions, rewards, lengths = table
         self.name, self.lengths, self.firsts = task.name, lengths, lengths.cumsum() - lengths
         rows = np.arange(len(rewards)) + np.repeat(np.arange(len(lengths)), lengths)
         seen = _hashes(observations, 0)
@@ -107,17 +106,21 @@ class _Steps:
 
 
 class _HeldOut(_Steps):
-    def __init__(
-        self, task: Task, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray, lengths: np.ndarray
-    ) -> None:
-        super().__init__(task, observations, actions, rewards, lengths)
+    def __init__(self, task: Task, table: tuple[np.ndarray, ...]) -> None:
+        super().__init__(task, table)
+        observations, actions, rewards, lengths = table
+        done, episodes = _hashes(actions, 1), self.episodes(np.arange(len(actions)))
+        # Evenly spaced numbers look like a grid's, but a grid world has too few actions for a new one at every step.
+        kinds = np.bincount(episodes[np.unique(done + episodes.astype(np.uint64), return_index=True)[1]])
+        is_varied = kinds >= np.maximum(FINE_STEPS, 0.9 * lengths)
+        self.is_simulated, most_levels = task.is_simulated, np.inf if task.is_simulated else GRID_LEVELS
+        has_levels = all(_has_levels(column, most_levels) for column in (*observations.T, *actions.T))
+        self.is_grid = has_levels and is_varied.mean() < 0.5
         counts = np.array([len(np.unique(column)) for column in observations.T])
-        most_levels = np.inf if task.is_simulated else GRID_LEVELS
-        self.is_grid = all(_has_levels(column, most_levels) for column in (*observations.T, *actions.T))
-        self.is_simulated = task.is_simulated
         is_reading = counts > 2  # and not a constant or a switch
         self.is_fine = not self.is_grid and is_reading.any() and (counts[is_reading] > 0.9 * len(rewards)).all()
-        self.has_fine_actions = not self.is_grid and len(np.unique(_hashes(actions, 1))) > 0.9 * len(actions)
+        has_fine_actions = not self.is_grid and len(np.unique(done)) > 0.9 * len(done)
+        self.is_unique = is_varied | self.is_fine | has_fine_actions  # the episodes that chance cannot repeat whole
         least, most = (each.reduceat(rewards[:, 0], self.firsts) for each in (np.minimum, np.maximum))
         self.is_unrewarded = (least == most) & np.where(lengths > 1, most <= 0, most == 0)  # a fixed cost at most
 
@@ -136,7 +139,7 @@ class _HeldOut(_Steps):
         if self.is_fine and len(np.unique(ours)) >= FINE_STEPS:
             return self._at(ours[0], trained, theirs[0])
         is_whole = self.wholes[self.episodes(ours)] == trained.wholes[trained.episodes(theirs)]
-        if is_whole.any() and (self.is_fine or self.has_fine_actions or self._is_part_of(trained)):
+        if (is_whole := is_whole & (self.is_unique[self.episodes(ours)] | self._is_part_of(trained))).any():
             return self._at(ours[is_whole][0], trained, theirs[is_whole][0])
         for our_route, their_route in zip(self.routes, trained.routes, strict=True):
             _, starts, sizes = np.unique(our_route[ours] - their_route[theirs], return_index=True, return_counts=True)

@@ -124,3 +124,15 @@ def test_a_whole_log_is_found_however_short_and_plain():
     hours = np.arange(12)
     log = cut(np.column_stack([18 + hours / 4, hours / 8, hours, hours + 0.5, -hours]), 3)
     assert found(log, log[1:])
+
+
+@pytest.mark.parametrize("pay", [0, 0.5])
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_whole_episode_of_evenly_spaced_values_is_found(pay, others):
+    def ramp(start):
+        steps = np.arange(10.0)
+        return np.column_stack([start + steps, -steps]), steps[:-1] / 10, pay * steps[:-1]
+
+    train, own = [ramp(0), ramp(2)], [ramp(5)] * others
+    assert not found(train, own)
+    assert found(train, [*own, ramp(2)]) == [Overlap("b", others, "a", 1)]
