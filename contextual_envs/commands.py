@@ -1,6 +1,7 @@
 """The commands of `python -m contextual_envs`. Signatures and docstrings here are their flags and help."""
 
 import dataclasses
+import functools
 import itertools
 import shlex
 from collections import Counter
@@ -14,7 +15,7 @@ from rich.table import Table
 from contextual_envs import registry
 from contextual_envs.datasets import builder, hub, storage, tiers, verification
 from contextual_envs.errors import ContextualError, UsageError, require
-from contextual_envs.logs.command import import_files
+from contextual_envs.logs import importer, options
 from contextual_envs.splits import SPLITS
 from contextual_envs.teachers import catalogue
 from contextual_envs.teachers.collector_recipe import Algorithm, paper_recipe
@@ -125,6 +126,11 @@ def publish(namespace: str, /, remote: str | None = None) -> None:
     """
     uploads = hub.publish(storage.full_namespace(namespace), remote)
     print(f"Uploaded {len(uploads)} datasets. With MINARI_REMOTE set to that remote, anyone can use download=True.")
+
+
+@functools.wraps(options.Options, assigned=("__doc__", "__annotations__"), updated=())
+def import_files(**flags: Any) -> None:
+    print(storage.census(importer.import_benchmark(**flags)))
 
 
 def teach(name: str, /, recipe: Path | None = None, steps: int | None = None, out: Path | None = None) -> None:

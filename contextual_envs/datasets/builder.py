@@ -14,7 +14,7 @@ from typing import Any
 import joblib
 from joblib.externals.loky import get_reusable_executor
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import track
 from threadpoolctl import threadpool_limits
 
 from contextual_envs.datasets import claims, storage, tiers, writer
@@ -87,13 +87,9 @@ def build(
 
 def _say_if_splits_fall_short(order: Order) -> None:
     sizes = {split: order.split_size(split) for split in order.family.splits}
-    short = {split: size for split, size in sizes.items() if size < (order.max_tasks or 0)}
-    if short:
-        note = f"--max-tasks is {order.max_tasks}, but there are only "
-        note += ", ".join(f"{size} tasks in {split}" for split, size in short.items()) + "."
-        if "train" in short:
-            note += " --train-tasks draws more training tasks, if the family's ranges hold more."
-        print(note, file=sys.stderr)
+    if short := [f"{size} tasks in {split}" for split, size in sizes.items() if size < (order.max_tasks or 0)]:
+        advice = " --train-tasks draws more for train, if the family's ranges hold more."
+        print(f"--max-tasks is {order.max_tasks}, but there are only {', '.join(short)}.{advice}", file=sys.stderr)
 
 
 def _run(jobs: list[Any], workers: int, title: str) -> None:
@@ -104,12 +100,9 @@ def _run(jobs: list[Any], workers: int, title: str) -> None:
     with exits.starting_workers():
         finished = pool(jobs)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), contextlib.closing(finished):
             warnings.filterwarnings("ignore", module="joblib")  # it counts the jobs that an interrupt cancels
-            with contextlib.closing(finished), Progress(console=Console(stderr=True)) as progress:
-                bar = progress.add_task(title, total=len(jobs))
-                for _ in finished:
-                    progress.advance(bar)
+            list(track(finished, title, len(jobs), console=Console(stderr=True)))
     except BrokenProcessPool:
         raise ContextualError(
             "A worker was killed, perhaps for lack of memory. Repeat the command, with fewer --workers if it was."

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from contextual_envs.datasets import reader, storage, writer
-from contextual_envs.datasets.remedies import remedy
+from contextual_envs.datasets.remedies import build_command
 from contextual_envs.datasets.replays import replay
 from contextual_envs.differences import differences
 from contextual_envs.plumbing import files
@@ -104,7 +104,8 @@ def claim(
         if (is_new or others) and (made or any(folder.glob(f"{storage.CHECKPOINTS}/*"))):
             if not overwrite:
                 raise _conflict(namespace, existing, recipe, [] if is_new else others, redefinition)
-            _clear(namespace, made, is_redefined=bool(redefinition))
+            spare = [] if redefinition else list(filter(_is_spare, made))
+            _clear(namespace, made, [] if _other_behaviour(spare) else spare)
         for leftover in folder.glob("*/.*.partial/"):
             shutil.rmtree(leftover, ignore_errors=True)
 
@@ -112,8 +113,7 @@ def claim(
             metadata = existing | {"tasks": list(dataset_ids), "varies": varies} | writer.provenance(recipe)
             metadata.pop("definition", None)
             metadata |= {"definition": definition_of(family)} if family else {}
-            files.remove_drafts(folder / storage.NAMESPACE_FILE)
-            files.write_whole(folder / storage.NAMESPACE_FILE, json.dumps(metadata, indent=1).encode())
+            files.write_together({folder / storage.NAMESPACE_FILE: json.dumps(metadata, indent=1).encode()})
         for parent in storage.parents(dataset_ids):
             if not (file := storage.root() / parent / storage.NAMESPACE_FILE).exists():
                 files.write_whole(file, b"{}")
@@ -140,25 +140,17 @@ def _conflict(
     way_out = f"replace it with `{'import' if recipe['source'] == 'import' else 'build'} --overwrite`"
     if recipe["source"] == "collect":  # which has no such flag
         way_out = f"move {storage.root() / namespace} out of the store"
-    if not mujocos:
-        before = {key: value for key, value in existing.get("recipe", {}).items() if key != "mujoco"}
-        return UsageError(
-            f"{namespace} was made by another recipe ({differences(before, recipe) or redefinition}). "
-            f"Give another --namespace, or {way_out}."
-        )
-    finish = f"Finish it with mujoco=={mujocos[0]} installed, give" if len(mujocos) == 1 else "Give"
-    return UsageError(
-        f"{namespace} was begun with mujoco {' and '.join(mujocos)}, and this is {storage.installed_mujoco()}, "
-        f"whose trajectories differ. {finish} another --namespace, or {way_out}."
-    )
+    before = {key: value for key, value in existing.get("recipe", {}).items() if key != "mujoco"}
+    cause = f"was made by another recipe ({differences(before, recipe) or redefinition}). Give"
+    if mujocos:
+        cause = f"was begun with mujoco {' and '.join(mujocos)}, and this is {storage.installed_mujoco()}, whose "
+        cause += f"trajectories differ. Finish it with mujoco=={mujocos[0]} if that made all of it, give"
+    return UsageError(f"{namespace} {cause} another --namespace, or {way_out}.")
 
 
-def _clear(namespace: str, made: list[str], is_redefined: bool) -> None:
-    """Remove the datasets that `build` could make again, and move everything else aside."""
+def _clear(namespace: str, made: list[str], spare: list[str]) -> None:
+    """Remove the `spare` datasets, which `build` could make again, and move everything else aside."""
     root = storage.root()
-    spare = [name for name in made if not is_redefined and _is_spare(name)]
-    if _other_behaviour(spare):
-        spare = []
     kept = sorted({*made} - {*spare})
     if any((root / namespace).glob(f"{storage.CHECKPOINTS}/*")):
         kept.append(f"{namespace}/{storage.CHECKPOINTS}")
@@ -186,6 +178,6 @@ def _is_spare(name: str) -> bool:
     return (
         not folder.is_symlink()
         and contents == {"data", f"data/{storage.DATA_FILE}", f"data/{storage.METADATA_FILE}"}
-        and remedy(name).can_rebuild
+        and build_command(name) is not None
         and own.get("sha256") == storage.checksum(folder / "data")
     )

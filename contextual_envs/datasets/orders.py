@@ -108,12 +108,11 @@ class Order:
         return {flag: value for flag, value in flags.items() if value is not None}
 
     def command(self, namespace: str) -> str:
+        """For an order with the family's own teacher."""
         words = ["python", "-m", "contextual_envs", "build", self.name, "--tier", self.tier]
         for flag, value in self._counts.items():
             words += [flag, str(value)]
         words += [flag for flag, on in (("--goal-observable", self.goal_observable), ("--labels", self.labels)) if on]
-        if self.teacher is not None:
-            words += ["--teacher", str(self.teacher)]
         if namespace != self.default_namespace:
             words += ["--namespace", namespace]
         return shlex.join(words)

@@ -35,7 +35,7 @@ class BadDatasetError(UsageError):
 
 
 def bad(name: str, fault: str) -> BadDatasetError:
-    error = BadDatasetError(f"{name} {fault}. {remedies.remedy(name).advice}")
+    error = BadDatasetError(f"{name} {fault}. {remedies.remedy(name)}")
     error.fault = fault
     return error
 
@@ -76,7 +76,7 @@ def open_datasets(namespace: str, names: Sequence[str]) -> list[minari.MinariDat
     if missing := storage.missing(names):
         raise UsageError(
             f"{namespace} is incomplete: {len(missing)} of the {len(names)} datasets are missing, "
-            f"such as {missing[0]}. {remedies.remedy(missing[0]).advice}"
+            f"such as {missing[0]}. {remedies.remedy(missing[0])}"
         )
     return list(map(open_dataset, names))
 

@@ -5,32 +5,23 @@
 
 import contextlib
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from contextual_envs.datasets import storage
 from contextual_envs.plumbing.errors import ContextualError, UsageError, did_you_mean
 
 
-class Remedy(NamedTuple):
-    can_rebuild: bool
-    advice: str  # whole sentences, to follow the one that names the fault
-
-
-def remedy(dataset_id: str) -> Remedy:
-    """Whether `build`, as installed here, makes this very dataset again, and the advice that fits."""
-    folder, command = storage.root() / dataset_id, _build_command(dataset_id)
+def remedy(dataset_id: str) -> str:
+    """Whole sentences, to follow the one that names the fault."""
+    folder, command = storage.root() / dataset_id, build_command(dataset_id)
     if storage.missing([dataset_id]):
-        if command is None:
-            return Remedy(False, "Repeat the command that made or downloaded the benchmark, or restore it from a copy.")
-        return Remedy(True, f"To finish the benchmark, run: {command}")
-    if command is None:
-        return Remedy(
-            False, f"Keep it, since it cannot be rebuilt here: repair {folder}, or move it aside and restore a copy."
-        )
-    return Remedy(True, f"Unless you edited it, delete {folder} and run: {command}")
+        again = "Repeat the command that made or downloaded the benchmark, or restore it from a copy."
+        return f"To finish the benchmark, run: {command}" if command else again
+    if command:
+        return f"Unless you edited it, delete {folder} and run: {command}"
+    return f"Keep it, since it cannot be rebuilt here: repair {folder}, or move it aside and restore a copy."
 
 
-def _build_command(dataset_id: str) -> str | None:
+def build_command(dataset_id: str) -> str | None:
     """None unless the benchmark lists the dataset, and today's teacher, tasks and MuJoCo give its recipe."""
     namespace = PurePosixPath(dataset_id).parent.parent.as_posix()
     try:

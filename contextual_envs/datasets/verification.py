@@ -58,7 +58,7 @@ def verify(namespace: str, replays: int = 3) -> Verdict:
         if f"{benchmark}/".startswith(f"{namespace}/"):
             for name, fault in _leaks(benchmark, verdict.faults).items():
                 verdict.faults[name], verdict.advice[name] = fault, overlap.REMEDY
-    verdict.advice = {name: verdict.advice.get(name) or remedies.remedy(name).advice for name in verdict.faults}
+    verdict.advice = {name: verdict.advice.get(name) or remedies.remedy(name) for name in verdict.faults}
     return verdict
 
 

@@ -31,18 +31,16 @@ def timed(rows: Table, notes: Notes) -> Table:
 
 
 def _gaps(rows: Table, passed: np.ndarray, is_inner: np.ndarray, restarts: np.ndarray) -> np.ndarray:
-    if 4 * (stalls := is_inner & (passed <= 0)).sum() > is_inner.sum() or (restarts.any() and not is_inner.any()):
-        first = (stalls | restarts).argmax()
-        raise rows.error(
-            f"{rows.column('time')} often repeats or runs backwards, first after {rows.row(first)}. "
-            "If rows of several units or copies are mixed, give --task, --episode or --copies. If rows come faster "
-            "than it ticks, give --copies 1. If it is no clock, --ignore it."
-        )
-    usual = np.median(passed[is_inner & ~stalls]) if is_inner.any() else 0
+    stalls = is_inner & (passed <= 0)
+    usual = np.median(passed[is_inner & ~stalls]) if (is_inner & ~stalls).any() else 0
     is_uneven = np.abs(passed - usual) > JITTER * usual
-    if 2 * (is_uneven & is_inner).sum() > max(is_inner.sum(), 10):
+    is_mixed = 4 * stalls.sum() > is_inner.sum() or (restarts.any() and not is_inner.any())
+    if is_mixed or 2 * (is_uneven & is_inner).sum() > max(is_inner.sum(), 10):
+        first = (stalls | restarts if is_mixed else is_uneven & is_inner).argmax()
         raise rows.error(
-            f"{rows.column('time')} has no usual step. Resample the log at even times, or --ignore that column."
+            f"{rows.column('time')} has no usual step, as after {rows.row(first)}. If rows of several units or copies "
+            "are mixed, give --task, --episode or --copies. If rows come faster than it ticks, give --copies 1. "
+            "If they come unevenly, resample them. If it is no clock, --ignore it."
         )
     # One stamp that is late or early lengthens one step by as much as it shortens the other.
     is_forward, following = is_inner & (passed > 0), np.append(passed[1:], 0)

@@ -2,45 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from contextual_envs.episodes import Episode
+from contextual_envs.episodes import MOST_EPISODES, Episode
 from contextual_envs.logs import motion
 from contextual_envs.logs.notes import Notes
 from contextual_envs.logs.table import FLAGGED, LARGEST, MARKED, End, Table, after, before, every, firsts
-
-REASONS = {
-    End.TERMINAL: "ended at a terminal flag",
-    End.TIMEOUT: "ended at a timeout flag",
-    End.LABEL: "ended where the log starts another",
-    End.RESTART: "ended where the count of steps starts again",
-    End.JUMP: "ended where the next row does not continue them",
-    End.FILE: "ended with the file",
-    End.HORIZON: "ended after {horizon} steps",
-    End.GAP: "ended at a gap",
-}
-
-
-class Steps(NamedTuple):
-    """Episodes, back to back."""
-
-    observations: np.ndarray  # (step, observation)
-    actions: np.ndarray  # (step, action)
-    rewards: np.ndarray  # (step,)
-    finals: np.ndarray  # (episode, observation)
-    lengths: np.ndarray  # (episode,), as are the rest
-    terminated: np.ndarray
-    first_rows: np.ndarray
-    source: str
-
-    def episodes(self) -> Iterator[Episode]:
-        for index, (stop, length) in enumerate(zip(self.lengths.cumsum(), self.lengths, strict=True)):
-            own = slice(stop - length, stop)
-            observations = np.concatenate([self.observations[own], self.finals[index, None]])
-            metadata = {"first_row": int(self.first_rows[index])}
-            yield Episode(observations, self.actions[own], self.rewards[own], bool(self.terminated[index]), metadata)
 
 
 class Cut:
@@ -60,30 +28,28 @@ class Cut:
         self.is_repeat = self._repeats()
         if "repeats" in self.options.drop:
             self.is_step &= ~self.is_repeat
+            notes.say(rows.source, "Steps that are logged twice are stored once ({} in all).", self.is_repeat.sum())
 
-    def steps(self) -> Iterator[Steps]:
-        """Those of each source that has any."""
-        rows, is_step, findings = self.rows, self.is_step, self._notes.episodes
-        is_last = is_step & ((rows.ends > 0) | ~before(is_step))
-        last, first = np.flatnonzero(is_last), np.flatnonzero(is_step & ~after(is_step & ~is_last))
-        beyond = np.minimum(last + 1, len(rows) - 1)
-        following = rows.observations[beyond] if rows.next_observations is None else rows.next_observations[last]
-        finals = np.where(self.has_next[last, None], following, rows.observations[last])
+    def episodes(self) -> Iterator[tuple[str, Episode]]:
+        """Each with the source of its rows."""
+        rows, is_step, say = self.rows, self.is_step, self._notes.say
+        is_last, terminates = is_step & ((rows.ends > 0) | ~before(is_step)), is_step & rows.has(End.TERMINAL)
+        if is_last.sum() > MOST_EPISODES:
+            raise rows.error(f"It has over {MOST_EPISODES:,} episodes. Check its flags, or import fewer.")
+        say(rows.source, "{} episodes terminate, and any others are only cut short.", terminates.sum())
+        remark = "{} episodes repeat their last observation, since the one after termination is not recorded."
+        say(rows.source, remark, (terminates & ~self.has_next).sum())
+        remark = "{} episodes lose their last transition, since its next observation is not recorded."
+        advice = " If the system runs on, --resets never keeps it." if rows.columns and not self.options.resets else ""
+        say(rows.source, remark + advice, self.is_lost.sum())
 
-        repeats = int((~self.has_next[last]).sum())
-        findings["repeat their last observation, since the one after termination is not recorded"] += repeats
-        findings["lose their last transition, since its next observation is not recorded"] += int(self.is_lost.sum())
-        bits = np.where(rows.ends[last] > 0, rows.ends[last], rows.ends[beyond] * self.is_lost[beyond]).astype(int)
-        lowest_bits = np.where(bits > 0, bits & -bits, End.GAP)
-        for reason, count in zip(*np.unique(lowest_bits, return_counts=True), strict=True):
-            findings[REASONS[reason].format(horizon=self.options.horizon)] += int(count)
-        of_episodes = finals, last - first + 1, rows.has(End.TERMINAL)[last], rows.numbers[first]
-        for source, own in rows.parts():
-            if is_step[own].any():
-                seen, done, paid = (each[own][is_step[own]] for each in (rows.observations, rows.actions, rows.rewards))
-                episodes = slice(*np.searchsorted(last, (own.start, own.stop)))
-                ends, lengths, terminated, first_rows = (each[episodes] for each in of_episodes)
-                yield Steps(seen, done, paid, ends, lengths, terminated, first_rows, source)
+        following = np.roll(rows.observations, -1, axis=0) if rows.next_observations is None else rows.next_observations
+        starts = np.flatnonzero(is_step & ~after(is_step & ~is_last))
+        for first, last in zip(starts.tolist(), np.flatnonzero(is_last).tolist(), strict=True):
+            own, final = slice(first, last + 1), following[last] if self.has_next[last] else rows.observations[last]
+            numbers = np.vstack([rows.observations[own], final]), rows.actions[own], rows.rewards[own]
+            metadata = {"first_row": int(rows.numbers[first])}
+            yield rows.source_of(first), Episode(*numbers, bool(terminates[last]), metadata)
 
     def _repeats(self) -> np.ndarray:
         """The steps that have the date and the numbers of an earlier one."""
@@ -137,9 +103,7 @@ class Cut:
     def _shift_late_parts(self, is_last: np.ndarray) -> None:
         rows, parts = self.rows, self.options.late_parts
         if rows.next_observations is not None or self.options.resets in ("same-step", "next-step"):
-            raise rows.error(
-                "--late is for rows without next observations, and without automatic resets. Leave it out."
-            )
+            raise rows.error("--late is for rows with neither next observations nor automatic resets. Leave it out.")
         if "reward" in parts:
             unearned = firsts(is_last) & (np.nan_to_num(rows.rewards) != 0)
             remark = "Rewards on an episode's first row follow no logged action, and are dropped ({} in all)."
@@ -162,6 +126,7 @@ class Cut:
                     f"{rows.row(place + 1)}, so rows are missing, repeated or out of order. Give --gaps split to "
                     f"end an episode at each such place ({skips.sum():,} in all), or --ignore the column."
                 )
+            self._notes.say(rows.source, "Episodes end where the clock has a gap ({} in all).", skips.sum())
             cuts = every(horizon, is_last | skips) if horizon else cuts
         self.rows = rows.marked(cuts & ~skips, End.HORIZON)
 
@@ -176,30 +141,21 @@ class Cut:
         is_limit = np.zeros(len(rows), bool)
         is_limit[last] = is_longest & (is_longest.sum() > 1 or len(last) == 1 or lengths.max() == self.options.horizon)
         self.rows = rows.cleared(End.DONE).marked(is_limit, End.TIMEOUT).marked(is_done & ~is_limit, End.TERMINAL)
-        self._notes.say(
-            rows.source,
-            "The done flags are read as timeouts in episodes of a recurring greatest length, and as terminals in "
-            "others. To settle it, give --keys terminals=NAME or --keys timeouts=NAME.",
-        )
+        remark = "The done flags are read as timeouts in episodes of a recurring greatest length, or else as terminals."
+        self._notes.say(rows.source, f"{remark} To settle it, give --keys terminals=NAME or --keys timeouts=NAME.")
 
     def _gaps(self) -> np.ndarray:
-        rows, is_gap = self.rows, np.zeros(len(self.rows), bool)
-        faults = []
-        for key in ("observations", "actions", "rewards", "next_observations"):
-            if (values := getattr(rows, key)) is None:
-                continue
-            is_bad = ~(np.abs(values) <= LARGEST).reshape(len(rows), -1)
-            if key != "observations" or rows.next_observations is not None:
-                is_bad[self.is_closing] = False
-            if is_bad.any():
-                is_gap |= is_bad.any(axis=1)
-                place, entry = divmod(int(is_bad.argmax()), is_bad.shape[1])
-                faults.append((place, entry, key))
-        if not faults:
+        rows, keys = self.rows, ("observations", "actions", "rewards", "next_observations")
+        cells = {key: getattr(rows, key) for key in keys if getattr(rows, key) is not None}
+        is_bad = {key: ~(np.abs(values) <= LARGEST).reshape(len(rows), -1) for key, values in cells.items()}
+        for key in cells.keys() - ({"observations"} if rows.next_observations is None else set()):
+            is_bad[key][self.is_closing] = False
+        is_gap = np.logical_or.reduce(np.hstack(list(is_bad.values())), axis=1)
+        if not is_gap.any():
             return is_gap
-        place, entry, key = min(faults, key=lambda fault: fault[0])
-        fault = f"{rows.column(key, entry)} has {'no finite number' if rows.columns else 'NaN or infinity'}"
-        fault += f" in {rows.row(place, key)}"
+        key = next(key for key in cells if is_bad[key][is_gap.argmax()].any())
+        column = rows.column(key, is_bad[key][is_gap.argmax()].argmax())
+        fault = f"{column} has no finite number in {rows.row(is_gap.argmax(), key)}"
         starts = firsts(rows.has(MARKED | End.FILE) | self.is_closing) & ~self.is_closing
         if np.isnan(rows.rewards[starts]).all() and not self.options.late and (starts.sum() > 1 or is_gap.sum() == 1):
             late = "reward actions" if np.isnan(rows.actions[starts]).all() else "reward"

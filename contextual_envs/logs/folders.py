@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from contextual_envs.logs.formats import ARRAYS, TABLES, lerobot
-from contextual_envs.logs.formats.joined_tables import role_in_name
+from contextual_envs.logs.names import role_in_name
 from contextual_envs.logs.notes import Notes, listed
 from contextual_envs.logs.options import Options
 from contextual_envs.plumbing.errors import UsageError, not_one_of
 from contextual_envs.splits import SPLITS
 
-NO_PICKLES = "Pickles are never loaded; docs/importing.md shows how to convert them."
-ADVICE = dict.fromkeys((".pkl", ".pickle"), NO_PICKLES)
-ADVICE |= dict.fromkeys((".xlsx", ".xls", ".ods"), "Save each sheet as CSV.")
-ADVICE |= dict.fromkeys((".gz", ".zip", ".bz2", ".xz", ".zst"), "Unpack it first.")
-ADVICE |= dict.fromkeys((".npy", ".pth"), "Give the folder with all the files of its log.")
+NO_LOGS = (".pkl", ".pickle", ".xlsx", ".xls", ".ods", ".gz", ".zip", ".bz2", ".xz", ".zst", ".npy", ".pth")
+ADVICE = (
+    "Unpack archives, and give CSV, Parquet, .npz or HDF5 files, or the folder of a log's .npy or goal_idx* parts. "
+    "Pickles are never loaded; docs/importing.md shows how to convert them."
+)
 SPLIT_WORDS = {*SPLITS, "training", "valid", "validation", "test", "testing", "eval", "evaluation", "heldout"}
 
 
@@ -35,8 +35,8 @@ def natural(name: str) -> tuple[str, str]:
 def log_files(logs: Path, options: Options, notes: Notes) -> list[LogFile]:
     """In the order of their splits, and then of their names."""
     if logs.is_file():
-        if advice := ADVICE.get(logs.suffix.lower()):
-            raise UsageError(f"Cannot import {logs}. {advice}")
+        if logs.suffix.lower() in NO_LOGS:
+            raise UsageError(f"Cannot import {logs}. {ADVICE}")
         return [LogFile((logs,), "train", logs)]
     present = {path.suffix.lower() for depth in ("", "*/", "*/*/") for path in logs.glob(f"{depth}[!.]*")}
     # A table beside arrays is usually a training curve, unless columns were asked for.
@@ -45,11 +45,7 @@ def log_files(logs: Path, options: Options, notes: Notes) -> list[LogFile]:
     paths = list(_within(logs, TABLES if wants_tables and present & {*TABLES} else ARRAYS, ignored, frozenset()))
     found = sorted(_placed(logs, _joined(paths, options, ignored), options), key=lambda file: SPLITS.index(file.split))
     if not any(file.split == "train" for file in found):
-        advice = next((ADVICE[suffix] for path in ignored if (suffix := path.suffix.lower()) in ADVICE), "")
-        raise UsageError(
-            f"{logs} has no training tasks. It needs CSV, Parquet, .npz or HDF5 files, loose or in train/, "
-            f"or goal_idx*/dataset.pth. {advice}".strip()
-        )
+        raise UsageError(f"{logs} has no training tasks, loose or in train/. {ADVICE}")
     unit, count = Counter(file.unit for file in found).most_common(1)[0]
     if count > 1 and not (options.task or options.task_folders):
         raise UsageError(
@@ -63,15 +59,11 @@ def log_files(logs: Path, options: Options, notes: Notes) -> list[LogFile]:
 
 def _within(folder: Path, suffixes: Collection[str], ignored: list[Path], above: frozenset[Path]) -> Iterator[Path]:
     entries, above = sorted(folder.glob("[!.]*"), key=lambda path: natural(path.name)), above | {folder.resolve()}
-    if lerobot.files(folder):
+    parts = [path for path in entries if path.suffix == ".npy" and not path.match("trj_*")]  # those hold pickles
+    is_npy_log = suffixes is ARRAYS and len(parts) > 1 and not any(path.suffix.lower() in ARRAYS for path in entries)
+    if is_npy_log or lerobot.files(folder):
         yield folder
         return
-    if suffixes is ARRAYS and not any(path.suffix.lower() in suffixes for path in entries):
-        if any(path.match("trj_*.npy") for path in entries):
-            raise UsageError(f"{folder} holds pickled episodes. {NO_PICKLES}")
-        if sum(path.suffix == ".npy" for path in entries) > 1:
-            yield folder
-            return
     for path in entries:
         if path.is_dir() and not path.name.startswith("_") and path.resolve() not in above:  # links may form a loop
             yield from _within(path, suffixes, ignored, above)

@@ -1,9 +1,11 @@
 """Making a benchmark from logs: tables, arrays in the field's layouts, or the C-DCWM authors' released files."""
 
 import contextlib
+import itertools
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +19,12 @@ from contextual_envs.episodes import Episode
 from contextual_envs.errors import UsageError
 from contextual_envs.logs import formats, output, roles
 from contextual_envs.logs.checks import family as family_checks
-from contextual_envs.logs.episodes import Steps
 from contextual_envs.logs.folders import LogFile, log_files
 from contextual_envs.logs.formats import authors
 from contextual_envs.logs.formats.source import Source
 from contextual_envs.logs.notes import Notes, listed
 from contextual_envs.logs.options import Options
 from contextual_envs.logs.spaces import Survey
-from contextual_envs.logs.spool import Spool
 from contextual_envs.logs.table import End, Table
 from contextual_envs.logs.units import Unit, cut, gathered, hold_out, named_ids, places
 from contextual_envs.simulation import Simulation
@@ -32,20 +32,14 @@ from contextual_envs.task_family import Family
 
 
 def import_benchmark(
-    folder: Path | str,
-    namespace: str | None = None,
-    family: str | None = None,
-    horizon: int | None = None,
-    overwrite: bool = False,
-    controller_saw_only_these: bool = False,
-    report: Callable[[str], None] = print,
-    **flags: Any,
+    folder: Path | str, namespace: str | None = None, report: Callable[[str], None] = print, **flags: Any
 ) -> str:
-    """Check every file, then write the benchmark and return its namespace. `flags` are the command's other ones."""
-    logs, definition, notes = Path(folder), registry.family(family) if family else None, Notes()
+    """Check every file, then write the benchmark and return its namespace. `flags` are the other `Options`."""
+    options, notes = Options(folder=(logs := Path(folder)), **flags), Notes()
     if not logs.exists():
         raise UsageError(f"{logs} does not exist. Give a log file, or the folder that holds the logs.")
-    options = Options(horizon=definition.horizon if definition and horizon is None else horizon, **flags)
+    if definition := registry.family(options.family) if options.family else None:
+        options = replace(options, horizon=options.horizon or definition.horizon)
     from_authors = authors.are_in(logs)
     if from_authors:
         files = [LogFile((path,), split, path.parent) for path, split in authors.splits(logs, definition).items()]
@@ -56,18 +50,17 @@ def import_benchmark(
     with contextlib.ExitStack() as stack:
         simulation = stack.enter_context(contextlib.closing(definition.simulation())) if definition else None
         # In the store, since the folder for temporary files may be in memory.
-        spool = Spool[Steps](stack.enter_context(tempfile.TemporaryFile(dir=storage.root())))
+        spool = stack.enter_context(tempfile.TemporaryFile(dir=storage.root()))
         survey = Survey((simulation.observation_size, simulation.action_size) if simulation else None, notes)
-        with tempfile.TemporaryFile(dir=storage.root()) as file:
-            tables = Spool[Table](file)
+        with tempfile.TemporaryFile(dir=storage.root()) as tables:
             units = gathered(files, lambda paths: _read(paths, simulation, options, notes), options, tables, notes)
             roles.refuse_unknown_ignored(logs, options, notes)
-            cut(units, tables, spool, survey, notes)
+            cut(units, spool, survey, notes)
         if options.held_out:
             hold_out(units, options.held_out, logs, notes)
-        _refuse_overlaps(units, spool, is_simulated=definition is not None)
+        _refuse_overlaps(units, is_simulated=definition is not None)
         if definition and simulation and not from_authors:
-            _match_tasks(units, definition, simulation, spool, notes)
+            _match_tasks(units, definition, simulation, notes)
         spaces, tasks = survey.spaces(logs), places(units)
         is_named = survey.is_from_tables and definition is None
         ids = named_ids(namespace, units) if is_named else [storage.dataset_id(namespace, *task) for task in tasks]
@@ -75,15 +68,14 @@ def import_benchmark(
         recipe = output.recipe(dict(zip(keys, units, strict=True)), definition, from_authors, options)
 
         def episodes(unit: Unit) -> Iterator[Episode]:
-            return _episodes(unit, spool, spaces, survey.types["rewards"])
+            return (_typed(episode, *spaces, np.dtype(survey.types["rewards"])) for episode in unit.episodes())
 
         recipe = output.renumbered(recipe, namespace, dict(zip(ids, map(episodes, units), strict=True)))
-        with claims.claim(namespace, ids, recipe, definition.varies if definition else "both", overwrite):
-            if output.declare(namespace, ids, controller_saw_only_these) and not controller_saw_only_these:
-                notes.say(namespace, "--controller-saw-only-these is withdrawn. Give it again if it holds.")
+        with claims.claim(namespace, ids, recipe, definition.varies if definition else "both", options.overwrite):
+            output.declare(namespace, ids, options.controller_saw_only_these, notes)
             for name, unit, (split, task) in zip(ids, units, tasks, strict=True):
                 if storage.missing([name]):
-                    metadata, spec = output.metadata(unit, logs, survey.names, controller_saw_only_these), None
+                    metadata, spec = output.metadata(unit, options) | survey.names, None
                     if definition is not None:
                         metadata |= task_identity(definition, split, task)
                         with definition.make(split=split, task=task) as env:
@@ -92,7 +84,7 @@ def import_benchmark(
 
     for name, unit in zip(ids, units, strict=True):
         source = unit.name if options.task or len(unit.files) > 1 else output.relative(next(iter(unit.files)), logs)
-        report(f"{source} is {name} (steps: {unit.steps:,}, episodes: {unit.episodes:,})")
+        report(f"{source} is {name} (steps: {unit.steps:,}, episodes: {len(unit.stored):,})")
     for line in notes.lines():
         report(line)
     if definition is None:
@@ -126,19 +118,18 @@ def _read(
         yield unit, rows
 
 
-def _refuse_overlaps(units: list[Unit], spool: Spool[Steps], is_simulated: bool) -> None:
+def _refuse_overlaps(units: list[Unit], is_simulated: bool) -> None:
     def tasks(is_train: bool) -> Iterator[overlap.Task]:
         for unit in units:
             if (unit.split == "train") == is_train:
-                episodes = (each for steps in map(spool.get, unit.tickets) for each in steps.episodes())
-                numbers = ((each.observations, each.actions, each.rewards) for each in episodes)
+                numbers = ((each.observations, each.actions, each.rewards) for each in unit.episodes())
                 yield overlap.Task(f"{unit.name!r} ({listed(map(str, unit.files))})", numbers, is_simulated)
 
     for found in overlap.overlaps(tasks(True), tasks(False)):
         raise UsageError(f"{found}. Remove those rows from one of the two.")
 
 
-def _match_tasks(units: list[Unit], family: Family, simulation: Simulation, spool: Spool[Steps], notes: Notes) -> None:
+def _match_tasks(units: list[Unit], family: Family, simulation: Simulation, notes: Notes) -> None:
     for split, count in Counter(unit.split for unit in units).items():
         if count != len(family.tasks(split)):
             raise UsageError(
@@ -146,16 +137,11 @@ def _match_tasks(units: list[Unit], family: Family, simulation: Simulation, spoo
                 "Give one for each task."
             )
     for unit, task in zip(units, places(units), strict=True):
-        for steps in map(spool.get, unit.tickets):
-            family_checks.check(family, simulation, task, steps, notes)
+        for source, own in itertools.groupby(unit.stored, lambda pair: pair[0]):
+            family_checks.check(family, simulation, task, source, [load() for _, load in own], notes)
 
 
-def _episodes(unit: Unit, spool: Spool[Steps], spaces: tuple[Box, Box], reward_type: type) -> Iterator[Episode]:
-    seen, done = spaces
-    for steps in map(spool.get, unit.tickets):
-        yield from steps._replace(
-            observations=steps.observations.astype(seen.dtype),
-            finals=steps.finals.astype(seen.dtype),
-            actions=np.clip(steps.actions.astype(done.dtype), done.low, done.high),
-            rewards=steps.rewards.astype(reward_type),
-        ).episodes()
+def _typed(episode: Episode, seen: Box, done: Box, reward_type: np.dtype) -> Episode:
+    observations, rewards = episode.observations.astype(seen.dtype), episode.rewards.astype(reward_type)
+    actions = np.clip(episode.actions.astype(done.dtype), done.low, done.high)
+    return replace(episode, observations=observations, actions=actions, rewards=rewards)

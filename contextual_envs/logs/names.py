@@ -1,6 +1,8 @@
 """The names that give a key or a column its role."""
 
+import re
 import unicodedata
+from pathlib import Path
 
 
 def plain(name: str) -> str:
@@ -34,3 +36,11 @@ VECTORS = ("observations", "actions", "next_observations")
 NEEDED = ("observations", "actions", "rewards")
 OPPOSITES = {"continues": "terminals", "not_dones": "dones"}  # these are 0 where those are 1
 FLAGS = ("terminals", "timeouts", "episode_starts", "dones", *OPPOSITES)
+
+
+def role_in_name(path: Path) -> tuple[str | None, str]:
+    """For actions_north.csv, that is the actions of north."""
+    for word in re.finditer("[a-z]+", path.stem, re.IGNORECASE):
+        if (role := ROLE_OF.get(word[0].lower())) in NEEDED:
+            return role, (path.stem[: word.start()] + path.stem[word.end() :]).strip(" _-.")
+    return None, path.stem

@@ -9,7 +9,6 @@ MOST_NAMED = 12
 
 @dataclass
 class Notes:
-    episodes: Counter[str] = field(default_factory=Counter)  # by the words that follow "N episodes"
     names: set[str] = field(default_factory=set)  # every key or column that some file has
     _places: dict[str, dict[str, None]] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
@@ -21,8 +20,6 @@ class Notes:
             self._counts[remark] += int(count or 0)
 
     def lines(self) -> Iterator[str]:
-        for finding, count in (+self.episodes).items():
-            yield f"{count:,} episodes {finding}."
         for remark, places in self._places.items():
             others = f" and {len(places) - 1:,} more" if len(places) > 1 else ""
             counted = remark.replace("{}", f"{self._counts[remark]:,}", 1) if self._counts[remark] else remark

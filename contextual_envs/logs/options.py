@@ -1,23 +1,19 @@
-"""What the user says about their logs. `command.import_files` describes each field."""
+"""What the user says about their logs. The fields and the docstring are the flags and the help of `import`."""
 
-import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import tyro
 
 from contextual_envs.logs.names import VECTORS, plain
 from contextual_envs.plumbing.errors import UsageError, not_one_of
+from contextual_envs.plumbing.parsing import flag
 
-Resets = Literal["between-rows", "never", "same-step", "next-step"]
-Late = Literal["reward", "actions", "nothing"]
-Gaps = Literal["refuse", "split"]
-Decimal = Literal[".", ","]
-Order = Literal["oldest-first", "newest-first"]
-LastRow = Literal["step", "observation"]
-Droppable = Literal["padding", "error-codes", "repeats"]
-Keepable = Literal["padding", "error-codes", "repeats", "rates"]
+BESIDE_THE_READING = ("folder", "namespace", "family", "horizon", "overwrite", "controller_saw_only_these")
 ROLES = (*VECTORS, "rewards", "terminals", "continues", "timeouts", "dones", "episode_starts", "copy")
 NUMBER = r"\s*[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|inf|nan)\s*"
 
@@ -29,36 +25,76 @@ class Action(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """Make a benchmark from logs: CSV, Parquet, .npz, HDF5, .npy, or the C-DCWM authors' files.
+
+    A unit, such as one building or one robot, becomes one task. See docs/importing.md.
+
+    Args:
+        folder: A file, or a folder with one file per unit, loose or in train/, val/, id/ and ood/.
+        namespace: Where the datasets go; contextual/FAMILY/authors for the authors' files.
+        family: The family that the tasks are from, so that the datasets can recover their environments.
+        horizon: Episodes end after this many steps at the latest; the family's horizon by default.
+        overwrite: Replace a benchmark of that name that was made from other files. Its datasets are moved aside.
+        observations: The columns that the agent observes. For arrays, a name for each entry.
+        actions: The columns that the agent sets, each as NAME:LOW:HIGH. For arrays, one for each entry.
+        reward: The column or key of the rewards.
+        task: The column that names each row's unit, where a file holds several.
+        episode: The column or key whose value changes with each episode.
+        held_out: Keep this many units out of training, as the split id.
+        controller_saw_only_these: Declare that the logged controller acted on nothing but the observations and chance.
+            Without it, an estimate from these logs never calls an agent better.
+        next_observations: The columns of the observation after each step, in the order of --observations.
+        time: The column of times or step counts, which puts rows in order and shows missing ones.
+        keys: Other names, each as ROLE=NAME. The roles are terminals, continues, timeouts, dones, episode_starts, copy
+            and rewards, and for arrays also observations, actions and next_observations, which may be repeated.
+        ignore: Columns or keys that must not be given a role because of their names.
+        task_folders: All the files in a folder are one unit's.
+        join: The tables in a folder share a clock, and each holds some of one log's columns.
+        copies: So many copies of a vector environment take turns in the rows, or share an axis.
+        resets: What follows an episode's end: a reset between-rows; never one; or a vector environment's own, in the
+            same-step or the next-step.
+        late: What is logged one row late, beside the observation that it led to.
+        gaps: At empty cells and missing rows, refuse, or split the episode.
+        order: The order of the rows, where no clock shows it.
+        last_row: Whether an episode's last row is a step, or holds its final observation beside fillers.
+        drop: Leave out the padding of zeros after an episode, error-codes like -999, or repeats of steps.
+        keep: Take those for real, or logs at different rates.
+        decimal: The decimal mark, where a file does not show it.
+        encoding: Of CSV files that are not UTF-8 or UTF-16, such as cp1252.
+        time_format: Of times that are neither numbers nor ISO 8601, in the codes of strptime.
+    """
+
+    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="LOGS")]
+    namespace: str | None = None
+    family: str | None = None
     horizon: int | None = None
+    overwrite: bool = False
     observations: Sequence[str] = ()
     actions: Sequence[str] = ()
     reward: str | None = None
-    next_observations: Sequence[str] = ()
     task: str | None = None
     episode: str | None = None
+    held_out: int = 0
+    controller_saw_only_these: bool = False
+    next_observations: Sequence[str] = ()
     time: str | None = None
     keys: Sequence[str] = ()
     ignore: Sequence[str] = ()
-    held_out: int = 0
     task_folders: bool = False
     join: bool = False
     copies: int | None = None
-    resets: Resets | None = None
-    late: Sequence[Late] = ()
-    gaps: Gaps = "refuse"
-    order: Order | None = None
-    last_row: LastRow | None = None
-    drop: Sequence[Droppable] = ()
-    keep: Sequence[Keepable] = ()
-    decimal: Decimal | None = None
+    resets: Literal["between-rows", "never", "same-step", "next-step"] | None = None
+    late: Sequence[Literal["reward", "actions", "nothing"]] = ()
+    gaps: Literal["refuse", "split"] = "refuse"
+    order: Literal["oldest-first", "newest-first"] | None = None
+    last_row: Literal["step", "observation"] | None = None
+    drop: Sequence[Literal["padding", "error-codes", "repeats"]] = ()
+    keep: Sequence[Literal["padding", "error-codes", "repeats", "rates"]] = ()
+    decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     time_format: str | None = None
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            if each.default == ():
-                given = getattr(self, each.name)
-                object.__setattr__(self, each.name, (given,) if isinstance(given, str) else tuple(given))
         for name, least in (("horizon", 1), ("copies", 1), ("held_out", 0)):
             if (given := getattr(self, name)) is not None and given < least:
                 raise UsageError(f"{flag(name)} is {given}. Give {least} or more.")
@@ -67,10 +103,9 @@ class Options:
         if both := {*self.drop} & {*self.keep}:
             raise UsageError(f"Both --drop and --keep have {both.pop()}. Give only one of them.")
         try:
-            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise UsageError(f"Unknown --encoding {self.encoding!r}. Give one such as cp1252 or shift_jis.") from None
-        self.key_names  # noqa: B018  (refuses a malformed one now)
 
     @property
     def late_parts(self) -> set[str]:
@@ -108,13 +143,9 @@ class Options:
         return settled
 
     def given(self) -> dict[str, Any]:
-        """The fields that differ from their defaults, as JSON holds them."""
-        values = ((each.name, getattr(self, each.name), each.default) for each in fields(self))
-        return {name: list(own) if isinstance(own, tuple) else own for name, own, default in values if own != default}
-
-
-def flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
+        """Those that say how to read the logs and differ from their defaults."""
+        defaults = {each.name: each.default for each in fields(self) if each.name not in BESIDE_THE_READING}
+        return {name: own for name, default in defaults.items() if (own := getattr(self, name)) and own != default}
 
 
 def _action(text: str) -> Action:

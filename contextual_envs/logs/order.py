@@ -13,13 +13,13 @@ def ordered(rows: Table, notes: Notes) -> Table:
     if rows.options.order == "newest-first":
         rows = rows.take(slice(None, None, -1))
     copies = _copies(rows, notes)
-    rows = _sorted(replace(rows, copies=copies), copies)
-    assert rows.copies is not None
-    rows = _by_time(rows, changes(rows.copies), notes)
+    if copies.any():
+        rows = replace(rows, copies=copies).take(np.argsort(copies, kind="stable"))
+    is_last = np.append(np.diff(np.sort(copies)) > 0, True)
+    rows = _by_time(rows, is_last, notes)
     if rows.labels is not None:
-        rows = _by_label(rows, notes)
-    assert rows.copies is not None
-    is_last = np.append(changes(rows.copies)[:-1], True)
+        is_labels_last = _label_ends(rows, rows.labels, is_last, notes)
+        rows = _by_time(rows, is_labels_last, notes).marked(is_labels_last, End.LABEL)
     rows = rows.marked(is_last, End.FILE).marked(before(rows.has(End.START)) & ~is_last, End.LABEL).cleared(End.START)
     rows = _unpadded(rows, notes)
     return rows if rows.next_observations is None else _forwards(rows, notes)
@@ -48,10 +48,6 @@ def _copies(rows: Table, notes: Notes) -> np.ndarray:
     return np.indices(rows.grid)[1 - time_axis].ravel()
 
 
-def _sorted(rows: Table, key: np.ndarray) -> Table:
-    return rows if (key[1:] >= key[:-1]).all() else rows.take(np.argsort(key, kind="stable"))
-
-
 def _by_time(rows: Table, is_last: np.ndarray, notes: Notes) -> Table:
     """Sorted within each stretch, unless a time comes twice in one."""
     if rows.times is None or ((np.diff(rows.times) > 0) | is_last[:-1]).all():
@@ -72,34 +68,20 @@ def _by_time(rows: Table, is_last: np.ndarray, notes: Notes) -> Table:
     return rows.take(order)
 
 
-def _by_label(rows: Table, notes: Notes) -> Table:
+def _label_ends(rows: Table, labels: np.ndarray, is_last: np.ndarray, notes: Notes) -> np.ndarray:
     """A label that returns later, as a weekday does, starts another episode, unless episodes take turns."""
-    assert rows.labels is not None and rows.copies is not None
-    labels = rows.copies * (int(rows.labels.max()) + 1) + rows.labels
-    rows, run_labels = replace(rows, labels=labels), labels[firsts(changes(labels))]
-    if len(np.unique(run_labels)) < len(run_labels):
-        if 2 * len(run_labels) > len(rows):
-            _, first, code = np.unique(labels, return_index=True, return_inverse=True)
-            rows = _sorted(rows, first[code])
-            notes.say(rows.source, f"The rows of different episodes are mixed, and are grouped by {_label(rows)}.")
-        else:
-            notes.say(rows.source, f"A value of {_label(rows)} that returns later starts another episode.")
-    assert rows.labels is not None
-    is_last = changes(rows.labels)
-    return _by_time(rows, is_last, notes).marked(is_last, End.LABEL)
-
-
-def _label(rows: Table) -> str:
-    return rows.column("episode") if rows.columns else "--episode"
+    labels = after(is_last).cumsum() * (int(labels.max()) + 1) + labels
+    if len(np.unique(labels)) < (runs := changes(labels).sum() + 1):
+        if 2 * runs > len(rows):
+            raise rows.error("Its episodes take turns in the rows. Give their column or key as --keys copy=NAME.")
+        notes.say(rows.source, "A value of --episode that returns later starts another episode.")
+    return changes(labels)
 
 
 def _unpadded(rows: Table, notes: Notes) -> Table:
     """Rows of zeros may fill a buffer up to a fixed length, or a system may have come to rest."""
-    if (
-        "padding" in rows.options.keep
-        or rows.times is not None
-        or rows.observations[rows.has(End.FILE)].any(axis=1).all()
-    ):
+    ends_in_zeros = not rows.observations[rows.has(End.FILE)].any(axis=1).all()
+    if "padding" in rows.options.keep or rows.times is not None or not ends_in_zeros:
         return rows
     is_used = rows.observations.any(axis=1) | rows.actions.any(axis=1) | (rows.rewards != 0)
     is_used |= rows.has(End.TIMEOUT) & ("is last" in rows.names)  # RLDS may leave a terminal observation empty

@@ -3,7 +3,6 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from contextual_envs.datasets import reader, storage
 from contextual_envs.episodes import Episode
 from contextual_envs.logs.formats import lerobot
+from contextual_envs.logs.notes import Notes
 from contextual_envs.logs.options import Options
 from contextual_envs.logs.units import Unit
 from contextual_envs.plumbing import files
@@ -31,7 +31,7 @@ def recipe(units: dict[str, Unit], family: Family | None, from_authors: bool, op
         "horizon": options.horizon,
         "files_hash": storage.recipe_hash(contents),
         "reading": 2,
-        "flags": replace(options, horizon=None).given(),
+        "flags": json.loads(json.dumps(options.given())),
     }
 
 
@@ -64,27 +64,24 @@ def _holds(name: str, episodes: Iterable[Episode]) -> bool:
         )
 
 
-def declare(namespace: str, ids: Sequence[str], is_declared: bool) -> bool:
-    """Set or withdraw the declaration, which is no part of the recipe. Returns whether it stood before."""
-    stood = storage.namespace_metadata(namespace).get(DECLARATION) is True
+def declare(namespace: str, ids: Sequence[str], is_declared: bool, notes: Notes) -> None:
+    """Set or withdraw the declaration, which is no part of the recipe."""
     root = storage.root()
     records = {root / name / "data" / storage.METADATA_FILE: storage.dataset_metadata(name) for name in ids}
     records[root / namespace / storage.NAMESPACE_FILE] = storage.namespace_metadata(namespace)
     for path, record in records.items():
         if record is not None and (record.pop(DECLARATION, None) is True) != is_declared:
-            files.remove_drafts(path)
-            files.write_whole(
-                path, json.dumps(record | ({DECLARATION: True} if is_declared else {}), indent=1).encode()
-            )
-    return stood
+            record |= {DECLARATION: True} if is_declared else {}
+            files.write_together({path: json.dumps(record, indent=1).encode()})
+            if not is_declared:
+                notes.say(namespace, "--controller-saw-only-these is withdrawn. Give it again if it holds.")
 
 
-def metadata(unit: Unit, logs: Path, names: dict[str, list[str]], is_declared: bool) -> dict[str, Any]:
-    paths = [relative(path, logs) for path in unit.files]
-    optional = {"source_files": paths if len(paths) > 1 else None, DECLARATION: is_declared} | names
-    return {"split": unit.split, "unit": unit.name, "source_file": paths[0]} | {
-        key: value for key, value in optional.items() if value
-    }
+def metadata(unit: Unit, options: Options) -> dict[str, Any]:
+    paths = [relative(path, options.folder) for path in unit.files]
+    optional = {"source_files": paths if len(paths) > 1 else None, DECLARATION: options.controller_saw_only_these}
+    always = {"split": unit.split, "unit": unit.name, "source_file": paths[0]}
+    return always | {key: value for key, value in optional.items() if value}
 
 
 def relative(path: Path, logs: Path) -> str:

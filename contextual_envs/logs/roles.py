@@ -10,18 +10,11 @@ from contextual_envs.logs.checks import cells
 from contextual_envs.logs.formats.source import Source
 from contextual_envs.logs.names import FLAGS, NEEDED, OPPOSITES, USUAL_NAMES, VECTORS, plain
 from contextual_envs.logs.notes import Notes, listed
-from contextual_envs.logs.options import Options, flag
+from contextual_envs.logs.options import Options
 from contextual_envs.logs.table import Table, flag_bits
 from contextual_envs.plumbing.errors import UsageError, did_you_mean
+from contextual_envs.plumbing.parsing import flag
 
-MEANINGS = {
-    "dones": "flags that end an episode",
-    "continues": "0 where an episode terminates",
-    "not_dones": "0 where an episode ends",
-    "episode": "each row's episode",
-    "copy": "the copy of a vector environment that made each row",
-    "time": "the time, which puts rows in order and shows gaps",
-}
 ONLY_FOR_TABLES = ("task", "time", "next_observations", "decimal", "encoding", "time_format")
 
 
@@ -114,7 +107,7 @@ def _zeros(source: Source, role: str, name: str, notes: Notes) -> np.ndarray | N
     if not is_given and (is_bad.any() or not 0 < (values == 0).mean() <= 0.5):
         notes.say(source.place, f"{name!r} marks no end of an episode, and is ignored.")
         return None
-    notes.say(source.place, f"{name!r} is read as {MEANINGS[role]}.")
+    notes.say(source.place, f"{name!r} is read as 0 where an episode ends.")
     return values == 0
 
 
@@ -131,36 +124,24 @@ def _refuse_without_terminals(source: Source, keys: dict[str, list[str]]) -> Non
 
 
 def _keys(source: Source, notes: Notes) -> dict[str, list[str]]:
-    options, present = source.options, listed(source.names)
-    if misplaced := [name for name in ONLY_FOR_TABLES if name in options.given()]:
+    if misplaced := [name for name in ONLY_FOR_TABLES if getattr(source.options, name)]:
         raise UsageError(f"{flag(misplaced[0])} is for CSV and Parquet, and {source.place} holds arrays. Leave it out.")
     names = Names(source, notes)
     keys = names.assign(*NEEDED, "next_observations", *FLAGS)
     if absent := [role for role in NEEDED if not keys[role]]:
-        raise UsageError(
-            f"{source.place} lacks {', '.join(absent)}; it has {present}. Give --keys {absent[0]}=KEY"
-            + (", once for each key that they consist of." if absent[0] in VECTORS else ".")
-        )
+        advice = f"Give --keys {absent[0]}=KEY, and repeat it for a vector with several keys."
+        raise UsageError(f"{source.place} lacks {', '.join(absent)}; it has {listed(source.names)}. {advice}")
     names.say_unused()
     return keys
 
 
 def _columns(source: Source, notes: Notes) -> dict[str, list[str]]:
     options, place = source.options, source.place
-    if misplaced := set(VECTORS) & set(options.key_names):
-        raise UsageError(f"For a table, give {flag(misplaced.pop())} and the columns, in place of --keys.")
-    if not (options.observations and options.actions):
+    if not (options.observations and options.actions) or options.key_names.keys() & {*NEEDED, *VECTORS} != {"rewards"}:
         raise UsageError(
-            f"Name the columns of {place} with --observations A B, --actions NAME:LOW:HIGH and --reward R. "
-            f"It has {listed(source.names)}."
+            f"Name the columns of {place} with --observations A B, --actions NAME:LOW:HIGH and --reward R, not with "
+            f"--keys. If no column says how good each step was, add one of rewards. It has {listed(source.names)}."
         )
-    if "rewards" not in options.key_names:
-        raise UsageError(
-            f"{place} needs a column of rewards, which says how good each step was. Add one if it has none, and name "
-            f"it with --reward R. It has {listed(source.names)}."
-        )
-    if options.next_observations and len(options.next_observations) != len(options.observations):
-        raise UsageError("--next-observations needs one column for each of --observations, in the same order.")
     names = Names(source, notes)
     wanted = options.observations, options.action_names, options.next_observations
     seen, done, following = (list(map(names.take, each)) for each in wanted)
@@ -204,9 +185,8 @@ class Names:
     def take(self, wanted: str) -> str:
         like, place, names = self._like[plain(wanted)], self._source.place, self._source.names
         if not (found := [name for name in like if name == wanted] or like):
-            raise UsageError(
-                f"{place} has no {self._kind} {wanted!r}.{did_you_mean(wanted, names)} It has {listed(names)}."
-            )
+            hint = did_you_mean(wanted, names)
+            raise UsageError(f"{place} has no {self._kind} {wanted!r}.{hint} It has {listed(names)}.")
         if len(found) > 1:
             raise UsageError(f"{place} has {len(found)} {self._kind}s named {wanted!r}. Rename all but one.")
         self._taken.add(found[0])
@@ -222,8 +202,7 @@ class Names:
         found = [self.take(name) for name in self.free(candidates)[: None if role in FLAGS else 1]]
         for name in found:
             if (name != role or self._source.is_table) and role not in OPPOSITES:
-                meaning = MEANINGS.get(role, role.replace("_", " "))
-                self._notes.say(self._source.place, f"The {self._kind} {name!r} is read as {meaning}.")
+                self._notes.say(self._source.place, f"The {self._kind} {name!r} is read as the {role}.")
         return found
 
     def say_unused(self) -> None:

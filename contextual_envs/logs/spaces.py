@@ -7,6 +7,7 @@ from contextual_envs.logs import motion
 from contextual_envs.logs.episodes import Cut
 from contextual_envs.logs.notes import Notes, listed
 from contextual_envs.logs.options import Action
+from contextual_envs.logs.table import Table
 from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.plumbing.ranges import BOUNDS_SLACK
 
@@ -19,29 +20,34 @@ class Survey:
     """Sees each unit's steps once, and keeps only their extremes. `sizes` are those of a family."""
 
     def __init__(self, sizes: tuple[int, int] | None, notes: Notes) -> None:
-        self._notes, self._is_family = notes, sizes is not None
-        self.sizes, self._sizes_of = sizes, "the family"
+        self._notes, self._family_sizes = notes, sizes
+        self._first = ""  # the source that all others must be like
         self.types: dict[str, type] = dict.fromkeys(KEYS, np.float32)
-        self._actions: list[Action] = []
-        self.is_from_tables = False
-        self.names: dict[str, list[str]] = {}  # under their keys in the metadata
-        self._low = self._high = np.empty(0)  # one entry for each action, once their number is known
-        self._are_whole = np.empty(0, bool)
+
+    def _begin(self, rows: Table) -> None:
+        self._first = "the family" if self._family_sizes else rows.source
+        self._sizes, self.names = self._family_sizes or _sizes(rows), _names(rows)
+        options, self.is_from_tables, count = rows.options, bool(rows.columns), self._sizes[1]
+        for flag, names, size in zip(KEYS, (options.observations, options.actions), self._sizes, strict=False):
+            if names and len(names) != size:
+                raise rows.error(f"It has {size} {flag}, but --{flag} names {len(names)}. Name each, in order.")
+        self._actions = options.named_actions or [Action(f"action {entry}", None) for entry in range(count)]
+        if self._family_sizes:
+            if any(action.bounds not in (None, (-1, 1)) for action in self._actions):
+                raise UsageError("A family's actions lie in [-1, 1]. Leave the bounds out of --actions.")
+            self._actions = [Action(name, (-1, 1)) for name, _ in self._actions]
+        self._low, self._high, self._are_whole = np.full(count, np.inf), np.full(count, -np.inf), np.ones(count, bool)
 
     def add(self, cut: Cut) -> None:
         """The cut has steps."""
-        rows, found = cut.rows, (cut.rows.observations.shape[1], cut.rows.actions.shape[1])
-        if self.sizes is None:
-            self.sizes, self._sizes_of = found, rows.source
-        if found != self.sizes:
-            raise UsageError(
-                f"{rows.source} has observations and actions of sizes {found}, "
-                f"but {self._sizes_of} has {self.sizes}. Give all tasks the same spaces."
+        rows = cut.rows
+        if not self._first:
+            self._begin(rows)
+        if (_sizes(rows), _names(rows)) != (self._sizes, self.names):
+            raise rows.error(
+                f"Its observations and actions, of sizes {_sizes(rows)}, are not those of {self._first}, of sizes "
+                f"{self._sizes}. Give all tasks the same, or name the columns with --observations and --actions."
             )
-        if not self._actions:
-            self._begin(cut)
-        if _names(cut) != self.names:
-            raise rows.error(f"Its columns are not those of {self._sizes_of}. Give --observations and --actions.")
         actions = rows.actions[cut.is_step]
         low, high = actions.min(axis=0), actions.max(axis=0)
         self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
@@ -53,20 +59,6 @@ class Survey:
             if _loses_detail(getattr(rows, key)[cut.is_step]):
                 self.types[key] = np.float64
 
-    def _begin(self, cut: Cut) -> None:
-        assert self.sizes is not None
-        options, self.is_from_tables, self.names = cut.options, bool(cut.rows.columns), _names(cut)
-        for flag, names, size in zip(KEYS, (options.observations, options.actions), self.sizes, strict=False):
-            if names and len(names) != size:
-                raise cut.rows.error(f"It has {size} {flag}, but --{flag} names {len(names)}. Name each, in order.")
-        self._actions = options.named_actions or [Action(f"action {entry}", None) for entry in range(self.sizes[1])]
-        if self._is_family:
-            if any(action.bounds not in (None, (-1, 1)) for action in self._actions):
-                raise UsageError("A family's actions lie in [-1, 1]. Leave the bounds out of --actions.")
-            self._actions = [Action(name, (-1, 1)) for name, _ in self._actions]
-        self._low, self._high = np.full((2, self.sizes[1]), [[np.inf], [-np.inf]])
-        self._are_whole = np.ones(self.sizes[1], bool)
-
     def _check_bounds(self, cut: Cut, entry: int, low: float, high: float) -> None:
         rows = cut.rows
         values = rows.actions[:, entry]
@@ -74,30 +66,25 @@ class Survey:
         if (is_outside := excess > BOUNDS_SLACK * (high - low)).any():
             place = is_outside.argmax()
             fault = f"{rows.column('actions', entry)} is {values[place]:.7g} in {rows.row(place, 'actions')}"
-            if self._is_family:
-                raise rows.error(f"{fault}, outside the family's [-1, 1]. Clip or rescale the actions.")
-            raise rows.error(f"{fault}, outside [{low:g}, {high:g}]. Mend it, or give wider bounds in --actions.")
+            advice = "Clip or rescale the actions" if self._family_sizes else "Mend it, or give wider --actions"
+            raise rows.error(f"{fault}, outside [{low:g}, {high:g}]. {advice}.")
         remark = "Actions that pass their bounds by a rounding error are moved onto them ({} in all)."
         self._notes.say(rows.source, remark, (excess > 0).sum())
 
     def spaces(self, logs: object) -> tuple[Box, Box]:
-        assert self.sizes is not None
-        low, high = np.array([self._bounds(entry, logs) for entry in range(self.sizes[1])]).T
+        low, high = np.array([self._bounds(entry, logs) for entry in range(len(self._actions))]).T
         guessed = [f"{name} in [{low[k]:g}, {high[k]:g}]" for k, (name, given) in enumerate(self._actions) if not given]
+        whole = [name for (name, _), is_whole in zip(self._actions, self._are_whole, strict=True) if is_whole]
         if guessed:
-            self._notes.say(
-                logs, f"The bounds are guessed: {listed(guessed)}. To set them, give --actions NAME:LOW:HIGH."
-            )
-        if whole := [name for (name, _), is_whole in zip(self._actions, self._are_whole, strict=True) if is_whole]:
-            self._notes.say(
-                logs, f"Only whole numbers are logged for {listed(whole)}. An agent will also give fractions."
-            )
+            self._notes.say(logs, f"The bounds are guessed: {listed(guessed)}. Set them with --actions NAME:LOW:HIGH.")
+        if whole:
+            self._notes.say(logs, f"Only whole numbers are logged for {listed(whole)}. An agent will give fractions.")
         if (low.astype(np.float32) == high.astype(np.float32)).any():
             self.types["actions"] = np.float64
         if precise := [key for key in KEYS if self.types[key] is np.float64]:
             self._notes.say(logs, f"The {' and '.join(precise)} are kept as float64, since float32 would blur them.")
         seen, done = self.types["observations"], self.types["actions"]
-        return Box(-np.inf, np.inf, self.sizes[:1], seen), Box(low.astype(done), high.astype(done), dtype=done)
+        return Box(-np.inf, np.inf, self._sizes[:1], seen), Box(low.astype(done), high.astype(done), dtype=done)
 
     def _bounds(self, entry: int, logs: object) -> tuple[float, float]:
         (name, given), low, high = self._actions[entry], self._low[entry], self._high[entry]
@@ -120,8 +107,14 @@ class Survey:
         return (min(low, -1), max(high, 1)) if fills_unit_range else (low, high)
 
 
-def _names(cut: Cut) -> dict[str, list[str]]:
-    return {"observation_names": list(cut.options.observations), "action_names": cut.options.action_names}
+def _sizes(rows: Table) -> tuple[int, int]:
+    return rows.observations.shape[1], rows.actions.shape[1]
+
+
+def _names(rows: Table) -> dict[str, list[str]]:
+    """Under their keys in the metadata."""
+    names = {"observation_names": rows.options.observations, "action_names": rows.options.action_names}
+    return {key: list(each) for key, each in names.items() if each}
 
 
 def _loses_detail(values: np.ndarray) -> bool:

@@ -1,6 +1,6 @@
 """One unit's rows, whatever the format of its files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
@@ -15,7 +15,7 @@ RARE = 0.05  # an exact 0 that is rarer than this elsewhere is no chance where i
 
 
 class End(IntEnum):
-    """Bits that mark a row as an episode's last. The lowest that is set counts as the reason."""
+    """Bits that mark a row as an episode's last."""
 
     TERMINAL = 1
     TIMEOUT = 2
@@ -80,12 +80,8 @@ class Table:
         within = "" if self.files is None else f" of {self.sources[self.files[place]]}"
         return f"row {list(divmod(number, self.grid[1])) if self.grid else number}{within}"
 
-    def parts(self) -> Iterator[tuple[str, slice]]:
-        """Each source, and where its rows are."""
-        if self.files is None:
-            return iter([(self.source, slice(0, len(self)))])
-        edges = np.searchsorted(self.files, np.arange(len(self.sources) + 1))
-        return zip(self.sources, map(slice, edges[:-1], edges[1:]), strict=True)
+    def source_of(self, place: int) -> str:
+        return self.source if self.files is None else self.sources[self.files[place]]
 
     def layout(self) -> object:
         """Tables can be joined where this is equal."""

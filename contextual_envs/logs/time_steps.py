@@ -34,13 +34,19 @@ def settled(rows: Table, notes: Notes) -> Table:
         return _with(rows, notes, "DreamerV3", late=("reward",))
     if not options.late and "is first" in names and opens_empty and is_idle[~is_first].mean() < RARE:
         return _with(rows, notes, "Dreamer", late=("reward", "actions"))
-    repeats = (rows.actions == np.roll(rows.actions, 1, axis=0)).all(axis=1) & (
-        rows.rewards == np.roll(rows.rewards, 1)
-    )
+    chosen = np.column_stack([rows.actions, rows.rewards])
+    repeats = (chosen == np.roll(chosen, 1, axis=0)).all(axis=1)
     if {"is first", "is last"} <= names and not options.late_parts:
         is_closing = rows.has(End.TIMEOUT)
-        if (is_paid := is_closing & ~is_unpaid & ~repeats).any():
-            _refuse_real_last_rows(rows, is_paid, is_unpaid[is_first].all())
+        is_paid = is_closing & ~is_unpaid & ~repeats
+        may_be_late = is_unpaid[is_first].all() and not options.late
+        are_real = len(np.unique(np.nan_to_num(rows.actions[is_paid]))) > 1 and rows.has(End.TERMINAL)[is_paid].any()
+        if is_paid.any() and (may_be_late or are_real):
+            raise rows.error(
+                f"{rows.row(is_paid.argmax())} closes an episode, and has a reward. If each reward is logged on the "
+                "row after its action, give --late reward, or else --last-row step if that row is a step, and "
+                "--last-row observation if its action and reward are fillers."
+            )
         if not rows.shows_terminals:  # a last row's discount is a filler too
             rows = replace(rows, ends=np.where(is_closing, rows.cleared(End.TERMINAL).ends, rows.ends))
         return _with(rows, notes, "RLDS", last_row="observation")
@@ -50,21 +56,6 @@ def settled(rows: Table, notes: Notes) -> Table:
     return rows
 
 
-def _refuse_real_last_rows(rows: Table, is_paid: np.ndarray, opens_unpaid: bool) -> None:
-    where = f"{rows.row(is_paid.argmax())} closes an episode, and has a reward."
-    if opens_unpaid and not rows.options.late:
-        raise rows.error(
-            f"{where} If each reward is logged on the row after its action, give --late reward. If that row is a step, "
-            "give --last-row step. If its reward is a filler, give --last-row observation."
-        )
-    if len(np.unique(np.nan_to_num(rows.actions[is_paid]))) > 1 and rows.has(End.TERMINAL)[is_paid].any():
-        raise rows.error(
-            f"{where} Give --last-row observation if its action and reward are fillers, or --last-row step if not."
-        )
-
-
 def _with(rows: Table, notes: Notes, tool: str, **flags: Any) -> Table:
-    ((name, value),) = flags.items()
-    words = value if isinstance(value, str) else " ".join(value)
-    notes.say(rows.source, f"It is laid out as {tool} does, and is read with --{name.replace('_', '-')} {words}.")
+    notes.say(rows.source, f"It is read as {tool} lays out its rows, with fillers beside one more observation.")
     return replace(rows, options=replace(rows.options, **flags))

@@ -1,6 +1,8 @@
 """The units of an import: reading each one's steps, and giving it a split and a dataset."""
 
 import itertools
+import os
+import pickle
 import re
 import sys
 import unicodedata
@@ -8,44 +10,61 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, TypeVar
 
 from contextual_envs.datasets import storage
-from contextual_envs.episodes import MOST_EPISODES
+from contextual_envs.episodes import MOST_EPISODES, Episode
 from contextual_envs.logs import time_steps
 from contextual_envs.logs.checks import clocks, resets
 from contextual_envs.logs.clock import timed
-from contextual_envs.logs.episodes import Cut, Steps
+from contextual_envs.logs.episodes import Cut
 from contextual_envs.logs.folders import LogFile, natural
 from contextual_envs.logs.notes import Notes, listed
 from contextual_envs.logs.options import Options
 from contextual_envs.logs.order import ordered
 from contextual_envs.logs.spaces import Survey
-from contextual_envs.logs.spool import Spool
 from contextual_envs.logs.table import Table, joined
 from contextual_envs.plumbing.errors import UsageError, did_you_mean
 from contextual_envs.splits import SPLITS
 
 LONGEST_NAME = 60
 MOST_NAME_BYTES = 200  # file systems allow 255, and a draft's name is longer
+Kept = TypeVar("Kept")
 
 
 @dataclass
 class Unit:
+    """Its numbers wait on disk until every file has been checked, so that memory holds one unit at a time."""
+
     name: str
     split: str
     files: dict[Path, None] = field(default_factory=dict)
-    tables: list[int] = field(default_factory=list)  # tickets of its rows in one spool,
-    tickets: list[int] = field(default_factory=list)  # and of its steps in another
+    tables: list[Callable[[], Table]] = field(default_factory=list)
+    stored: list[tuple[str, Callable[[], Episode]]] = field(default_factory=list)  # each with its source
     rows: int = 0
-    episodes: int = 0
     steps: int = 0
+
+    def episodes(self) -> Iterator[Episode]:
+        return (load() for _, load in self.stored)
+
+
+def _spooled(kept: Kept, spool: IO[bytes]) -> Callable[[], Kept]:
+    """The file is new and has no name, so it holds only what is written here, and a kill leaves nothing."""
+    place = spool.seek(0, os.SEEK_END)
+    pickle.dump(kept, spool, pickle.HIGHEST_PROTOCOL)
+
+    def load() -> Kept:
+        spool.seek(place)
+        return pickle.load(spool)
+
+    return load
 
 
 def gathered(
     files: Sequence[LogFile],
     read: Callable[[Sequence[Path]], Iterable[tuple[str | None, Table]]],
     options: Options,
-    tables: Spool[Table],
+    spool: IO[bytes],
     notes: Notes,
 ) -> list[Unit]:
     """Read every file, and spool its rows. Units are in the order of their splits, and then of their names."""
@@ -60,31 +79,30 @@ def gathered(
                     "--task-folders if a folder's files are one task."
                 )
             unit.files |= dict.fromkeys(file.paths)
-            unit.tables.append(tables.put(ordered(rows, notes)))
+            unit.tables.append(_spooled(ordered(rows, notes), spool))
             unit.rows += len(rows)
             del rows  # before the next file is read
     if not options.task:
         return list(units.values())
-    _compare_names(list(units.values()), tables, notes)
+    _compare_names(list(units.values()), notes)
     return sorted(units.values(), key=lambda unit: (SPLITS.index(unit.split), natural(unit.name)))
 
 
-def cut(units: list[Unit], tables: Spool[Table], spool: Spool[Steps], survey: Survey, notes: Notes) -> None:
-    """Spool each unit's steps. Its files are checked together, since one alone may show too little."""
-    rates = clocks.Rates()
+def cut(units: list[Unit], spool: IO[bytes], survey: Survey, notes: Notes) -> None:
+    """Spool each unit's episodes. Its files are checked together, since one alone may show too little."""
+    first_rates: dict[str, tuple[str, float, float]] = {}
     for unit in units:
-        for rows in _runs(unit, tables):
-            rates.check(rows := timed(rows, notes))
+        for rows in _runs(unit):
+            clocks.check_rates(rows := timed(rows, notes), first_rates)
             resets.check_order(rows := time_steps.settled(rows, notes))
             resets.check(own := Cut(rows, notes), notes)
             clocks.check_repeats(own, notes)
             if own.is_step.any():
                 survey.add(own)
-            for steps in own.steps():
-                unit.episodes, unit.steps = unit.episodes + len(steps.lengths), unit.steps + len(steps.rewards)
-                unit.tickets.append(spool.put(steps))
-            if unit.episodes > MOST_EPISODES:
-                raise rows.error(f"It has over {MOST_EPISODES:,} episodes. Check its flags, or import fewer.")
+            unit.stored += [(source, _spooled(episode, spool)) for source, episode in own.episodes()]
+            unit.steps += own.is_step.sum()
+        if len(unit.stored) > MOST_EPISODES:
+            raise rows.error(f"Its unit has over {MOST_EPISODES:,} episodes. Import fewer.")
         if not unit.steps:
             raise rows.error(
                 "It has no transition with a known next observation. "
@@ -92,42 +110,35 @@ def cut(units: list[Unit], tables: Spool[Table], spool: Spool[Steps], survey: Su
             )
 
 
-def _runs(unit: Unit, tables: Spool[Table]) -> Iterator[Table]:
+def _runs(unit: Unit) -> Iterator[Table]:
     """Its tables, joined as far as they are laid out alike and keep one rate."""
-    for _, run in itertools.groupby(map(tables.get, unit.tables), Table.layout):
+    for _, run in itertools.groupby((load() for load in unit.tables), Table.layout):
         alike = list(run)
         if "rates" not in alike[0].options.keep:
             alike = [joined(alike, f"The unit {unit.name!r}")]
         yield from alike
 
 
-def _compare_names(units: list[Unit], tables: Spool[Table], notes: Notes) -> None:
+def _compare_names(units: list[Unit], notes: Notes) -> None:
     """A slip in a unit's name takes its rows out of the unit, and makes another of them."""
 
     def place(unit: Unit) -> str:
-        rows = tables.get(unit.tables[0])
-        return f"row {rows.numbers.min()} of {next(iter(unit.files))}"
+        return f"row {unit.tables[0]().numbers.min()} of {next(iter(unit.files))}"
 
-    first: dict[str, Unit] = {}
+    first, larger = dict[str, Unit](), [unit.name for unit in units if unit.rows > 1]
     for unit in units:
         other = first.setdefault(unicodedata.normalize("NFKC", unit.name).casefold(), unit)
         if other.name != unit.name:
-            show = (
-                ascii if unicodedata.normalize("NFC", unit.name) == unicodedata.normalize("NFC", other.name) else repr
-            )
             raise UsageError(
-                f"The unit is {show(unit.name)} in {place(unit)}, and {show(other.name)} in {place(other)}. "
+                f"The unit is {unit.name!r} in {place(unit)}, and {other.name!r} in {place(other)}. "
                 "Spell them alike if they are one unit, and rename one if not."
             )
+        if unit.rows == 1 and larger:
+            hint = did_you_mean(unit.name, larger)
+            raise UsageError(f"Only {place(unit)} names the unit {unit.name!r}.{hint} Correct or remove that row.")
         if other.split != unit.split:
             remark = "It names units that another split has too. If they are the same, none is held out."
             notes.say(next(iter(unit.files)), remark)
-    larger = [unit.name for unit in units if unit.rows > 1]
-    for unit in (unit for unit in units if unit.rows == 1 and larger):
-        raise UsageError(
-            f"Only {place(unit)} names the unit {unit.name!r}.{did_you_mean(unit.name, larger)} "
-            "Correct that name, or remove the row."
-        )
 
 
 def hold_out(units: list[Unit], count: int, logs: Path, notes: Notes) -> None:

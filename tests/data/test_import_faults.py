@@ -95,7 +95,7 @@ def test_an_action_that_rounding_took_past_its_bound_is_accepted():
     assert datasets["train/task00-v0"][0].actions[3, 0] == 1 and "rounding error" in said
     assert not verify("my/logs").faults
     write("logs/4.npz", (arrays := dict(np.load("logs/4.npz"))) | {"actions": 1.01 * arrays["actions"]})
-    with pytest.raises(UsageError, match=r"4\.npz: column 0 of actions is 1\.01 in row 3, outside the family's"):
+    with pytest.raises(UsageError, match=r"4\.npz: column 0 of actions is 1\.01 in row 3, outside .-1, 1.. Clip"):
         imported("logs", family="point-robot")
 
 
@@ -298,7 +298,7 @@ def test_a_folder_may_be_one_unit_and_what_is_not_read_is_named():
 def test_runs_of_terminal_flags_do_not_make_episodes():
     arrays = rows_of(truths := known([400] * 3))
     write("logs/antmaze.h5", only(arrays, "timeouts") | {"terminals": arrays["step"] >= 100})
-    with pytest.raises(UsageError, match=r"flags come in runs, first at row 100.*--ignore"):
+    with pytest.raises(UsageError, match=r"episodes of one step, first at row 100.*--ignore"):
         imported("logs")
     found, _ = episodes_in("logs", ignore=["terminals"])
     assert assert_happened(found, truths) == 3 == len(found)

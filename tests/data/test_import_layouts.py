@@ -296,6 +296,29 @@ def test_tables_are_joined_by_their_clock_and_not_by_their_order():
         imported("logs", "my/finer", **flags, gaps="split")
 
 
+def test_joined_tables_match_units_and_name_the_file_of_a_bad_cell():
+    def save(name, header, rows):
+        Path("logs", name).write_text("\n".join([header, *rows]))
+
+    Path("logs").mkdir()
+    cells = [(unit, t) for unit in (1, 2) for t in range(4)]
+    save("observations.csv", "plant,time,x", [f"{unit},{t},{10 * unit + t}" for unit, t in cells])
+    save("actions.csv", "plant,time,u", [f"{unit},{t}.0,{unit}.{t}5" for unit, t in cells[::-1]])
+    save("rewards.csv", "plant,time,r", [f"{unit},{t},{-unit - t}" for unit, t in cells])
+    flags = {"task": "plant", "horizon": 9}
+    (episode,) = imported("logs", **flags)[0]["train/2-v0"]
+    assert episode.observations.ravel().tolist() == [20, 21, 22, 23] and episode.rewards.tolist() == [-2, -3, -4]
+    assert episode.actions.ravel() == pytest.approx([2.05, 2.15, 2.25])
+    with pytest.raises(UsageError, match="and so has a later row"):
+        imported("logs", "my/mixed", horizon=9, ignore=["plant"])
+    save("actions.csv", "plant,time,u", ["2,3,off", *(f"{unit},{t},0.5" for unit, t in cells[:-1])])
+    with pytest.raises(UsageError, match=r"actions\.csv: column 'u' has 'off' in row 2"):
+        imported("logs", "my/bad", **flags)
+    save("rewards.csv", "r", ["1"] * 8)
+    with pytest.raises(UsageError, match="as --time"):
+        imported("logs", "my/bare", horizon=9)
+
+
 def room(seed, gains=(0.5, 0.05, 0), dither=0.2, steps=300):
     """A heated room under a PID controller."""
     rng, seen, actions, integral = np.random.default_rng(seed), [np.array([18.0, 5.0])], [], 0

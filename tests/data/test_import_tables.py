@@ -121,14 +121,18 @@ REFUSALS = {
     "open quotation": (edited(7, "ok", '"stuck'), {}, "'note' opens a quotation mark in row 7"),
     "ditto marks": (CLEAN.replace("ok", '"', 2), {}, "'note' opens a quotation mark in row 2"),
     "bare decimal commas": (CLEAN.replace(".", ","), {}, "Row 2 has 12 cells.*decimal commas"),
-    "a mark after each row": (CLEAN.replace("ok", "ok,"), {}, "end the header so too"),
+    "a mark after each row": (CLEAN.replace("ok", "ok,"), {}, "Row 2 has 9 cells, and the header has 8"),
     "no among numbers": (edited(4, "18.5", "no"), {}, "'t_in' has 'no' in row 4"),
     "averages": ([*LINES, "Mean,,,19.375,-2.3125,6,-5.75,"], {}, "'-5.75' in row 14, which is the average"),
     "local dates": (CLEAN.replace("2026-01-01", "1.1.2026").replace("timestamp", "Zeit"), {}, "row 2.*--time-format"),
     "a month's name": (CLEAN.replace("2026-01-01", "1 Jan 2026"), {}, "'timestamp' .* row 2.*--time-format"),
     "no first time": (edited(2, "2026-01-01 00:00:00", ""), {}, "'timestamp' is empty in row 2"),
     "newest first, repeated": ([HEADER, *LINES[:2:-1], *LINES[3:0:-1]], {}, "from row 12 to row 11.*--gaps split"),
-    "two forms of a letter": (CLEAN + line(0, "Su\u0308d 2") + "\n" + line(1, "Su\u0308d 2"), {}, "u0308.*Spell them"),
+    "two forms of ü": (
+        CLEAN + line(0, "Su\u0308d 2") + "\n" + line(1, "Su\u0308d 2"),
+        {},
+        "row 14.*Spell them",
+    ),
     "one column twice": (CLEAN, {"observations": ["t_in", "KW"]}, "'kw' is named twice"),
     "short row": (edited(7, ",ok", ""), {}, "Row 7 has 7 cells, and the header has 8"),
     "missing row": ([*LINES[:2], *LINES[3:]], {}, "column 'timestamp' .* from row 2 to row 3.*--gaps split"),
@@ -145,7 +149,7 @@ REFUSALS = {
     "totals": ([*LINES, "Total,,,232.5,-27.75,72,-69,"], {}, "'-69' in row 14, which is the sum"),
     "only a header": (LINES[:1], {}, "no (rows|transitions)"),
     "empty": ("\n", {}, "is empty"),
-    "no columns": (CLEAN, {"reward": None}, "needs a column of rewards.*--reward R. It has building, day"),
+    "no columns": (CLEAN, {"reward": None}, "--reward R.*add one of rewards. It has building, day"),
     "no ends": (CLEAN, {"episode": None}, "Give --horizon or --episode"),
     "forgotten task": (CLEAN.replace("building", "unit") + line(0, "Nord"), {"task": None}, "Give it as --task"),
     "mixed units": ([HEADER, *sorted(2 * LINES[1:])], {"task": None}, "give --task, --episode or --copies"),
@@ -193,7 +197,7 @@ def test_a_doubtful_number_is_settled_by_the_decimal_mark(cell, mark, value, del
 def test_thousands_are_read_where_the_file_shows_its_decimal_mark(cells):
     saved(["x;y;u;r", *[f"{cells};1;1"] * 3])
     found, said = episodes_in("log.csv", observations=["x", "y"], actions=["u:0:2"], reward="r", horizon=3)
-    assert ("set off thousands in x, y" in said) == cells.endswith((",000", ".000"))
+    assert ("as setting off thousands" in said) == cells.endswith((",000", ".000"))
     assert found[0].observations[0].tolist() == [1234.5, 2000]
 
 
@@ -209,7 +213,7 @@ def test_thousands_are_read_where_the_file_shows_its_decimal_mark(cells):
 def test_episodes_can_be_split_at_gaps(lines, hours):
     found, said = episodes_in(saved(lines), **COLUMNS, horizon=100, gaps="split")
     assert_hours(found, hours)
-    assert "1 episodes ended at a gap" in said
+    assert re.search(r"gap( are dropped)? \(1 in all\)", said)
 
 
 @pytest.mark.parametrize("ends", [{"episode": "day"}, {"horizon": 4}])
@@ -233,6 +237,14 @@ def test_a_label_that_returns_or_a_count_that_restarts_begins_an_episode():
     saved(["shift,step,t_in,t_out,kw,r,note", *rows])
     assert_hours(episodes_in("log.csv", **COLUMNS, episode="shift", ignore=["step"])[0], DAYS)
     assert_hours(episodes_in("log.csv", "my/other", **COLUMNS)[0], DAYS)
+
+
+def test_episodes_that_take_turns_are_not_grouped_unasked():
+    saved([HEADER, *(line(4 * day + hour) for hour in range(4) for day in range(3))])
+    flags = COLUMNS | {"episode": "day", "ignore": ["timestamp"]}
+    with pytest.raises(UsageError, match="--keys copy=NAME"):
+        imported("log.csv", **flags)
+    assert_hours(episodes_in("log.csv", **flags, keys=["copy=day"])[0], DAYS)
 
 
 def test_a_clock_that_passes_midnight_is_not_sorted():

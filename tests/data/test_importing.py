@@ -51,7 +51,7 @@ def test_without_next_observations_nothing_is_made_up_that_a_target_would_use(st
     found, said = episodes_in(write("a.npz", arrays), horizon=4)
     assert [(len(each.rewards), each.terminations[-1]) for each in found] == [(3, False), (3, True), (3, False)]
     np.testing.assert_array_equal(found[0].observations, np.float32(arrays["observations"][:4]))
-    assert "2 episodes ended after 4 steps" in said
+    assert "3 episodes lose their last" in said and "1 episodes terminate" in said
 
 
 def test_npz_and_hdf5_files_become_a_benchmark(store, tmp_path, capsys):
@@ -70,7 +70,7 @@ def test_npz_and_hdf5_files_become_a_benchmark(store, tmp_path, capsys):
     main(["import", str(folder), "--namespace", "my/logs"])
 
     said = capsys.readouterr().out
-    assert "3 episodes ended at a timeout flag" in said and "t10.npz is my/logs/train/task01-v0" in said
+    assert "3 episodes terminate" in said and "t10.npz is my/logs/train/task01-v0" in said
     for name, arrays in zip(["train/task00", "train/task01", "id/task00"], tasks.values(), strict=True):
         first, second = minari.load_dataset(f"my/logs/{name}-v0")
         np.testing.assert_allclose(np.concatenate([first.rewards, second.rewards]), arrays["rewards"], rtol=1e-6)
@@ -138,7 +138,7 @@ GOOD = log([(4, False)])
         (without(GOOD, "terminals"), "lacks terminals"),
         (without(GOOD, "timeouts", "next_observations"), "Give --horizon"),
         (GOOD | {"actions": GOOD["actions"][:3]}, "one row per transition"),
-        (GOOD | {"rewards": np.array([0, 0, np.inf, 0])}, "rewards has NaN or infinity in row 2"),
+        (GOOD | {"rewards": np.array([0, 0, np.inf, 0])}, "rewards has no finite number in row 2"),
         (GOOD | {"terminals": np.full(4, 0.99)}, "terminals has 0.99 in row 0, which is not a flag"),
         (log([(4, False)], observation_size=3), r"sizes \(3, 2\)"),
     ],

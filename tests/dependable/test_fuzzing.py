@@ -240,9 +240,8 @@ def test_imports_of_any_bytes(suffix):
     def check(contents):
         file.write_bytes(contents)
         with sound_or_refused(outcomes):
-            sources = (
-                authors.read(file, Options(), 2, 1) if suffix == "pth" else formats.read([file], Options(), Notes())
-            )
+            options = Options(folder=file)
+            sources = authors.read(file, options, 2, 1) if suffix == "pth" else formats.read([file], options, Notes())
             ((_, table),) = (found for source in sources for found in roles.tables(source, Notes()))
             assert len(table.observations) == len(table.actions) == len(table.rewards) == len(table.ends)
             if suffix == "npz":  # its checksums cover every number

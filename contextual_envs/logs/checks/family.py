@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from contextual_envs.episodes import Episode
 from contextual_envs.errors import DivergedError, UsageError
 from contextual_envs.logs import motion
-from contextual_envs.logs.episodes import Steps
 from contextual_envs.logs.notes import Notes
 from contextual_envs.parameters import Context
 from contextual_envs.simulation import Simulation
@@ -25,14 +25,13 @@ def never_terminates(simulation: Simulation) -> bool:
     )
 
 
-def check(family: Family, simulation: Simulation, task: tuple[str, int], steps: Steps, notes: Notes) -> None:
-    unit = steps.source
+def check(
+    family: Family, simulation: Simulation, task: tuple[str, int], unit: str, episodes: list[Episode], notes: Notes
+) -> None:
     if type(simulation).restore is Simulation.restore:
-        notes.say(
-            unit, f"It is not checked to be the task that its place says, since {family.name} cannot be put in a state."
-        )
+        notes.say(unit, f"Its task is not checked, since {family.name} cannot be put in a state.")
         return
-    sample, context = _sample(steps), family.tasks(task[0])[task[1]]
+    sample, context = _sample(episodes), family.tasks(task[0])[task[1]]
     misfits = _misfits(simulation, context, sample)
     if max(misfits.values()) <= EXACT:
         return
@@ -51,24 +50,22 @@ def check(family: Family, simulation: Simulation, task: tuple[str, int], steps: 
                 f"{'rewards are' if key == 'rewards' else 'motion is'} not that task's: off by {misfit:.1%}.{rival} "
                 f"Order the files as `show {family.name}` lists the tasks, or leave --family out."
             )
-    notes.say(
-        unit, f"Its steps are near those of {family.name}, and not equal, as from another version of the physics."
-    )
+    notes.say(unit, f"Its steps are near those of {family.name}, and not equal, as under other physics.")
 
 
-def _sample(steps: Steps) -> list[np.ndarray]:
+def _sample(episodes: list[Episode]) -> list[np.ndarray]:
     """Steps at random, and those with the highest rewards, which may be the only ones that depend on the task."""
-    last = steps.lengths.cumsum() - 1
-    following = np.roll(steps.observations, -1, axis=0)
-    following[last] = steps.finals
-    places = np.setdiff1d(np.arange(len(following)), last[steps.terminated]) if len(last) < len(following) else last
+    steps = []
+    for each in episodes:
+        stop = max(len(each.rewards) - each.terminated, 1)  # the observation after a termination may be made up
+        parts = each.observations, each.actions.clip(-1, 1), each.rewards, each.observations[1:]
+        steps.append([part[:stop] for part in parts])
+    seen, _, rewards, _ = columns = [np.concatenate(part) for part in zip(*steps, strict=True)]
     # An observation that was clipped does not give its state back.
-    sizes = np.abs(steps.observations).max(axis=1)
-    places = unclipped if len(unclipped := places[sizes[places] < sizes.max()]) else places
-    best = places[np.argsort(steps.rewards[places])[-SAMPLE // 2 :]]
-    some = np.union1d(motion.sampled(places, SAMPLE), best)
-    parts = steps.observations, steps.actions.clip(-1, 1), steps.rewards, following
-    return [part[some].astype(float) for part in parts]
+    sizes = np.abs(seen).max(axis=1)
+    places = np.flatnonzero((sizes < sizes.max()) | (sizes.min() == sizes.max()))
+    some = np.union1d(motion.sampled(places, SAMPLE), places[np.argsort(rewards[places])[-SAMPLE // 2 :]])
+    return [column[some].astype(float) for column in columns]
 
 
 def _misfits(simulation: Simulation, context: Context, sample: list[np.ndarray]) -> dict[str, float]:

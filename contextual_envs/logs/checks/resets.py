@@ -10,6 +10,11 @@ from contextual_envs.logs.notes import Notes
 from contextual_envs.logs.table import FLAGGED, MARKED, RARE, End, Table, after, before, firsts, rows_since
 
 LONGEST_SOUGHT = 5000  # rows between resets
+SAY_HOW_IT_RESETS = (
+    "Check --horizon, --episode and the flags. If they are right, give --resets next-step for a vector environment "
+    "that spends a row on its reset, --resets same-step for one that resets at once, --resets never for a system that "
+    "runs on, and otherwise --resets between-rows."
+)
 
 
 def check_order(rows: Table) -> None:
@@ -27,9 +32,7 @@ def check_order(rows: Table) -> None:
     are_closed = options.last_row == "observation" or np.isnan(rows.actions[rows.has(End.FILE)]).all()
     has_ends = rows.shows_ends or rows.next_observations is not None or rows.grid or trusts_terminals or are_closed
     if not (has_ends or options.horizon):
-        raise rows.error(
-            "Neither timeouts nor next observations show where its episodes end. Give --horizon or --episode."
-        )
+        raise rows.error("Nothing shows where its episodes are cut short. Give --horizon or --episode.")
 
 
 def check(cut: Cut, notes: Notes) -> None:
@@ -49,9 +52,6 @@ def check(cut: Cut, notes: Notes) -> None:
         _leaps_within_episodes(cut, notes)
     _lost_rewards(cut)
     _terminals_at_one_length(cut, notes)
-    if cut.options.resets is None and cut.rows.columns and (cut.is_lost & cut.rows.has(End.HORIZON | End.LABEL)).any():
-        remark = "If the system runs on from one episode to the next, --resets never keeps their last steps."
-        notes.say(cut.rows.source, remark)
 
 
 def _zeros_within_episodes(rows: Table) -> None:
@@ -83,19 +83,13 @@ def _flags_in_runs(cut: Cut) -> None:
     if cut.options.resets == "between-rows" or is_flagged.all():
         return
     repeats = is_flagged & before(is_flagged) & ~rows.has(End.JUMP | End.FILE)
-    if repeats.sum() >= max(3, is_flagged.sum() / 3):
+    opens_flagged = rows.next_observations is None and is_flagged[0] and not is_flagged[-1] and not cut.options.resets
+    if opens_flagged or repeats.sum() >= max(3, is_flagged.sum() / 3):
         raise rows.error(
-            f"Its flags come in runs, first at {rows.row(repeats.argmax())}, which would make {repeats.sum():,} "
-            "episodes of one step. If they mark a goal and not an end, give --ignore with their name. If they are 0 at "
-            "an end, give --keys continues=NAME. If copies take turns, give --copies. If an episode's last row only "
-            "holds its final observation, give --last-row observation. "
-            "If those episodes are real, give --resets between-rows."
-        )
-    if rows.next_observations is None and is_flagged[0] and not is_flagged[-1] and cut.options.resets is None:
-        raise rows.error(
-            "Its first row is flagged as an end, and its last is not. If the flags mark starts, give --keys "
-            "episode_starts=NAME. If the rows run backwards, give --order newest-first. If the first episode has one "
-            "step, give --resets between-rows."
+            f"Its flags make episodes of one step, first at {rows.row(0 if opens_flagged else repeats.argmax())}. "
+            "If they mark a goal, --ignore them. If they mark starts, give --keys episode_starts=NAME, and if they are "
+            "0 at an end, --keys continues=NAME. If the layout explains it, give --copies, --order newest-first or "
+            "--last-row observation. If those episodes are real, give --resets between-rows."
         )
 
 
@@ -148,27 +142,18 @@ def _idle_step_after_flags(cut: Cut) -> None:
         is_shown = _are_zero_only_there(cut, suspects) and rows.rewards[0] != 0
     leaps = motion.leaps(rows, _inner(cut) & ~suspects) | motion.surprises(rows, _inner(cut) & ~suspects)
     if is_shown or leaps[suspects].mean() > leaps[ends].mean() + 0.25:
-        raise rows.error(
-            f"Each row after a flag, such as {rows.row(suspects.argmax())}, has no reward, and seems to be the step in "
-            "which a vector environment resets. If so, give --resets next-step. If not, give --resets between-rows."
-        )
+        raise rows.error(f"Each row after a flag, like {rows.row(suspects.argmax())}, is idle. {SAY_HOW_IT_RESETS}")
 
 
 def _late_rewards(cut: Cut) -> None:
     rows = cut.rows
     starts = firsts((rows.ends > 0) | cut.is_closing) & ~cut.is_closing
     marked = firsts(rows.has(MARKED | End.FILE) | cut.is_closing) & ~cut.is_closing  # and not by --horizon
-    if cut.options.late:
-        return
-    if _are_blank_only_there(cut, marked):
+    is_unpaid = any(each.sum() > 1 and _are_zero_only_there(cut, each) for each in (starts, marked))
+    if not cut.options.late and (is_unpaid or _are_blank_only_there(cut, marked)):
         raise rows.error(
-            f"Each episode opens with 0 as its action and its reward, as in {rows.row(marked.argmax())}. If each row "
-            "holds what led to its observation, give --late reward actions. Otherwise, --late nothing."
-        )
-    if any(each.sum() > 1 and _are_zero_only_there(cut, each) for each in (starts, marked)):
-        raise rows.error(
-            "Every episode's first reward is 0, and hardly any other is. If each reward is logged on the row after "
-            "its action, give --late reward, or --late reward actions if the action is too. Otherwise, --late nothing."
+            "Each episode opens with a reward of 0. If a row holds the reward that led to its observation, give "
+            "--late reward, and if it holds that action too, give --late reward actions. Otherwise, --late nothing."
         )
 
 
@@ -188,18 +173,12 @@ def _resets_at_another_length(cut: Cut) -> None:
         return
     is_last = rows.has(MARKED | End.FILE)
     ages, is_surprise = rows_since(is_last)[~is_last], motion.surprises(rows, _inner(cut))[~is_last]
-    hits, within = (
-        np.bincount(ages, is_surprise),
-        np.bincount(ages, is_surprise & (_inner(cut) & cut.has_next)[~is_last]),
-    )
-    totals = np.bincount(ages)
+    is_stored = (_inner(cut) & cut.has_next)[~is_last]
+    totals, hits, within = (np.bincount(ages, weights) for weights in (None, is_surprise, is_surprise & is_stored))
     for length in range(2, min(len(totals), LONGEST_SOUGHT)):
         at = slice(length, None, length)
-        if (count := within[at].sum()) >= 4 and hits[at].sum() >= 0.7 * totals[at].sum():
-            raise rows.error(
-                f"The observation changes as if at a reset every {length} rows, and {count:,.0f} times within an "
-                f"episode of --horizon {horizon}. Correct that. If there are no resets, give --resets never."
-            )
+        if within[at].sum() >= 4 and hits[at].sum() >= 0.7 * totals[at].sum():
+            raise rows.error(f"The observation changes as if at a reset every {length} rows. {SAY_HOW_IT_RESETS}")
 
 
 def _leaps_within_episodes(cut: Cut, notes: Notes) -> None:
@@ -210,13 +189,9 @@ def _leaps_within_episodes(cut: Cut, notes: Notes) -> None:
     ends = (rows.has(MARKED) & ~before(cut.is_closing)) | cut.is_closing
     # Where the log marks its own ends, only leaps that rival them in number show the marks to be misplaced.
     are_misplaced = within.sum() > max(1, (leaps & ends).sum(), ends.sum() / 4)
-    where = f"from {rows.row(within.argmax())} to {rows.row(within.argmax() + 1)}"
     if options.resets not in ("between-rows", "never") and (are_misplaced or not rows.shows_ends):
-        raise rows.error(
-            f"The observation leaps within an episode {within.sum():,} times, first {where}, as if at a reset. "
-            "Check --horizon, --episode and the flags. If the leaps are real, give --resets never for a system that "
-            "runs on, or --resets between-rows."
-        )
+        where = f"{within.sum():,} times, first after {rows.row(within.argmax())}"
+        raise rows.error(f"The observation leaps within an episode {where}. {SAY_HOW_IT_RESETS}")
     notes.say(rows.source, "Leaps of the observation within an episode are kept as real ({} in all).", within.sum())
 
 
@@ -231,22 +206,13 @@ def _next_observations_after_resets(cut: Cut, notes: Notes) -> None:
     ends = _ends_before_more(cut, MARKED)
     if not ends.any() and not rows.shows_ends:
         ends = _ends_before_more(cut, End.HORIZON)
-    run_on, leaps = ends & ~rows.has(End.JUMP), motion.leaps(rows, _inner(cut))
-    limits = rows.has(MARKED) & ~rows.has(End.TERMINAL) & cut.is_step
+    run_on, limits = ends & ~rows.has(End.JUMP), rows.has(MARKED) & ~rows.has(End.TERMINAL) & cut.is_step
     if 2 * run_on.sum() > ends.sum():
-        if motion.run_on_smoothly(rows, np.flatnonzero(run_on), _inner(cut)):
-            notes.say(rows.source, "Each episode starts where the last one ended, so the system is taken to run on.")
-            return
-        found, sign = run_on, "is also the next episode's first"
-    elif 4 * (leaps & limits).sum() > limits.sum():
-        found, sign = leaps & limits, "is a leap away"
-    else:
-        return
-    raise rows.error(
-        f"An episode's last next observation, as in {rows.row(found.argmax())}, {sign}. If a vector environment had "
-        "already reset, give --resets same-step, or next-step if it spends the next row on that. If the step is "
-        "real, give --resets between-rows."
-    )
+        if not motion.run_on_smoothly(rows, np.flatnonzero(run_on), _inner(cut)):
+            raise rows.error(f"The end in {rows.row(run_on.argmax())} leads to the next start. {SAY_HOW_IT_RESETS}")
+        notes.say(rows.source, "Each episode starts where the last one ended, so the system is taken to run on.")
+    elif 4 * (leaps := limits & motion.leaps(rows, _inner(cut))).sum() > limits.sum():
+        raise rows.error(f"The end in {rows.row(leaps.argmax())} leaps to its next observation. {SAY_HOW_IT_RESETS}")
 
 
 def _lost_rewards(cut: Cut) -> None:
@@ -270,8 +236,5 @@ def _terminals_at_one_length(cut: Cut, notes: Notes) -> None:
     last = np.flatnonzero(cut.rows.has(End.TERMINAL) & ~cut.is_closing)
     lengths = np.diff((~cut.is_closing).cumsum()[last], prepend=0)
     if len(last) > 1 and lengths.min() == lengths.max() > 1:
-        notes.say(
-            cut.rows.source,
-            f"Every terminal flag comes after {lengths[0]} steps. If that is a time limit, give --keys timeouts=NAME "
-            "with the name of those flags.",
-        )
+        advice = "If that is a time limit, name those flags in --keys timeouts=NAME."
+        notes.say(cut.rows.source, f"Every terminal flag comes after {lengths[0]} steps. {advice}")

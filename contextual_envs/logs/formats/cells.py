@@ -1,9 +1,9 @@
 """A table's cells as numbers, labels and times, whichever file they came from."""
 
+import bisect
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from contextual_envs.logs.formats.source import Source
 from contextual_envs.logs.names import VECTORS
-from contextual_envs.logs.notes import Notes, listed
+from contextual_envs.logs.notes import Notes
 from contextual_envs.logs.options import NUMBER, Options
 from contextual_envs.plumbing.errors import UsageError
 
@@ -19,7 +19,6 @@ EMPTY = pa.array(["", "na", "n/a", "#n/a", "null", "none", "-"])
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 SPACERS = " \u00a0\u202f'’"  # of thousands
 OTHER_MARK = {".": ",", ",": "."}
-GIVE_MARK = "Give the file's decimal mark, as --decimal . or --decimal ,"
 GIVE_FORMAT = "Give its --time-format, such as '%d.%m.%Y %H:%M'."
 DATE_AND_TIME = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4},?[T ]+\d\d?:\d\d")
 A_DATE = re.compile(r"\d{4}|\d[-./ ]\w+[-./ ]\d")
@@ -34,8 +33,8 @@ def _grouped(mark: str) -> str:
 class Cells(Source):
     delimiter = ","
 
-    def __init__(self, path: Path, options: Options, notes: Notes) -> None:
-        self.place, self.options, self.notes = str(path), options, notes
+    def __init__(self, place: object, options: Options, notes: Notes) -> None:
+        self.place, self.options, self.notes = str(place), options, notes
         self._mark: str = options.decimal or "."
         self._has_groups = bool(options.decimal)
 
@@ -46,16 +45,16 @@ class Cells(Source):
     def load(self, columns: dict[str, list[str]]) -> None:
         names = list(dict.fromkeys(name for each in columns.values() for name in each))
         cells, self.row_numbers = self.read(names)
-        self._columns = dict(zip(names, cells, strict=True))
+        self.columns = dict(zip(names, cells, strict=True))
         for name in columns["actions"] if len(self.row_numbers) else ():
-            if str(self._columns[name][0]).lower() in TRUTHS:
+            if str(self.columns[name][0]).lower() in TRUTHS:
                 raise UsageError(f"{self.place}: column {name!r} is Boolean. Give only continuous actions.")
         if not self.options.decimal:
             self._settle_decimal([name for role in (*VECTORS, "rewards") for name in columns[role]])
 
     def _settle_decimal(self, names: Sequence[str]) -> None:
         """1,234 may be about one or about a thousand, so only the file's other numbers can show which."""
-        texts = {name: self._columns[name] for name in names if self._is_text(name)}
+        texts = {name: self.columns[name] for name in names if self._is_text(name)}
         if self.delimiter == "," and not any(pc.any(pc.match_substring(each, ",")).as_py() for each in texts.values()):
             return
 
@@ -68,17 +67,14 @@ class Cells(Source):
         if not plain[self._mark]:
             for name, column in texts.items():
                 if (place := pc.index(pc.match_substring_regex(column, f"{_grouped('.,')}$"), True).as_py()) >= 0:
-                    raise self.error(name, place, f"and nothing shows whether that mark is decimal. {GIVE_MARK}")
-        elif self._mark == ",":
-            self.notes.say(self.place, "Commas in numbers are read as decimal marks.")
-        if self._has_groups:
-            other = OTHER_MARK[self._mark]
-            grouped = (name for name, each in texts.items() if pc.any(pc.match_substring(each, other)).as_py())
-            self.notes.say(self.place, f"The mark {other!r} is taken to set off thousands in {listed(grouped)}.")
+                    raise self.error(name, place, "whose mark may set off thousands. Give --decimal . or --decimal ,")
+        elif self._mark == "," or self._has_groups:
+            groups = f", and {OTHER_MARK[self._mark]!r} as setting off thousands" * self._has_groups
+            self.notes.say(self.place, f"In numbers, {self._mark!r} is read as the decimal mark{groups}.")
 
     def numbers(self, name: str) -> np.ndarray:
         """True is 1."""
-        column = self._columns[name]
+        column = self.columns[name]
         if not self._is_text(name):
             if pa.types.is_temporal(column.type) or (numbers := _cast(column, pa.float64(), safe=False)) is None:
                 raise UsageError(f"{self.place}: column {name!r} holds {column.type}. Give one number in each cell.")
@@ -92,36 +88,29 @@ class Cells(Source):
             column = pc.if_else(pc.equal(column, word), digit, column)
         marks = SPACERS + OTHER_MARK[self._mark] * self._has_groups
         is_grouped = pc.match_substring_regex(column, rf"{_grouped(marks)}([{self._mark}]\d*)?$")
-        if pc.any(is_grouped).as_py():
-            column = pc.if_else(is_grouped, pc.replace_substring_regex(column, f"[{marks}]", ""), column)
+        column = pc.if_else(is_grouped, pc.replace_substring_regex(column, f"[{marks}]", ""), column)
         if self._mark == ",":
             column = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
         if (numbers := _cast(column, pa.float64())) is None:
-            place = _first_failure(column, pa.float64())
-            if re.fullmatch(r"[-+]?[\d.,?]+", str(column[place])):
-                raise self.error(
-                    name, place, f"unlike the file's other numbers. Mend that cell if it is wrong. {GIVE_MARK}"
-                )
-            raise self.error(name, place, "which is not a number. Mend that cell, or remove the row if it is no step.")
+            advice = "Mend that cell, remove the row if it is no step, or give the file's --decimal mark."
+            raise self.error(name, _first_failure(column, pa.float64()), f"which is not a number. {advice}")
         values = numbers.to_numpy()
         if is_word.any() and not np.isin(np.nan_to_num(values), (0, 1)).all():
             raise self.error(name, is_word.argmax(), "among numbers other than 0 and 1. Mend that cell.")
         return values
 
     def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
-        if (column := _cast(self._columns[name], pa.large_string())) is None:
-            raise UsageError(f"{self.place}: column {name!r} holds {self._columns[name].type}. Give names or numbers.")
+        if (column := _cast(self.columns[name], pa.large_string())) is None:
+            raise UsageError(f"{self.place}: column {name!r} holds {self.columns[name].type}. Give names or numbers.")
         column = pc.utf8_trim_whitespace(pc.fill_null(column, ""))
         distinct = pc.unique(column)
         codes, texts = pc.index_in(column, distinct).to_numpy(), distinct.to_pylist()
         if "" in texts:
-            raise self.error(
-                name, (codes == texts.index("")).argmax(), "but every row needs a value there. Fill it in."
-            )
+            raise self.error(name, pc.index(column, "").as_py(), "but every row needs a value there. Fill it in.")
         return codes.astype(int), texts
 
     def times(self, name: str) -> tuple[np.ndarray | None, bool]:
-        column, pattern = self._columns[name], self.options.time_format
+        column, pattern = self.columns[name], self.options.time_format
         if self._is_text(name):
             first = column[max(pc.index(pc.equal(column, ""), False).as_py(), 0) :][:1]
             if pattern:
@@ -147,18 +136,18 @@ class Cells(Source):
         return (values / 1e6, bool(values.min() / 1e6 > YEAR_1901)) if is_stamp else (values, False)
 
     def _no_times(self, name: str, place: int) -> tuple[None, bool]:
-        if self.options.time or A_DATE.search(str(self._columns[name][place])):
+        if self.options.time or A_DATE.search(str(self.columns[name][place])):
             raise self.error(name, place, f"which is no number or ISO 8601 time. {GIVE_FORMAT} Or --ignore it.")
         self.notes.say(self.place, f"The times in {name!r} are unread, so order and gaps are unchecked. {GIVE_FORMAT}")
         return None, False
 
     def error(self, name: str, place: int | np.integer, rest: str) -> UsageError:
-        cell = self._columns[name][int(place)].as_py()
+        cell = self.columns[name][int(place)].as_py()
         shown = "is empty" if cell in (None, "") else f"has {str(cell)[:40]!r}"
         return UsageError(f"{self.place}: column {name!r} {shown} in row {self.row_numbers[place]}, {rest}")
 
     def _is_text(self, name: str) -> bool:
-        return pa.types.is_string(kind := self._columns[name].type) or pa.types.is_large_string(kind)
+        return pa.types.is_string(kind := self.columns[name].type) or pa.types.is_large_string(kind)
 
 
 def _cast(column: pa.ChunkedArray, kind: pa.DataType, safe: bool = True) -> pa.ChunkedArray | None:
@@ -170,8 +159,4 @@ def _cast(column: pa.ChunkedArray, kind: pa.DataType, safe: bool = True) -> pa.C
 
 def _first_failure(column: pa.ChunkedArray, kind: pa.DataType) -> int:
     """By halving, since Arrow does not say where a cast failed."""
-    start, stop = 0, len(column)
-    while stop - start > 1:
-        middle = (start + stop) // 2
-        start, stop = (start, middle) if _cast(column[start:middle], kind) is None else (middle, stop)
-    return start
+    return bisect.bisect(range(len(column)), False, key=lambda last: _cast(column[: last + 1], kind) is None)

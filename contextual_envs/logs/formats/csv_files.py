@@ -97,17 +97,11 @@ class CsvFile(Cells):
             breaks = len(re.findall(r"[\r\n]+", cell.rstrip()))
             if breaks > 0 and (extra or cell.count(self.delimiter) >= breaks * (len(self.names) - 1)):
                 raise self._open_quotation(f"column {name!r}", number)
-        if not extra:
-            return
-        advice = "Mend or remove that row."
-        if extra > 0 and not row[-1].strip():
-            advice = f"If every row ends in {self.delimiter!r}, end the header so too."
-        elif extra > 0 and self.delimiter == ",":
-            advice += " If numbers have decimal commas, save the file with ; between its cells."
-        raise UsageError(
-            f"{self.place}: Row {number} has {len(row)} cells, and the header has {len(self.names)}: "
-            f"{self.delimiter.join(row)[:60]!r}. {advice}"
-        )
+        if extra:
+            raise UsageError(
+                f"{self.place}: Row {number} has {len(row)} cells, and the header has {len(self.names)}: "
+                f"{self.delimiter.join(row)[:60]!r}. Give both as many. With decimal commas, put ; between cells."
+            )
 
     def _open_quotation(self, cell: str, number: int) -> UsageError:
         return UsageError(

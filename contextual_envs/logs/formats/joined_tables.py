@@ -1,42 +1,38 @@
 """Tables that share a clock and hold some of one log's columns each, as BOPTEST-Gym writes them."""
 
-import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from contextual_envs.logs.formats.source import Source
-from contextual_envs.logs.names import FLAGS, NEEDED, ROLE_OF, USUAL_NAMES, plain
+from contextual_envs.logs.formats.cells import GIVE_FORMAT, Cells
+from contextual_envs.logs.names import FLAGS, NEEDED, ROLE_OF, USUAL_NAMES, plain, role_in_name
 from contextual_envs.logs.notes import Notes
 from contextual_envs.logs.options import Options
 from contextual_envs.plumbing.errors import UsageError
 
 
-def role_in_name(path: Path) -> tuple[str | None, str]:
-    """For actions_north.csv, that is the actions of north."""
-    for word in re.finditer("[a-z]+", path.stem, re.IGNORECASE):
-        if (role := ROLE_OF.get(word[0].lower())) in NEEDED:
-            return role, (path.stem[: word.start()] + path.stem[word.end() :]).strip(" _-.")
-    return None, path.stem
-
-
-class JoinedTables(Source):
+class JoinedTables(Cells):
     """Its rows are those of the table with the first observation. A cell that another table lacks is empty."""
 
-    def __init__(self, tables: dict[Path, Source], options: Options, notes: Notes) -> None:
-        self._tables, self._notes = list(tables.values()), notes
-        self.place = f"{self._tables[0].place} with {', '.join(path.name for path in list(tables)[1:])}"
-        shared = [name for name in self._tables[0].names if all(name in each.names for each in self._tables[1:])]
-        self.clocks = self._tables[0].clocks
+    def __init__(self, tables: dict[Path, Cells], options: Options, notes: Notes) -> None:
+        first, *others = tables.values()
+        super().__init__(f"{first.place} with {', '.join(path.name for path in list(tables)[1:])}", options, notes)
+        self.clocks = first.clocks
+        self.delimiter = next((each.delimiter for each in tables.values() if each.delimiter != ","), ",")
+        shared = {plain(name): name for name in first.names if all(name in each.names for each in others)}
         self._keys: dict[str, str] = {}
         for role in ("task", "episode", "copy", "time"):
             given = options.key_names.get(role) or [*USUAL_NAMES[role], *(self.clocks if role == "time" else ())]
-            found = (name for each in given for name in shared if plain(name) == plain(each))
-            self._keys |= {role: name} if (name := next(found, None)) else {}
-        counts = Counter(name for table in self._tables for name in table.names)
-        self._homes: dict[str, tuple[Source, str]] = {}
+            if found := [shared[name] for name in map(plain, given) if name in shared]:
+                self._keys[role] = found[0]
+        if "time" not in self._keys:
+            raise UsageError(f"{self.place}: Give the column of times or steps that they all have, as --time.")
+        counts = Counter(name for table in tables.values() for name in table.names)
+        self._homes: dict[str, tuple[Cells, str]] = {}
         found_in: dict[str | None, dict[str, str]] = defaultdict(dict)
         for path, table in tables.items():
             part = role_in_name(path)[0]
@@ -48,74 +44,44 @@ class JoinedTables(Source):
         self.names = [*self._keys.values(), *self._homes]
         self.options = _with_columns(options, *(found_in[role] for role in NEEDED))
 
-    def load(self, columns: dict[str, list[str]]) -> None:
-        first = self._homes.get(columns["observations"][0], self._tables)[0]
+    def read(self, names: Sequence[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+        observed = map(plain, self.options.observations)
+        homes = {plain(name): table for name, (table, _) in self._homes.items()}
+        first = next(homes[name] for name in (*observed, *homes) if name in homes)
         self._homes |= {name: (first, name) for name in self._keys.values()}
-        used = [first]
-        for table in self._tables:
-            homes = {role: map(self._homes.__getitem__, names) for role, names in columns.items()}
-            own = defaultdict(list, {role: [name for home, name in homes[role] if home is table] for role in homes})
-            if any(own.values()):
-                table.load(own | {"keys": list(self._keys.values())})
-                used += [table] if table is not first else []
-        self.row_numbers, keys = first.row_numbers, self._row_keys(used)
-        self._places = {table: self._matches(first, keys[0], table, own) for table, own in zip(used, keys, strict=True)}
+        wanted = [self._homes[name] for name in names]
+        keys = {}
+        for table in dict.fromkeys([first, *(table for table, _ in wanted)]):
+            own = [name for home, name in wanted if home is table]
+            table.load(defaultdict(list, own=own, keys=list(self._keys.values())))
+            keys[table] = self._row_keys(table)
+        self._places = {table: self._matches(keys[first], table, own) for table, own in keys.items()}
+        return [table.columns[name].take(self._places[table]) for table, name in wanted], first.row_numbers
 
-    def _row_keys(self, tables: list[Source]) -> list[np.ndarray]:
-        """For each table, codes that are equal where rows belong together. Without a clock, they pair off in order."""
-        sizes = [len(table.row_numbers) for table in tables]
-        if "time" not in self._keys:
-            if not set(sizes) <= {sizes[0], sizes[0] - 1} or (self._keys and len(set(sizes)) > 1):
-                raise UsageError(f"{self.place}: They differ in length. Give the clock that they share as --time.")
-            return [np.arange(size) for size in sizes]
-        times = [table.times(self._keys["time"])[0] for table in tables]
-        if not (clocks := [each for each in times if each is not None]) or len(clocks) < len(tables):
-            raise UsageError(f"{self.place}: Their clock {self._keys['time']!r} is unread. Give its --time-format.")
-        parts = [np.concatenate(clocks)]
-        for name in (name for role, name in self._keys.items() if role != "time"):
-            texts = [np.array(texts)[codes] for codes, texts in (table.labels(name) for table in tables)]
-            parts.append(np.unique(np.concatenate(texts), return_inverse=True)[1])
-        if len(parts) == 1 and len(np.unique(clocks[0])) < sizes[0]:  # the clock starts again with each episode
-            parts.append(np.concatenate([(np.diff(each, prepend=np.inf) <= 0).cumsum() for each in clocks]))
-        codes = np.unique(np.column_stack(parts), axis=0, return_inverse=True)[1].ravel()
-        return np.split(codes, np.cumsum(sizes)[:-1])
+    def _row_keys(self, table: Cells) -> list[tuple[object, ...]]:
+        """These are equal where rows belong together."""
+        if not len(table.row_numbers) or (times := table.times(self._keys["time"])[0]) is None:
+            raise UsageError(f"{table.place} has no times that can be read in {self._keys['time']!r}. {GIVE_FORMAT}")
+        labels = (table.labels(name) for role, name in self._keys.items() if role != "time")
+        return list(zip(times.tolist(), *(np.array(texts, object)[codes] for codes, texts in labels), strict=True))
 
-    def _matches(self, first: Source, wanted: np.ndarray, table: Source, keys: np.ndarray) -> np.ndarray:
-        """The table's row for each of the first one's, or -1."""
-        places = np.full(max(wanted.max(initial=0), keys.max(initial=0)) + 1, -1)
-        places[keys] = np.arange(len(keys))
-        if (is_twice := places[keys] != np.arange(len(keys))).any():
-            raise table.error(self._keys["time"], is_twice.argmax(), "and so has a later row. Remove one of them.")
-        is_spare = ~np.isin(keys, wanted)
-        is_few = 4 * is_spare.sum() <= len(keys)
-        if is_spare.any() and not (is_few and self.options.gaps == "split"):
+    def _matches(self, wanted: list[tuple[object, ...]], table: Cells, keys: list[tuple[object, ...]]) -> pa.Array:
+        """The table's row for each of the wanted keys, or null."""
+        places = {key: place for place, key in enumerate(keys)}
+        for place in (place for place, key in enumerate(keys) if places[key] != place):
+            raise table.error(self._keys["time"], place, "and so has a later row. Remove one, or give --episode.")
+        spare = [places[key] for key in places.keys() - set(wanted)]
+        is_few = 4 * len(spare) <= len(keys)
+        if spare and not (is_few and self.options.gaps == "split"):
             advice = "Give --gaps split to drop such rows." if is_few else "Resample the files to one clock."
-            raise table.error(self._keys["time"], is_spare.argmax(), f"which {first.place} lacks. {advice}")
-        self._notes.say(table.place, "Rows at times without an observation are dropped ({} in all).", is_spare.sum())
-        return places[wanted]
-
-    def numbers(self, name: str) -> np.ndarray:
-        table, own = self._homes[name]
-        return np.append(table.numbers(own), np.nan)[self._places[table]]
-
-    def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
-        table, own = self._beside_observations(name)
-        return table.labels(own)
-
-    def times(self, name: str) -> tuple[np.ndarray | None, bool]:
-        table, own = self._beside_observations(name)
-        return table.times(own)
-
-    def _beside_observations(self, name: str) -> tuple[Source, str]:
-        if self._homes[name][0] is not (first := next(iter(self._places))):
-            raise UsageError(f"{first.place} lacks the column {name!r}. Add it there, or --ignore it.")
-        return self._homes[name]
+            raise table.error(self._keys["time"], min(spare), f"which has no observation. {advice}")
+        self.notes.say(table.place, "Rows at times without an observation are dropped ({} in all).", len(spare))
+        return pa.array(map(places.get, wanted), pa.int64())
 
     def error(self, name: str, place: int | np.integer, rest: str) -> UsageError:
         table, own = self._homes[name]
-        if (row := self._places[table][place]) < 0:
-            return UsageError(f"{table.place} has no row to go with row {self.row_numbers[place]}. Add it.")
-        return table.error(own, row, rest)
+        row = self._places[table][int(place)].as_py()
+        return super().error(name, place, rest) if row is None else table.error(own, row, rest)
 
 
 def _with_columns(options: Options, seen: dict[str, str], done: dict[str, str], paid: dict[str, str]) -> Options:

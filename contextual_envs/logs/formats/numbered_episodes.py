@@ -24,25 +24,19 @@ def sources(path: Path, stored: dict[str, Stored], options: Options) -> Iterator
         if found := IN_A_GROUP.fullmatch(key) or AS_A_SUFFIX.fullmatch(key):
             episodes[found["group"], int(found["number"])][found["key"] + found["part"]] = array
     episodes = {name: arrays for name, arrays in sorted(episodes.items()) if len(arrays) >= len(NEEDED)}
-    groups = {group for group, _ in episodes}
-    are_episodes = options.task_folders or all(map(EPISODE.fullmatch, groups))
-    is_picked = not are_episodes and any(key in stored for key in options.key_names.get("rewards", ()))
-    is_flat = any(ROLE_OF.get(plain(key)) == "rewards" for key in stored) or any(
-        key in stored and not re.search(r"\d", key) for key in options.key_names.get("rewards", ())
-    )
-    if not episodes or is_flat or is_picked:
+    are_episodes = all(EPISODE.fullmatch(group) for group, _ in episodes)
+    named = [key for key in options.key_names.get("rewards", ()) if not (are_episodes and re.search(r"\d", key))]
+    if not episodes or any(key in named or ROLE_OF.get(plain(key)) == "rewards" for key in stored):
         yield Arrays(path, stored, options)
         return
-    if len(episodes) > 1 and not are_episodes:
+    if len(episodes) > 1 and not (are_episodes or options.task_folders):
         raise UsageError(
             f"{path} holds several logs: {listed(f'{group}{number}' for group, number in episodes)}. "
             "If they are all of one task, give --task-folders. If each is a task, save each in a file of its own."
         )
     for (group, number), arrays in episodes.items():
-        parts = sorted(
-            (key for key in arrays if re.fullmatch(r"observations_\d+", key)), key=lambda key: (len(key), key)
-        )
-        keys = [] if "observations" in options.key_names else [f"observations={key}" for key in parts]  # of a tuple
-        source = Arrays(f"{path}, {group or 'episode '}{number}", arrays, replace(options, keys=[*options.keys, *keys]))
-        source.is_episode = all(map(EPISODE.fullmatch, groups))
+        parts = [f"observations={key}" for n in range(len(arrays)) if (key := f"observations_{n}") in arrays]
+        keys = [*options.keys, *(() if "observations" in options.key_names else parts)]  # d3rlpy's tuples
+        source = Arrays(f"{path}, {group or 'episode '}{number}", arrays, replace(options, keys=keys))
+        source.is_episode = are_episodes
         yield source
