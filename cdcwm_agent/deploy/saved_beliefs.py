@@ -180,7 +180,7 @@ def _key(form: str, name: str) -> str:
 
 
 def _form(thing: Any) -> str:
-    """Of a class or a function. Empty if it can hold state that would be lost in silence, as a closure or a slot can."""
+    """Of a class or a function. Empty if it has state that would be lost in silence, as closures and slots do."""
     if not isinstance(thing, type):
         return "" if inspect.isfunction(thing) and set(thing.__code__.co_freevars) - {"__class__"} else "function"
     if issubclass(thing, tuple) and hasattr(thing, "_fields"):
