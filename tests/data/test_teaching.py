@@ -218,7 +218,7 @@ def test_collect_then_train(store):  # 13
     flags = "--steps 22 --random-steps 20 --episodes 1 --width 8 --batch 4 --namespace my/agents"
     main(f"collect cheetah-dir --task 0 {flags}".split())
     command = ["--benchmark", "my/agents", "--preset", "smoke"]
-    with pytest.raises(ValueError, match=r"3 of its 4 datasets are missing \(my/agents/train/task01-v0"):
+    with pytest.raises(ValueError, match="3 of the 4 datasets are missing, such as my/agents/train/task01-v0"):
         train.main(command)
     main(f"collect cheetah-dir {flags}".split())
     train.main(command)
