@@ -61,10 +61,11 @@ def main(arguments: Sequence[str]) -> None:
                 f"--name cannot be {given.name!r}, since it names files. Give letters, digits and hyphens."
             )
         search = dataclasses.replace(search, name=given.name)
-    trials, runs = Trials(search), len(Plan(search.unchanged, retrain=not given.dry_run).runs)
+    trials, first = Trials(search), Plan(search.unchanged, retrain=not given.dry_run)
+    trials.refuse_stale_scores(first)
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     ended = len(trials.having("finished", "pruned", "refused"))
-    each = f"Each has up to {runs} runs." if runs > 1 else "Each has one run, so none can be pruned."
+    each = f"Each has up to {len(first.runs)} runs." if first.runs[1:] else "Each has one run, so none can be pruned."
     console.print(f"{ended:,} of {search.settings.trials:,} trials have ended. {each}")
     if given.dry_run:
         return

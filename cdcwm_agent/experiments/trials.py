@@ -16,8 +16,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from cdcwm_agent.errors import UsageError
+from cdcwm_agent.experiments.plan import Plan
 from cdcwm_agent.experiments.search_file import Axis, Changes, Interval, Search
 from cdcwm_agent.runs import json_files
+from cdcwm_agent.runs.freshness import Standing
 
 SEARCHES = "searches"
 RANDOM_TRIALS = 6  # that finish or are pruned before TPE has a say
@@ -93,6 +95,12 @@ class Trials:
         elif self.search.settings.prune and trial.changes:
             study = self._study()
             trial.state = "pruned" if study.pruner.prune(study, self._frozen(trial)) else "running"
+
+    def refuse_stale_scores(self, first: Plan) -> None:
+        """By the runs of the first trial, so that a search with nothing left to do is checked too."""
+        stale = [run.name for run in first.unfinished if Standing.UNSCORED in run.standings]
+        if stale and self.all and self.all[0].state == "finished":
+            raise UsageError(f"Since this search began, the val tasks of {stale[0]} have changed. {OVER}")
 
     def _refuse_other_definition(self, earlier: dict[str, Any]) -> None:
         """A setting that only one version of the package has is in one of the two alone, and changes no trial."""

@@ -15,6 +15,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.protocols import protocols_in
 from cdcwm_agent.evaluation.results import scored_splits, tasks_in
 from cdcwm_agent.settings import Settings
+from cdcwm_agent.source_digest import is_ours
 from contextual_envs.datasets import floors
 
 Kind = Literal["config", "results", "estimates", "sweep", "search"]
@@ -73,16 +74,16 @@ def settings(kind: type[Group], saved: Mapping[str, Any]) -> Group:
         )
     old: Saved = {}
     for base in reversed(kind.__mro__):
-        is_ours = base.__module__.startswith("cdcwm_agent.")
-        old |= ADDED_SETTINGS.get(base.__name__, {}) if is_ours else vars(base).get("old_values", {})
+        old |= ADDED_SETTINGS.get(base.__name__, {}) if is_ours(base) else vars(base).get("old_values", {})
     found = kind(**old | dict(saved))
-    for name in names:
-        if name not in saved and name not in old:
-            warnings.warn(
-                f"This run does not record the setting {name}, so it takes {kind.__name__}'s default, "
-                f"{getattr(found, name)!r}. Say how older runs behaved in that class's `old_values`.",
-                stacklevel=2,
-            )
+    for name in (name for name in names if name not in saved and name not in old):
+        if is_ours(kind):
+            raise UsageError(f"This run does not record the setting {name}, so its file is damaged. Restore a copy.")
+        warnings.warn(
+            f"This run does not record the setting {name}, so it takes {kind.__name__}'s default, "
+            f"{getattr(found, name)!r}. Say how older runs behaved in that class's `old_values`.",
+            stacklevel=2,
+        )
     return found
 
 

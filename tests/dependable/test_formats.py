@@ -109,6 +109,14 @@ def test_newer_data_is_refused(file, name, facts):
             use()
 
 
+def test_no_default_stands_in_for_a_setting_of_ours_that_a_file_has_lost():
+    saved = json.loads((FORMATS / "v2/runs/focal/config.json").read_text())
+    del saved["model"]["standardise"]
+    Path("config.json").write_text(json.dumps(saved))
+    with pytest.raises(ValueError, match="does not record the setting standardise"):
+        RunFolder(".").description()
+
+
 def test_a_newer_namespace_is_not_overwritten(facts):
     amend("store/fixture/points/namespace_metadata.json", format_version=99)
     with pytest.raises(ValueError, match="format 99"):

@@ -31,7 +31,7 @@ from contextual_envs.teachers.collector_recipe import CollectorRecipe
 from contextual_envs.teachers.recipe import Recipe
 from contextual_envs.teachers.trainer import teach
 
-KILL_TRIALS = Path(__file__).parents[2] / "scripts" / "kill_trials.py"
+KILL_TRIALS = Path(__file__).parents[2] / "scripts/checks/kill_trials.py"
 POINT = contextual_envs.family("point-robot")
 SMALL = {"episodes": 2, "max_tasks": 2, "workers": 1}
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")

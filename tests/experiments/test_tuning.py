@@ -166,7 +166,7 @@ def test_no_values_are_tried_twice_and_the_presets_version_is_pinned(runs, capsy
 
 
 @pytest.mark.usefixtures("no_pictures")
-def test_real_runs_give_the_scores_and_are_not_repeated():
+def test_real_runs_give_the_scores_and_are_not_repeated(store):
     file = written(seeds=[0], trials=2)
     with mock.patch.object(supervisor, "Local", Here), counting_trainings() as trainings:
         tune.main([file])
@@ -182,6 +182,11 @@ def test_real_runs_give_the_scores_and_are_not_repeated():
     (grounds,) = json.loads(Path("out/searches/s.json").read_bytes())["grounds"].values()
     assert grounds["val tasks"] == hashlib.sha256(json.dumps(tasks).encode()).hexdigest()[:16]
     assert Path("out/searches/s.png").read_bytes().startswith(b"\x89PNG")
+
+    metadata = next(store.rglob("val/task00-*/data/metadata.json"))
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"ref_max_score": 5.0}))
+    with pytest.raises(UsageError, match=r"have changed.*--name"):
+        tune.main([file])
 
 
 @pytest.mark.parametrize(
