@@ -302,8 +302,8 @@ def test_joined_tables_match_units_and_name_the_file_of_a_bad_cell():
 
     Path("logs").mkdir()
     cells = [(unit, t) for unit in (1, 2) for t in range(4)]
-    save("observations.csv", "plant,time,x", [f"{unit},{t},{10 * unit + t}" for unit, t in cells])
-    save("actions.csv", "plant,time,u", [f"{unit},{t}.0,{unit}.{t}5" for unit, t in cells[::-1]])
+    save("observations.csv", "plant,time,episode,x", [f"{unit},{t},0,{10 * unit + t}.0" for unit, t in cells])
+    save("actions.csv", "plant;time;u", [f"{unit};{t},0;{unit},{t}5" for unit, t in cells[::-1]])
     save("rewards.csv", "plant,time,r", [f"{unit},{t},{-unit - t}" for unit, t in cells])
     flags = {"task": "plant", "horizon": 9}
     (episode,) = imported("logs", **flags)[0]["train/2-v0"]

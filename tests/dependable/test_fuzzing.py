@@ -259,6 +259,7 @@ def test_imports_of_any_bytes(suffix):
         "store/fixture/points/namespace_metadata.json",
     ],
 )
+@pytest.mark.filterwarnings("ignore:This run does not record the setting")  # rightly, where its settings are lost
 def test_runs_and_datasets_with_any_value_lost_or_changed(name, store):
     shutil.copytree(FIXTURES, ".", dirs_exist_ok=True)
     sound = json.loads(Path(name).read_text())

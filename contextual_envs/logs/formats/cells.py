@@ -39,13 +39,12 @@ class Cells(Source):
         self._has_groups = bool(options.decimal)
 
     @abstractmethod
-    def read(self, names: Sequence[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+    def read(self, names: Sequence[str]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray]:
         """Those columns, and each row's number."""
 
     def load(self, columns: dict[str, list[str]]) -> None:
         names = list(dict.fromkeys(name for each in columns.values() for name in each))
-        cells, self.row_numbers = self.read(names)
-        self.columns = dict(zip(names, cells, strict=True))
+        self.columns, self.row_numbers = self.read(names)
         for name in columns["actions"] if len(self.row_numbers) else ():
             if str(self.columns[name][0]).lower() in TRUTHS:
                 raise UsageError(f"{self.place}: column {name!r} is Boolean. Give only continuous actions.")

@@ -52,15 +52,15 @@ class CsvFile(Cells):
             for number, (row, following) in enumerate(itertools.pairwise([*rows, []]), 1):
                 yield delimiter, number, [cell.strip(BLANKS) for cell in row], following
 
-    def read(self, names: Sequence[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+    def read(self, names: Sequence[str]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray]:
         places = {name: place for place, name in enumerate(self.names)}
-        picked, numbers = [operator.itemgetter(places[name]) for name in names], array("q")
-        chunks: list[list[pa.Array]] = [[] for _ in names]
-        rows = self._body(numbers)
+        chunks: dict[str, list[pa.Array]] = {name: [] for name in names}
+        rows = self._body(numbers := array("q"))
         while batch := list(itertools.islice(rows, ROWS_AT_ONCE)):
-            for own, cell in zip(chunks, picked, strict=True):
-                own.append(pc.utf8_trim_whitespace(pa.array(list(map(cell, batch)), pa.string())))
-        return [pa.chunked_array(own, pa.string()) for own in chunks], np.array(numbers)
+            for name, own in chunks.items():
+                cells = list(map(operator.itemgetter(places[name]), batch))
+                own.append(pc.utf8_trim_whitespace(pa.array(cells, pa.string())))
+        return {name: pa.chunked_array(own, pa.string()) for name, own in chunks.items()}, np.array(numbers)
 
     def _body(self, numbers: "array[int]") -> Iterator[list[str]]:
         """The rows below the header that are not empty. Each one's number is added to `numbers`."""

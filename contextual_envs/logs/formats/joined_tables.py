@@ -22,7 +22,6 @@ class JoinedTables(Cells):
         first, *others = tables.values()
         super().__init__(f"{first.place} with {', '.join(path.name for path in list(tables)[1:])}", options, notes)
         self.clocks = first.clocks
-        self.delimiter = next((each.delimiter for each in tables.values() if each.delimiter != ","), ",")
         shared = {plain(name): name for name in first.names if all(name in each.names for each in others)}
         self._keys: dict[str, str] = {}
         for role in ("task", "episode", "copy", "time"):
@@ -39,28 +38,38 @@ class JoinedTables(Cells):
             for name in (name for name in table.names if name and name not in self._keys.values()):
                 own = f"{part or path.stem}.{name}" if counts[name] > 1 or name.isdigit() else name
                 self._homes[own] = table, name
-                if ROLE_OF.get(plain(name)) not in FLAGS and not {name, own} & {*options.ignore}:
+                if ROLE_OF.get(plain(name)) not in (*FLAGS, "episode", "copy") and not {name, own} & {*options.ignore}:
                     found_in[part][name] = own
         self.names = [*self._keys.values(), *self._homes]
         self.options = _with_columns(options, *(found_in[role] for role in NEEDED))
 
-    def read(self, names: Sequence[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
-        observed = map(plain, self.options.observations)
-        homes = {plain(name): table for name, (table, _) in self._homes.items()}
-        first = next(homes[name] for name in (*observed, *homes) if name in homes)
-        self._homes |= {name: (first, name) for name in self._keys.values()}
-        wanted = [self._homes[name] for name in names]
-        keys = {}
-        for table in dict.fromkeys([first, *(table for table, _ in wanted)]):
-            own = [name for home, name in wanted if home is table]
-            table.load(defaultdict(list, own=own, keys=list(self._keys.values())))
-            keys[table] = self._row_keys(table)
-        self._places = {table: self._matches(keys[first], table, own) for table, own in keys.items()}
-        return [table.columns[name].take(self._places[table]) for table, name in wanted], first.row_numbers
+    def load(self, columns: dict[str, list[str]]) -> None:
+        """Each table settles its own decimal mark."""
+        self._first = self._homes.get(columns["observations"][0], next(iter(self._homes.values())))[0]
+        self._homes |= {name: (self._first, name) for name in self._keys.values()}
+        wanted = {self._first: defaultdict[str, list[str]](list)}
+        for role, names in columns.items():
+            for table, own in (self._homes[name] for name in names):
+                wanted.setdefault(table, defaultdict(list))[role].append(own)
+        for table, roles in wanted.items():
+            table.load(roles | {"keys": list(self._keys.values())})
+        keys = {table: self._row_keys(table) for table in wanted}
+        self._places = {table: self._matches(keys[self._first], table, own) for table, own in keys.items()}
+        self.columns, self.row_numbers = self.read([name for names in columns.values() for name in names])
+
+    def read(self, names: Sequence[str]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray]:
+        homes = ((name, *self._homes[name]) for name in names)
+        return {name: each.columns[own].take(self._places[each]) for name, each, own in homes}, self._first.row_numbers
+
+    def numbers(self, name: str) -> np.ndarray:
+        table, own = self._homes[name]
+        return pa.array(table.numbers(own)).take(self._places[table]).to_numpy(zero_copy_only=False)
 
     def _row_keys(self, table: Cells) -> list[tuple[object, ...]]:
         """These are equal where rows belong together."""
-        if not len(table.row_numbers) or (times := table.times(self._keys["time"])[0]) is None:
+        if not len(table.row_numbers):
+            raise UsageError(f"{table.place} has no rows. Export it again.")
+        if (times := table.times(self._keys["time"])[0]) is None:
             raise UsageError(f"{table.place} has no times that can be read in {self._keys['time']!r}. {GIVE_FORMAT}")
         labels = (table.labels(name) for role, name in self._keys.items() if role != "time")
         return list(zip(times.tolist(), *(np.array(texts, object)[codes] for codes, texts in labels), strict=True))

@@ -52,7 +52,7 @@ class ParquetFile(Cells):
             actions=[entry + text.removeprefix(name) for text, name in actions for entry in spelt_out([name])],
         )
 
-    def read(self, names: Sequence[str]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+    def read(self, names: Sequence[str]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray]:
         entries = {entry: (name, k) for name, each in self._entries.items() for k, entry in enumerate(each)}
         places = [entries.get(name, (name, None)) for name in names]
         with readable(self.place), pyarrow.parquet.ParquetFile(self.place) as file:
@@ -64,7 +64,7 @@ class ParquetFile(Cells):
                 if (row := pc.index(pc.not_equal(pc.list_value_length(table[name]), size), True).as_py()) >= 0:
                     raise UsageError(f"{self.place}: column {name!r} has not {size} numbers in row {row}. Mend it.")
             columns = [_decoded(table[name]) if k is None else pc.list_element(table[name], k) for name, k in places]
-        return columns, np.arange(len(table))
+        return dict(zip(names, columns, strict=True)), np.arange(len(table))
 
 
 def _holds_numbers(kind: pa.DataType) -> bool:
