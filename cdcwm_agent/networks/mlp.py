@@ -21,7 +21,7 @@ class NormalisedMLP(nn.Sequential):
 
 @dataclass(frozen=True)
 class Architecture:
-    """How all of a run's networks are built, the policy learner's included. `fast` opens them to backends."""
+    """How all of a run's networks are built, the policy learner's included. `fast` allows quicker kernels."""
 
     layers: LayerType
     initialisation: Initialisation
