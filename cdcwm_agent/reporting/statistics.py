@@ -21,17 +21,12 @@ AGGREGATES: dict[str, Callable[[Sequence[Seeds]], float]] = {
 
 
 def half_interval(*benchmarks: Seeds) -> float | None:
-    """Of the mean's t-interval, which for one benchmark is Student's. Seeds that show no spread give none.
-
-    Welch's degrees of freedom are too many when a noisy benchmark's few seeds happen to agree. So each benchmark in
-    turn is supposed to have been `UNLUCKY`, and the fewest degrees are taken.
-    """
+    """Of the mean's t-interval, which for one benchmark is Student's. Seeds that show no spread give none."""
     if not _show_spread(benchmarks):
         return None
     variances, freedoms = _variances(benchmarks)
-    supposed = variances * (1 + np.diag(freedoms / stats.chi2.ppf(UNLUCKY, freedoms) - 1))
-    freedom = min(_welchs_freedom(each, freedoms) for each in (variances, *supposed))
-    return float(stats.t.ppf((1 + CONFIDENCE) / 2, freedom) * np.sqrt(variances.sum()) / len(benchmarks))
+    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, _cautious_freedom(variances, freedoms))
+    return float(quantile * np.sqrt(variances.sum()) / len(benchmarks))
 
 
 def p_value(first: Sequence[Seeds], second: Sequence[Seeds]) -> float:
@@ -40,7 +35,9 @@ def p_value(first: Sequence[Seeds], second: Sequence[Seeds]) -> float:
         return 1.0
     variances, freedoms = _variances([*first, *second])
     difference = sum(np.mean(ours) - np.mean(theirs) for ours, theirs in zip(first, second, strict=True))
-    return float(2 * stats.t.sf(abs(difference) / np.sqrt(variances.sum()), _welchs_freedom(variances, freedoms)))
+    # With unequal numbers of seeds, Welch's own degrees of freedom err more than twice as often as p says.
+    freedom = (_cautious_freedom if np.ptp(freedoms) else _welchs_freedom)(variances, freedoms)
+    return float(2 * stats.t.sf(abs(difference) / np.sqrt(variances.sum()), freedom))
 
 
 def differ(first: Sequence[Seeds], second: Sequence[Seeds]) -> bool:
@@ -64,6 +61,15 @@ def _variances(samples: Sequence[Seeds]) -> tuple[np.ndarray, np.ndarray]:
     """Of each sample's mean, with their degrees of freedom."""
     seeds = np.array(list(map(len, samples)))
     return np.array([np.var(each, ddof=1) for each in samples]) / seeds, seeds - 1
+
+
+def _cautious_freedom(variances: np.ndarray, freedoms: np.ndarray) -> float:
+    """Welch's are too many when a noisy sample's few seeds happen to agree.
+
+    So each sample in turn is supposed to have been `UNLUCKY`, and the fewest degrees are taken.
+    """
+    supposed = variances * (1 + np.diag(freedoms / stats.chi2.ppf(UNLUCKY, freedoms) - 1))
+    return min(_welchs_freedom(each, freedoms) for each in (variances, *supposed))
 
 
 def _welchs_freedom(variances: np.ndarray, freedoms: np.ndarray) -> float:

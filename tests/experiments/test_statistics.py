@@ -17,9 +17,16 @@ def test_intervals_and_tests_are_scipys(seed):
     first, second = rng.normal(0, 1, rng.integers(2, 9)), rng.normal(1, 3, rng.integers(2, 9))
     low, high = stats.ttest_1samp(first, 0).confidence_interval(0.95)
     assert statistics.half_interval(first) == pytest.approx((high - low) / 2)
-    assert statistics.p_value([first], [second]) == pytest.approx(
-        stats.ttest_ind(first, second, equal_var=False).pvalue
-    )
+    assert statistics.p_value([first], [second]) >= stats.ttest_ind(first, second, equal_var=False).pvalue - 1e-12
+    equal = [each[: min(len(first), len(second))] for each in (first, second)]
+    assert statistics.p_value(equal[:1], equal[1:]) == pytest.approx(stats.ttest_ind(*equal, equal_var=False).pvalue)
+
+
+@pytest.mark.parametrize("few, many, noise", [(2, 10, 3), (2, 10, 10), (3, 10, 3)])
+def test_few_noisy_seeds_against_many_err_no_more_often_than_p_says(few, many, noise):
+    rng = np.random.default_rng(0)
+    errors = [statistics.differ([rng.normal(0, noise, few)], [rng.normal(0, 1, many)]) for _ in range(1000)]
+    assert 0.025 < np.mean(errors) < 0.07
 
 
 def test_a_worked_interval():
