@@ -12,7 +12,7 @@ from cdcwm_agent.runs.upgrade import Kind, upgrade
 from contextual_envs.plumbing import files
 from contextual_envs.plumbing.errors import newer_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG = "config.json"
 STAMP = ("format_version", "versions")  # the keys that `write` adds
 

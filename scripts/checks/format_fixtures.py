@@ -1,6 +1,7 @@
 """Write the tiny files that every later version must open: python scripts/checks/format_fixtures.py tests/formats/vN
 
-Run it once for each new format version, and never on a folder that has been committed.
+Run it once for each new format version, and never on a folder that has been committed. Of the methods that an
+earlier folder has, only two are trained again.
 """
 
 import contextlib
@@ -40,8 +41,8 @@ def main(folder: Path) -> None:
     os.environ["MINARI_DATASETS_PATH"] = "store"
     namespace = build("point-robot", episodes=2, max_tasks=2, namespace="fixture/points", workers=1, labels=True)
 
-    actions = {}
-    for method in METHODS:
+    actions, left_out = {}, {path.name for path in Path("..").glob("v*/runs/*")} - {"cdcwm", "focal"}
+    for method in (name for name in METHODS if name not in left_out):
         written = RunFolder(Path("runs", method))
         run.train(configure(namespace, method, "smoke", steps=4, model={"width_scale": 0.125}), written.path)
         agent = cdcwm_agent.load(written.path)

@@ -35,7 +35,7 @@ def test_one_command_goes_from_no_data_to_scores(python, store):
     }
     assert expected < {path.name for path in folder.iterdir()} and list(folder.glob("events.out.tfevents.*"))
     results = json.loads((folder / "results.json").read_text())
-    assert (results["format_version"], results["versions"]["mujoco"], results["preset"]) == (2, "3.3.0", "smoke")
+    assert (results["format_version"], results["versions"]["mujoco"], results["preset"]) == (3, "3.3.0", "smoke")
     for protocol in ("zero_shot", "few_shot"):
         for split in ("id", "ood"):
             entry = results[protocol][split]

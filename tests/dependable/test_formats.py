@@ -11,6 +11,7 @@ import pytest
 import cdcwm_agent
 import contextual_envs
 from cdcwm_agent import evaluate, report
+from cdcwm_agent.methods import METHODS
 from cdcwm_agent.reporting import records
 from cdcwm_agent.runs import json_files
 from cdcwm_agent.runs.folder import RunFolder
@@ -27,9 +28,10 @@ from contextual_envs.teachers.trainer import teach
 FORMATS = Path(__file__).parents[1] / "formats"
 POINT = contextual_envs.family("point-robot")
 TASK = "fixture/points/train/task01-v0"
+VERSIONS = sorted(FORMATS.glob("v*"), key=lambda path: int(path.name[1:]))
 
 
-@pytest.fixture(params=sorted(FORMATS.glob("v*")), ids=lambda path: path.name)
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
 def facts(request, store):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
     return json.loads(Path("facts.json").read_text())
@@ -46,12 +48,11 @@ def resume(name):
 
 
 def test_todays_formats_have_fixtures():
-    newest = max(FORMATS.glob("v*"), key=lambda path: int(path.name[1:]))
     for file, current in (
         ("store/fixture/points/namespace_metadata.json", storage.FORMAT_VERSION),
         ("runs/cdcwm/config.json", json_files.FORMAT_VERSION),
     ):
-        assert json.loads((newest / file).read_text())["format_version"] == current
+        assert json.loads((VERSIONS[-1] / file).read_text())["format_version"] == current
 
 
 def test_datasets_open_and_replay(facts):
@@ -59,23 +60,28 @@ def test_datasets_open_and_replay(facts):
     assert (verdict.faults, verdict.replayed) == ({}, 12)
 
 
+def first_action(name):
+    agent = cdcwm_agent.load(f"runs/{name}")
+    agent.reset({"goal_x": 0.0, "goal_y": 0.5} if METHODS[name].is_told_the_task else None)
+    return agent.act([0.1, 0.2])
+
+
 def test_runs_act_resume_and_report(facts, no_pictures, capsys):
     RunFolder("runs/cdcwm").checkpoints.latest.unlink()
     for name, action in facts["actions"].items():
-        assert cdcwm_agent.load(f"runs/{name}").act([0.1, 0.2]) == pytest.approx(action, abs=1e-4), name
+        assert first_action(name) == pytest.approx(action, abs=1e-4), name
         log = Path(f"runs/{name}/metrics.jsonl")
         written = [json.loads(line)["update"] for line in log.read_text().splitlines()]
         resume(name)
         assert "Resuming after update" in capsys.readouterr().err, name
         assert [json.loads(line)["update"] for line in log.read_text().splitlines()] == written, name
-        assert cdcwm_agent.load(f"runs/{name}").act([0.1, 0.2]) == pytest.approx(action, abs=1e-2), name
+        assert first_action(name) == pytest.approx(action, abs=1e-2), name
     report.main(["runs"])
-    assert "warning" not in capsys.readouterr().err and "unicorn-sup" in Path("runs/report/index.html").read_text(
-        "utf-8"
-    )
+    page = Path("runs/report/index.html").read_text("utf-8")
+    assert "warning" not in capsys.readouterr().err and all(name in page for name in facts["actions"])
 
 
-@pytest.mark.parametrize("facts", [FORMATS / "v2"], indirect=True, ids=["v2"])
+@pytest.mark.parametrize("facts", VERSIONS[1:], indirect=True, ids=lambda path: path.name)
 def test_recorded_tasks_weights_and_plans_mean_what_they_meant(facts, capsys):
     before = {file: file.read_bytes() for file in Path("runs").rglob("*.json")}
     run.train(RunFolder("runs/cdcwm").description().config, "runs/cdcwm")
@@ -83,7 +89,7 @@ def test_recorded_tasks_weights_and_plans_mean_what_they_meant(facts, capsys):
     found = records.find(Path("runs/cdcwm"))
     assert [each.name for each in found.records] == ["cdcwm", "cdcwm-fit"] and not found.problems + found.outdated
     assert [(each.name, each.results) for each in records.find(Path("planned"), "sweep").records] == [("focal", {})]
-    shutil.copy("runs/csro/agent.safetensors", "runs/focal")
+    shutil.copy(FORMATS / "v2/runs/csro/agent.safetensors", "runs/focal")
     with pytest.raises(ValueError, match="from another run"):
         cdcwm_agent.load("runs/focal")
 
@@ -124,9 +130,9 @@ def test_a_newer_namespace_is_not_overwritten(facts):
 
 
 def test_newer_runs_and_checkpoints_are_refused(facts):
-    amend("runs/dora/config.json", format_version=99)
+    amend("runs/cdcwm/config.json", format_version=99)
     with pytest.raises(ValueError, match=r"config\.json has run format 99.*Upgrade"):
-        cdcwm_agent.load("runs/dora")
+        cdcwm_agent.load("runs/cdcwm")
     for file, use in (
         (Path("runs/focal/checkpoint.safetensors"), lambda: resume("focal")),
         (Path("teachers/stopped.npz.checkpoint"), lambda: teach(POINT, Recipe(), Path("teachers/stopped.npz"))),
