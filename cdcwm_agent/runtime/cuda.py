@@ -95,7 +95,8 @@ class Graphs(EagerOnCuda):
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
             raise UsageError(f"{named(choice)} could not become a graph ({cause}). Give --no-graphs.") from error
-        return lambda: dict(zip(names, replay().clone().unbind(), strict=True))
+        # A product copies by a kernel. `clone` takes the copy engine, where other runs would queue behind it.
+        return lambda: dict(zip(names, (replay() * 1).unbind(), strict=True))
 
     def capture(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
         """Records the step without running it. Each call of the result runs it, into the same tensor."""
