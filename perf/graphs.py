@@ -19,8 +19,7 @@ from updates import random_data
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runtime.cuda import WARM_UPS, EagerOnCuda, Graphs
-from cdcwm_agent.runtime.lanes import Lane
-from cdcwm_agent.training.packs import TURN
+from cdcwm_agent.runtime.lanes import Lane, give_each_lane_a_queue
 
 ROUNDS, UPDATES, TOGETHER = 5, 60, 16
 CUDA = torch.device("cuda")
@@ -36,11 +35,10 @@ def milliseconds(executor: Callable[..., EagerOnCuda], name: str, preset: str, d
     def one_round() -> float:
         torch.cuda.synchronize()
         started = time.perf_counter()
-        for first in range(0, UPDATES, TURN):
+        for step in range(UPDATES):
             for lane, running, phase in runs:
                 with lane.turn():
-                    for step in range(first, min(first + TURN, UPDATES)):
-                        running.step(phase, step)
+                    running.step(phase, step)
         torch.cuda.synchronize()
         return 1000 * (time.perf_counter() - started) / UPDATES / count
 
@@ -49,6 +47,7 @@ def milliseconds(executor: Callable[..., EagerOnCuda], name: str, preset: str, d
 
 
 def main(names: list[str]) -> None:
+    give_each_lane_a_queue()
     if not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} finds no GPU. Run this on a machine with one.")
     data = random_data().to(CUDA)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from cdcwm_agent.errors import TrainingDivergedError, UsageError
 from cdcwm_agent.experiments.jobs import Job
 from cdcwm_agent.experiments.local import Local, LocalSettings
-from cdcwm_agent.runtime import devices
+from cdcwm_agent.runtime import devices, lanes
 from cdcwm_agent.training.packs import trained_together
 from cdcwm_agent.training.run import Run
 
@@ -16,6 +16,7 @@ def train_then_score(
     runs: Sequence[Callable[[], Run]], scorings: Sequence[Job], device: str, threads: int, at_once: int
 ) -> None:
     """Each run has a job that scores it, in whose log a failed training is written."""
+    lanes.give_each_lane_a_queue()
     scorers = Local(LocalSettings(device="cpu"), wants_gpus=False)
     try:
         with devices.using("cpu", device, threads) as torch_device:

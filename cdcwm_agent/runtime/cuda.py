@@ -95,8 +95,7 @@ class Graphs(EagerOnCuda):
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
             raise UsageError(f"{named(choice)} could not become a graph ({cause}). Give --no-graphs.") from error
-        # A product copies by a kernel. `clone` takes the copy engine, where other runs would queue behind it.
-        return lambda: dict(zip(names, (replay() * 1).unbind(), strict=True))
+        return lambda: dict(zip(names, replay().clone().unbind(), strict=True))
 
     def capture(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
         """Records the step without running it. Each call of the result runs it, into the same tensor."""

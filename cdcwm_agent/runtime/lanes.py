@@ -1,11 +1,17 @@
 """What keeps runs in one process apart, so that each gets the weights that it would get alone."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import torch
 
 MOST_LANES = 30  # torch has 32 CUDA streams
+
+
+def give_each_lane_a_queue() -> None:
+    """For the whole process, before it first uses CUDA. With the usual eight queues, lanes wait for one another."""
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
 
 class Lane:

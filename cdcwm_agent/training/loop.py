@@ -65,7 +65,9 @@ class Loop:
                     self.step()
                     if progress:
                         progress.update(bar, completed=phase.steps - end + self.updates)
+                    paused = time.perf_counter()
                     yield
+                    self.seconds += time.perf_counter() - paused  # a GPU works on meanwhile, for all of its runs
 
     def step(self) -> None:
         """One update, and any line of the log or checkpoint that is then due."""

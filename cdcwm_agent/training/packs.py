@@ -1,7 +1,6 @@
 """Many runs in one process, taking turns. On a GPU their updates overlap, and one small run cannot fill it."""
 
 import contextlib
-import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 
@@ -9,8 +8,6 @@ import torch
 
 from cdcwm_agent.runtime.lanes import Lane
 from cdcwm_agent.training.run import Loaded, Run
-
-TURN = 1  # updates
 
 
 def trained_together(
@@ -37,8 +34,10 @@ def trained_together(
                 failure = None
                 try:
                     with lane.turn():
-                        if len(list(itertools.islice(steps, TURN))) == TURN:
-                            continue
+                        next(steps)
+                    continue
+                except StopIteration:
+                    pass
                 except Exception as error:
                     failure = error
                 free.append(active.pop(place)[0])

@@ -66,6 +66,7 @@ def test_a_pack_has_its_runs_scored_and_writes_a_failure_in_that_runs_log(monkey
     }
     plan = Plan(sweep_file.parsed("s", keys))
     scorers = mock.Mock(submit=lambda jobs: [step() for job in jobs for step in job.steps], poll=dict)
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # which the job would leave set
     monkeypatch.setattr(packs, "Local", lambda *_, **__: scorers)
     (job,) = plan.pack_jobs(plan.runs, "cpu", 2)
     assert [each.name for each in plan.pack_jobs(plan.runs[1:], "cpu", 2)] == [job.name]
