@@ -196,7 +196,8 @@ def undisturbed(name: str, folder: Path) -> Reference:
     start_up = time.monotonic() - started
     attempt.finish()
     last_written = time.time() - max(_modified(folder).values()) / 1e9
-    reference = Reference(finished_things(folder), start_up, time.monotonic() - started - start_up - last_written)
+    working = max(time.monotonic() - started - start_up - last_written, 0)
+    reference = Reference(finished_things(folder), start_up, working)
     require(reference.outcome, f"{name} made nothing to compare.")
     shutil.rmtree(folder)
     return reference
@@ -220,7 +221,7 @@ def disturbed(name: str, folder: Path, reference: Reference, kinds: list[str], r
     landed = []
     for kind in kinds:
         attempt = Attempt(name, folder)
-        if rng.random() < 0.1:
+        if rng.random() < (0.5 if name in NEED_A_RUN else 0.1):  # those write nothing until their end
             time.sleep(rng.uniform(0.5, 1) * reference.start_up)
         else:
             attempt.wait_for_work()
