@@ -177,7 +177,8 @@ def check_remains(folder: Path, reference: Reference) -> None:
         expected = reference.outcome.get(name)
         if name.endswith("config.json") and "weights" not in thing:
             expected = {key: value for key, value in expected.items() if key != "weights"}
-        require(thing == expected, f"{folder / name} looks whole, but differs.")
+        is_progress = name.endswith("searches/search.json")  # which holds the trials so far
+        require(is_progress or thing == expected, f"{folder / name} looks whole, but differs.")
     for file in folder.rglob("*"):
         if file.suffix in (".safetensors", ".checkpoint"):
             checkpoints.read(file)
@@ -233,7 +234,7 @@ def disturbed(name: str, folder: Path, reference: Reference, kinds: list[str], r
         landed.append(kind)
     Attempt(name, folder).finish()
     check_remains(folder, reference)
-    require(finished_things(folder).keys() == reference.outcome.keys(), f"{folder} lacks some of its files.")
+    require(finished_things(folder) == reference.outcome, f"{folder} lacks some of its files, or ended otherwise.")
     litter = [path for path in folder.rglob("*.partial") if path.is_dir() or path.stat().st_size > 10_000]
     require(not litter, f"Drafts were left behind: {litter}")
     shutil.rmtree(folder)
