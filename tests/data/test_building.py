@@ -32,7 +32,8 @@ def test_plain_minari_replays_an_episode_exactly_in_a_fresh_process(name, python
     build(name, episodes=2, max_tasks=1, namespace="my/small", workers=1)
     program = """
 import minari, numpy as np
-data = minari.load_dataset("my/small/id/task00-v0")
+(name,) = minari.list_local_datasets(prefix="my/small/id")
+data = minari.load_dataset(name)
 env, episode = data.recover_environment(), data[1]
 (metadata,) = data.storage.get_episode_metadata([1])
 observation, info = env.reset(seed=metadata["seed"])

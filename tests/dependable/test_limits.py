@@ -40,7 +40,7 @@ def test_sizes_and_names_beyond_reason(command, message, store):
 @pytest.mark.parametrize("name", ["point-robot", "cheetah-ls"])
 def test_the_estimate_of_a_dataset_is_near_its_size(name, store):
     build(name, "random", episodes=10, max_tasks=1, namespace="my/sized", workers=1)
-    size = (store / "my/sized/train/task00-v0/data" / storage.DATA_FILE).stat().st_size
+    size = next(store.glob(f"my/sized/train/task00-v*/data/{storage.DATA_FILE}")).stat().st_size
     assert 0.8 * size < descriptions.dataset_bytes(family(name), 10) < 1.25 * size
 
 

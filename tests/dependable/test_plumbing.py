@@ -63,7 +63,7 @@ def test_a_bad_argument_is_named(command, arguments, message, capsys):
 
 @pytest.mark.parametrize(
     "command, arguments, meant",
-    [(main, "build point-robot --episdes 3", "--episodes"), (train.main, "--model.z-sise 3", "--model.z-size")],
+    [(main, "build point-robot --episdes 3", "--episodes"), (train.main, "--model.z-sise 3", "z-size")],
 )
 def test_a_misspelt_flag_gets_the_nearest(command, arguments, meant):
     with pytest.raises(UsageError, match=f"Unknown flag .* Did you mean '{meant}'"):

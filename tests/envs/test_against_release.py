@@ -1,4 +1,4 @@
-"""On one MuJoCo, trajectories and built datasets keep the bits of the first release, which git supplies."""
+"""On one MuJoCo, trajectories and built -v0 datasets keep the bits of the first release, which git supplies."""
 
 import subprocess
 from pathlib import Path
@@ -35,7 +35,11 @@ for family in map(contextual_envs.family, contextual_envs.family_names()):
         envs = gymnasium.make_vec(family.env_id, 16, **json.loads(sys.argv[1]))
         report(family.name, "vector", arrays=steps(envs, family.horizon + 20, False))
     namespace = build(family.name, "crossed", episodes=3, max_tasks=1, namespace="my/" + family.name, workers=1)
-    data = minari.load_dataset(namespace + "/train/task00-v0")
+    (name,) = minari.list_local_datasets(prefix=namespace + "/train")
+    if not name.endswith("-v0"):
+        print(family.name, "renewed")
+        continue
+    data = minari.load_dataset(name)
     arrays = [getattr(each, key) for each in data for key in ("observations", "actions", "rewards", "terminations")]
     report(family.name, "data", data.storage.metadata["recipe_hash"], arrays=arrays)
 """
@@ -55,5 +59,9 @@ def test_every_family_gives_the_bits_of_the_release(python, tmp_path):
         return lines
 
     ours, theirs = digests(ROOT, '{"threads": 2}'), digests(released, "{}")
+    # A newer version of a family's data is meant to differ.
+    renewed = tuple(line.replace("renewed", "data") for line in ours if line.endswith(" renewed"))
+    ours = [line for line in ours if not line.endswith(" renewed")]
+    theirs = [line for line in theirs if not line.startswith(renewed)]
     released_families = {line.split()[0] for line in theirs}
-    assert len(theirs) > 80 and [line for line in ours if line.split()[0] in released_families] == theirs
+    assert len(theirs) + len(renewed) > 80 and [line for line in ours if line.split()[0] in released_families] == theirs
