@@ -19,10 +19,6 @@ from contextual_envs.plumbing.errors import UsageError, not_one_of
 from contextual_envs.task_family import Family
 from contextual_envs.teachers.catalogue import load_teacher
 
-# By built-in family, where it is not 0. Whatever changes the data of its shipped teacher raises it.
-DATA_VERSIONS = dict.fromkeys(
-    ["cheetah-dir", "cheetah-ls", "cheetah-speed", "finger-ls", "finger-speed", "walker-friction", "walker-speed"], 1
-)
 DRAWN_PREFIX = "drawn"  # for benchmarks whose training tasks are not the family's own
 DRAWING_SEED = 2027
 MOST_REPEATED_DRAWS = 1000  # in a row, after which a family is taken to have no other task

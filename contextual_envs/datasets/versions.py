@@ -1,0 +1,12 @@
+"""The N of each built-in family's dataset ids, which end in -vN, where it is not 0."""
+
+# Whatever changes the data of a family's shipped teacher raises its number.
+DATA_VERSIONS = {
+    "cheetah-dir": 1,
+    "cheetah-ls": 1,
+    "cheetah-speed": 1,
+    "finger-ls": 1,
+    "finger-speed": 1,
+    "walker-friction": 1,
+    "walker-speed": 1,
+}
