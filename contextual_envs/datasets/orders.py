@@ -13,6 +13,7 @@ from contextual_envs import registry
 from contextual_envs.arguments import is_whole
 from contextual_envs.datasets import storage, tiers
 from contextual_envs.datasets.storage import GOAL_SUFFIX, LABELS_SUFFIX
+from contextual_envs.datasets.versions import DATA_VERSIONS
 from contextual_envs.episodes import MOST_EPISODES
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import UsageError, not_one_of
