@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo train test test-slow test-gpu test-slurm test-install test-kills lint docs perf
 
 train: .venv/has-agent
-	$(BIN)/python -m cdcwm_agent.train $(ARGS)
+	$(BIN)/python -m cdcwm_agent.train --benchmark cheetah-speed $(ARGS)
 
 demo: .venv/has-agent
 	$(BIN)/python -m cdcwm_agent.demo $(ARGS)

@@ -21,6 +21,7 @@ from contextual_envs.task_family import Family
 
 if TYPE_CHECKING:
     from contextual_envs import datasets, wrappers
+    from contextual_envs.datasets.single_task import load_dataset
     from contextual_envs.physics import MujocoSimulation
     from contextual_envs.teachers.expert import teacher
 
@@ -45,6 +46,7 @@ __all__ = [
     "family_names",
     "grid",
     "linspace",
+    "load_dataset",
     "register",
     "standard_splits",
     "suite",
@@ -54,7 +56,7 @@ __all__ = [
 
 # Imported on first use, so that a trained agent loads where MuJoCo cannot.
 _LATE_MODULES = ("datasets", "wrappers")
-_LATE_NAMES = {"MujocoSimulation": "physics", "teacher": "teachers.expert"}
+_LATE_NAMES = {"MujocoSimulation": "physics", "load_dataset": "datasets.single_task", "teacher": "teachers.expert"}
 
 
 def __getattr__(name: str) -> Any:

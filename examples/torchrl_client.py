@@ -2,18 +2,18 @@
 
 It needs the extra `clients`:
 
-    python -m contextual_envs build point-robot --tier expert
-    python examples/torchrl_client.py contextual/point-robot/expert/train/task00-v0
+    python examples/torchrl_client.py contextual/point-robot/expert/train/task00
 """
 
 import sys
 import tempfile
 
-import minari
 import torch
 from tensordict.nn import TensorDictModule
 from torchrl.data.datasets import MinariExperienceReplay
 from torchrl.envs import GymEnv
+
+import contextual_envs
 
 
 def cloned_policy(buffer, updates=500):
@@ -37,9 +37,9 @@ def cloned_policy(buffer, updates=500):
 
 def main(dataset_id):
     torch.manual_seed(0)
+    dataset = contextual_envs.load_dataset(dataset_id)
     with tempfile.TemporaryDirectory() as cache:
-        policy = cloned_policy(MinariExperienceReplay(dataset_id, 256, root=cache, load_from_local_minari=True))
-    dataset = minari.load_dataset(dataset_id)
+        policy = cloned_policy(MinariExperienceReplay(dataset.id, 256, root=cache, load_from_local_minari=True))
     spec = dataset.env_spec
     env = GymEnv(f"contextual_envs:{spec.id}", context=dataset.storage.metadata["context"])
     env.set_seed(0)
