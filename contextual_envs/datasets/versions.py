@@ -7,6 +7,7 @@ DATA_VERSIONS = {
     "cheetah-speed": 1,
     "finger-ls": 1,
     "finger-speed": 1,
+    "point-robot": 1,
     "walker-friction": 1,
     "walker-speed": 1,
 }

@@ -139,8 +139,8 @@ def test_unsuitable_data_is_refused_before_training_by_name(split, fault, messag
 
 def test_a_half_built_benchmark_is_refused(store):  # 13
     build("point-robot", episodes=1, max_tasks=2, namespace="my/points", workers=1)
-    shutil.rmtree(store / "my/points/train/task01-v0")
-    with pytest.raises(UsageError, match=r"incomplete.*my/points/train/task01-v0"):
+    shutil.rmtree(store / "my/points/train/task01-v1")
+    with pytest.raises(UsageError, match=r"incomplete.*my/points/train/task01-v1"):
         open_benchmark("my/points")
 
 
@@ -229,8 +229,8 @@ def test_an_episode_in_both_splits_is_refused_by_training_scoring_and_verify(rec
 @pytest.mark.parametrize("split", ["train", "id"])
 def test_a_built_dataset_copied_to_another_split_is_found(split, store):
     build("point-robot", episodes=2, max_tasks=1, namespace="my/points", workers=1)
-    shutil.rmtree(copy := store / (name := "my/points/id/task00-v0"))
-    shutil.copytree(store / "my/points/train/task00-v0", copy)
+    shutil.rmtree(copy := store / (name := "my/points/id/task00-v1"))
+    shutil.copytree(store / "my/points/train/task00-v1", copy)
     file = copy / "data/metadata.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"dataset_id": name, "split": split}))
     assert list(verify("my/points").faults) == [name]

@@ -75,11 +75,11 @@ def test_only_the_oracle_is_told_and_it_must_be(store):
     with pytest.raises(UsageError, match="never told"):
         cdcwm_agent.load("blind").reset(scored["context"])
 
-    minari.load_dataset(f"{namespace}/id/task01-v0").storage.update_metadata({"context": {"goal_x": 0.0}})
-    with pytest.raises(UsageError, match="id/task01-v0 has no usable 'goal_y'"):
+    minari.load_dataset(f"{namespace}/id/task01-v1").storage.update_metadata({"context": {"goal_x": 0.0}})
+    with pytest.raises(UsageError, match="id/task01-v1 has no usable 'goal_y'"):
         run.train(configs["oracle"], "refused")
     assert not Path("refused").exists()
-    minari.load_dataset(f"{namespace}/train/task01-v0").storage.update_metadata({"context": scored["context"]})
+    minari.load_dataset(f"{namespace}/train/task01-v1").storage.update_metadata({"context": scored["context"]})
     with pytest.raises(UsageError, match="parameters differ"):
         run.train(configs["oracle"], "oracle")
 

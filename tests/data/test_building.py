@@ -101,7 +101,7 @@ def test_tiers_rise_from_random_to_expert(store):
 def test_crossed_is_mixed_with_three_tenths_run_for_another_task(store):
     for tier in ("mixed", "crossed"):
         build("point-robot", tier, episodes=40, max_tasks=1, namespace=f"my/{tier}", workers=1)
-    mixed, crossed = (minari.load_dataset(f"my/{tier}/train/task00-v0") for tier in ("mixed", "crossed"))
+    mixed, crossed = (minari.load_dataset(f"my/{tier}/train/task00-v1") for tier in ("mixed", "crossed"))
     told = [each.get("told_task") for each in episode_metadata(crossed)]
     assert sum(task is not None for task in told) == 12 and 0 not in told
     assert [not np.array_equal(a.actions, b.actions) for a, b in zip(mixed, crossed, strict=True)] == [
@@ -144,8 +144,8 @@ def test_an_interrupted_build_leaves_no_dataset_and_is_finished_by_repeating_it(
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(writer, "_buffer", failing)
         build("point-robot", namespace="my/cut", **small)
-    assert list(minari.list_local_datasets()) == ["my/cut/train/task00-v0"]
-    assert verify("my/cut").faults == {"my/cut/val/task00-v0": "missing", "my/cut/id/task00-v0": "missing"}
+    assert list(minari.list_local_datasets()) == ["my/cut/train/task00-v1"]
+    assert verify("my/cut").faults == {"my/cut/val/task00-v1": "missing", "my/cut/id/task00-v1": "missing"}
     np.testing.assert_equal(*(arrays(build("point-robot", namespace=name, **small)) for name in ("my/cut", "my/whole")))
 
 
@@ -154,9 +154,9 @@ def test_another_recipe_never_replaces_data_unasked(store):
     build("point-robot", episodes=2, **small)
     with pytest.raises(UsageError, match=r"episodes.train is 2, not 3.*--overwrite"):
         build("point-robot", episodes=3, **small)
-    assert len(minari.load_dataset("my/small/train/task00-v0")) == 2
+    assert len(minari.load_dataset("my/small/train/task00-v1")) == 2
     build("point-robot", episodes=3, overwrite=True, **small)
-    assert len(minari.load_dataset("my/small/train/task00-v0")) == 3
+    assert len(minari.load_dataset("my/small/train/task00-v1")) == 3
     with pytest.raises(UsageError, match="already holds other datasets"):
         build("point-robot", episodes=3, overwrite=True, **small | {"namespace": "my"})
 
@@ -200,9 +200,9 @@ def replace(episode, key, change):
 def test_verify_names_the_bad_dataset_and_no_other(damage, message, store):
     build("point-robot", episodes=2, max_tasks=1, namespace="my/small", workers=1)
     assert (verify("my/small").faults, verify("my/small").replayed) == ({}, 6)
-    damage(store / "my/small/val/task00-v0")
+    damage(store / "my/small/val/task00-v1")
     ((name, fault),) = verify("my/small").faults.items()
-    assert name == "my/small/val/task00-v0" and message in fault
+    assert name == "my/small/val/task00-v1" and message in fault
 
 
 def test_no_worker_outlives_a_build(store):

@@ -19,6 +19,7 @@ from contextual_envs.__main__ import main
 from contextual_envs.datasets import build, builder, storage
 from contextual_envs.datasets.collect import collect
 from contextual_envs.datasets.verification import verify
+from contextual_envs.datasets.versions import DATA_VERSIONS
 from contextual_envs.logs.importer import import_benchmark
 from contextual_envs.teachers import catalogue
 from contextual_envs.teachers.collector_recipe import CollectorRecipe
@@ -26,6 +27,12 @@ from contextual_envs.teachers.collector_recipe import CollectorRecipe
 SMALL = {"episodes": 1, "max_tasks": 1, "namespace": "my/small", "workers": 1}
 TASK = "my/small/val/task00-v0"
 RELEASED = Path(__file__).parents[1] / "formats" / "v1" / "store"
+
+
+@pytest.fixture(autouse=True)
+def first_version(monkeypatch):
+    """So that built datasets have the ids of imported ones, which can then stand in their way."""
+    monkeypatch.delitem(DATA_VERSIONS, "point-robot")
 
 
 def import_logs(reward=0.0, **keywords):
@@ -252,6 +259,7 @@ def test_a_resumed_build_never_mixes_two_mujocos(store, monkeypatch):
 
 def test_a_released_half_finished_build_is_finished_only_with_its_mujoco(store, monkeypatch):
     shutil.copytree(RELEASED, store)
+    monkeypatch.setattr(catalogue, "teacher_file", lambda family: Path(__file__).with_name("released-point-robot.npz"))
     recipe = storage.namespace_metadata("fixture/points")["recipe"]
     choices = {"episodes": recipe["episodes"]["id"], "max_tasks": recipe["max_tasks"], "namespace": "fixture/points"}
     released = minari.load_dataset(name := "fixture/points/id/task01-v0")[1]

@@ -83,10 +83,10 @@ def test_what_cannot_be_loaded_whole_is_refused_with_the_remedy(store):
     refused("not a benchmark", "my")
     refused("cannot be a namespace", "../small")
     refused("'ood'.*Choose from: train, val, id", "my/small", "ood")
-    shutil.rmtree(store / "my/small/val/task01-v0")
+    shutil.rmtree(store / "my/small/val/task01-v1")
     refused(r"1 of the 2 datasets.*--namespace my/small", "my/small", "val")
-    amend(store / "my/small/id/task01-v0/data/metadata.json", sha256="0")
-    refused("id/task01-v0.*checksum", "my/small", "id")
+    amend(store / "my/small/id/task01-v1/data/metadata.json", sha256="0")
+    refused("id/task01-v1.*checksum", "my/small", "id")
     assert len(load("my/small", "train")) == 40
 
     logged = episode(pendulum(), 0)

@@ -133,7 +133,7 @@ def test_what_minaris_own_upload_left_half_done_is_finished(accepted, hub, store
     with pytest.raises(Exception, match="rate limit"):
         for namespace in ("points", "points/small", "points/small/id", "points/small/train", "points/small/val"):
             cloud.upload_namespace(namespace)
-        cloud.upload_dataset("points/small/id/task00-v0")
+        cloud.upload_dataset("points/small/id/task00-v1")
     hub.commits_allowed += 2
     assert len(publish("points/small")) == 3 == reader_gets("points/small")
 
@@ -190,14 +190,14 @@ def test_plain_minari_downloads_what_publish_uploaded(hub, python, store, tmp_pa
 
     program = """
 import minari
-data = minari.load_dataset("points/small/train/task00-v0", download=True)
+data = minari.load_dataset("points/small/train/task00-v1", download=True)
 for name in minari.namespace.get_namespace_metadata("points/small")["tasks"]:
     minari.load_dataset(name, download=True)
 from contextual_envs.datasets.verification import verify
 print(data[2].rewards.sum(), verify("points/small").faults, verify("points/small").replayed)
 """
     said = python("-c", program, **person("reader", MINARI_DATASETS_PATH=str(tmp_path / "theirs"))).stdout
-    assert said.splitlines()[-1] == f"{minari.load_dataset('points/small/train/task00-v0')[2].rewards.sum()!s} {{}} 9"
+    assert said.splitlines()[-1] == f"{minari.load_dataset('points/small/train/task00-v1')[2].rewards.sum()!s} {{}} 9"
 
     build("point-robot", episodes=4, **small)
     assert "ids never change" in command(TOKEN).stderr

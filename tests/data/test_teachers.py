@@ -108,7 +108,7 @@ def test_the_new_tiers_replay_and_record_their_behaviour(store):
     def recorded(tier, key):
         namespace = build("point-robot", tier, episodes=11, max_tasks=1, namespace=f"my/{tier}", workers=1)
         assert verify(namespace).replayed == 9
-        dataset = minari.load_dataset(f"{namespace}/train/task00-v0")
+        dataset = minari.load_dataset(f"{namespace}/train/task00-v1")
         return [each[key] for each in dataset.storage.get_episode_metadata(range(11))]
 
     assert set(recorded("poor", "level")) == {"random", *map(str, range(teacher("point-robot").medium_level + 1))}

@@ -126,8 +126,8 @@ def test_linked_datasets_and_inner_benchmarks_are_checked(store, tmp_path):
     assert (verify("lab/logs").datasets, verify("lab/logs").replayed) == (2, 4)
 
     build("point-robot", episodes=1, max_tasks=1, namespace="my/small", workers=1)
-    minari.delete_dataset("my/small/id/task00-v0")
-    assert verify("my").faults == {"my/small/id/task00-v0": "missing"}
+    minari.delete_dataset("my/small/id/task00-v1")
+    assert verify("my").faults == {"my/small/id/task00-v1": "missing"}
 
 
 def test_data_from_minari_0_6_opens_and_from_later_ones_asks_for_an_upgrade(metadata, capsys):
@@ -143,7 +143,7 @@ def test_data_from_minari_0_6_opens_and_from_later_ones_asks_for_an_upgrade(meta
 def test_our_datasets_name_the_oldest_minari_that_reads_them(store, monkeypatch):
     monkeypatch.setattr(minari, "__version__", "0.6.0")
     build("point-robot", episodes=1, max_tasks=1, namespace="my/small", workers=1)
-    assert json.loads((store / "my/small/id/task00-v0/data/metadata.json").read_text())["minari_version"] == "0.5.4"
+    assert json.loads((store / "my/small/id/task00-v1/data/metadata.json").read_text())["minari_version"] == "0.5.4"
 
 
 @pytest.mark.parametrize("data_format", ["arrow", "parquet"])

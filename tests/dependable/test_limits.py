@@ -16,7 +16,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="memory limits are re
 
 def claim_steps(store, steps):
     build("point-robot", episodes=1, max_tasks=1, namespace="my/points", workers=1)
-    file = store / "my/points/train/task00-v0/data/metadata.json"
+    file = store / "my/points/train/task00-v1/data/metadata.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"total_steps": steps}))
 
 

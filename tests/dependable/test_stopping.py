@@ -82,7 +82,7 @@ def test_the_kill_trials_notice_what_is_wrong(config):
     for name, spoil in (
         ("run/metrics.jsonl", lambda contents: contents + contents.splitlines(keepends=True)[-1]),
         ("run/agent.safetensors", lambda contents: contents[:-1]),
-        ("store/my/points/id/task00-v0/data/main_data.hdf5", lambda contents: contents[:-1]),
+        ("store/my/points/id/task00-v1/data/main_data.hdf5", lambda contents: contents[:-1]),
     ):
         Path(name).write_bytes(spoil(sound := Path(name).read_bytes()))
         with pytest.raises(SystemExit, match="FAULT"):
@@ -189,7 +189,7 @@ def test_weights_that_turn_nan_under_a_finite_loss_are_not_saved(config, monkeyp
 
 def test_changed_data_is_named_and_repacked_data_is_not_changed(config, store, monkeypatch):
     stopped_after(9, config, "run", monkeypatch)
-    data = store / "my/points/train/task01-v0/data"
+    data = store / "my/points/train/task01-v1/data"
 
     def edit(change):
         with h5py.File(data / "main_data.hdf5", "a") as file:
@@ -200,14 +200,14 @@ def test_changed_data_is_named_and_repacked_data_is_not_changed(config, store, m
     edit(lambda file: file.attrs.create("note", "the same numbers"))
     run.train(config, "run")
     edit(lambda file: file["episode_0/rewards"].write_direct(np.zeros(20, np.float32)))
-    with pytest.raises(UsageError, match="task01-v0 holds other numbers"):
+    with pytest.raises(UsageError, match="task01-v1 holds other numbers"):
         run.train(config, "run")
     with pytest.raises(UsageError, match=r"steps is 40, not 80.*cannot be extended"):
         run.train(config.but(steps=80), "run")
 
     with h5py.File(data / "main_data.hdf5", "a") as file:
         file["episode_0/rewards"][3] = 1
-    with pytest.raises(UsageError, match="task01-v0 does not match its checksum"):
+    with pytest.raises(UsageError, match="task01-v1 does not match its checksum"):
         run.train(config, "other")
 
 
