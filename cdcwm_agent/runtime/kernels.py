@@ -11,14 +11,13 @@ from numba.extending import intrinsic
 from numpy import float32, int32, uint32
 from numpy.typing import NDArray
 
+from cdcwm_agent.runtime.kernel_cache import compiled
+
 Floats = NDArray[float32]
 
 ZERO, ONE, TWO = float32(0), float32(1), float32(2)  # Python's floats would make the arithmetic float64
 LOG_2 = float32(np.log(2))
 NORM_EPSILON = float32(1e-5)  # that of nn.LayerNorm
-
-# Reordering sums lets loops vectorise. NaN keeps its meaning, so that divergence is still noticed.
-compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract", "arcp", "nsz"}, error_model="numpy")
 
 
 def _prefer_wide_vectors(typing_context: Any) -> Any:
