@@ -32,7 +32,7 @@ CONTEXT_LIMITS = {"context_episodes", "context_steps"}  # of few_shot, which has
 @dataclass(frozen=True)
 class Scoring(Settings):
     protocols: tuple[str, ...] = ("zero_shot", "few_shot")
-    """Any of zero_shot, few_shot, one_shot, given_context, switching and shifted_context, or MODULE:NAME."""
+    """Any of zero_shot, few_shot, one_shot, given_context, in_context, switching and shifted_context, or MODULE:NAME."""
     splits: tuple[Literal["train", "val", "id", "ood"], ...] = ()
     """The splits to score. If none are named: id and ood, where the benchmark has them."""
     episodes: Count = 3
@@ -53,6 +53,8 @@ class Scoring(Settings):
     """How many times the last phase pauses to score one zero_shot episode per val task, or else per train task."""
     context_steps: CountOrZero = 0
     """Unscored steps of few_shot, however its episodes end. Giving this or context-episodes sets the other to 0."""
+    in_context_episodes: Count = 40
+    """Consecutive episodes of each task under in_context."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,9 +64,8 @@ class Scoring(Settings):
     @property
     def budget(self) -> Budget:
         """Someone's own protocol may know only of episodes, so it always gets some."""
-        return Budget(
-            self.episodes, self.context_episodes or Scoring.context_episodes, self.random_steps, self.context_steps
-        )
+        context_episodes = self.context_episodes or Scoring.context_episodes
+        return Budget(self.episodes, context_episodes, self.random_steps, self.context_steps, self.in_context_episodes)
 
     def overridden(self, changes: Mapping[str, Any], group: str, unused: Mapping[str, str] | None = None) -> Self:
         for name in self.but(protocols=changes.get("protocols", ())).protocols:
@@ -78,7 +79,11 @@ class Scoring(Settings):
 
     def unused(self) -> dict[str, str]:
         unused = {} if self.disentanglement else {"disentanglement_steps": "without --scoring.disentanglement"}
-        use_neither = {"zero_shot", "one_shot", "given_context", "switching", "shifted_context"}
+        if "in_context" not in self.protocols and set(self.protocols) <= set(PROTOCOLS):
+            unused["in_context_episodes"] = "without in_context"
+        if self.protocols == ("in_context",) and not self.adaptation:
+            unused["episodes"] = "on in_context, which has --scoring.in-context-episodes"
+        use_neither = {"zero_shot", "one_shot", "given_context", "in_context", "switching", "shifted_context"}
         if set(self.protocols) - use_neither:
             return unused
         if not (self.adaptation or self.disentanglement):

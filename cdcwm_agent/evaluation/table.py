@@ -49,6 +49,9 @@ def show(results: dict[str, Any]) -> None:
             f"{name} {'undefined' if scores[name] is None else format(scores[name], '.2f')}" for name in DISENTANGLEMENT
         )
         console.print(f"On {splits}: {', '.join(listed)}")
+    for split, entry in results.get("in_context", {}).items():
+        curve = ", ".join(f"{each:.1f}" for each in entry["returns_by_episode"])
+        console.print(f"Under in_context on {split}, the episodes earned: {curve}.", soft_wrap=True)
     for split, entry in results.get("switching", {}).items():
         console.print(f"Under switching on {split}: {recovery.in_words(entry)}", soft_wrap=True)
     for split, entry in results.get("shifted_context", {}).items():

@@ -41,6 +41,7 @@ class Budget:
     context_episodes: int
     random_steps: int
     context_steps: int = 0  # if above 0, these stand in for the context episodes
+    in_context_episodes: int = 1
 
     @property
     def unscored(self) -> str:
@@ -152,24 +153,24 @@ class Trial:
                 self.belief.observe(Transitions(*step), self._tensor(which))
                 self.context_steps += which
 
-    def score(self, episodes: int) -> Scores:
-        """Episodes with the policy's mean action."""
+    def score(self, episodes: int, sample: bool = False) -> Scores:
+        """Episodes with the policy's mean action, or with sampled ones."""
         shape = episodes, len(self.tasks)
         scores = Scores(np.zeros(shape), np.full(shape, np.nan), np.full(shape, np.nan))
         for episode in range(episodes):
-            for running, outcome in self.steps():
+            for running, outcome in self.steps(sample):
                 scores.returns[episode] += outcome.rewards
                 scores.last_step_successes[episode, running] = outcome.successes[running]
                 scores.any_step_successes[episode] = np.fmax(scores.any_step_successes[episode], outcome.successes)
         return scores
 
-    def steps(self) -> Iterator[tuple[np.ndarray, Outcome]]:
-        """One episode with the policy's mean action. After each step: which copies took it, and what came of it."""
+    def steps(self, sample: bool = False) -> Iterator[tuple[np.ndarray, Outcome]]:
+        """One episode, played as in `score`. After each step: which copies took it, and what came of it."""
         running = np.ones(len(self.tasks), bool)
         self._start(running, [self.belief])
         while running.any():
             observations = self._observations()
-            outcome = self._step(observations, self.belief.act(observations, sample=False), running, [self.belief])
+            outcome = self._step(observations, self.belief.act(observations, sample=sample), running, [self.belief])
             yield running, outcome
             running = running & ~outcome.ended
 

@@ -73,9 +73,9 @@ class FilmedTrial(Trial):
         self.reel, self._stage = reel, ""
         self._episodes, self._steps, self._return = 0, 0, 0.0
 
-    def steps(self) -> Iterator[tuple[np.ndarray, Outcome]]:
+    def steps(self, sample: bool = False) -> Iterator[tuple[np.ndarray, Outcome]]:
         self._stage = "adapted" if self.belief.frozen else "adapting"
-        yield from super().steps()
+        yield from super().steps(sample)
         self._stage = ""
 
     def note_switch(self, new_tasks: np.ndarray) -> None:

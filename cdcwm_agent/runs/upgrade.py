@@ -25,7 +25,7 @@ Group = TypeVar("Group", bound=Settings)
 # By the class that has it: each setting that came later, with the value that behaves as the runs before it did.
 ADDED_SETTINGS: dict[str, Saved] = {
     "Subset": {"train_tasks": 0, "episodes": 0},
-    "Scoring": {"context_steps": 0},
+    "Scoring": {"context_steps": 0, "in_context_episodes": 40},
     "ContextSettings": {"always_sees_next": False, "fills_contexts": False},
     "CDCWMSettings": {
         "shared_windows": "if-equal",
