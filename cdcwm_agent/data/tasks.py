@@ -39,8 +39,7 @@ def reset_options(dataset: minari.MinariDataset) -> list[dict[str, Any]]:
 
     An environment may keep options until it is given others, so only a first episode without them counts as a set.
     """
-    records = dataset.storage.get_episode_metadata(range(dataset.storage.total_episodes))  # a subset has fewer
-    first, *later = (reader.plain(record.get("options")) or {} for record in records)
+    first, *later = (options or {} for _, options in reader.resets(dataset))
     distinct = list({digest_of(options): options for options in (first, *filter(None, later))}.values())
     return distinct if any(distinct) else []
 

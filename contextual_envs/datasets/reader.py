@@ -14,7 +14,7 @@ from minari.dataset.minari_dataset import parse_dataset_id
 from minari.dataset.minari_storage import is_image_space
 from minari.serialization import deserialize_space
 
-from contextual_envs.datasets import remedies, storage
+from contextual_envs.datasets import hdf5, remedies, storage
 from contextual_envs.extras import missing_extra
 from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.plumbing.ranges import BOUNDS_SLACK
@@ -166,7 +166,7 @@ def episodes(dataset: minari.MinariDataset, remarks: set[str] | None = None) -> 
     """Those that have steps. `remarks` gains whatever departs from Minari's conventions without being wrong."""
     with blaming(dataset.id):
         metadata, steps, expected = dataset.storage.metadata, 0, dataset.total_steps
-        for episode in dataset.iterate_episodes():
+        for episode in hdf5.episodes(dataset) if _is_plain_hdf5(dataset) else dataset.iterate_episodes():
             for fault in _faults(dataset, metadata, episode, set() if remarks is None else remarks):
                 raise bad(dataset.id, f"has a fault in episode {episode.id}: {fault}")
             if (steps := steps + len(episode.rewards)) > expected:
@@ -178,6 +178,23 @@ def episodes(dataset: minari.MinariDataset, remarks: set[str] | None = None) -> 
         # Last, because the faults above say more. HDF5 itself notices a truncated file, and not a changed number.
         if storage.is_sealed(metadata) and metadata["sha256"] != storage.checksum(dataset.storage.data_path):
             raise bad(dataset.id, "does not match its checksum (after an edit, remove `sha256` from its metadata.json)")
+
+
+def resets(dataset: minari.MinariDataset) -> Iterator[tuple[int | None, dict[str, Any] | None]]:
+    """The seed and the options of every episode in its files, of which a subset has fewer."""
+    stored = dataset.storage
+    is_plain = _is_plain_hdf5(dataset)
+    for record in hdf5.resets(dataset) if is_plain else stored.get_episode_metadata(range(stored.total_episodes)):
+        yield record.get("seed"), plain(record.get("options"))
+
+
+def _is_plain_hdf5(dataset: minari.MinariDataset) -> bool:
+    def is_plain(space: gymnasium.Space) -> bool:
+        if isinstance(space, Dict):
+            return all(map(is_plain, space.values()))
+        return isinstance(space, Box | Discrete) and not is_image_space(space)
+
+    return dataset.storage.FORMAT == "hdf5" and is_plain(dataset.observation_space) and is_plain(dataset.action_space)
 
 
 def _faults(
