@@ -7,10 +7,10 @@ test of over-identification, with past surprises as the instruments.
 """
 
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from cdcwm_agent.evaluation.offline.logs import Log, joined
 
@@ -72,7 +72,7 @@ def _links(traces: Traces, groups: int) -> np.ndarray:
     # The standard errors allow for the chance in those slopes, and for likeness within a block.
     weights, blocks = surprises - slopes.T @ (causes.T @ surprises), np.flatnonzero(traces.opens_block)
     errors = np.array([np.linalg.norm(np.add.reduceat(each[:, None] * residues, blocks), axis=0) for each in weights.T])
-    is_sure = shares * steps > -ndtri(FALSE_ALARMS / (2 * groups * shares.size)) * errors
+    is_sure = shares * steps > -NormalDist().inv_cdf(FALSE_ALARMS / (2 * groups * shares.size)) * errors
     is_shown = is_sure & (shares > LEAST_SHARE) & (correlations > LEAST_CORRELATION)
     return (is_shown * correlations).reshape(ages, actions, -1)
 
