@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from PIL import Image
 
 from contextual_envs import registry
-from contextual_envs.actions import checked_actions
+from contextual_envs.actions import actions_of
 from contextual_envs.arguments import count, is_whole, switch
 from contextual_envs.errors import UnknownKeywordError, UsageError
 from contextual_envs.parameters import Context, copied
@@ -23,7 +23,7 @@ KEYWORDS = ("split", "task", "context", "fresh", "render_mode", "width", "height
 RESET_OPTIONS = ("task", "context", "same_task")
 
 
-class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
+class ContextualEnv(gymnasium.Env[np.ndarray, Any]):
     """One copy of a family.
 
     Each reset draws one of `split`'s tasks, or with `fresh` a new one from its ranges, unless `task` (an index
@@ -68,9 +68,9 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         camera = _chosen_camera(self.simulation, camera_id, camera_name)
         self.simulation.framing = Framing(count("width", width), count("height", height), camera)
         self._observation_size = self.simulation.observation_size
-        self._action_shape = (self.simulation.action_size,)
-        self.observation_space = Box(-np.inf, np.inf, (self._observation_size,), np.float32)
-        self.action_space = Box(-1.0, 1.0, self._action_shape, np.float32)
+        self._actions = actions_of(self.simulation)
+        self.observation_space = Box(*self.simulation.observation_bounds, (self._observation_size,), np.float32)
+        self.action_space = self._actions.space()
         self.metadata = self.metadata | {"render_fps": round(1 / self.simulation.step_seconds)}
 
     @property
@@ -146,10 +146,10 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self._needs_reseed = True  # where a context names a pool of goals, the same one may come twice
         return self.family.sample(self.split, self._task_rng)
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self._started:
             raise ResetNeeded("Call reset() before step().")
-        reward, terminated = self.simulation.step(checked_actions(action, self._action_shape))
+        reward, terminated = self.simulation.step(self._actions.checked(action, self._actions.shape))
         observation, info = self._observation_and_info()
         return observation, reward, terminated, False, info
 
@@ -223,7 +223,7 @@ class ContextualEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         if observations.shape[-1:] != (self._observation_size,):
             raise UsageError(f"Observations have shape {observations.shape}. Give (…, {self._observation_size}).")
         batch = observations.shape[:-1]
-        actions = checked_actions(actions, batch + self._action_shape)
+        actions = np.asarray(self._actions.checked(actions, batch + self._actions.shape))
         # A second simulation, so that asking does not disturb the running episode.
         self._scratch = scratch = self._scratch or self.family.simulation(**self._options)
         scratch.set_context(self.simulation.context)

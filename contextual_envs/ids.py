@@ -30,6 +30,9 @@ BUILT_IN = {
     "ContextualCheetahHold-v0": ("cheetah-hold", 250),
     "ContextualFingerHold-v0": ("finger-hold", 250),
     "ContextualCheetahMiswired-v0": ("cheetah-miswired", 250),
+    "ContextualDarkRoom-v0": ("dark-room", 20),
+    "ContextualDarkRoomLarge-v0": ("dark-room-large", 100),
+    "ContextualKeyToDoor-v0": ("key-to-door", 50),
 }
 
 

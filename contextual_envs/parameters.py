@@ -10,7 +10,7 @@ import numpy as np
 from contextual_envs.errors import UsageError
 from contextual_envs.plumbing.errors import not_one_of
 
-# Plain floats, lists of floats and strings, so that a context survives JSON in a dataset's spec.
+# Plain numbers, lists of numbers and strings, so that a context survives JSON in a dataset's spec.
 Context = dict[str, Any]
 
 
@@ -18,7 +18,7 @@ Context = dict[str, Any]
 class Parameter:
     """One key of a context: a number, `size` numbers, or one of `choices`.
 
-    `above`, `below` and `nonzero` say which values make physical sense, not which the splits use.
+    `above`, `below`, `nonzero` and `whole` say which values make physical sense, not which the splits use.
     """
 
     name: str
@@ -29,6 +29,7 @@ class Parameter:
     nonzero: bool = False
     size: int | None = None
     choices: tuple[str, ...] = ()
+    whole: bool = False
 
     def checked(self, value: Any) -> float | list[float] | str:
         if self.choices:
@@ -39,7 +40,7 @@ class Parameter:
         shape = () if self.size is None else (self.size,)
         if numbers.shape != shape or not all(map(self._allows, numbers.flat)):
             raise UsageError(f"Context key {self.name!r} cannot be {value!r}. Give {self._requirement()}.")
-        return numbers.astype(float).tolist()
+        return numbers.astype(int if self.whole else float).tolist()
 
     def numbers(self, value: Any) -> list[float]:
         """A checked value as numbers. A choice is one-hot."""
@@ -49,10 +50,12 @@ class Parameter:
 
     def _allows(self, number: Any) -> bool:
         is_real = isinstance(number, int | float | np.integer | np.floating) and not isinstance(number, bool)
-        return is_real and self.above < number < self.below and not (self.nonzero and number == 0)
+        is_within = is_real and self.above < number < self.below
+        return is_within and not (self.nonzero and number == 0) and not (self.whole and number % 1)
 
     def _requirement(self) -> str:
-        words = ["a finite number" if self.size is None else f"a list of {self.size} finite numbers"]
+        kind = "whole" if self.whole else "finite"
+        words = [f"a {kind} number" if self.size is None else f"a list of {self.size} {kind} numbers"]
         if self.above > -math.inf:
             words.append(f"above {self.above:g}")
         if self.below < math.inf:

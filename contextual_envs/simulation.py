@@ -1,6 +1,7 @@
 """The interface that a family implements: one copy of one robot, with no Gymnasium bookkeeping."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,10 @@ class Simulation(ABC):
     observation_size: int
     action_size: int
     step_seconds: float
+    observation_bounds = (-np.inf, np.inf)
+    # If above 0, an action is one whole number below this, and the last of them does nothing.
+    discrete_actions = 0
+    hidden_state: Hashable = None  # what the observation leaves out, for a learner that keeps a table of states
     # Names of float attributes that `reset` and `step` keep current and that join `info`.
     reports: tuple[str, ...] = ()
     can_terminate = True  # if not, `import` reads a log's terminal flags as timeouts
@@ -48,7 +53,7 @@ class Simulation(ABC):
 
     @abstractmethod
     def step(self, action: np.ndarray) -> tuple[float, bool]:
-        """Apply an action within [−1, 1]; return the reward and whether the episode terminated."""
+        """Apply an action, within [−1, 1] unless discrete; return the reward and whether the episode terminated."""
 
     @abstractmethod
     def observe(self, out: np.ndarray) -> None:

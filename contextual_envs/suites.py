@@ -16,6 +16,7 @@ SUITES = {
         "walker-speed",
     ),
     "gentle": ("point-robot", "ant-dir-uniform", "cheetah-vel", "cheetah-dir", "hopper-params", "walker-params"),
+    "grids": ("dark-room", "dark-room-large", "key-to-door"),
 }
 
 

@@ -16,6 +16,14 @@ from contextual_envs.simulation import Simulation
 from contextual_envs.splits import Split
 
 
+@dataclass(frozen=True)
+class Solution:
+    """The best policy of a family that has few states, discrete actions, no chance and no early end."""
+
+    best_action: Callable[[np.ndarray, Context], int]  # of an observation and a task
+    medium_noise: float  # the share of random actions that earns halfway between random actions and the best
+
+
 @dataclass(frozen=True, kw_only=True)
 class Family:
     """A robot, the parameters that make its tasks, and how those tasks are split."""
@@ -36,6 +44,8 @@ class Family:
     options: tuple[str, ...] = ()
     # Distributions besides mujoco whose version decides trajectories; datasets record them.
     requirements: tuple[str, ...] = ()
+    # Where this is known, it is the teacher, and none is trained.
+    solution: Solution | None = None
     # What a teacher is told about a task.
     teacher_features: Callable[[Context], Sequence[float]] = flattened
     # An (action, action) matrix that turns the output of a teacher's network into its action in that task.

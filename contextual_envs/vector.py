@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from contextual_envs import registry
-from contextual_envs.actions import checked_actions
+from contextual_envs.actions import actions_of
 from contextual_envs.arguments import count, is_whole
 from contextual_envs.batch import batch_of
 from contextual_envs.env import KEYWORDS, ContextualEnv, refuse_unknown_keywords
@@ -67,7 +67,8 @@ class ContextualVectorEnv(VectorEnv):
 
         self._simulations = [env.simulation for env in self.envs]
         self._batch = batch_of(self._simulations, threads)
-        self._action_shape = (num_envs, first.simulation.action_size)
+        self._actions = actions_of(first.simulation)
+        self._action_shape = (num_envs, *self._actions.shape)
         self._observations = np.zeros((num_envs, first.simulation.observation_size), np.float32)
         self._elapsed = np.zeros(num_envs, int)
         self._ended: set[int] = set()
@@ -105,7 +106,7 @@ class ContextualVectorEnv(VectorEnv):
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         if not self._started:
             raise ResetNeeded("Call reset() for every copy before step().")
-        actions = checked_actions(actions, self._action_shape)
+        actions = self._actions.checked(actions, self._action_shape)
         ended = sorted(self._ended)
         if ended and self.autoreset_mode is AutoresetMode.DISABLED:
             raise ResetNeeded("Some copies have ended. Call reset(options={'reset_mask': ended}) first.")

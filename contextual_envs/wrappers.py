@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 import gymnasium
 import numpy as np
 from gymnasium.error import ResetNeeded
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete, flatten, flatten_space
 from gymnasium.utils import RecordConstructorArgs
 
 from contextual_envs.arguments import count, switch
@@ -24,7 +24,7 @@ class Trials(gymnasium.Wrapper, RecordConstructorArgs):
     `inner_truncated`.
 
     With `feedback`, each observation is followed by the last action, its reward, and 1 if it ended an inner
-    episode, as RL² wants. They are zero at the start of a trial.
+    episode, as RL² wants. They are zero at the start of a trial. A discrete action is one-hot.
     """
 
     def __init__(self, env: gymnasium.Env, episodes: int = 3, feedback: bool = False) -> None:
@@ -34,7 +34,8 @@ class Trials(gymnasium.Wrapper, RecordConstructorArgs):
         gymnasium.Wrapper.__init__(self, env)
         self._episode: int | None = None
         if feedback:
-            actions = _vector_space(env.action_space, "actions", "Trials with feedback")
+            coded = flatten_space(env.action_space) if isinstance(env.action_space, Discrete) else env.action_space
+            actions = _vector_space(coded, "actions", "Trials with feedback")
             self._action_bounds = actions.low, actions.high
             self.observation_space = _extended(
                 _vector_space(env.observation_space, "observations", "Trials with feedback"),
@@ -63,7 +64,8 @@ class Trials(gymnasium.Wrapper, RecordConstructorArgs):
             self._episode += 1
             terminated = truncated = False
         if self.feedback:
-            applied = np.clip(action, *self._action_bounds)
+            coded: Any = flatten(self.action_space, int(action)) if isinstance(self.action_space, Discrete) else action
+            applied = np.clip(coded, *self._action_bounds)
             observation = _joined(self.observation_space, observation, applied, [reward, ended])
         return observation, reward, terminated, truncated, info
 

@@ -77,7 +77,7 @@ def build(
     workers = workers or room.workers_that_fit(joblib.cpu_count(), WORKER_BYTES)
     with claims.claim(namespace, list(tasks), recipe, order.family.varies, overwrite, order.family):
         jobs = [
-            joblib.delayed(_build_task)(order, json.dumps(recipe), storage.root(), dataset, *tasks[dataset])
+            joblib.delayed(build_task)(order, json.dumps(recipe), storage.root(), dataset, *tasks[dataset])
             for dataset in storage.missing(tasks)
         ]
         if jobs:
@@ -118,11 +118,12 @@ def _roller(order: Order, recipe_json: str) -> Roller:
     return Roller(order.family, load_teacher(order.family, order.teacher), **order.options)
 
 
-def _build_task(order: Order, recipe_json: str, root: Path, dataset: str, split: str, task: int) -> None:
+def build_task(order: Order, recipe_json: str, root: Path, dataset: str, split: str, task: int) -> None:
     family, roller, count = order.family, _roller(order, recipe_json), order.episodes_in(split)
     context, drawn = order.contexts(split)[task], order.drawn(split)
     metadata = task_metadata(family, split, task, context if drawn else None)
-    metadata["algorithm_name"] = f"{roller.teacher.description['kind']} teacher"
+    is_learned = order.tier == "history" and family.solution
+    metadata["algorithm_name"] = "tabular Q-learning" if is_learned else f"{roller.teacher.description['kind']} teacher"
     choice = {"context": context} if drawn else {"task": task}
     # More threads would only slow such small products, and could change their rounding.
     with threadpool_limits(1), family.make(split=split, **choice, **order.options) as env:

@@ -51,7 +51,7 @@ def _build(order: Order, name: str) -> None:
     recipe = order.recipe()
     with claims.claim(namespace, list(tasks), recipe, family.varies, family=family):
         if not storage.has_dataset(name):  # another process may have been first
-            builder._build_task(order, json.dumps(recipe), storage.root(), name, *tasks[name])
+            builder.build_task(order, json.dumps(recipe), storage.root(), name, *tasks[name])
 
 
 def _not_built(order: Order, name: str) -> UsageError:

@@ -1,5 +1,6 @@
 """Tiers: which behaviour runs each of a task's episodes."""
 
+import dataclasses
 import json
 import zlib
 from collections.abc import Iterator, Sequence
@@ -8,9 +9,11 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from contextual_envs.env import ContextualEnv
 from contextual_envs.parameters import Context
 from contextual_envs.task_family import Family
 from contextual_envs.teachers.catalogue import has_scripted_expert
+from contextual_envs.teachers.q_learning import QLearner, QLearning
 from contextual_envs.teachers.rollouts import Level, Plan
 from contextual_envs.teachers.teacher import Teacher
 
@@ -52,6 +55,8 @@ def levels(teacher: Teacher, tier: str, count: int) -> list[Level]:
 
 def history_schedule(family: Family) -> dict[str, Any]:
     """ε at evenly spaced points of the climb. It falls linearly, unless a better fall was measured for the family."""
+    if family.solution:
+        return {"q_learning": dataclasses.asdict(QLearning())}
     measured = json.loads(HISTORY_SCHEDULES.read_bytes())
     name = META_WORLD_SCHEDULE if has_scripted_expert(family) else family.address
     return {"knots": measured.get(name, [1.0, 0.0]), "expert_share": HISTORY_EXPERT_SHARE}
@@ -76,6 +81,9 @@ def plans(
     episode_levels = levels(teacher, tier, count)
     # `crossed` shares `mixed`'s seeds, so that the two differ in the crossed episodes alone.
     seeds = episode_seeds(count, split, task, "mixed" if tier == "crossed" else tier)
+    if tier == "history" and family.solution:
+        yield from _learners_plans(family, context, seeds)
+        return
     if tier == "history":
         for seed, level, epsilon in zip(
             seeds, episode_levels, epsilons(count, **history_schedule(family)), strict=True
@@ -96,3 +104,14 @@ def plans(
             yield Plan(context, seed, level, training_tasks[donors[episode]], notes={"told_task": donors[episode]})
         else:
             yield Plan(context, seed, level)
+
+
+def _learners_plans(family: Family, context: Context, seeds: Sequence[int]) -> Iterator[Plan]:
+    """Independent learners take turns, so that the episodes as a whole are still in the order of learning."""
+    settings, env = QLearning(), ContextualEnv(family.address, context=context)
+    learners = [QLearner(env, settings) for _ in range(max(len(seeds) // settings.episodes, 1))]
+    falling = epsilons(-(-len(seeds) // len(learners)), [1.0, 0.0], settings.greedy_share)
+    for episode, seed in enumerate(seeds):
+        age, learner = divmod(episode, len(learners))
+        actions = learners[learner].play(seed, falling[age])
+        yield Plan(context, seed, "learner", notes={"learner": learner}, epsilon=falling[age], actions=actions)

@@ -4,6 +4,7 @@ from contextual_envs.families import (
     ant,
     cheetah,
     finger,
+    grids,
     half_cheetah,
     harder_points,
     holding,
@@ -16,4 +17,4 @@ from contextual_envs.families import (
 )
 
 FROM_PAPERS = (ant, cheetah, finger, half_cheetah, hopper, meta_world, point_robot, walker, walker2d)
-FAMILIES = [family for module in (*FROM_PAPERS, harder_points, holding, miswired) for family in module.FAMILIES]
+FAMILIES = [family for module in (*FROM_PAPERS, harder_points, holding, miswired, grids) for family in module.FAMILIES]

@@ -49,6 +49,8 @@ def import_benchmark(
 
     with contextlib.ExitStack() as stack:
         simulation = stack.enter_context(contextlib.closing(definition.simulation())) if definition else None
+        if simulation and simulation.discrete_actions:
+            raise UsageError(f"--family needs continuous actions, and those of {options.family} are not. Leave it out.")
         # In the store, since the folder for temporary files may be in memory.
         spool = stack.enter_context(tempfile.TemporaryFile(dir=storage.root()))
         survey = Survey((simulation.observation_size, simulation.action_size) if simulation else None, notes)

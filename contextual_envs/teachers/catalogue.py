@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from contextual_envs.errors import UsageError
 from contextual_envs.families.meta_world import FIXED_GOALS
 from contextual_envs.task_family import Family
+from contextual_envs.teachers.exact import ExactTeacher
 from contextual_envs.teachers.network import NetworkTeacher
 from contextual_envs.teachers.scripted import ScriptedTeacher
 from contextual_envs.teachers.settled import SettlingTeacher
@@ -14,6 +16,11 @@ SHIPPED = Path(__file__).parent / "weights"
 
 def has_scripted_expert(family: Family) -> bool:
     return family.built_in and "metaworld" in family.requirements
+
+
+def refuse_to_train_if_solved(family: Family) -> None:
+    if family.solution:
+        raise UsageError(f"{family.name} has an exact teacher, and needs none trained. Run `build {family.name}`.")
 
 
 def output_file(family: Family) -> Path:
@@ -27,6 +34,8 @@ def teacher_file(family: Family) -> Path:
 
 def load_teacher(family: Family, path: Path | None = None) -> Teacher:
     """The teacher in `path`, or else the family's own."""
+    if path is None and family.solution:
+        return ExactTeacher(family.solution, family.simulation().discrete_actions)
     if path is None and has_scripted_expert(family):
         return SettlingTeacher() if family.name in FIXED_GOALS else ScriptedTeacher(family.env_name or "")
     return NetworkTeacher.load(family, path or teacher_file(family))

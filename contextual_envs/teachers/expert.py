@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from contextual_envs import registry
+from contextual_envs.actions import actions_of
 from contextual_envs.arguments import is_whole
 from contextual_envs.parameters import Context
 from contextual_envs.plumbing.errors import UsageError, did_you_mean
@@ -27,10 +28,12 @@ class Expert:
         self.family, self._teacher = family, load_teacher(family, path)
         self.levels, self.medium_level = self._teacher.levels, self._teacher.medium_level
         with contextlib.closing(family.simulation()) as simulation:
-            self._observation_size, self._action_size = simulation.observation_size, simulation.action_size
+            self._observation_size, self._actions = simulation.observation_size, actions_of(simulation)
 
-    def act(self, obs: Any, context: Context | Sequence[Context], level: int | str | None = None) -> np.ndarray:
+    def act(self, obs: Any, context: Context | Sequence[Context], level: int | str | None = None) -> Any:
         """The mean action, as float32 within [−1, 1]: (action,) for one observation, and (batch, action) for a batch.
+
+        A discrete action is a whole number, and a batch of them is (batch,).
 
         Args:
             obs: (observation,) or (batch, observation).
@@ -42,7 +45,8 @@ class Expert:
         rows = observations.reshape(-1, self._observation_size)
         contexts, chosen = self._contexts(context, len(rows)), self._level(level)
         actions = self._teacher.mean_actions(chosen, rows, contexts) if len(rows) else np.zeros(0)
-        return actions.clip(-1, 1).astype(np.float32).reshape(*observations.shape[:-1], self._action_size)
+        actions = self._actions.clipped(actions).astype(self._actions.dtype).reshape(len(rows), *self._actions.shape)
+        return actions if observations.ndim == 2 else actions[0]
 
     def _checked_observations(self, obs: Any) -> np.ndarray:
         size = self._observation_size

@@ -10,7 +10,7 @@ from contextual_envs.plumbing import files, ranges
 from contextual_envs.plumbing.errors import not_one_of
 from contextual_envs.plumbing.ranges import Count, CountOrZero, Positive, Range, Rate, Weight
 from contextual_envs.task_family import Family
-from contextual_envs.teachers.catalogue import teacher_file
+from contextual_envs.teachers.catalogue import refuse_to_train_if_solved, teacher_file
 from contextual_envs.teachers.network import NetworkTeacher
 
 CHECKOUT_RECIPES = Path(__file__).parents[2] / "datasets"
@@ -80,6 +80,7 @@ class Recipe:
 
 def family_recipe(family: Family) -> Recipe:
     """A built-in family's recipe: from `datasets/` in a checkout, and from its teacher in an installed copy."""
+    refuse_to_train_if_solved(family)
     if not family.built_in:
         return Recipe()
     if (path := CHECKOUT_RECIPES / family.name / "recipe.toml").is_file():

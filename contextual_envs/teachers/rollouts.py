@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from contextual_envs.actions import actions_of
 from contextual_envs.env import ContextualEnv
 from contextual_envs.episodes import PRIVILEGED_LABELS, Episode
 from contextual_envs.parameters import Context
@@ -15,8 +16,8 @@ from contextual_envs.simulation import Simulation
 from contextual_envs.task_family import Family
 from contextual_envs.teachers.teacher import Policy, Teacher
 
-# A teacher's level, uniformly random actions, or zero actions.
-Level = int | Literal["random", "still"]
+# A teacher's level, uniformly random actions, actions that do nothing, or those that a learner took.
+Level = int | Literal["random", "still", "learner"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Plan:
     sampled: bool = True  # False takes the teacher's mean action
     notes: dict[str, int] = field(default_factory=dict)  # joins the episode's metadata
     epsilon: float | None = None  # the weight of a uniformly random action, which is blended with the teacher's
+    actions: Sequence[int] = ()  # the learner's, whose `epsilon` is the chance that it acted at random
 
 
 class Roller:
@@ -38,6 +40,7 @@ class Roller:
         self._envs = [
             ContextualEnv(family.address, env_name=family.env_name, **options) for _ in range(teacher.batch_size)
         ]
+        self._actions = actions_of(self._envs[0].simulation)
 
     def for_split(self, split: str) -> "Roller":
         """The same environments, with the teacher that makes this split's data."""
@@ -57,7 +60,8 @@ class Roller:
         simulations = [env.simulation for env in self._envs]
         first = simulations[0]
         observations = np.zeros((horizon + 1, rows, first.observation_size), np.float32)
-        actions = np.zeros((horizon, rows, first.action_size), np.float32)  # holds noise until a step is taken
+        actions = np.full((horizon, rows, *self._actions.shape), self._actions.still, self._actions.dtype)
+        noise = np.zeros((horizon, rows, first.action_size), np.float32)
         rewards = np.zeros((horizon, rows), np.float32)
         reports: dict[str, np.ndarray] = {name: np.zeros((horizon + 1, rows), np.float32) for name in first.reports}
 
@@ -67,9 +71,11 @@ class Roller:
                 values[0, row] = info[name]
             rng = np.random.default_rng([plan.seed, 2])
             if level == "random":
-                actions[:, row] = rng.uniform(-1, 1, (horizon, first.action_size))
+                actions[:, row] = self._actions.uniform(rng, horizon)
+            elif level == "learner":
+                actions[:, row] = plan.actions
             elif level != "still" and plan.sampled:
-                actions[:, row] = rng.standard_normal((horizon, first.action_size))
+                noise[:, row] = rng.standard_normal((horizon, first.action_size))
         starts = [simulation.position() for simulation in simulations[: len(plans)]]
         told = [plan.told or plan.context for plan in plans] + [plans[0].context] * (rows - len(plans))
         policy = None if isinstance(level, str) else self.teacher.policy(level, told, simulations)
@@ -77,14 +83,14 @@ class Roller:
             policy = _blended(policy, plans, actions.shape)
         labeller = self._labeller(plans, simulations) if labels else None
         if labeller is not None:
-            privileged = np.zeros((horizon + 1, rows, first.action_size), np.float32)
+            privileged = np.zeros((horizon + 1, *actions.shape[1:]), actions.dtype)
             privileged[0] = labeller(observations[0])
 
         terminated_after: dict[int, int] = {}
         running = list(range(len(plans)))
         for t in range(horizon):
             if policy is not None:
-                actions[t] = policy(observations[t], actions[t]).clip(-1, 1)
+                actions[t] = self._actions.clipped(policy(observations[t], noise[t]))
             step_actions, step_rewards, next_observations = actions[t], rewards[t], observations[t + 1]
             for row in running:
                 simulation = simulations[row]
@@ -121,7 +127,7 @@ class Roller:
         true_tasks = [plan.context for plan in plans] + [plans[0].context] * (len(simulations) - len(plans))
         expert = self.teacher.policy(self.teacher.levels - 1, true_tasks, simulations)
         no_noise = np.zeros((len(simulations), simulations[0].action_size), np.float32)
-        return lambda observations: expert(observations, no_noise).clip(-1, 1)
+        return lambda observations: self._actions.clipped(expert(observations, no_noise))
 
     def mean_return(self, plans: Iterable[Plan]) -> float:
         return float(np.mean([episode.total_reward for episode in self.run(plans)]))

@@ -10,6 +10,7 @@ from contextual_envs.parameters import Context
 from contextual_envs.simulation import Simulation
 
 # Observations (batch, observation) and standard normal noise (batch, action) to unclipped actions.
+# Discrete actions are (batch,), and their noise is (batch, 1).
 Policy = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 

@@ -17,6 +17,7 @@ from contextual_envs.plumbing.checkpoints import Checkpoints
 from contextual_envs.plumbing.threads import torch_threads
 from contextual_envs.task_family import Family
 from contextual_envs.teachers import ppo
+from contextual_envs.teachers.catalogue import refuse_to_train_if_solved
 from contextual_envs.teachers.checkpoints import load_progress, save_progress
 from contextual_envs.teachers.network import NetworkTeacher
 from contextual_envs.teachers.recipe import Recipe
@@ -28,6 +29,7 @@ FURTHER_START = 0.4  # enough to learn new tasks, and little enough to keep the 
 
 def teach(family: Family, recipe: Recipe, out: Path, report: Callable[[str], None] = print) -> NetworkTeacher:
     """Train a teacher on one thread and write it to `out`, or do what remains of that."""
+    refuse_to_train_if_solved(family)
     if out.is_dir():
         raise UsageError(f"{out} is a folder. Give --out a file, such as {out / family.name}.npz.")
     checkpoints = Checkpoints(out.with_name(f"{out.name}.checkpoint"))

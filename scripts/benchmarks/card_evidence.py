@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 CARDS, PAGES = ROOT / "datasets", (ROOT / "docs/suite.md", ROOT / "docs/adaptation.md")
 HEADING = "## Adaptation"
 EXEMPT = "ant-dir"
+SWEEP = "fixed sweep"
 METHODS = ("blind", "oracle")
 COLUMNS = {name: "`blind`" if name == "blind" else name.capitalize() for name in (*floors.REFERENCES[::-1], "ceiling")}
 
@@ -49,13 +50,17 @@ def score(name: str, run: dict[str, Any], protocol: str) -> float:
     return (run[protocol] - floor) / (run["expert_return"] - floor)
 
 
-def floor_cells(name: str, split: str) -> list[str]:
+def columns_of(name: str) -> dict[str, str]:
+    return {key: title for key, title in COLUMNS.items() if key != SWEEP or key in floors.split_means(name, "train")}
+
+
+def floor_cells(name: str, split: str, columns: Iterable[str] = COLUMNS) -> list[str]:
     means, scale = floors.split_means(name, split), scale_of(name, split)
     digits = 1 if max(map(abs, means.values())) < 100 else 0
     cells = {key: number(mean, digits) for key, mean in means.items()}
     cells[scale.floor_source] = f"**{cells[scale.floor_source]}**"
     share = f"{scale.floor_share:.0%}" + (f": {NOT_MEASURED}" if scale.is_too_narrow else "")
-    return [*(cells.get(key, "–") for key in COLUMNS), share]
+    return [*(cells.get(key, "–") for key in columns), share]
 
 
 def every_floor(split: str) -> str:
@@ -88,15 +93,19 @@ def section(name: str) -> str:
     record = floors.shipped()[name]
     run = record.get("blind")
     blind = f" The run of `blind` had the preset `{run['preset']}` and seed {run['seed']}." if run else ""
+    measurement = (
+        f"These are mean returns over {record['episodes']} episodes of each task, or "
+        f"{floors.FIXED_REPEATS * record['episodes']} for the fixed teacher, on MuJoCo {record['mujoco']}."
+    )
+    if contextual_envs.family(name).solution:
+        measurement = "These mean returns are exact, but for any of `blind`."
     parts = [
         HEADING,
-        f"These are mean returns over {record['episodes']} episodes of each task, or "
-        f"{floors.FIXED_REPEATS * record['episodes']} for the fixed teacher, on MuJoCo {record['mujoco']}. "
-        f"Each split's [floor](../../docs/adaptation.md) is in bold.{blind}",
+        f"{measurement} Each split's [floor](../../docs/adaptation.md) is in bold.{blind}",
         table(
-            ["Split", "The fixed teacher is told", *COLUMNS.values(), "The floor's share"],
+            ["Split", "The fixed teacher is told", *columns_of(name).values(), "The floor's share"],
             (
-                [f"`{split}`", f"`{source}` task {task}", *floor_cells(name, split)]
+                [f"`{split}`", f"`{source}` task {task}", *floor_cells(name, split, columns_of(name))]
                 for split, (source, task) in record["fixed_tasks"].items()
             ),
         ),

@@ -21,7 +21,8 @@ from cdcwm_agent.reporting import published
 from contextual_envs import Family, suite
 from contextual_envs.datasets import tiers
 from contextual_envs.episodes import Episode
-from contextual_envs.teachers import catalogue, scripted
+from contextual_envs.teachers import catalogue, scripted, searchers
+from contextual_envs.teachers.q_learning import QLearning
 from contextual_envs.teachers.rollouts import Plan, Roller
 
 CARD_TIERS = ("random", "medium", "expert", "mixed", "crossed")  # docs/datasets.md has the returns of the others
@@ -188,6 +189,41 @@ def taught_card(name: str) -> None:
     card_evidence.refresh(name)
 
 
+def exact_card(name: str) -> None:
+    family, learning = contextual_envs.family(name), QLearning()
+    roller, tasks = Roller(family, teacher := catalogue.load_teacher(family)), family.tasks("train")
+    by_tier = {tier: sampled(roller, tier, "train", 2 * len(tasks)) for tier in CARD_TIERS}
+    rows = {f"`{tier}` tier, `train`": episodes for tier, episodes in by_tier.items()}
+    learned = (tiers.plans(family, teacher, "history", "train", task, learning.episodes) for task in range(len(tasks)))
+    curves = np.array([returns(roller.run(plans)) for plans in learned])
+    best = returns(roller.run(Plan(task, 0, teacher.levels - 1) for task in tasks))
+    shown = [1, *range(5, learning.episodes + 1, 5)]
+    recipe = [
+        "The teacher is exact, and nothing is trained. At each step, a level takes a uniformly random action with the "
+        f"chance below. The `medium` tier is level {teacher.medium_level}.",
+        table(["Level", *map(str, range(teacher.levels))], [["Chance", *(f"{each:.2f}" for each in teacher.noise)]]),
+        f"The `history` tier has {family.mixed_episodes // learning.episodes} "
+        "[Q-learners](../../docs/families.md#their-data) in each training task. These are the mean returns of one in "
+        f"each. {np.mean(curves[:, -1] == best):.0%} of them end with the best possible return.",
+        table(["Episode", *map(str, shown)], [["Return", *(f"{curves[:, each - 1].mean():.1f}" for each in shown)]]),
+    ]
+    sections = {"Returns": [behaviour_table(rows, "Distance, cells")], "Recipe": recipe}
+    if name in searchers.SEARCHES:
+        found = {
+            split: np.mean([searchers.searcher_returns(name, task, 5) for task in family.tasks(split)], 0)
+            for split in family.splits
+        }
+        sections["Searcher"] = [
+            "These are the mean returns of [the scripted searcher](../../docs/protocols.md#searchers), by episode.",
+            table(
+                ["Split", *map(str, range(1, 6))],
+                ([f"`{split}`", *(f"{each:.1f}" for each in curve)] for split, curve in found.items()),
+            ),
+        ]
+    write(name, family, by_tier, sections)
+    card_evidence.refresh(name)
+
+
 def scripted_card(name: str) -> None:
     families = [
         contextual_envs.family(each)
@@ -246,5 +282,8 @@ if __name__ == "__main__":
     for card in sys.argv[1:] or every_card:
         if card.endswith("-goals"):
             sys.exit(f"The card of {card} has a script of its own. Run scripts/benchmarks/fixed_goal_cards.py.")
-        (scripted_card if card.startswith("ml") else taught_card)(card)
+        if card.startswith("ml"):
+            scripted_card(card)
+        else:
+            (exact_card if contextual_envs.family(card).solution else taught_card)(card)
         print(f"Wrote {CARDS / card}", flush=True)

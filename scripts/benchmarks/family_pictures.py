@@ -43,7 +43,7 @@ def picture(family: contextual_envs.Family, context: contextual_envs.Context) ->
     with family.make(context=context, render_mode="rgb_array") as env:
         observation, _ = env.reset(seed=0)
         act = teacher.policy(teacher.levels - 1, [context], [env.unwrapped.simulation])
-        for _ in range(family.horizon // 6):
+        for _ in range(2 if family.solution else family.horizon // 6):
             observation, *_ = env.step(act(observation[None], np.zeros((1, *env.action_space.shape)))[0])
         image = Image.fromarray(env.render()).resize((SIDE, SIDE), Image.Resampling.LANCZOS)
     ImageDraw.Draw(image).text(

@@ -3,6 +3,7 @@
 Each family is saved as soon as it is done. One whose tasks and teacher have not changed since is skipped.
 """
 
+import itertools
 import json
 import math
 import re
@@ -21,6 +22,7 @@ import contextual_envs
 from contextual_envs import Context, UsageError
 from contextual_envs.datasets import floors, storage
 from contextual_envs.datasets.orders import Order
+from contextual_envs.families import grids
 from contextual_envs.plumbing import files
 from contextual_envs.teachers import catalogue
 from contextual_envs.teachers.rollouts import Level, Plan, Roller
@@ -73,6 +75,39 @@ def fixed_task(roller: Roller, split: str, episodes: int) -> tuple[str, int]:
     return next(iter(totals))
 
 
+def random_walk_return(family: contextual_envs.Family, task: Context) -> float:
+    """The exact mean return of uniformly random actions in a grid world, from the chance of each state at each step."""
+    world = family.simulation()
+    world.set_context(task)
+    states = [(world.start, world.hidden_state)]
+    places, outcomes = {states[0]: 0}, []
+    for state in states:
+        for action in range(world.discrete_actions):
+            world.cell, world.hidden_state = state
+            reward, _ = world.step(action)
+            if (following := (world.cell, world.hidden_state)) not in places:
+                places[following] = len(states)
+                states.append(following)
+            outcomes.append((reward, places[following]))
+    rewards, successors = np.reshape(outcomes, (len(states), -1, 2)).T
+    values = np.zeros(len(states))
+    for _ in range(family.horizon):
+        values = (rewards + values[successors.astype(int)]).mean(0)
+    return round(values[0], 3)
+
+
+def sweep_returns(roller: Roller, tasks: Sequence[Context]) -> list[float]:
+    """Of the best of the eight spirals out from the middle, which enter a new cell at every step."""
+    horizon, earned = roller.family.horizon, []
+    for first, second in itertools.permutations(range(4), 2):
+        if first // 2 != second // 2:  # the two actions of an axis are neighbours
+            sides = itertools.cycle([first, second, first ^ 1, second ^ 1])
+            actions = [action for turn in range(horizon) for action in [next(sides)] * (turn // 2 + 1)][:horizon]
+            plans = (Plan(task, 0, "learner", actions=actions) for task in tasks)
+            earned.append([episode.total_reward for episode in roller.run(plans)])
+    return max(earned, key=sum)
+
+
 def measured(name: str, episodes: int = EPISODES) -> dict[str, Any]:
     family, order = contextual_envs.family(name), Order(name)
     roller = Roller(family, catalogue.load_teacher(family))
@@ -92,6 +127,10 @@ def measured(name: str, episodes: int = EPISODES) -> dict[str, Any]:
                 # A batch for each task, as in a build, since rounding can depend on an episode's row.
                 "ceiling": [returns(roller, [task], builds_seeds, expert)[0] for task in tasks],
             }
+            if family.solution:
+                splits[split]["random actions"] = [random_walk_return(family, task) for task in tasks]
+            if family.simulation is grids.KeyToDoor:
+                splits[split]["fixed sweep"] = sweep_returns(roller, tasks)
     heading = {"basis": basis(name), "mujoco": storage.installed_mujoco(), "episodes": episodes}
     return heading | {"fixed_tasks": fixed, "splits": splits}
 

@@ -12,6 +12,7 @@ import pytest
 
 import contextual_envs
 from contextual_envs import UsageError
+from contextual_envs.actions import actions_of
 from contextual_envs.datasets import build, floors
 from contextual_envs.splits import SPLITS
 
@@ -49,7 +50,7 @@ def test_a_floor_is_of_todays_tasks_and_teacher(name):
     assert list(record["splits"]) == list(family.splits)
     for split, returns in record["splits"].items():
         assert returns["tasks"] == [floors.task_key(family, task) for task in family.tasks(split)]
-        assert set(returns) - {"blind"} == {"tasks", "ceiling", *floors.REFERENCES} - {"blind"}
+        assert set(returns) | {"blind", "fixed sweep"} == {"tasks", "ceiling", *floors.REFERENCES}
         assert np.isfinite([values for key, values in returns.items() if key != "tasks"]).all()
 
 
@@ -66,7 +67,8 @@ def test_a_floor_outlasts_a_tasks_last_digit_but_not_another_task(monkeypatch):
 def test_zero_actions_still_earn_what_was_measured(name):
     """A change of physics or reward would leave the tasks and the teacher as they were."""
     family, record = contextual_envs.family(name), floors.shipped()[name]
-    still = played(family, family.tasks("id")[-1], range(record["episodes"]), lambda _, shape: np.zeros(shape))
+    nothing = actions_of(family.simulation()).still
+    still = played(family, family.tasks("id")[-1], range(record["episodes"]), lambda _, shape: np.full(shape, nothing))
     assert still == pytest.approx(record["splits"]["id"]["zero actions"][-1], rel=0.02, abs=0.01)
 
 
@@ -138,7 +140,7 @@ def test_the_ceiling_is_what_a_build_records(store):
     returns = floors.shipped()["point-robot"]["splits"]["id"]
     build("point-robot", episodes=20, max_tasks=2, namespace="lab/points", workers=1)
     for task in range(2):
-        metadata = minari.load_dataset(f"lab/points/id/task{task:02}-v0").storage.metadata
+        metadata = minari.load_dataset(f"lab/points/id/task{task:02}-v1").storage.metadata
         assert returns["ceiling"][task] == pytest.approx(metadata["ref_max_score"], abs=1e-3)
         assert returns["random actions"][task] == pytest.approx(metadata["ref_min_score"], abs=1e-3)
 

@@ -12,9 +12,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import contextual_envs
+from contextual_envs.actions import actions_of
 from contextual_envs.teachers.catalogue import load_teacher
 
-NAMES = contextual_envs.family_names()
+NAMES, GRIDS = contextual_envs.family_names(), contextual_envs.suite("grids")
 # The fifty ML1 families share all of our code, so the costlier checks take three of them.
 DISTINCT = [name for name in NAMES if not name.startswith("ml1-")] + ["ml1-reach", "ml1-basketball", "ml1-door-open"]
 
@@ -22,9 +23,8 @@ DISTINCT = [name for name in NAMES if not name.startswith("ml1-")] + ["ml1-reach
 def trajectory(env, seed, options=None, steps=8, actions=None):
     observation, _ = env.reset(seed=seed, options=options)
     rows = [np.append(observation, 0.0)]
-    if actions is None:
-        actions = np.random.default_rng(1).uniform(-1, 1, (steps, *env.action_space.shape)).astype(np.float32)
-    for action in actions:
+    env.action_space.seed(1)
+    for action in actions or [env.action_space.sample() for _ in range(steps)]:
         observation, reward, *_ = env.step(action)
         rows.append(np.append(observation, reward))
     return np.array(rows)
@@ -42,7 +42,8 @@ def actions(env):
     teacher, (observation, info) = load_teacher(env.unwrapped.family), env.reset(seed=0, options={"task": 0})
     act, taken = teacher.policy(teacher.levels - 1, [info["context"]], [env.unwrapped.simulation]), []
     for _ in range(30):
-        taken.append(act(observation[None], np.zeros((1, *env.action_space.shape)))[0].clip(-1, 1))
+        outputs = act(observation[None], np.zeros((1, *env.action_space.shape)))
+        taken.append(actions_of(env.unwrapped.simulation).clipped(outputs)[0])
         observation, *_ = env.step(taken[-1])
     return taken
 
@@ -50,8 +51,10 @@ def actions(env):
 @pytest.mark.filterwarnings("ignore:.*Box observation space")
 def test_gymnasium_accepts_it(env):
     check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
-    assert env.observation_space.dtype == env.action_space.dtype == np.float32
-    assert (env.action_space.low == -1).all() and (env.action_space.high == 1).all()
+    assert env.observation_space.dtype == np.float32
+    if env.unwrapped.family.name not in GRIDS:
+        assert env.action_space.dtype == np.float32
+        assert (env.action_space.low == -1).all() and (env.action_space.high == 1).all()
     assert env.spec.max_episode_steps == env.unwrapped.family.horizon
     assert env.reset()[1].keys() == env.step(env.action_space.sample())[4].keys()  # 17
 
@@ -78,7 +81,7 @@ def test_frames_change_as_the_robot_moves(env, opengl):  # 9
     env.reset(seed=0, options={"task": 0})
     before = env.render()
     for _ in range(5):
-        env.step(np.ones(env.action_space.shape, np.float32))
+        env.step(np.full(env.action_space.shape, 2))  # clipped to 1, or a step along y
     assert before.shape == (480, 480, 3) and before.dtype == np.uint8
     assert (env.render() != before).any(axis=-1).mean() > 0.002
 
@@ -133,7 +136,8 @@ def test_vector_equals_single(name):
     )
     assert type(native).__name__ == "ContextualVectorEnv"
     assert_same(native.reset(seed=4), stock.reset(seed=4))
-    for actions in np.random.default_rng(0).uniform(-1, 1, (5, *native.action_space.shape)).astype(np.float32):
+    native.action_space.seed(0)
+    for actions in [native.action_space.sample() for _ in range(5)]:
         assert_same(native.step(actions), stock.step(actions))
 
 
@@ -141,7 +145,7 @@ def test_vector_equals_single(name):
 def test_a_pickled_copy_carries_on_identically(name):
     env = contextual_envs.family(name).make()
     trajectory(env, 0)
-    copy, action = pickle.loads(pickle.dumps(env)), np.full(env.action_space.shape, 0.3, np.float32)
+    copy, action = pickle.loads(pickle.dumps(env)), env.action_space.sample()
     for call in (lambda each: each.step(action), lambda each: each.step(action), lambda each: each.reset()):
         np.testing.assert_equal(call(copy), call(env))
 
@@ -162,7 +166,8 @@ def test_samplers_give_fresh_valid_contexts(name):
     for split in family.splits:
         first, again = (family.sample(split, np.random.default_rng(9)) for _ in range(2))
         assert first == again
-        assert (first in family.tasks(split)) == (name in ("cheetah-dir", "ml10", "ml45"))
+        if name != "key-to-door":  # whose lists are a small part of its pools
+            assert (first in family.tasks(split)) == (name in ("cheetah-dir", "ml10", "ml45", *GRIDS))
     assert family.make(context=first).reset(seed=0)[1]["context"] == first
 
 

@@ -10,7 +10,8 @@ import contextual_envs
 from contextual_envs import UsageError
 from contextual_envs.batch import FEWEST_TO_BATCH
 
-NAMES = [name for name in contextual_envs.family_names() if not contextual_envs.family(name).requirements]
+FAMILIES = map(contextual_envs.family, contextual_envs.family_names())
+NAMES = [each.name for each in FAMILIES if not each.requirements and not each.solution]
 
 
 def steps(env, count=4, seed=0):
@@ -103,6 +104,15 @@ def test_many_copies_switch_as_single_environments_do():
     for envs in (ours, sync):
         envs.call("switch_task", tasks[-1])
     assert_alike()
+
+
+def test_a_dark_room_switches_where_the_agent_stands_and_key_to_door_cannot():
+    env = gymnasium.make("ContextualDarkRoom-v0", context={"goal_x": 5, "goal_y": 4}).unwrapped
+    env.reset()
+    assert env.step(0)[1] == 1
+    env.switch_task({"goal_x": 6, "goal_y": 4})
+    assert [env.step(action)[1] for action in (4, 0)] == [0, 1]
+    assert not hasattr(gymnasium.make("ContextualKeyToDoor-v0").unwrapped, "switch_task")
 
 
 def test_meta_world_says_that_it_cannot_switch():

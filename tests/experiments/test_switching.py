@@ -162,12 +162,12 @@ def test_the_reason_comes_before_training(monkeypatch, capsys):
 @pytest.mark.parametrize(
     "name", [name for name in contextual_envs.family_names() if name[:4] != "ml1-"] + ["ml1-reach"]
 )
-def test_every_family_has_both_protocols_except_that_meta_world_cannot_switch(name):
+def test_every_family_has_both_protocols_except_that_meta_world_and_key_to_door_cannot_switch(name):
     namespace, protocols = built_in.ensure(f"smoke/{name}/mixed"), ("switching", "shifted_context")
     size = open_benchmark(namespace).spaces.action_size
     results, _ = scored(scripted(lambda belief: torch.zeros(len(belief.z), size)), protocols, namespace, episodes=1)
     assert "teachers" in results["shifted_context"]["id"]["behaviour"]
-    if contextual_envs.family(name).requirements:
+    if contextual_envs.family(name).requirements or name == "key-to-door":
         assert "has no `switch_task`" in results["not_scored"]["id under switching"]
     else:
         assert "not_scored" not in results and np.isfinite(results["switching"]["id"]["return"])
