@@ -20,7 +20,7 @@ test-slow: .venv/has-dev .venv/has-clients
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m slow -rP $(ARGS)
 
 test-gpu: .venv/has-dev
-	$(BIN)/python -m pytest -m gpu -rP tests/agent $(ARGS)
+	$(BIN)/python -m pytest -m gpu -rP tests/agent tests/data $(ARGS)
 	$(BIN)/python perf/graphs.py
 
 test-slurm: .venv/has-dev

@@ -15,6 +15,7 @@ from cdcwm_agent.runtime.compiled import compilable, compiled
 from cdcwm_agent.runtime.executor import Executor
 from cdcwm_agent.runtime.tracing import Choice, NotAGraphError, Witness, named
 from cdcwm_agent.updates import Metrics, Update, suits_a_graph
+from contextual_envs.plumbing.graphs import captured
 
 WARM_UPS = 3  # the first makes optimisers' memories, and the other two are compared
 
@@ -98,14 +99,4 @@ class Graphs(EagerOnCuda):
         return lambda: dict(zip(names, replay().clone().unbind(), strict=True))
 
     def capture(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        """Records the step without running it. Each call of the result runs it, into the same tensor."""
-        graph = torch.cuda.CUDAGraph()
-        # On torch's shared stream, the graphs of several runs would share cuBLAS's workspace, and spoil one another.
-        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-            outputs = step()
-
-        def replay() -> Tensor:
-            graph.replay()
-            return outputs
-
-        return replay
+        return captured(step)

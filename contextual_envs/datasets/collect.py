@@ -1,46 +1,51 @@
 """Training one agent per task, and recording its episodes as a dataset."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 
-from contextual_envs.datasets import claims, storage, tiers, writer
+from contextual_envs.datasets import claims, storage, writer
+from contextual_envs.datasets.collectors import Collector, Ensemble
 from contextual_envs.datasets.descriptions import dataset_bytes, reference_returns, task_metadata
-from contextual_envs.datasets.replays import STEPS_BEFORE_DRIFT, TOLERANCE
-from contextual_envs.episodes import Episode
-from contextual_envs.errors import UsageError
+from contextual_envs.plumbing import graphs, room
 from contextual_envs.plumbing.checkpoints import Checkpoints
+from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.task_family import Family
-from contextual_envs.teachers.checkpoints import load_progress, save_progress
 from contextual_envs.teachers.collector_recipe import CollectorRecipe, paper_recipe
-from contextual_envs.teachers.rollouts import Plan, Roller
-from contextual_envs.teachers.soft_actor_critic import CurrentPolicy, SoftActorCritic
+
+# Limits of one ensemble. They are the same on every machine, so that a job resumes with the agents that it began with.
+MOST_AGENTS = 64
+MOST_BYTES_ON_A_CPU, MOST_BYTES_ON_A_GPU = 2 * 10**9, 6 * 10**9
+MOST_UNITS_ON_A_CPU = 2**19  # agents × batch × width; a larger ensemble is no faster for each agent
 
 
 def collect(
     family: Family,
     recipe: CollectorRecipe,
     namespace: str | None = None,
-    task: int | None = None,
+    task: int | Sequence[int] | None = None,
     device: str | None = None,
     report: Callable[[str], None] = print,
 ) -> str:
-    """Collect one task, counted across the splits in order, or else all that are missing. Returns the namespace."""
+    """Collect those tasks, counted across the splits in order, or else all that are missing. Returns the namespace."""
     namespace = storage.checked_namespace(namespace or _standard_namespace(family, recipe))
     tasks = planned_datasets(family, recipe, namespace)
-    if task is not None and not 0 <= task < len(tasks):
+    names = list(tasks)
+    wanted = set(range(len(names)) if task is None else np.ravel(task).tolist())
+    if unknown := wanted.difference(range(len(names))):
         raise UsageError(
-            f"{family.name} has no task {task}. Give 0 to {len(tasks) - 1}, counting through its splits in turn."
+            f"{family.name} has no task {min(unknown)}. Give 0 to {len(names) - 1}, counting its splits in turn."
         )
-    devices = ["cpu"]
-    if torch.cuda.is_available():
-        devices += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if (device := device or devices[:2][-1]) not in devices:
-        raise UsageError(f"The device {device!r} is not available. Choose from: {', '.join(devices)}.")
+    device = _checked_device(device)
+    parts = [[names[index] for index in part if index in wanted] for part in ensembles(family, recipe, device)]
+    _refuse_without_room(family, recipe, namespace, [len(storage.missing(part)) for part in parts])
 
     record = {
         "source": "collect",
@@ -48,30 +53,25 @@ def collect(
         "tier": recipe.tier,
         "collector": dataclasses.asdict(recipe),
     }
-    wanted = list(tasks) if task is None else [list(tasks)[task]]
-    if absent := storage.missing(wanted):
-        size = dataset_bytes(family, recipe.episodes * len(recipe.recordings()))
-        writer.refuse_without_room(namespace, [size] * len(absent), "Give fewer --episodes")
     # The namespace is held only briefly, so that the jobs of a cluster can share it.
-    claim = functools.partial(claims.claim, namespace, list(tasks), record, family.varies, family=family)
+    claim = functools.partial(claims.claim, namespace, names, record, family.varies, family=family)
     with claim():
         pass
-    for name in wanted:
-        split, index = tasks[name]
-        checkpoints = Checkpoints(storage.root() / namespace / storage.CHECKPOINTS / f"{split}{index:02}.safetensors")
-        with storage.exclusively(name):
-            if storage.missing([name]):
-                run = TaskRun(family, split, index, recipe, torch.device(device))
-                run.train(checkpoints, lambda line, name=name: report(f"{name}: {line}"))  # type: ignore[misc]
-                metadata = (
-                    task_metadata(family, split, index)
-                    | reference_returns(run.roller, run.context, run.policy.reference_episodes)
-                    | {"algorithm_name": recipe.algorithm}
-                )
+    for part in parts:
+        collectors = [_collector(family, recipe, namespace, name, *tasks[name]) for name in part]
+        with contextlib.ExitStack() as stack:
+            for name in part:
+                stack.enter_context(storage.exclusively(name))
+            if unfinished := [each for each in collectors if not storage.has_dataset(each.dataset)]:
+                stack.enter_context(graphs.own_stream(torch.device(device)))
+                ensemble = stack.enter_context(contextlib.closing(Ensemble(family, unfinished, torch.device(device))))
+                ensemble.train(report)
                 with claim():
-                    spaces = run.env.observation_space, run.env.action_space
-                    writer.write_dataset(storage.root(), name, run.recorded, spaces, run.env.spec, record, metadata)
-            checkpoints.clear()
+                    for agent in range(len(unfinished)):
+                        _write(family, ensemble, agent, record)
+                del ensemble  # before the next one takes its memory
+            for collector in collectors:
+                collector.checkpoints.clear()
     return namespace
 
 
@@ -81,6 +81,9 @@ def planned_datasets(family: Family, recipe: CollectorRecipe, namespace: str) ->
     is_standard = (namespace, recipe) == (standard, paper_recipe(family, recipe.algorithm))
     if storage.is_built_in(storage.checked_namespace(namespace)) and not is_standard:
         raise UsageError(f"{standard} always means the paper's recipe. Give other settings their own --namespace.")
+    with family.make() as env:
+        if not isinstance(env.action_space, Box):
+            raise UsageError(f"`collect` needs continuous actions, which {family.name} does not have. Use `build`.")
     return {
         storage.dataset_id(namespace, split, index): (split, index)
         for split in family.splits
@@ -88,95 +91,66 @@ def planned_datasets(family: Family, recipe: CollectorRecipe, namespace: str) ->
     }
 
 
+def ensembles(family: Family, recipe: CollectorRecipe, device: str) -> list[list[int]]:
+    """The tasks whose agents learn together: all of them, or else equal parts that are within the limits."""
+    memory = _learning_bytes(family, recipe) + _recorded_bytes(family, recipe)
+    if device == "cpu":
+        most = min(MOST_BYTES_ON_A_CPU // memory, MOST_UNITS_ON_A_CPU // (recipe.batch * recipe.width))
+    else:
+        most = MOST_BYTES_ON_A_GPU // memory
+    tasks = sum(len(family.tasks(split)) for split in family.splits)
+    return [part.tolist() for part in np.array_split(range(tasks), math.ceil(tasks / min(max(most, 1), MOST_AGENTS)))]
+
+
 def _standard_namespace(family: Family, recipe: CollectorRecipe) -> str:
     return f"{storage.BUILT_IN_PREFIX}/{family.name}/{recipe.tier}"
 
 
-class TaskRun:
-    """One agent learning one task. Checkpoints fall between episodes, so a resumed run ends the same."""
+def _checked_device(device: str | None) -> str:
+    devices = ["cpu"]
+    if torch.cuda.is_available():
+        devices += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if (device := device or devices[:2][-1]) not in devices:
+        raise UsageError(f"The device {device!r} is not available. Choose from: {', '.join(devices)}.")
+    return device
 
-    def __init__(self, family: Family, split: str, task: int, recipe: CollectorRecipe, device: torch.device) -> None:
-        self.split, self.task, self.recipe, self.device = split, task, recipe, device
-        self.context, self.env = family.tasks(split)[task], family.make(split=split, task=task)
-        torch.manual_seed(self._seeds(1, "networks")[0])
-        simulation = self.env.unwrapped.simulation  # type: ignore[attr-defined]
-        self.agent = SoftActorCritic(simulation.observation_size, simulation.action_size, recipe).to(device)
-        self.optimiser, self.policy = self.agent.make_optimiser(), CurrentPolicy(self.agent)
-        self.roller = Roller(family, self.policy)
-        self.replay = torch.empty(recipe.steps, sum(self.agent.columns), device=device)
-        self.steps = 0
-        self.recorded: list[Episode] = []
 
-    def train(self, checkpoints: Checkpoints, report: Callable[[str], None]) -> None:
-        if saved := load_progress(checkpoints):
-            self._restore(saved)
-            if not self._replays():
-                raise UsageError(
-                    f"The family's reward or physics has changed since {checkpoints.latest} was saved. Undo the "
-                    "change, give another --namespace, or move this one's folder out of the store."
-                )
-            report(f"resuming after step {self.steps:,}")
-        returns = []
-        while (before := self.steps) < self.recipe.steps:
-            returns.append(self._run_episode())
-            if checkpoints.is_due(before, self.steps, self.recipe.steps):
-                recorded = [vars(episode) for episode in self.recorded]
-                save_progress(
-                    checkpoints, self.agent, self.optimiser, replay=self.replay[: self.steps], recorded=recorded
-                )
-                report(f"{self.steps:,} of {self.recipe.steps:,} steps, training return {np.mean(returns):.1f}")
-                returns.clear()
+def _learning_bytes(family: Family, recipe: CollectorRecipe) -> int:
+    """Of one agent: its replay, five networks with three's gradients and moments, and an update's hidden layers."""
+    with contextlib.closing(family.simulation()) as simulation:
+        columns = 2 * simulation.observation_size + simulation.action_size + 2
+    return 4 * (
+        recipe.steps * columns + 14 * recipe.width * (recipe.width + columns) + 24 * recipe.batch * recipe.width
+    )
 
-    def _run_episode(self) -> float:
-        recipe, recordings = self.recipe, self.recipe.recordings()
-        (seed,) = self._seeds(1, f"episode at {self.steps}")
-        torch.manual_seed(seed)
-        rng = np.random.default_rng([seed, 2])
-        observation, _ = self.env.reset(seed=seed)
-        total, ended = 0.0, False
-        while not ended and self.steps < recipe.steps:
-            if self.steps < recipe.random_steps:
-                action = rng.uniform(-1, 1, self.agent.action_size).astype(np.float32)
-            else:
-                action = self.policy.act(observation, rng.standard_normal(self.agent.action_size))
-            next_observation, reward, terminated, truncated, _ = self.env.step(action)
-            self.replay[self.steps] = torch.from_numpy(
-                np.hstack([observation, action, float(reward), next_observation, terminated])
-            )
-            self.steps += 1
-            if self.steps > recipe.random_steps:
-                self.agent.update(
-                    self.replay[torch.randint(self.steps, (recipe.batch,), device=self.device)],
-                    self.optimiser,
-                )
-            if self.steps in recordings:
-                seeds = self._seeds(recipe.episodes, f"recording at {self.steps}")
-                plans = (Plan(self.context, seed, 0, notes={"agent_steps": self.steps}) for seed in seeds)
-                self.recorded = recipe.kept([*self.recorded, *self.roller.run(plans)])
-            observation, total, ended = next_observation, total + float(reward), terminated or truncated
-        return total
 
-    def _replays(self) -> bool:
-        """Whether the environment still gives the first episode, for as long as rounding leaves that comparable."""
-        observation, _ = self.env.reset(seed=self._seeds(1, "episode at 0")[0])
-        size = len(observation)
-        for step, stored in enumerate(self.replay[: min(self.steps, self.roller.family.horizon)].cpu().numpy()):
-            action = stored[size : size + self.agent.action_size]
-            next_observation, reward, terminated, _, _ = self.env.step(action)
-            row = np.hstack([observation, action, float(reward), next_observation, terminated])
-            if not np.allclose(row, stored, TOLERANCE, TOLERANCE):
-                return False
-            observation = next_observation
-            if terminated or (step >= STEPS_BEFORE_DRIFT and (observation != stored[-size - 1 : -1]).any()):
-                break
-        return True
+def _recorded_bytes(family: Family, recipe: CollectorRecipe) -> int:
+    return dataset_bytes(family, recipe.episodes_kept(family.horizon))
 
-    def _seeds(self, count: int, purpose: str) -> list[int]:
-        return tiers.episode_seeds(count, self.split, self.task, f"{self.recipe.seed} {purpose}")
 
-    def _restore(self, saved: dict[str, Any]) -> None:
-        self.agent.load_state_dict(saved["model"])
-        self.optimiser.load_state_dict(saved["optimiser"])
-        self.steps = len(saved["replay"])
-        self.replay[: self.steps] = saved["replay"]
-        self.recorded = [Episode(**fields) for fields in saved["recorded"]]
+def _refuse_without_room(family: Family, recipe: CollectorRecipe, namespace: str, ensemble_sizes: list[int]) -> None:
+    recorded = _recorded_bytes(family, recipe)
+    at_once = max(ensemble_sizes) * (_learning_bytes(family, recipe) + recorded)
+    if lacking := room.shortfall(memory=at_once):
+        raise UsageError(f"Collecting {namespace} needs {lacking}. Lower --steps, --width or --batch, or give --task.")
+    # An agent keeps two checkpoints. A job that resumes has taken some or all of that room already.
+    is_begun = any((storage.root() / namespace).glob(f"{storage.CHECKPOINTS}/*"))
+    sizes = [sum(ensemble_sizes) * recorded, 0 if is_begun else 2 * at_once]
+    writer.refuse_without_room(namespace, sizes, "Give fewer --episodes or --steps")
+
+
+def _collector(family: Family, recipe: CollectorRecipe, namespace: str, name: str, split: str, task: int) -> Collector:
+    file = storage.root() / namespace / storage.CHECKPOINTS / f"{split}{task:02}.safetensors"
+    return Collector(name, split, task, family.tasks(split)[task], recipe, Checkpoints(file))
+
+
+def _write(family: Family, ensemble: Ensemble, agent: int, record: dict[str, Any]) -> None:
+    collector, roller = ensemble.collectors[agent], ensemble.roller(agent)
+    metadata = (
+        task_metadata(family, collector.split, collector.task)
+        | reference_returns(roller, collector.context, roller.teacher.reference_episodes)
+        | {"algorithm_name": collector.recipe.algorithm}
+    )
+    with family.make(split=collector.split, task=collector.task) as env:
+        spaces = env.observation_space, env.action_space
+        writer.write_dataset(storage.root(), collector.dataset, collector.recorded, spaces, env.spec, record, metadata)

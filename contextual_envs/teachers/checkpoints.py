@@ -14,9 +14,12 @@ FORMAT_VERSION = 1
 
 
 def save_progress(checkpoints: Checkpoints, model: nn.Module, optimiser: torch.optim.Optimizer, **more: Any) -> None:
-    refuse_divergence(**{name: values.abs().max() for name, values in model.state_dict().items()})
-    learned = {"model": model.state_dict(), "optimiser": optimiser.state_dict()}
-    checkpoints.save({"format_version": FORMAT_VERSION} | learned | more)
+    save_state(checkpoints, model.state_dict(), optimiser.state_dict(), **more)
+
+
+def save_state(checkpoints: Checkpoints, model: dict[str, Tensor], optimiser: dict[str, Any], **more: Any) -> None:
+    refuse_divergence(**{name: values.abs().max() for name, values in model.items()})
+    checkpoints.save({"format_version": FORMAT_VERSION, "model": model, "optimiser": optimiser} | more)
 
 
 def load_progress(checkpoints: Checkpoints) -> dict[str, Any] | None:

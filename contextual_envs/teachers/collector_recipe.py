@@ -58,6 +58,11 @@ class CollectorRecipe:
         totals = itertools.accumulate(len(episode.rewards) for episode in reversed(episodes))
         return episodes[-max(sum(total <= RING for total in totals), 1) :]
 
+    def episodes_kept(self, horizon: int) -> int:
+        """As if none ended early."""
+        recorded = self.episodes * len(self.recordings())
+        return min(recorded, max(RING // horizon, 1)) if self.algorithm == "droq-ring" else recorded
+
     def recordings(self) -> list[int]:
         """The steps after which episodes are recorded: SAC's at the end, DroQ's from before its first update."""
         if self.algorithm == "sac":

@@ -1,10 +1,8 @@
 """`make test-gpu`. These fail where there is no GPU, so that a pass always means that they ran."""
 
-import dataclasses
 import functools
 from pathlib import Path
 
-import minari
 import numpy as np
 import pytest
 import torch
@@ -12,7 +10,6 @@ from packed import differing, together
 from toys import point_robot, random_store, told
 
 import cdcwm_agent
-import contextual_envs
 from cdcwm_agent import evaluate, sweep
 from cdcwm_agent.evaluation.protocols import PROTOCOLS
 from cdcwm_agent.methods import METHODS
@@ -23,9 +20,7 @@ from cdcwm_agent.runtime.cuda import EagerOnCuda, Graphs
 from cdcwm_agent.runtime.lanes import Lane
 from cdcwm_agent.training import run
 from contextual_envs.datasets import build
-from contextual_envs.datasets.collect import collect, planned_datasets
 from contextual_envs.plumbing import checkpoints
-from contextual_envs.teachers.collector_recipe import paper_recipe
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_pictures")]
 
@@ -144,12 +139,3 @@ def test_a_sweep_trains_its_runs_at_once_and_scores_them_elsewhere():
     Path("s.toml").write_text(f'{keys}\ndevice = "cuda"\nruns_per_gpu = 3')
     sweep.main(["s.toml"])
     assert len(list(Path("out").rglob("results.json"))) == 4 and len(list(Path("out/logs/packs").iterdir())) == 1
-
-
-@pytest.mark.parametrize("algorithm", ["droq", "sac"])
-def test_collecting(algorithm):
-    family, namespace = contextual_envs.family("point-robot"), f"gpu/{algorithm}"
-    recipe = dataclasses.replace(paper_recipe(family, algorithm), steps=120, random_steps=100, episodes=1)
-    collect(family, recipe, namespace, 0, DEVICE, print)
-    dataset = minari.load_dataset(next(iter(planned_datasets(family, recipe, namespace))))
-    assert dataset.total_episodes == len(recipe.recordings())

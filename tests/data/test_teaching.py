@@ -1,4 +1,4 @@
-"""The shipped teachers, and the code that trains teachers and per-task collectors."""
+"""The shipped teachers, and the code that trains teachers."""
 
 import dataclasses
 
@@ -8,18 +8,12 @@ import pytest
 import torch
 
 import contextual_envs
-from cdcwm_agent import train
 from contextual_envs import UsageError
-from contextual_envs.__main__ import main
 from contextual_envs.datasets import build
-from contextual_envs.datasets.collect import collect
-from contextual_envs.datasets.verification import verify
 from contextual_envs.teachers import catalogue, ppo
-from contextual_envs.teachers.collector_recipe import paper_recipe
 from contextual_envs.teachers.network import NetworkTeacher
 from contextual_envs.teachers.recipe import Recipe, family_recipe
 from contextual_envs.teachers.rollouts import Plan, Roller
-from contextual_envs.teachers.soft_actor_critic import SoftActorCritic
 from contextual_envs.teachers.trainer import teach
 
 POINT = contextual_envs.family("point-robot")
@@ -158,67 +152,3 @@ def test_a_bad_recipe_is_refused(text, message, tmp_path):
     (tmp_path / "recipe.toml").write_text(text)
     with pytest.raises(UsageError, match=message):
         Recipe.read(tmp_path / "recipe.toml")
-
-
-def small(algorithm, **changes):
-    sizes = {"steps": 1500, "random_steps": 300, "record_every": 600, "episodes": 10, "width": 32, "batch": 64}
-    rates = {"actor_rate": 3e-3, "critic_rate": 3e-3, "discount": 0.9, "target_rate": 0.03}
-    return dataclasses.replace(paper_recipe(POINT, algorithm), **sizes | rates | changes)
-
-
-def test_the_papers_recipes():
-    droq, sac = paper_recipe(contextual_envs.family("cheetah-ls")), paper_recipe(POINT)
-    assert droq.recordings() == list(range(50_000, 1_000_001, 50_000)) and droq.episodes == 50
-    assert (sac.algorithm, sac.recordings(), sac.episodes, sac.width) == ("sac", [100_000], 100, 1024)
-
-
-def test_the_collectors_log_density_is_a_tanh_gaussians():
-    agent, observations = SoftActorCritic(3, 2, small("sac")), torch.randn(20, 3)
-    actions, log_densities = agent.sample(observations, torch.randn(20, 2).clamp(-1, 1))
-    mean, spread = agent.actor(observations).chunk(2, -1)
-    normal = torch.distributions.Normal(mean, (3.5 * spread.tanh() - 1.5).exp())
-    expected = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform()).log_prob(
-        actions
-    )
-    torch.testing.assert_close(log_densities[:, 0], expected.sum(-1), atol=1e-3, rtol=1e-3)
-
-
-@pytest.mark.parametrize("algorithm, episodes", [("droq", 30), ("sac", 10)])
-def test_each_collector_learns(algorithm, episodes, store):
-    collect(POINT, small(algorithm), "my/agents", task=21, report=lambda line: None)
-    dataset = minari.load_dataset("my/agents/id/task01-v0")
-    metadata, returns = dataset.storage.metadata, [episode.rewards.sum() for episode in dataset]
-    assert len(returns) == episodes and metadata["context"] == POINT.tasks("id")[1]
-    assert np.mean(returns[-10:]) > metadata["ref_min_score"] / 2
-    assert algorithm == "sac" or np.mean(returns[:10]) < 2 * np.mean(returns[-10:])
-    verdict = verify("my/agents")
-    assert set(verdict.faults.values()) == {"missing"} and verdict.replayed == 3
-
-
-def test_a_resumed_collection_ends_the_same(store):
-    recipe = small("droq", steps=200, random_steps=60, record_every=60, episodes=2)
-
-    def interrupt(line):
-        if "140 of" in line:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        collect(POINT, recipe, "my/cut", task=0, report=interrupt)
-    lines = []
-    for namespace in ("my/cut", "my/whole"):
-        collect(POINT, recipe, namespace, task=0, report=lines.append)
-    cut, whole = (
-        [episode.actions for episode in minari.load_dataset(f"my/{name}/train/task00-v0")] for name in ("cut", "whole")
-    )
-    assert "resuming after step 140" in lines[0] and len(whole) == 8
-    np.testing.assert_equal(cut, whole)
-
-
-def test_collect_then_train(store):  # 13
-    flags = "--steps 22 --random-steps 20 --episodes 1 --width 8 --batch 4 --namespace my/agents"
-    main(f"collect cheetah-dir --task 0 {flags}".split())
-    command = ["--benchmark", "my/agents", "--preset", "smoke"]
-    with pytest.raises(ValueError, match="3 of the 4 datasets are missing, such as my/agents/train/task01-v0"):
-        train.main(command)
-    main(f"collect cheetah-dir {flags}".split())
-    train.main(command)
