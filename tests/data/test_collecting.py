@@ -279,6 +279,12 @@ def test_an_agent_too_large_for_memory_is_refused_at_once(store):
     assert not list(store.glob("*"))
 
 
+def test_discrete_actions_are_refused(store):
+    with pytest.raises(UsageError, match="needs continuous actions, which dark-room does not have"):
+        main(["collect", "dark-room"])
+    assert not list(store.glob("*"))
+
+
 def test_collect_then_train(store):  # 13
     flags = "--steps 22 --random-steps 20 --episodes 1 --width 8 --batch 4 --namespace my/agents"
     main(f"collect cheetah-dir --task 0 {flags}".split())

@@ -17,7 +17,11 @@ from contextual_envs.teachers.rollouts import Plan, Roller
 from contextual_envs.teachers.trainer import teach
 
 POINT = contextual_envs.family("point-robot")
-TAUGHT = [name for name in contextual_envs.family_names() if not name.startswith("ml")]
+TAUGHT = [
+    name
+    for name in contextual_envs.family_names()
+    if not name.startswith("ml") and not contextual_envs.family(name).solution
+]
 
 
 @pytest.mark.parametrize("name", TAUGHT)
