@@ -1,5 +1,6 @@
 """Replaying a dataset's actions in the environment that it records. Failing to do so says nothing against the data."""
 
+import itertools
 import warnings
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
@@ -70,11 +71,10 @@ def replay(dataset: minari.MinariDataset, count: int) -> Outcome:
 
 def _starts(dataset: minari.MinariDataset) -> dict[int, Start]:
     starts, latest = {}, dict[frozenset[str], dict[str, Any]]()
-    for index, record in enumerate(dataset.storage.get_episode_metadata(range(dataset.total_episodes))):
-        options = reader.plain(record.get("options"))
+    for index, (seed, options) in enumerate(itertools.islice(reader.resets(dataset), dataset.total_episodes)):
         keys = frozenset(options or ())
-        if record.get("seed") is not None:
-            starts[index] = Start(record["seed"], options, [each for old, each in latest.items() if not old <= keys])
+        if seed is not None:
+            starts[index] = Start(seed, options, [each for old, each in latest.items() if not old <= keys])
         latest = {old: each for old, each in latest.items() if not old <= keys} | {keys: options}
     return starts
 
