@@ -7,6 +7,7 @@ from typing import Any
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.environments import TaskEnvironments
+from cdcwm_agent.evaluation.in_context import in_context
 from cdcwm_agent.evaluation.shifted_context import other_behaviours, shifted_context
 from cdcwm_agent.evaluation.switching import checked_parameters, switching
 from cdcwm_agent.evaluation.trial import Budget, NewTrial, Scores, Trial
@@ -62,6 +63,7 @@ _OURS: dict[str, Protocol] = {
     "few_shot": (few_shot, "{unscored}: {exploration}"),
     "one_shot": (one_shot, "one horizon of sampled actions at the prior z"),
     "given_context": (given_context, "one horizon of transitions from the task's dataset"),
+    "in_context": (in_context, "the scored episodes themselves, one after another"),
     "switching": (switching, "the scored episode itself, whose task changes halfway"),
     "shifted_context": (shifted_context, "one horizon of {exploration}"),
 }

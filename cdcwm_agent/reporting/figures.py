@@ -17,6 +17,7 @@ from matplotlib.ticker import EngFormatter
 
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.reporting import statistics
+from cdcwm_agent.reporting.ceilings import SEARCHER, TEACHER, ceilings
 from cdcwm_agent.reporting.rows import Record, grouped
 from cdcwm_agent.reporting.scores import Measure, Place
 from cdcwm_agent.reporting.tables import number, scored_ways
@@ -39,6 +40,10 @@ STYLE: dict[Any, Any] = {
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Further methods differ in their markers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "os^Dv<>"
+CEILING_STYLES: dict[str, dict[str, Any]] = {
+    TEACHER: {"color": "#555555", "linestyle": "--", "linewidth": 1},
+    SEARCHER: {"color": "#555555", "linestyle": ":", "linewidth": 1.4},
+}
 COLUMNS, MOST_PARAMETERS = 3, 3
 BAND = "Lines are means over seeds, and bands their 95% t-intervals, cut at the axes."
 
@@ -87,14 +92,42 @@ class Painter:
         note = f"The return with z frozen after that many steps in the task, where every seed was scored there. {BAND}"
         return self._curves(records, points, "context transitions", f"Adaptation on {split}", note)
 
+    def in_context(self, records: Sequence[Record], split: str) -> Picture | None:
+        def entry(record: Record) -> dict[str, Any]:
+            return record.entry("in_context", split)
+
+        def points(record: Record) -> Points:
+            return enumerate(entry(record)["returns_by_episode"], start=1)
+
+        def beside(same: Sequence[Record]) -> dict[str, list[float]]:
+            return ceilings(max(same, key=lambda each: entry(each)["episodes"]), split)
+
+        # The ceilings depend on the tasks, so runs that scored only some get a panel of their own.
+        panels = [
+            replace(each, benchmark=f"{each.benchmark}, {len(entry(each)['tasks'])} tasks")
+            for each in filter(entry, records)
+        ]
+        note = f"Consecutive episodes of each task, with the belief carried on. {BAND} One seed has no band."
+        return self._curves(panels, points, "episode", f"Return under in_context on {split}", note, beside)
+
     def _curves(
-        self, records: Sequence[Record], points: Callable[[Record], Points], x_label: str, title: str, note: str
+        self,
+        records: Sequence[Record],
+        points: Callable[[Record], Points],
+        x_label: str,
+        title: str,
+        note: str,
+        beside: Callable[[Sequence[Record]], Mapping[str, Sequence[float]]] = lambda same: {},
     ) -> Picture | None:
+        """`beside` gives a panel's ceilings, each with a return for x = 1, 2, …"""
         panels = grouped((each for each in records if list(points(each))), lambda each: each.benchmark)
         if not panels:
             return None
         figure, grid = _panels(len(panels))
+        drawn: dict[str, Line2D] = {}
         for axes, (benchmark, same) in zip(grid, panels.items(), strict=True):
+            for name, returns in beside(same).items():
+                (drawn[name],) = axes.plot(range(1, len(returns) + 1), returns, zorder=3, **CEILING_STYLES[name])
             for name, seeds in grouped(same, lambda each: each.name).items():
                 curves = [np.array(list(points(each))).T for each in seeds]
                 # Seeds reach their points at different times, so each is read off where all have a value.
@@ -102,9 +135,10 @@ class Painter:
                 places = np.unique(np.clip(max((x for x, _ in curves), key=len), first, max(first, last)))
                 self._line(axes, name, {place: [np.interp(place, *curve) for curve in curves] for place in places})
             axes.set(title=benchmark, xlabel=x_label, ylabel="return")
+            axes.locator_params("x", integer=x_label == "episode")
             if axes.get_xlim()[1] >= 10_000:
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        self._legend(figure, (each for same in panels.values() for each in same))
+        self._legend(figure, (each for same in panels.values() for each in same), drawn)
         return as_picture(figure, title, note)
 
     def by_parameter(self, records: Sequence[Record]) -> Picture | None:
@@ -132,7 +166,7 @@ class Painter:
                         )
                 self._line(axes, name, dict(sorted(scores.items())), bars=True)
             axes.set(title=same[0].benchmark, xlabel=parameter, ylabel="return")
-        self._legend(figure, (each for same, _ in panels for each in same))
+        self._legend(figure, (each for same, _ in panels for each in same), {})
         note = f"Under {protocol}. Tasks that share a value are averaged. Grey is the training range."
         if any(each.settings.get("data.train_tasks") for each in records):
             note += " It is that of the runs with the most training tasks."
@@ -178,10 +212,10 @@ class Painter:
         axes.autoscale()
         axes.locator_params(nbins=5)
 
-    def _legend(self, figure: Figure, records: Iterable[Record]) -> None:
+    def _legend(self, figure: Figure, records: Iterable[Record], further: Mapping[str, Line2D]) -> None:
         shown = dict.fromkeys(each.name for each in records)
-        handles = [Line2D([], [], markersize=4, **self.styles[name]) for name in shown]
-        names = [self.titles[name] for name in shown]
+        handles = [*(Line2D([], [], markersize=4, **self.styles[name]) for name in shown), *further.values()]
+        names = [*(self.titles[name] for name in shown), *further]
         columns = max(int(figure.get_figwidth() * 12 / (max(map(len, names)) + 8)), 1)
         figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(names) // columns))
         figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)

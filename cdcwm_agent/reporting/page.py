@@ -87,6 +87,7 @@ def _sections(records: Sequence[Record], painter: Painter) -> dict[str, Section]
         "Aggregates": list(aggregate_tables(records)),
         "Recovery": list(tables.recovery_tables(records)),
         "Learning": [*pictures(*curves), tables.cost_table(records)],
+        "Episode by episode": pictures(*(painter.in_context(records, split) for split in tables.SPLITS_AS_SHOWN)),
         "Adaptation": pictures(*(painter.adaptation(records, split) for split in SPLITS)),
         "Generalisation": pictures(painter.by_parameter(records)),
         "Task representations": [

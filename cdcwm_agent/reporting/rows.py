@@ -166,5 +166,7 @@ def _joined(records: list[Record], problems: list[str]) -> Record:
                     sections[section][split] = list({point["transitions"]: point for point in entry + kept}.values())
         for split, reason in record.results.get("unchecked", {}).items():
             sections["unchecked"][split] = reason
+        for split, keys in record.results.get("family_tasks", {}).items():
+            sections["family_tasks"].setdefault(split, keys)
     standing = next((each.standing for each in scored if each.standing is not Standing.CURRENT), Standing.CURRENT)
     return replace(first, results=first.results | sections, standing=standing)

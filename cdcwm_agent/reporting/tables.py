@@ -20,6 +20,7 @@ from cdcwm_agent.runs.config import path_text
 from contextual_envs.splits import SPLITS
 
 MOST_COLUMNS = 5
+SPLITS_AS_SHOWN = sorted(SPLITS, key=lambda split: split not in ("id", "ood"))
 SEEDS_NOTE = (
     "Mean ± 95% t-interval, (the number of seeds), and the standard error. One seed, or seeds that all agree, have no "
     "interval, and their standard error is that of the scoring alone. Bold is the best mean, where Welch's t-test "
@@ -117,6 +118,7 @@ def comparison(name: str, title: str, note: str, section: str, split: str, colum
     table.rows = list(rows.values())
     table.note += f" {published.NOTE}" * any(line["paper_source"] for line in table.numbers)
     table.note += unchecked_note(records, split) + _behaviour_note(records, split) * (section == "shifted_context")
+    table.note += " A score is the mean over all episodes, from the first." * (section == "in_context")
     return table
 
 
@@ -158,7 +160,7 @@ def scored_ways(records: Sequence[Record]) -> list[tuple[str, str]]:
     return [
         (protocol, split)
         for protocol in dict.fromkeys(["few_shot", *PROTOCOLS, *found])
-        for split in sorted(SPLITS, key=lambda split: split not in ("id", "ood"))
+        for split in SPLITS_AS_SHOWN
         if any(each.entry(protocol, split) for each in records)
     ]
 

@@ -65,6 +65,10 @@ SCALE = {
     "note": "Why there is no score, or what is in doubt about it. Otherwise it is `null`.",
 }
 ADDED_BY = {
+    "in_context": {
+        "returns_by_episode": "The mean over the tasks of each episode's return, in order.",
+        "sampled_actions": "Whether the actions were sampled, as discrete ones are.",
+    },
     "switching": {
         "switches": "How many episodes lasted until their task changed.",
         "steps_after_switch": "How many steps an episode has left at that change.",
