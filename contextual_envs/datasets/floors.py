@@ -17,7 +17,8 @@ from contextual_envs.task_family import Family
 
 FILE = Path(__file__).with_suffix(".json")
 # The behaviours that ignore the task. A split has `blind` only if a run of that method has been recorded.
-REFERENCES = ("fixed teacher", "blind", "zero actions", "random actions")
+# It has the fixed sweep only in Key-to-Door, where walking through every cell earns more than any one task's route.
+REFERENCES = ("fixed teacher", "fixed sweep", "blind", "zero actions", "random actions")
 FIXED_REPEATS = 4  # times a family's "episodes", for the fixed teacher, whose returns vary most
 CHOOSING = ("family", "split", "task", "context")
 RENDERING = ("render_mode", "width", "height", "camera_id", "camera_name")

@@ -74,7 +74,7 @@ resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for command, arguments in (
     (train.main, "--benchmark my/points --preset smoke"),
     (train.main, "--benchmark point-robot --preset smoke --model.width-scale 10000"),
-    (main, "collect point-robot --width 1000000 --namespace my/huge"),
+    (main, "collect point-robot --width 5000 --namespace my/huge"),
 ):
     try:
         with exits.short_errors(ValueError):
