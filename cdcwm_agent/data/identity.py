@@ -33,7 +33,7 @@ def identity(benchmark: Benchmark, data: Store | None = None) -> dict[str, Any]:
     datasets = {
         task.id: {
             "steps": task.total_steps,
-            "files": checksum(task)[:16],
+            "files": ((data and _seal(task)) or checksum(task))[:16],
             "contents": (_surveyed(data.episodes_of(index)) if data else survey(task, benchmark.spaces)).contents,
         }
         for index, task in enumerate(benchmark.tasks("train"))
@@ -43,6 +43,12 @@ def identity(benchmark: Benchmark, data: Store | None = None) -> dict[str, Any]:
         "fingerprint": digest_of([facts["contents"] for facts in datasets.values()]),
         "datasets": datasets,
     } | {key: benchmark.metadata.get(key) for key in ("tier", "recipe", "recipe_hash")}
+
+
+def _seal(task: minari.MinariDataset) -> str | None:
+    """The checksum that it records, to which loading it has just held its files."""
+    metadata = task.storage.metadata
+    return metadata["sha256"] if storage.is_sealed(metadata) else None
 
 
 def subset_identity(benchmark: Benchmark, subset: Benchmark) -> dict[str, Any]:

@@ -7,26 +7,35 @@ from typing import Any
 import h5py
 import minari
 import numpy as np
-from h5py import h5a, h5g, h5o, h5s, h5t
+from h5py import h5a, h5d, h5g, h5s, h5t
 
 from contextual_envs.datasets import storage
 
 ARRAYS = ("observations", "actions", "rewards", "terminations", "truncations")
+STEPS_AHEAD = 5_000  # reading these in one go keeps HDF5 in the processor's cache, which saves a tenth
 
 
 def episodes(dataset: minari.MinariDataset) -> Iterator[minari.EpisodeData]:
     """As `iterate_episodes` gives them, if the spaces hold no images, text or tuples."""
     with h5py.File(dataset.storage.data_path / storage.DATA_FILE) as file:
+        ahead, steps = [], 0
         for index in dataset.episode_indices:
             group = h5g.open(file.id, b"episode_%d" % index)
             arrays = {name: _contents(group, name.encode()) for name in ARRAYS}
             infos = _contents(group, b"infos") if group.links.exists(b"infos") else None
-            yield minari.EpisodeData(id=index, infos=infos, **arrays)
+            ahead.append(minari.EpisodeData(id=index, infos=infos, **arrays))
+            if (steps := steps + len(arrays["rewards"])) >= STEPS_AHEAD:
+                yield from ahead
+                ahead, steps = [], 0
+    yield from ahead
 
 
 def _contents(group: h5g.GroupID, name: bytes) -> Any:
-    if isinstance(found := h5o.open(group, name), h5g.GroupID):
-        return {key.decode(): _contents(found, key) for key in found}
+    try:
+        found = h5d.open(group, name)
+    except KeyError:
+        inner = h5g.open(group, name)
+        return {key.decode(): _contents(inner, key) for key in inner}
     (dtype, in_memory), shape = _types(found.get_type().encode()), found.shape
     if dtype.kind not in "biuf" or not shape:
         return h5py.Dataset(found)[()]

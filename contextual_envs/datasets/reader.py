@@ -212,13 +212,13 @@ def _faults(
                 continue
             if len(values) != rows or values.size != rows * space.low.size:
                 yield f"{key} have shape {values.shape}, not {(rows, *space.shape)}"
-            elif (is_bad := ~np.isfinite(values := values.reshape(rows, *space.shape))).any():
+            elif np.count_nonzero(is_bad := ~np.isfinite(values := values.reshape(rows, *space.shape))):
                 yield f"{key} hold NaN or infinity{_named(metadata, kind, is_bad)}"
-            elif (is_bad := _outside(values, space)).any():
+            elif np.count_nonzero(is_bad := _outside(values, space)):
                 if kind == "action":
                     yield f"{key} leave the bounds of {space}{_named(metadata, kind, is_bad)}"
                 remarks.add("observations leave the bounds of their space")
-    if (is_bad := ~np.isfinite(episode.rewards)).any():
+    if np.count_nonzero(is_bad := ~np.isfinite(episode.rewards)):
         yield f"rewards hold NaN or infinity{_named(metadata, 'reward', is_bad)}"
     terminations, truncations = (np.ravel(flags).astype(bool) for flags in (episode.terminations, episode.truncations))
     if not episode.rewards.size == len(terminations) == len(truncations) == length:
@@ -232,7 +232,7 @@ def _faults(
 
 
 def _outside(values: np.ndarray, space: Box) -> np.ndarray:
-    if not (is_outside := (values < space.low) | (values > space.high)).any():
+    if not np.count_nonzero(is_outside := (values < space.low) | (values > space.high)):
         return is_outside
     slack = BOUNDS_SLACK * np.nan_to_num(space.high.astype(float) - space.low, posinf=0)
     return (values < space.low - slack) | (values > space.high + slack)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 
@@ -56,12 +57,12 @@ class Checkpoints:
 
 def encoded(state: dict[str, Any]) -> bytes:
     """`state` nests dicts, lists, tensors, arrays and JSON's scalars. A tensor is named by its dotted path."""
-    tensors: dict[str, torch.Tensor] = {}
+    arrays: dict[str, np.ndarray] = {}
 
     def outlined(value: Any, *path: Any) -> Any:
         if isinstance(value, torch.Tensor | np.ndarray):
             name = ".".join(map(str, path))
-            tensors[name] = torch.as_tensor(value).detach().to("cpu", copy=True).contiguous()
+            arrays[name] = np.asarray(torch.as_tensor(value).numpy(force=True), order="C")
             return {"array" if isinstance(value, np.ndarray) else "tensor": name}
         if isinstance(value, dict):
             return {"pairs": [[key, outlined(part, *path, key)] for key, part in value.items()]}
@@ -71,30 +72,31 @@ def encoded(state: dict[str, Any]) -> bytes:
 
     outline = json.dumps(outlined(state))
     # One key, because safetensors would write several in a random order.
-    return safetensors.torch.save(tensors, {"outline": f"{_checksum(outline, tensors)} {outline}"})
+    return safetensors.numpy.save(arrays, {"outline": f"{_checksum(outline, arrays)} {outline}"})
 
 
 def read(path: Path) -> dict[str, Any]:
     contents = path.read_bytes()  # a fault of the disk or the network is an OSError, and no verdict on the file
     try:
         tensors = safetensors.torch.load(contents)
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(str(path)) from error
     with safetensors.safe_open(path, "pt", backend="pread") as file:  # not every filesystem can map a file
         checksum, _, outline = (file.metadata() or {}).get("outline", "").partition(" ")
-    if checksum != _checksum(outline, tensors):
+    if checksum != _checksum(outline, arrays):
         raise DamagedError(str(path))
 
     def filled(node: dict[str, Any]) -> Any:
         ((kind, value),) = node.items()
-        return dict(value) if kind == "pairs" else tensors[value].numpy() if kind == "array" else tensors[value]
+        return dict(value) if kind == "pairs" else arrays[value] if kind == "array" else tensors[value]
 
     return json.loads(outline, object_hook=filled)
 
 
-def _checksum(outline: str, tensors: dict[str, torch.Tensor]) -> str:
+def _checksum(outline: str, arrays: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(outline.encode())
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.numpy().tobytes())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {torch.from_numpy(array).dtype} {list(array.shape)}".encode())
+        digest.update(array.tobytes())
     return digest.hexdigest()
