@@ -15,6 +15,7 @@ import numpy as np
 
 from cdcwm_agent.errors import UsageError, not_one_of
 from contextual_envs import registry
+from contextual_envs.actions import actions_of
 from contextual_envs.datasets import storage
 from contextual_envs.errors import RenderingError
 from contextual_envs.plumbing.errors import ContextualError
@@ -150,7 +151,8 @@ class Teacher:
         observations = np.empty((1, simulation.observation_size), np.float32)
         while True:
             simulation.observe(observations[0])
-            yield policy(observations, rng.standard_normal((1, simulation.action_size), np.float32))[0].clip(-1, 1)
+            noise = rng.standard_normal((1, simulation.action_size), np.float32)
+            yield actions_of(simulation).clipped(policy(observations, noise))[0]
 
 
 @dataclass(frozen=True)
