@@ -53,14 +53,15 @@ class Columns:
 
     def far_entries(self, observations: np.ndarray, layout: Spaces) -> dict[int, str]:
         """For (count, observation) in the user's units: each entry that is ever far, with its worst value in words."""
-        excess = np.maximum(self.near[0] - observations, observations - self.near[1])
-        if not (is_far := (excess > 0).any(0)).any():
+        low, high = self.near
+        if not np.count_nonzero(is_far := (observations < low) | (observations > high)):
             return {}
+        excess = np.maximum(low - observations, observations - high)
         labels, worst = self.observation_labels(layout), excess.argmax(0)
         return {
             entry: f"{labels[entry]} is {observations[worst[entry], entry]:.6g}, "
             f"against about {self.low[entry]:.6g} to {self.high[entry]:.6g}"
-            for entry in np.flatnonzero(is_far).tolist()
+            for entry in np.flatnonzero(is_far.any(0)).tolist()
         }
 
 

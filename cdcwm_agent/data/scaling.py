@@ -18,6 +18,7 @@ class Scaling:
         self.origin = np.where(self._far, mean, 0.0)  # subtracted in float64
         self.mean, self.std = (mean - self.origin).astype(np.float32), std.astype(np.float32)
         self.low, self.high = np.full((2, len(mean)), [[-np.inf], [np.inf]], np.float32)
+        self._has_limits = bool(limits)
         for entry, low, high in limits or ():
             self.low[int(entry)], self.high[int(entry)] = low, high
 
@@ -31,12 +32,13 @@ class Scaling:
     def needs_float64(self) -> bool:
         return bool(self._far.any())
 
+    @np.errstate(over="ignore", invalid="ignore")
     def standardised(self, observations: np.ndarray) -> np.ndarray:
         """(…, observation). What is not finite stays so, for the caller to refuse."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            scaled = ((observations - self.origin).astype(np.float32) - self.mean) / self.std
-            # Networks square their inputs, so a number whose square overflows is as bad as an infinite one.
-            return np.where(np.isfinite(scaled * scaled), scaled.clip(self.low, self.high), np.float32(np.nan))
+        scaled = ((observations - self.origin).astype(np.float32) - self.mean) / self.std
+        # Networks square their inputs, so a number whose square overflows is as bad as an infinite one.
+        scaled[np.isinf(scaled * scaled)] = np.nan
+        return np.minimum(np.maximum(scaled, self.low), self.high) if self._has_limits else scaled
 
     def native(self, standardised: np.ndarray) -> np.ndarray:
         centred = standardised * self.std + self.mean

@@ -1,5 +1,6 @@
 """Between a benchmark's own spaces and the flat float32 vectors that networks take."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -98,11 +99,11 @@ def leaves(space: Space) -> dict[tuple[str, ...], Space]:
 
 def flat(space: Space, values: Any, count: int, strict: bool = False) -> np.ndarray:
     """(count, entry) in float64. With `strict` it refuses a transposed table, which a reshape would not."""
-    if isinstance(space, spaces.Dict):
+    if space.shape is None and isinstance(space, spaces.Dict):  # the first is quicker to ask
         if isinstance(values, list | tuple):  # of single observations
             values = {key: [each[key] for each in values] for key in space}
         return np.concatenate([flat(space[key], values[key], count, strict) for key in sorted(space.keys())], 1)
-    array, size = np.asarray(values, np.float64), spaces.flatdim(space)
+    array, size = np.asarray(values, np.float64), math.prod(space.shape or ())
     if strict and count and array.shape not in ((count, *(space.shape or ())), (count, size), (count,)):
         raise ValueError(f"The shape is {array.shape}.")
     return array.reshape(count, size)

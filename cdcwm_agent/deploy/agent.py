@@ -4,9 +4,9 @@ import contextlib
 import functools
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -33,10 +33,24 @@ LARGEST = 1e15  # networks sum squares of their inputs, in float32
 WEIGHTS_FOR_THREADS = 3_000_000  # with fewer, further threads would only spin through a step
 
 
-@contextlib.contextmanager
-def _acting() -> Iterator[None]:
-    with ordinary_torch(), torch.no_grad():
-        yield
+Given = ParamSpec("Given")
+Answer = TypeVar("Answer")
+
+
+def _acting(call: Callable[Given, Answer]) -> Callable[Given, Answer]:
+    @functools.wraps(call)
+    def without_gradients(*arguments: Given.args, **keywords: Given.kwargs) -> Answer:
+        with contextlib.nullcontext() if _is_torch_ordinary() else ordinary_torch(), torch.set_grad_enabled(False):
+            return call(*arguments, **keywords)
+
+    return without_gradients
+
+
+def _is_torch_ordinary() -> bool:
+    """Asking is quicker than making it so, which would take a tenth of a step."""
+    autocasts = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+    has_a_mode = torch.is_inference_mode_enabled() or torch.overrides.has_torch_function_unary(None)  # as a device is
+    return torch.get_default_dtype() is torch.float32 and not (autocasts or has_a_mode)
 
 
 class Agent:
@@ -51,7 +65,7 @@ class Agent:
         self._is_small = sum(each.numel() for each in method.parameters()) < WEIGHTS_FOR_THREADS
         self.reset()
 
-    @_acting()
+    @_acting
     def reset(self, task_parameters: Mapping[str, Any] | None = None) -> None:
         """A new task: forget everything. Only `oracle` and its like take the task's parameters, and they need them."""
         if task_parameters is not None and not self.method.is_told_the_task:
@@ -64,12 +78,12 @@ class Agent:
         self._is_frozen = False
         self._warned_of: set[int] = set()
 
-    @_acting()
+    @_acting
     def start_episode(self) -> None:
         """The same task, in a new episode."""
         self._belief.start_episode(self._itself)
 
-    @_acting()
+    @_acting
     def act(self, obs: Any, sample: bool = False) -> np.ndarray:
         """The policy's mean action, or with `sample` an exploring one.
 
@@ -81,14 +95,14 @@ class Agent:
         (observations,) = self._standardised(exact)
         with self._threads(len(exact)):
             actions = (self._belief.act if len(exact) == 1 else self._act_on_each)(observations, sample).cpu().numpy()
-        if not np.isfinite(actions).all():
+        if np.count_nonzero(np.isfinite(actions)) < actions.size:
             raise UsageError(
                 "The policy has no finite action, because this observation or an earlier step is far outside its "
                 "training data. Check their units, and call reset()."
             )
         return self.spaces.native_action(actions if is_batch else actions[0])
 
-    @_acting()
+    @_acting
     def observe(self, obs: Any, action: Any, reward: float, next_obs: Any) -> None:
         """Learn about the task from one step, in a time that does not grow with the steps before it."""
         try:
@@ -98,12 +112,12 @@ class Agent:
             raise UsageError(
                 f"observe() takes one step: an action of shape {self.spaces.action.shape} and one reward."
             ) from error
-        outcome = self._unit_actions(actions, "In this step"), self._tensor("reward", rewards)
+        outcome = self._unit_actions(actions, "In this step"), self._rewards(rewards)
         before, after = self._standardised(self._flat(obs, 1)[0], self._flat(next_obs, 1)[0])
         with self._threads():
             self._belief.observe(Transitions(before, *outcome, after), self._itself)
 
-    @_acting()
+    @_acting
     def adapt(self, observations: Any, actions: Any = None, rewards: Any = None, next_observations: Any = None) -> None:
         """`observe` every step of a log of this task, oldest first. A log that is refused changes nothing.
 
@@ -114,7 +128,7 @@ class Agent:
         given = observations, actions, rewards, next_observations
         is_one_log = all(part is None for part in given[1:])
         log = logs.read(observations if is_one_log else dict(zip(logs.FIELDS, given, strict=True)), self.spaces)
-        outcomes = self._unit_actions(log.actions, "In row {} of the log"), self._tensor("reward", log.rewards)
+        outcomes = self._unit_actions(log.actions, "In row {} of the log"), self._rewards(log.rewards)
         before, after = self._standardised(log.observations, log.next_observations)
         if self._is_frozen:
             warnings.warn("This agent is frozen, so it may ignore the log. Call reset() first.", stacklevel=3)
@@ -126,13 +140,13 @@ class Agent:
                 # Copies, since a belief that kept a view would keep the whole log.
                 self._belief.observe(Transitions(*(part[step, None].clone() for part in steps)), self._itself)
 
-    @_acting()
+    @_acting
     def freeze(self) -> None:
         """Hold z from here on. A recurrent belief keeps filtering."""
         self._belief.freeze()
         self._is_frozen = True
 
-    @_acting()
+    @_acting
     def save_belief(self, path: Path | str) -> None:
         """Write all that the agent has learned of its task, as a safetensors file. It replaces an older belief."""
         if (path := Path(path)).exists() and "belief_format" not in _contents(path):
@@ -141,7 +155,7 @@ class Agent:
         flags = {"awaits_its_task": self._awaits_its_task, "is_frozen": self._is_frozen}
         files.write_whole(path, checkpoints.encoded(heading | flags | self._beliefs.to_data(self._belief)))
 
-    @_acting()
+    @_acting
     def load_belief(self, path: Path | str) -> None:
         """Carry on from `save_belief`, in place of the present belief. The file must be of this run."""
         if not (path := Path(path)).is_file():
@@ -166,7 +180,7 @@ class Agent:
         self._awaits_its_task, self._is_frozen = saved["awaits_its_task"], saved["is_frozen"]
 
     @property
-    @_acting()
+    @_acting
     def z(self) -> np.ndarray | None:
         """The task representation inferred so far, if the method has one."""
         z = self._belief.z
@@ -202,8 +216,9 @@ class Agent:
             raise UsageError(f"The observation does not fit. Give one from {self.spaces.observation}.") from error
 
     def _standardised(self, *observations: np.ndarray) -> list[Tensor]:
-        tensors = [self._tensor("observation", self.method.scaling.standardised(each)) for each in observations]
-        far = self.columns.far_entries(np.concatenate(observations), self.spaces)
+        exact = np.concatenate(observations)
+        standardised = _checked("observation", self.method.scaling.standardised(exact))
+        far = self.columns.far_entries(exact, self.spaces)
         if news := [words for entry, words in far.items() if entry not in self._warned_of]:
             warnings.warn(
                 f"An observation is far outside the training data: {listed(news)}. Check the units and the order of "
@@ -212,26 +227,31 @@ class Agent:
                 stacklevel=4,
             )
             self._warned_of |= far.keys()
-        return tensors
+        rows = len(observations[0])
+        return [self._tensor(standardised[place * rows : (place + 1) * rows]) for place in range(len(observations))]
 
     def _unit_actions(self, actions: np.ndarray, place: str) -> Tensor:
         """(step, action) in the user's units, to [−1, 1]. In an error, `place` is given the row's number."""
         unit_actions = self.spaces.unit_actions(actions, len(actions))
-        tensor = self._tensor("action", unit_actions)
-        if (beyond := np.abs(unit_actions) > LARGEST_ACTION).any():
-            row, entry = np.argwhere(beyond)[0]
+        if np.count_nonzero(np.abs(unit_actions) <= LARGEST_ACTION) < unit_actions.size:
+            row, entry = np.argwhere(np.abs(_checked("action", unit_actions)) > LARGEST_ACTION)[0]
             raise UsageError(
                 f"{place.format(row)}, {self.columns.action_labels(self.spaces)[entry]} is {actions[row, entry]:.6g}, "
                 f"outside {self.spaces.action}. Check its units, or clip it."
             )
-        return tensor
+        return self._tensor(unit_actions)
 
-    def _tensor(self, name: str, values: np.ndarray) -> Tensor:
-        if not (np.abs(values) < LARGEST).all():
-            raise UsageError(
-                f"The {name} holds NaN or infinity, or is far too large. Give finite numbers like the data's."
-            )
-        return torch.tensor(values, dtype=torch.float32, device=self.method.device)
+    def _rewards(self, rewards: np.ndarray) -> Tensor:
+        return self._tensor(_checked("reward", rewards).astype(np.float32))
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values) if self._itself.is_cpu else torch.tensor(values, device=self._itself.device)
+
+
+def _checked(name: str, values: np.ndarray) -> np.ndarray:
+    if np.count_nonzero(np.abs(values) < LARGEST) < values.size:
+        raise UsageError(f"The {name} holds NaN or infinity, or is far too large. Give finite numbers like the data's.")
+    return values
 
 
 def acts_on_z(belief: Belief, method: Method) -> bool:

@@ -27,6 +27,8 @@ class Log(NamedTuple):
 
 
 def on_host(values: Any) -> Any:
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, Mapping):
         return {key: on_host(part) for key, part in values.items()}
     return values.detach().cpu().double().numpy() if isinstance(values, Tensor) else values

@@ -120,28 +120,31 @@ class TaskEnvironments:
         self._refuse_nan("observation", self.observations)
 
     def step(self, unit_actions: np.ndarray, which: np.ndarray) -> Outcome:
-        if not np.isfinite(unit_actions[which]).all():
+        if np.count_nonzero(~np.isfinite(unit_actions := unit_actions[which])):
             raise UsageError(
                 "The policy gave a NaN action, though the environment's numbers were finite. They may be far "
                 "outside its training data: check the units of the held-out datasets."
             )
         outcome = Outcome(np.zeros(len(self)), np.zeros(len(self), bool), np.full(len(self), np.nan))
         self._elapsed += which
-        exact = np.zeros(self.observations.shape)
-        for index in np.flatnonzero(which).tolist():
-            step = self.envs[index].step(self.spaces.native_action(unit_actions[index]))
-            observation, outcome.rewards[index], terminated, truncated, info = step
+        outcome.ended[:] = which & (self._elapsed >= self.horizons)
+        # Units are converted for all tasks together, since one row costs as much as all.
+        exact, actions = np.zeros(self.observations.shape), self.spaces.native_action(unit_actions)
+        for index, action in zip(np.flatnonzero(which).tolist(), actions, strict=True):
+            observation, outcome.rewards[index], terminated, truncated, info = self.envs[index].step(action)
             exact[index] = self.spaces.exact_observations(observation, 1)
-            outcome.ended[index] = terminated or truncated or self._elapsed[index] >= self.horizons[index]
-            outcome.successes[index] = info.get("success", info.get("is_success", np.nan))
-        self.observations[which] = self.spaces.as_seen(exact[which])  # together, since one row costs as much as all
+            if terminated or truncated:
+                outcome.ended[index] = True
+            if (success := info.get("success", info.get("is_success"))) is not None:
+                outcome.successes[index] = success
+        np.copyto(self.observations, self.spaces.as_seen(exact), where=which[:, None])
         self._refuse_nan("reward", outcome.rewards)
         self._refuse_nan("observation", self.observations)
         return outcome
 
     def _refuse_nan(self, what: str, values: np.ndarray) -> None:
-        if not (finite := np.isfinite(values)).all():
-            dataset = self.datasets[np.nonzero(~finite)[0][0]]
+        if np.count_nonzero(is_bad := ~np.isfinite(values)):
+            dataset = self.datasets[np.nonzero(is_bad)[0][0]]
             raise NoEnvironmentError(
                 f"The environment of {dataset.id} gave a NaN or infinite {what}. Mend that environment."
             )

@@ -56,7 +56,7 @@ class Trial:
 
     def __init__(self, method: Method, inference: Inference, tasks: TaskEnvironments, rng: np.random.Generator) -> None:
         self.method, self.inference, self.tasks, self.rng = method, inference, tasks, rng
-        self.belief = self._new_belief()
+        self.belief, self._is_on_cpu = self._new_belief(), method.device.type == "cpu"
         self.context_steps = np.zeros(len(tasks), int)
         self.random_steps = np.zeros(len(tasks), int)  # those among them that were uniformly random
         self.watched = ""  # in words, whose actions gathered the context, if not the agent's
@@ -201,7 +201,7 @@ class Trial:
                 belief.start_episode(self._tensor(which))
 
     def _step(self, observations: Tensor, actions: Tensor, which: np.ndarray, beliefs: list[Belief]) -> Outcome:
-        outcome = self.tasks.step(actions.cpu().numpy(), which)
+        outcome = self.tasks.step(actions.numpy(force=True), which)
         transitions = Transitions(observations, actions, self._tensor(outcome.rewards).float(), self._observations())
         for belief in beliefs:
             belief.observe(transitions, self._tensor(which))
@@ -211,7 +211,8 @@ class Trial:
         return self._tensor(self.tasks.observations)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self.method.device)
+        tensor = torch.from_numpy(np.array(array))
+        return tensor if self._is_on_cpu else tensor.to(self.method.device)
 
 
 # A protocol returns its scores, and the trial whose belief and context they came from.

@@ -32,4 +32,5 @@ class SteppedBelief(ZBelief):
 
     def observe(self, transitions: Transitions, which: Tensor) -> None:
         if not self.frozen:
-            self.state = torch.where(which[:, None], self.filter.stepped(self.state, transitions), self.state)
+            stepped = self.filter.stepped(self.state, transitions)
+            self.state = stepped if all(which.tolist()) else torch.where(which[:, None], stepped, self.state)

@@ -1,16 +1,17 @@
 """torch's number of threads belongs to the whole process, so a library call only borrows it."""
 
-import contextlib
-from collections.abc import Iterator
-
 import torch
 
 
-@contextlib.contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+class torch_threads:
+    """A class, since a generator would take twice as long at every step of an agent."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def __enter__(self) -> None:
+        self._before = torch.get_num_threads()
+        torch.set_num_threads(self._count)
+
+    def __exit__(self, *error: object) -> None:
+        torch.set_num_threads(self._before)
