@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from cdcwm_agent.data.store import Store
+from cdcwm_agent.networks.arrays import Array, like
 
 TELLING = 10.0  # how many times more an entry must vary between tasks than within one
 BLUR = 0.1  # of a start, in the tasks' standard deviations, so that a new task can resemble several
@@ -30,7 +31,7 @@ class Starts(nn.Module):
         self.means.copy_(means)
         self.weights.copy_(torch.where(tells, 1 / (within + BLUR**2 * between) / tells.sum(), 0))
 
-    def likeness(self, observations: Tensor) -> Tensor:
+    def likeness(self, observations: Array) -> Array:
         """(copy, observation) to (copy, task): 1 at a task's own start, and towards 0 far from it."""
-        away = observations[:, None] - self.means
-        return 1 / (1 + (self.weights * away * away).sum(-1))
+        away = observations[:, None] - like(observations, self.means)
+        return 1 / (1 + (like(away, self.weights) * away * away).sum(-1))
