@@ -1,18 +1,23 @@
-"""Whether every method and learner computes what another commit's does, bit for bit, and how their speeds compare.
+"""How fast every method and learner is beside another commit's, and whether it computes the same, bit for bit.
 
     git worktree add ../released COMMIT
-    python perf/against_release.py ../released [--timed] [METHOD ...]
+    python perf/against_release.py ../released [METHOD ...] [--quick] [--model.arithmetic plain]
 
 Each checkout trains in a process of its own, on the same random data with episodes of several lengths. A case runs
-all of `smoke`, and 200 updates of `cpu` with every phase scaled to that. `cpu` is the other checkout's newest
-version of it. The two take turns in rounds. With --timed,
-the last column is the median over rounds of this checkout's processor time over the other's.
+all of `smoke`, and 240 updates of `cpu` with every phase scaled to that. `cpu` is the other checkout's newest
+version of it. The two take turns in rounds, after a run that warms them up. The speed-up is the other checkout's
+processor time over this one's, for all rounds together.
+
+--quick times only each method's default learner. With no method named, it takes the four of the geometric mean.
+The exit status says whether all cases were identical, unless --quick is given.
 """
 
+import argparse
 import dataclasses
 import hashlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -20,7 +25,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from cdcwm_agent.data.store import Store
@@ -28,7 +32,8 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.runs.config import configure
 
-UPDATES, ROUNDS = 200, 40
+UPDATES, WARM_UP, ROUNDS = 240, 12, 20
+HEADLINE = "cdcwm", "cdcwm-plus", "prompt-dt", "blind"
 TASKS, EPISODES, OBSERVATION, ACTION = 20, 8, 17, 6
 
 
@@ -76,14 +81,16 @@ def serve() -> None:
 
 
 def compare(workers: list[subprocess.Popen[str]], case: dict[str, Any]) -> tuple[bool, float]:
-    ratios, answers = [], {}
+    """Whether both end with the same state, and the speed-up."""
+    seconds, digests = dict.fromkeys(workers, 0.0), {}
     for part in range(ROUNDS):
         for worker in workers[:: 1 if part % 2 else -1]:
             assert worker.stdin and worker.stdout
             print(json.dumps(case), file=worker.stdin, flush=True)
-            answers[worker] = json.loads(worker.stdout.readline())
-        ratios.append(answers[workers[0]][0] / answers[workers[1]][0])
-    return answers[workers[0]][1] == answers[workers[1]][1], float(np.median(ratios))
+            taken, digests[worker] = json.loads(worker.stdout.readline())
+            seconds[worker] += taken
+    ours, theirs = workers
+    return digests[ours] == digests[theirs], seconds[theirs] / seconds[ours]
 
 
 def start(checkout: Path) -> subprocess.Popen[str]:
@@ -91,7 +98,7 @@ def start(checkout: Path) -> subprocess.Popen[str]:
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
 
 
-def main(other: Path, names: list[str], timed: bool) -> None:
+def main(other: Path, names: list[str], quick: bool, arithmetic: str) -> None:
     if not (other / "cdcwm_agent").is_dir():
         sys.exit(f"{other} has no folder cdcwm_agent. Give a checkout of this project.")
     workers, all_same = [start(Path(__file__).parents[1]), start(other)], True
@@ -99,22 +106,32 @@ def main(other: Path, names: list[str], timed: bool) -> None:
     shared = [name for name in METHODS if name in theirs["methods"]]
     if absent := set(names) - set(shared):
         sys.exit(f"The two checkouts do not share {', '.join(sorted(absent))}. Choose from: {', '.join(shared)}.")
-    print("| Method | Learner | `smoke` | `cpu` | Time |\n|---|---|---|---|--:|")
-    for name in names or shared:
+    print("| Method | Learner | `smoke` | `cpu` | Speed-up |\n|---|---|---|---|--:|")
+    speed_ups = {}
+    for name in names or (HEADLINE if quick else shared):
         kind = METHODS[name]
-        for learner in LEARNERS if kind.default_learner and not kind.fixed_learner else [None]:
-            case = {"method": name, "learner": learner}
+        has_a_choice = kind.default_learner and not kind.fixed_learner and not quick
+        for learner in LEARNERS if has_a_choice else [kind.default_learner]:
+            case = {"method": name, "learner": learner, "model": {"arithmetic": arithmetic}}
             smoke, _ = compare(workers, case | {"preset": "smoke"})
-            cpu, ratio = compare(workers, case | {"preset": theirs["preset"], "steps": UPDATES})
-            verdicts = " | ".join("identical" if same else "DIFFERENT" for same in (smoke, cpu))
-            print(f"| {name} | {learner or ''} | {verdicts} | {f'{ratio:.3f}' if timed else ''} |", flush=True)
+            compare(workers, case | {"preset": theirs["preset"], "steps": WARM_UP})
+            cpu, speed_ups[name, learner] = compare(workers, case | {"preset": theirs["preset"], "steps": UPDATES})
+            verdicts = " | ".join("identical" if same else "different" for same in (smoke, cpu))
+            print(f"| {name} | {learner or ''} | {verdicts} | {speed_ups[name, learner]:.2f} |", flush=True)
             all_same &= smoke and cpu
-    sys.exit(not all_same)
+    if all(four := [speed_ups.get((name, METHODS[name].default_learner), 0.0) for name in HEADLINE]):
+        print(f"\nThe geometric mean over {', '.join(HEADLINE)} is {statistics.geometric_mean(four):.2f}.")
+    for worker in workers:
+        worker.communicate()
+    sys.exit(not (all_same or quick))
 
 
 if __name__ == "__main__":
-    words = [word for word in sys.argv[1:] if word != "--timed"]
-    if words == ["--serve"]:
-        serve()
-    else:
-        main(Path(words[0]), words[1:], "--timed" in sys.argv) if words else sys.exit(__doc__)
+    if sys.argv[1:] == ["--serve"]:
+        sys.exit(serve())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("other", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--model.arithmetic", dest="arithmetic", choices=["fast", "plain"], default="fast")
+    main(**vars(parser.parse_intermixed_args()))

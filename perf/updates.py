@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.runtime.cpu import has_bfloat16
+from cdcwm_agent.runtime.cpu.products import has_bfloat16
 
 ROUNDS_AND_UPDATES = {"cpu": (21, 15), "paper": (7, 2)}
 TASKS, EPISODES, STEPS, OBSERVATION, ACTION = 20, 100, 500, 17, 6
@@ -51,7 +51,7 @@ def gigaflops(dtype: torch.dtype) -> float:
 def main(presets: list[str]) -> None:
     torch.set_num_threads(1)
     data, float32_rate = random_data(), gigaflops(torch.float32)
-    fast_rate = gigaflops(torch.bfloat16) if has_bfloat16(torch.device("cpu")) else float32_rate
+    fast_rate = gigaflops(torch.bfloat16) if has_bfloat16() else float32_rate
     print(f"Large matrix products: {float32_rate:.0f} GFLOPS plain, {fast_rate:.0f} fast.\n")
     print(
         "| Preset | Plain, ms | Fast, ms | Ratio | Fast, as float32 GFLOP | Share of the product rate: plain | Fast |"

@@ -263,10 +263,12 @@ class Store:
 
     def draw_steps(self, tasks: Tensor, count: int, favour: float) -> tuple[Tensor, Tensor]:
         """Episodes and offsets into them, (task, count) each. A step's chance goes as exp(−favour × `shares_above`)."""
-        if not favour:
-            return self._draw(self._starts_before(1), tasks, count)
-        episodes, tickets = self._draw(self._weights_before(favour), tasks, count)
-        return episodes, tickets % self.lengths[episodes]
+        episodes, tickets = self._draw(self.tickets_before(favour), tasks, count)
+        return episodes, tickets % self.lengths[episodes] if favour else tickets
+
+    def tickets_before(self, favour: float) -> Tensor:
+        """(episode + 1,): the running total of the episodes' tickets, of which each step of one has equally many."""
+        return self._weights_before(favour) if favour else self._starts_before(1)
 
     @_kept
     def _starts_before(self, horizon: int) -> Tensor:
@@ -303,4 +305,8 @@ def running_totals(counts: Tensor) -> Tensor:
 
 def below(limits: Tensor, shape: Sequence[int]) -> Tensor:
     """Uniform integers in [0, limits)."""
-    return torch.randint(2**62, tuple(shape), device=limits.device) % limits
+    return any_tickets(shape, limits.device) % limits
+
+
+def any_tickets(shape: Sequence[int], device: torch.device) -> Tensor:
+    return torch.randint(2**62, tuple(shape), device=device)

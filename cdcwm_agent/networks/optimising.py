@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +37,10 @@ class Optimiser(nn.Module):
         """Train these too. Only before the first step."""
         self._trained += parameters
 
+    def trains(self, parameters: Sequence[Tensor]) -> bool:
+        """Whether these are all of its parameters, in order."""
+        return list(map(id, parameters)) == list(map(id, self._trained))
+
     def penalise(self, penalty: Tensor) -> None:
         """Add this to the next loss, in the same step of training. So a method can add a term to its learner's."""
         self._penalties.append(penalty)
@@ -44,6 +48,16 @@ class Optimiser(nn.Module):
     def minimise(self, loss: Tensor) -> None:
         """One step. Gradients reach this optimiser's parameters and no others."""
         minimise_together([self], loss)
+
+    def descend(self, gradients: list[Tensor]) -> None:
+        """One step, where the loss's gradients are known. Those of any penalties are added to them, in place."""
+        if self._penalties:
+            penalties, self._penalties = self._penalties, []
+            added = torch.autograd.grad(sum(penalties[1:], penalties[0]), self._trained, allow_unused=True)
+            for gradient, more in zip(gradients, added, strict=True):
+                if more is not None:
+                    gradient += more
+        self._step(gradients)
 
     @torch.no_grad()
     def _step(self, gradients: list[Tensor]) -> None:
@@ -105,4 +119,13 @@ def frozen_copy(network: Network) -> Network:
 
 @torch.no_grad()
 def follow(target: nn.Module, source: nn.Module, rate: float) -> None:
-    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), rate)
+    torch._foreach_lerp_(_parameters_of(target), _parameters_of(source), rate)
+
+
+def _parameters_of(network: nn.Module) -> list[Tensor]:
+    """As `parameters()`, which spends most of its time on their names."""
+    modules: list[Any] = [network]
+    for module in modules:
+        modules += [each for each in module._modules.values() if each is not None]
+    found = {id(each): each for module in modules for each in module._parameters.values() if each is not None}
+    return list(found.values())

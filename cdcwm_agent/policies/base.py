@@ -186,9 +186,13 @@ class Learner(nn.Module, ABC):
 
     def between(self, states: Tensor, next_states: Tensor, windows: Windows) -> Experience:
         """The samples that lead from `states` through `windows` to `next_states`, (task, window, state)."""
+        returns, discounts = self.discounted(windows)
+        fields = states, windows.steps.actions[0], returns, next_states, discounts
+        return Experience(*(field.flatten(0, 1) for field in fields))
+
+    def discounted(self, windows: Windows) -> tuple[Tensor, Tensor]:
+        """Each window's sum of rewards, and the weight of whatever follows it: (task, window) each."""
         discount, rewards = self.settings.discount, windows.steps.rewards
         weights = windows.valid * discount ** torch.arange(len(rewards), device=rewards.device)[:, None, None]
         returns = self.settings.reward_scale * (weights * rewards).sum(0)
-        discounts = discount ** windows.valid.sum(0) * ~windows.terminated[-1]
-        fields = states, windows.steps.actions[0], returns, next_states, discounts
-        return Experience(*(field.flatten(0, 1) for field in fields))
+        return returns, discount ** windows.valid.sum(0) * ~windows.terminated[-1]

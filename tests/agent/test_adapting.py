@@ -96,8 +96,8 @@ def test_batches_of_one_are_the_agents_own_steps():
 
 @pytest.mark.parametrize("model_fit", [False, True])
 def test_a_large_batch_is_rounded_as_one_observation_is(monkeypatch, model_fit):
-    monkeypatch.setattr("cdcwm_agent.runtime.cpu.has_bfloat16", lambda device: True)
-    monkeypatch.setattr("cdcwm_agent.runtime.cpu.LEAST_MULTIPLICATIONS", 2**20)
+    monkeypatch.setattr("cdcwm_agent.runtime.cpu.products.has_bfloat16", lambda: True)
+    monkeypatch.setattr("cdcwm_agent.runtime.cpu.products.LEAST_MULTIPLICATIONS", 2**20)
     agent, observations = loaded(untrained("run", "cdcwm", preset="cpu"), model_fit=model_fit), random_log(200)[0]
     np.testing.assert_allclose(agent.act(observations)[:20], list(map(agent.act, observations[:20])), atol=1e-4)
     assert not agent.method.architecture.fast

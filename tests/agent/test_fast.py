@@ -8,46 +8,51 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from toys import random_store
+from toys import random_store, told
 
 from cdcwm_agent import UsageError
-from cdcwm_agent.data.batches import Batch
+from cdcwm_agent.data.batches import Batch, OnwardWindows
 from cdcwm_agent.methods.shipped.cdcwm.latents import latent_space
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
+from cdcwm_agent.networks.transformer import Transformer
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.runtime import cpu, kernels
-from cdcwm_agent.runtime.cpu import accelerated
+from cdcwm_agent.runtime.cpu import accelerated, attention, calling, codes, elementary, iql, products
+from cdcwm_agent.runtime.cpu.windows import QuickOnwardWindows
 
 
 @pytest.fixture(autouse=True)
 def kernels_for_any_size(monkeypatch):
-    monkeypatch.setattr(cpu, "LEAST_NUMBERS", 1)
+    monkeypatch.setattr(calling, "LEAST_NUMBERS", 1)
 
 
 @pytest.fixture(params=[1, 3])
 def threads(request, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: request.param)
-    monkeypatch.setattr(cpu, "NUMBERS_PER_THREAD", 1)
+    monkeypatch.setattr(calling, "NUMBERS_PER_THREAD", 1)
+    if request.param > 1:  # only large networks use them
+        monkeypatch.setattr(products, "MOST_OWN_MULTIPLICATIONS", 0)
 
 
 @numba.njit
 def uniforms(seed, count):
-    return np.array([kernels.uniform(seed, position) for position in range(count)])
+    return np.array([elementary.uniform(seed, position) for position in range(count)])
 
 
 @pytest.fixture
 def shared_noise(monkeypatch):
     """The plain path draws the numbers that the fast one would."""
-    monkeypatch.setattr(torch, "rand_like", lambda x: torch.tensor(uniforms(cpu.noise_seed(), x.numel())).view(x.shape))
+    monkeypatch.setattr(
+        torch, "rand_like", lambda x: torch.tensor(uniforms(codes.noise_seed(), x.numel())).view(x.shape)
+    )
 
 
 def test_exp_and_log():
     for x in np.linspace(-60, 60, 2001, dtype=np.float32):
-        assert kernels.exp(x) == pytest.approx(math.exp(x), rel=1e-5)
+        assert elementary.exp(x) == pytest.approx(math.exp(x), rel=1e-5)
     for x in np.float32([*np.geomspace(1e-30, 1e30, 2001), 1 - 2**-24]):
-        assert kernels.log(x) == pytest.approx(math.log(x), rel=1e-6)
+        assert elementary.log(x) == pytest.approx(math.log(x), rel=1e-6)
 
 
 def test_noise_is_uniform_and_independent():
@@ -96,7 +101,7 @@ def test_nan_is_passed_on():
 @pytest.mark.parametrize("levels", [[5, 3], [3, 5, 7]])
 def test_quantising(levels, threads):
     x = 2 * torch.randn(7, 50, 12, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(cpu.FusedFSQ(levels)(x), FSQ(levels)(x))
+    torch.testing.assert_close(codes.FusedFSQ(levels)(x), FSQ(levels)(x))
 
 
 @pytest.mark.parametrize("clip", [None, 0.1])
@@ -146,8 +151,8 @@ def test_sampled_codes_follow_the_logits():
         torch.randn(15),
         torch.zeros(20_000, 2),
     )
-    _, codes = space.step(zeros, logits.expand(20_000, 15), zeros, last=False)
-    frequencies = space.bound.indices(codes).flatten().bincount(minlength=15) / 20_000
+    _, drawn = space.step(zeros, logits.expand(20_000, 15), zeros, last=False)
+    frequencies = space.bound.indices(drawn).flatten().bincount(minlength=15) / 20_000
     torch.testing.assert_close(frequencies, logits.softmax(0), atol=0.015, rtol=0)
 
 
@@ -157,10 +162,11 @@ def test_onednn_multiplies_in_full_float32(left_turned, right_turned, monkeypatc
     torch.manual_seed(0)
     left = torch.randn(70, 130).T if left_turned else torch.randn(130, 70)
     right = torch.randn(90, 70).T if right_turned else torch.randn(70, 90)
-    monkeypatch.setattr(cpu, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "MOST_OWN_MULTIPLICATIONS", 0)
     monkeypatch.delattr(torch, "mm")
-    product = cpu._product(left, right, rounded=False)
-    assert product.is_contiguous()  # as the kernels need
+    product = products.product(left.numpy(), right.numpy())
+    assert product.flags.c_contiguous  # as the kernels need
     np.testing.assert_allclose(product, left.double().numpy() @ right.double().numpy(), atol=1e-4)
 
 
@@ -169,9 +175,9 @@ def losses_and_gradients(preset, **model):
     config = configure(preset=preset, model=model, policy={"batch": 32})
     method, tasks = config.make_method(data.problem(True)), data.draw_tasks(8)
     windows, z = data.windows(tasks, 16, 3), method.context_encoder(method.contexts(True)(data, Batch(tasks=tasks)))
-    codes = method.world_model.space.bound(torch.randn(2, 8, 32, config.model.state_size))
+    latents = method.world_model.space.bound(torch.randn(2, 8, 32, config.model.state_size))
     batch = method.learner.experience(
-        method.learner.wanted_windows()(data, Batch(tasks=tasks)), z.detach(), lambda observations: codes
+        method.learner.wanted_windows()(data, Batch(tasks=tasks)), z.detach(), lambda observations: latents
     )
     losses = method.losses(windows, z, tasks) | method.learner.losses(batch)
     sum(losses.values()).backward()
@@ -182,8 +188,8 @@ def losses_and_gradients(preset, **model):
 @pytest.mark.parametrize("bfloat16, latent, tolerance", [(False, "fsq-ce", 1e-3), (True, "continuous-mse", 0.05)])
 @pytest.mark.parametrize("preset", ["cpu", "paper"])
 def test_an_updates_losses_and_gradients(preset, bfloat16, latent, tolerance, shared_noise, monkeypatch):
-    monkeypatch.setattr(cpu, "has_bfloat16", lambda device: bfloat16)
-    monkeypatch.setattr(cpu, "LEAST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(products, "has_bfloat16", lambda: bfloat16)
+    monkeypatch.setattr(products, "LEAST_MULTIPLICATIONS", 1)
     (losses, gradients), (plain_losses, plain_gradients) = (
         losses_and_gradients(preset, latent=latent, arithmetic=arithmetic) for arithmetic in ("fast", "plain")
     )
@@ -229,8 +235,117 @@ def test_sampling_codes_refuses_a_second_order_gradient():
 def test_bfloat16_changes_few_codes(monkeypatch):
     """Training encodes large batches in bfloat16, and acting small ones in float32."""
     method, observations = configure(preset="paper").make_method(random_store().problem(True)), torch.randn(512, 3)
-    codes = []
+    found = []
     for bfloat16 in (False, True):
-        monkeypatch.setattr(cpu, "has_bfloat16", lambda device, bfloat16=bfloat16: bfloat16)
-        codes.append(method.features(observations))
-    assert 0 < (codes[0] != codes[1]).float().mean() < 0.005
+        monkeypatch.setattr(products, "has_bfloat16", lambda bfloat16=bfloat16: bfloat16)
+        found.append(method.features(observations))
+    assert 0 < (found[0] != found[1]).float().mean() < 0.005
+
+
+def test_small_products_of_any_shape():
+    random = np.random.default_rng(0)
+    for rows, depth, columns in [(0, 3, 5), (4, 0, 5), (4, 3, 0), *random.integers(1, 50, (200, 3))]:
+        left, right = (random.standard_normal(shape, np.float32) for shape in ((rows, depth), (depth, columns)))
+        for first, second in [(left, right), (np.asfortranarray(left), right), (left, np.asfortranarray(right))]:
+            np.testing.assert_allclose(products.small_product(first, second), left.astype(float) @ right, atol=2e-5)
+    with pytest.raises(ValueError, match="number of inputs"):
+        products.small_product(left, np.ones((depth + 1, 2), np.float32))
+
+
+@pytest.mark.parametrize("wanted", ["x", "x 0.weight", "x 3.bias", "1.weight"])
+@pytest.mark.parametrize("frozen", [[], ["0.bias"]])
+def test_a_pass_that_wants_only_some_gradients(wanted, frozen):
+    def gradients(is_fast):
+        torch.manual_seed(0)
+        network = accelerated(Architecture("norm-silu", "fan-in", 1, is_fast).mlp(6, [9], 3))
+        leaves = dict(network.named_parameters(), x=torch.randn(4, 6, requires_grad=True))
+        for name in frozen:
+            leaves[name].requires_grad_(False)
+        loss, inputs = network(leaves["x"]).square().sum(), [leaves[name] for name in wanted.split()]
+        returned = torch.autograd.grad(loss, inputs, retain_graph=True)
+        loss.backward(inputs=inputs, retain_graph=True)
+        loss.backward()
+        return returned, {name: each.grad for name, each in leaves.items()}
+
+    torch.testing.assert_close(gradients(True), gradients(False))
+
+
+def test_a_weight_that_is_a_transposed_view():
+    network, x = accelerated(Architecture("norm-silu", "fan-in", 1, fast=True).mlp(6, [9], 3)), torch.randn(4, 6)
+    network[0].weight = torch.nn.Parameter(torch.randn(6, 9).T)
+    for _ in range(2):
+        torch.testing.assert_close(network(x), torch.nn.Sequential(*network)(x))
+        network[0].weight.data.add_(torch.randn(9, 6))
+
+
+@pytest.mark.parametrize("width, heads, gain", [(64, 4, 1), (15, 3, 1), (16, 1, 10)])
+def test_attention(width, heads, gain, threads):
+    def outcomes(is_fast):
+        torch.manual_seed(0)
+        architecture = Architecture("norm-silu", "fan-in", 1, is_fast)
+        network = accelerated(Transformer(architecture, width, heads, 2, 20, window=7, pinned=3))
+        assert isinstance(network.blocks[0], attention.FusedBlock) == is_fast
+        network.blocks[1].query[0].weight.data.mul_(gain)
+        tokens, queries = (torch.randn(5, count, width, requires_grad=True) for count in (19, 11))
+        memory = network.remember(tokens, torch.rand(5, 19) < 0.8)
+        out = network.answer(queries, torch.randint(20, (5, 11)), memory)
+        return out, torch.autograd.grad((out * torch.randn_like(out)).mean(), [tokens, queries, *network.parameters()])
+
+    torch.testing.assert_close(outcomes(True), outcomes(False), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("horizon, favour", [(1, 0.0), (4, 0.0), (10, 3.5), (3, -16.0), (2, 1000.0)])
+def test_quick_windows_are_the_plain_ones(horizon, favour):
+    data, batch, drawn = random_store(), Batch(tasks=torch.tensor([2, 0, 0, 1])), []
+    requests = QuickOnwardWindows(50, horizon, favour), OnwardWindows(50, horizon, favour)
+    for request in requests:
+        torch.manual_seed(0)
+        drawn.append((request(data, batch), torch.get_rng_state()))
+    torch.testing.assert_close(*drawn, atol=0, rtol=0)
+    assert requests == requests[::-1] and len({*requests, OnwardWindows(51, horizon, favour)}) == 2
+
+
+def first_update(arithmetic, change=lambda learner: None, **policy):
+    """Its losses, Adam's first means, which are a tenth of the gradients, and the slow critics."""
+    data = random_store()
+    config = configure(method="oracle", model={"arithmetic": arithmetic, "width_scale": 0.1}, policy=policy)
+    method = config.make_method(told(data.problem(True)))
+    for each in method.learner.parameters():
+        each.data.add_(0.2 * torch.randn_like(each))
+    change(method.learner)
+    losses = method.update(data, 0, 1)
+    return losses, method.learner.critic_optimiser.memory["means"], method.learner.target_critic.state_dict()
+
+
+def penalise(learner):
+    for each in (learner.spread, learner.policy[0].weight, learner.spread):
+        learner.critic_optimiser.penalise(each.square().sum())
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {},
+        {"change": penalise},
+        {"inverse_temperature": 30.0, "expectile": 0.9, "reward_scale": 3.0, "hidden": (70,)},
+        {"calibrate_values": False, "td_steps": 1, "discount": 0.0},
+    ],
+)
+def test_iqls_update_as_kernels(policy, monkeypatch):
+    plain = first_update("plain", **policy)
+    monkeypatch.delattr(iql.IQL, "losses")
+    torch.testing.assert_close(first_update("fast", **policy), plain, atol=2e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda learner: learner.critic_optimiser.include([torch.zeros(3, requires_grad=True)]),
+        lambda learner: setattr(learner, "policy", torch.nn.Sequential(learner.policy, torch.nn.ReLU())),
+        lambda learner: setattr(learner, "critic_loss", lambda batch: learner.critic(*batch[:2]).mean()),
+        lambda learner: learner.policy.register_forward_hook(lambda module, inputs, outputs: 2 * outputs),
+        lambda learner: setattr(learner.state_value, "scale", 2.0),
+    ],
+)
+def test_a_method_may_change_its_iql(change):
+    torch.testing.assert_close(first_update("fast", change), first_update("plain", change), atol=2e-5, rtol=1e-3)

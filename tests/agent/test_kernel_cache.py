@@ -2,7 +2,7 @@
 
 import pytest
 
-from cdcwm_agent.runtime import kernel_cache
+from cdcwm_agent.runtime.cpu import cache
 
 
 def doubled(x):
@@ -10,7 +10,7 @@ def doubled(x):
 
 
 def is_loaded(x=3):
-    kernel = kernel_cache.compiled(doubled)
+    kernel = cache.compiled(doubled)
     assert repr(kernel(x)) == repr(2 * x)
     return bool(kernel._cache_hits)
 
@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_a_kernel_is_compiled_again_only_for_other_types_or_other_source(monkeypatch):
     assert [is_loaded(x) for x in (3, 3, 0.25, 0.25, 3)] == [False, True, False, True, True]
-    monkeypatch.setattr(kernel_cache, "SOURCES", "edited")
+    monkeypatch.setattr(cache, "SOURCES", "edited")
     assert not is_loaded()
 
 

@@ -112,8 +112,10 @@ class InContextMethod(Method):
 
     def outputs(self, observations: Tensor, places: Tensor, memory: Memory, *extras: Tensor) -> Tensor:
         """(task, query) observations, places and extras to (task, query, width)."""
-        queries = self.query_embedding(torch.cat([observations, *(each[..., None] for each in extras)], -1))
-        return self.transformer.answer(queries, places, memory)
+        return self.transformer.answer(self.queries(observations, *extras), places, memory)
+
+    def queries(self, observations: Tensor, *extras: Tensor) -> Tensor:
+        return self.query_embedding(torch.cat([observations, *(each[..., None] for each in extras)], -1))
 
     def progress(self, times: Tensor) -> Tensor:
         """Steps within an episode, as a share of the longest."""
@@ -135,7 +137,9 @@ class Imitator(InContextMethod):
 
     def actions(self, observations: Tensor, places: Tensor, memory: Memory, *extras: Tensor) -> Tensor:
         """As `outputs`, to (task, query, action)."""
-        outputs = self.outputs(observations, places, memory, *extras)
+        return self.actions_from(self.outputs(observations, places, memory, *extras), observations)
+
+    def actions_from(self, outputs: Tensor, observations: Tensor) -> Tensor:
         return self.head(torch.cat([outputs, observations], -1) if self.settings.head_hidden else outputs).tanh()
 
 

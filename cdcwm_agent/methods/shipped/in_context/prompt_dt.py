@@ -90,9 +90,12 @@ class PromptDT(Imitator):
         memory = self.transformer.remember(torch.cat([self.prompt_tokens(prompt), steps], 1), present)
 
         step, queries = episode.windows.steps.map(lambda part: part[0]), episode.queries
-        conditions = self.conditions(queries.times, queries_to_go)
-        actions = self.actions(step.observations, size + queries.places, memory, *conditions)
-        target_loss = ((self.target_returns(memory) - targets) / self.return_scale).square().mean()
+        # The query of `target_returns` joins the others, since a pass for it alone would cost nearly as much.
+        asked = self.queries(step.observations, *self.conditions(queries.times, queries_to_go))
+        asked = torch.cat([self.target_query.expand(len(asked), 1, -1), asked], 1)
+        outputs = self.transformer.answer(asked, size + functional.pad(queries.places, (1, 0)), memory)
+        actions = self.actions_from(outputs[:, 1:], step.observations)
+        target_loss = (self.target_head(outputs[:, 0])[:, 0] - targets / self.return_scale).square().mean()
         return {"action_loss": functional.mse_loss(actions, step.actions), "target_loss": target_loss}
 
     def imitate(self, batch: Batch) -> Metrics:

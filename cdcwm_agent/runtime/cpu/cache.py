@@ -20,7 +20,7 @@ from numba.core.runtime import rtsys
 from contextual_envs.plumbing.files import write_whole
 
 NO_FOLDER = OSError, RuntimeError  # the second where the user has no home
-SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*kernel*.py"))))).hexdigest()
+SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
 
 
 def compiled(function: Callable[..., Any]) -> Any:
