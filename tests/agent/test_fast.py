@@ -248,6 +248,7 @@ def test_small_products_of_any_shape():
         left, right = (random.standard_normal(shape, np.float32) for shape in ((rows, depth), (depth, columns)))
         for first, second in [(left, right), (np.asfortranarray(left), right), (left, np.asfortranarray(right))]:
             np.testing.assert_allclose(products.small_product(first, second), left.astype(float) @ right, atol=2e-5)
+        assert products.small_product(left, right).ctypes.data % 64 == 0 or not rows * columns
     with pytest.raises(ValueError, match="number of inputs"):
         products.small_product(left, np.ones((depth + 1, 2), np.float32))
 

@@ -35,6 +35,14 @@ vectorise_freely: Any = intrinsic(_vectorise_freely)
 
 
 @compiled
+def empty(rows: int, columns: int) -> Floats:
+    """It starts on a cache line, as torch's memory does. MKL's rounding may depend on that, and so would resuming."""
+    room = np.empty(rows * columns + 16, float32)
+    first = -np.intp(room.ctypes.data) % 64 // 4
+    return room[first : first + rows * columns].reshape(rows, columns)
+
+
+@compiled
 def exp(x: float32) -> float32:
     """2ⁿ times a polynomial that was fitted to 2ʳ, for |r| ≤ ½."""
     power = min(max(x / LOG_2, -FURTHEST_POWER), FURTHEST_POWER)

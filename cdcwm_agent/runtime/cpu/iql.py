@@ -45,8 +45,8 @@ class FusedIQL(IQL):
         if not self._suits_kernels(batch) or not (layers := self._layers()):
             return super().fit_values_and_policy(batch)
         first, second, v, policy, first_slow, second_slow = layers
-        states, actions, rewards, next_states, discounts = arrays(*batch)
-        pairs, settings, value = np.concatenate([states, actions], 1), self.settings, self.state_value
+        states, actions, rewards, next_states, discounts, pairs = arrays(*batch, torch.cat(batch[:2], 1))
+        settings, value = self.settings, self.state_value
 
         fixed = [each.forward(x, False)[0] for each, x in ((first_slow, pairs), (second_slow, pairs), (v, next_states))]
         trained = (first, pairs), (second, pairs), (v, states), (policy, states)

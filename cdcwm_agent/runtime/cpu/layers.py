@@ -9,7 +9,7 @@ from numpy import float32
 
 from cdcwm_agent.runtime.cpu.cache import compiled
 from cdcwm_agent.runtime.cpu.calling import over_rows
-from cdcwm_agent.runtime.cpu.elementary import ONE, TWO, ZERO, Floats, exp, vectorise_freely
+from cdcwm_agent.runtime.cpu.elementary import ONE, TWO, ZERO, Floats, empty, exp, vectorise_freely
 from cdcwm_agent.runtime.cpu.products import is_small, product, small_product
 
 NORM_EPSILON = float32(1e-5)  # that of nn.LayerNorm
@@ -78,9 +78,8 @@ def _passes_with(multiply: Any, finish: Any, finish_backward: Any) -> _Passes:
 
 @compiled
 def _room(x: Floats, records: bool) -> tuple[Floats, Floats, Floats]:
-    """Unlike NumPy's, Numba's memory is aligned for vectors."""
-    shape = x.shape if records else (0, 0)
-    return np.empty(shape, float32), np.empty(shape, float32), np.empty(len(x), float32)
+    rows = len(x) if records else 0
+    return empty(rows, x.shape[1]), empty(rows, x.shape[1]), np.empty(len(x), float32)
 
 
 @compiled

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -60,7 +59,7 @@ class FusedNetwork(NormalisedMLP):
 
 
 def _rows(x: Tensor) -> Floats:
-    return np.ascontiguousarray(x.numpy()).reshape(-1, x.shape[-1])
+    return x.contiguous().numpy().reshape(-1, x.shape[-1])
 
 
 def _shaped_as(x: Tensor, rows: Floats) -> Tensor:

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from numpy import float32
 
 from cdcwm_agent.runtime.cpu.cache import compiled
-from cdcwm_agent.runtime.cpu.elementary import Floats, vectorise_freely
+from cdcwm_agent.runtime.cpu.elementary import Floats, empty, vectorise_freely
 
 MOST_OWN_MULTIPLICATIONS = 2**23
 LEAST_MULTIPLICATIONS, LEAST_WIDTH = 2**26, 32  # for a product to repay converting it to bfloat16
@@ -66,7 +66,7 @@ def small_product(left: Floats, right: Floats) -> Floats:
     rows, (depth, columns) = len(left), right.shape
     if left.shape[1] != depth:
         raise ValueError("A layer has another number of inputs than it is given.")
-    out, panel = np.empty((rows, columns), float32), np.zeros((depth, TILE_COLUMNS), float32)
+    out, panel = empty(rows, columns), empty(depth, TILE_COLUMNS)
     for first in range(0, columns - TILE_COLUMNS + 1, TILE_COLUMNS):
         for inner in range(depth):
             for column in range(TILE_COLUMNS):
@@ -76,6 +76,7 @@ def small_product(left: Floats, right: Floats) -> Floats:
     rest = columns % TILE_COLUMNS
     if rest:
         edge, first = np.empty((rows, TILE_COLUMNS), float32), columns - rest
+        panel[:] = 0
         for column in range(rest):
             for inner in range(depth):
                 panel[inner, column] = right[inner, first + column]
