@@ -51,6 +51,10 @@ class PacedHalfCheetah(HalfCheetah):
     def running_reward(self, velocity: float) -> float:
         return -abs(velocity - self.context["velocity"])
 
+    def hint(self) -> float:
+        # Unaided, a teacher often settles on a slow gait with its nose to the ground.
+        return -abs(self.qpos.item(2))
+
 
 class HalfCheetahBatch(locomotion.LocomotionBatch):
     def take_views(self) -> None:
