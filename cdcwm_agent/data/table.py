@@ -42,7 +42,9 @@ class Table:
         return Table({dtype: torch.embedding(block, rows) for dtype, block in self.blocks.items()}, self.places)
 
     def joined(self, start: int, stop: int, dtype: torch.dtype) -> Tensor:
-        """(row, entry): every column of those rows, in order and in one type."""
+        """(row, entry): every column of those rows, in order and in one type. It may be a view."""
+        if list(self.blocks) == [dtype]:
+            return self.blocks[dtype][start:stop]
         return torch.column_stack([self[name][start:stop].to(dtype) for name in self.places])
 
     def to(self, device: torch.device) -> "Table":

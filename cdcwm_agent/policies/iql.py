@@ -73,6 +73,8 @@ class IQL(Learner):
         return mean, LOG_SIGMA_MIN + (LOG_SIGMA_MAX - LOG_SIGMA_MIN) * (spread + 1) / 2
 
     def act(self, states: Tensor, sample: bool) -> Tensor:
+        if not sample and self.settings.sigma == "shared":  # which spares an agent's step the σ
+            return self.policy(states).tanh()
         mean, log_sigma = self.gaussian(states)
         return (mean + log_sigma.exp() * torch.randn_like(mean)).clamp(-1, 1) if sample else mean
 

@@ -15,6 +15,7 @@ from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.shipped.cdcwm_plus import filters
 from cdcwm_agent.methods.shipped.cdcwm_plus.filters import FilterBank, FilterInference
 from cdcwm_agent.methods.shipped.cdcwm_plus.starts import Starts
+from cdcwm_agent.networks.arrays import as_tensor, like
 from cdcwm_agent.runs.config import configure
 from cdcwm_agent.runtime.executor import Executor
 
@@ -28,7 +29,8 @@ class Exact:
         self.reward, self.problem = reward, Problem(2, 1, 9, 10, False, [0.0] * 2, [1.0] * 2, 0.0, 1.0)
 
     def surprises(self, steps, z):
-        return (self.reward(steps.observations[:, None], z) - steps.rewards[:, None])[..., None] / 0.05
+        observations, _, rewards, _ = steps.map(as_tensor)
+        return like(z, (self.reward(observations[:, None], as_tensor(z)) - rewards[:, None])[..., None] / 0.05)
 
     def steps(self, observations, z):
         return Transitions(observations, observations[:, :1], self.reward(observations, z), observations)
@@ -112,6 +114,21 @@ def test_a_start_decides_between_keys_that_predict_alike_and_is_not_forgotten(st
     for observations in [*([] if start_first else elsewhere), GRID, *elsewhere]:
         state = bank.stepped(state, model.steps(observations, GRID))
     torch.testing.assert_close(bank.z_in(state), GRID, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("dynamics_vary", [False, True])
+def test_filters_step_alike_in_numpy_and_in_torch(dynamics_vary, monkeypatch):
+    method, data = small_method("cdcwm-plus", dynamics_vary=dynamics_vary)
+    method.world_model.measure_motion(data)
+    method.starts.weights.fill_(0.1)
+    steps, states = data.transitions(torch.arange(3), 20), []
+    for _ in ("NumPy", "torch"):
+        belief = method.belief(3, FilterInference())
+        for time in range(20):
+            belief.observe(Transitions(*(part[:, time] for part in steps)), torch.tensor([True, time > 5, True]))
+        states.append(belief.state)
+        monkeypatch.setattr(filters, "quickest", lambda tensor: tensor)
+    torch.testing.assert_close(*states, atol=1e-5, rtol=1e-4)
 
 
 def test_many_tasks_get_few_filters_that_still_cover_them_and_one_task_will_do():

@@ -1,14 +1,19 @@
 """Task inference by model fit, over a continuous z: one Kalman filter starts at each training task's z."""
 
+import functools
+import itertools
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Inference
 from cdcwm_agent.methods.shipped.cdcwm_plus.starts import Starts
 from cdcwm_agent.methods.shipped.cdcwm_plus.world_model import WorldModel
+from cdcwm_agent.networks.arrays import Array, as_tensor, as_type, library, like, quickest
 from cdcwm_agent.settings import Positive, Rate, Weight
 
 MOST_FILTERS = 128
@@ -58,50 +63,71 @@ class FilterBank:
         return self.keys.new_zeros(copies, sum(self.parts))
 
     def z_in(self, state: Tensor) -> Tensor:
-        return (self.first_z + state[:, : self.parts[0]]).float()
+        whole = quickest(state)
+        return as_tensor(as_type(like(whole, self.first_z) + whole[:, : self.parts[0]], "float32"))
 
+    @np.errstate(all="ignore")  # what is not finite is refused when it reaches an action
     def stepped(self, state: Tensor, steps: Transitions) -> Tensor:
         """The state, (copy, part), after one transition of each copy."""
-        settings, (count, size) = self.settings, (int(each) for each in self.keys.shape)
-        moved, likeness, evidence, u, pulls, curvatures = state.split(self.parts, 1)
+        settings, (count, size) = self.settings, map(int, self.keys.shape)
+        whole = quickest(state)
+        xp, own = library(whole), functools.partial(like, whole)
+        steps, (nudged, differences, groups) = steps.map(own), map(own, self._constants)
+        directions, identity = own(self.directions), own(self.identity)
+        edges = itertools.pairwise(itertools.accumulate(self.parts, initial=0))
+        moved, likeness, evidence, u, pulls, curvatures = [whole[:, first:last] for first, last in edges]
         u, pulls = u.reshape(-1, count, 1, size), pulls.reshape(-1, count, size, 1)
 
-        # Each filter's errors, (copy, filter, 1, output), and their slopes along u, (copy, filter, z, output).
-        guesses = self._z_at(torch.cat([u, u + NUDGE * self.identity], 2)).reshape(-1, count * (size + 1), size)
-        found = self.model.surprises(steps, guesses.float()).double()
-        found = found.reshape(-1, count, size + 1, int(found.shape[-1]))
-        errors, slopes = found[:, :, :1], (found[:, :, 1:] - found[:, :, :1]) / NUDGE
+        # Each filter's errors, and below them their slopes along u: (copy, filter, 1 + z, output).
+        guesses = (nudged + u @ directions).reshape(-1, count * (1 + size), size)
+        found = as_type(self.model.surprises(steps, as_type(guesses, "float32")), "float64")
+        found = differences @ found.reshape(-1, count, 1 + size, len(groups))
 
         # The likelihood has heavy tails, since the model is wrong far from a task's own data.
-        groups = [errors[..., :1], errors[..., 1:]] if self.model.problem.dynamics_vary else [errors]
-        misfits = [1 + (group * group).mean(-1, keepdim=True) for group in groups]
+        misfits = 1 + xp.square(found[:, :, 0]) @ groups
+        evidence = evidence - xp.log(misfits).sum(-1)
         # It is arbitrary in another task's scene, so a filter also loses until the agent has seen its task's start.
-        likeness = likeness.maximum(self.starts.likeness(steps.observations)[:, self.tasks].double())
-        evidence = evidence - torch.cat(misfits, -1).log().sum((2, 3)) + settings.filter_starts * likeness.log()
-        evidence = (evidence - evidence.amax(1, keepdim=True)).clamp(min=-settings.filter_memory)
+        if xp is torch or np.count_nonzero(likeness < 1):
+            now = self.starts.likeness(steps.observations)[:, own(self.tasks)]
+            likeness = xp.maximum(likeness, as_type(now, "float64"))
+            evidence = evidence + settings.filter_starts * xp.log(likeness)
+        evidence = _from_highest(evidence).clip(min=-settings.filter_memory)
 
         # One Gauss-Newton step on that likelihood, together with all earlier ones.
-        weights = [
-            (2 / misfit / group.shape[-1]).expand_as(group) for group, misfit in zip(groups, misfits, strict=True)
-        ]
-        weighted = GAIN * torch.cat(weights, -1) * slopes
-        curvature = weighted @ slopes.transpose(2, 3)
+        weights = (2 * GAIN / misfits) @ groups.T
+        products = (weights[:, :, None] * found[:, :, 1:]) @ found.swapaxes(2, 3)
+        gradient, curvature = products[..., :1], products[..., 1:]
         # A filter that is ruled out starts again from its key, and so is ready for another task.
-        kept = settings.filter_retention * (evidence > -settings.filter_memory).double()[..., None, None]
+        kept = (settings.filter_retention * xp.sign(evidence + settings.filter_memory))[..., None, None]
         curvatures = kept * curvatures.reshape(-1, count, size, size) + curvature
-        pulls = kept * pulls + curvature @ u.transpose(2, 3) - weighted @ errors.transpose(2, 3)
-        u = _solved(curvatures + self.identity, pulls, self.identity).transpose(2, 3)
+        pulls = kept * pulls + curvature @ u.swapaxes(2, 3) - gradient
+        u = _solved(curvatures + identity, pulls, identity)
 
         # z moves to the likely filters that are nearest, so it stays with a guess until that is ruled out.
-        guesses = self._z_at(u)[:, :, 0] - self.first_z
-        away = guesses - moved[:, None]
-        nearness = -settings.filter_pull * (1 + (away * away).sum(-1) / self.pull_width).log()
-        shares = (evidence - (u * u).sum((2, 3)) + nearness).softmax(1)
-        parts = (shares[..., None] * guesses).sum(1), likeness, evidence, u, pulls, curvatures
-        return torch.cat([part.reshape(-1, width) for part, width in zip(parts, self.parts, strict=True)], 1)
+        guesses = nudged[:, 0] - own(self.first_z) + (u[:, :, None] @ directions)[:, :, 0]
+        distances = xp.square(guesses - moved[:, None]).sum(-1) / own(self.pull_width)
+        shares = xp.exp(_from_highest(evidence - xp.square(u).sum(-1) - settings.filter_pull * xp.log(1 + distances)))
+        moved = (shares[:, None] @ guesses)[:, 0] / shares.sum(1)[:, None]
+        parts = zip((moved, likeness, evidence, u, pulls, curvatures), self.parts, strict=True)
+        return as_tensor(xp.concatenate([part.reshape(-1, width) for part, width in parts], 1))
 
-    def _z_at(self, u: Tensor) -> Tensor:
-        return self.keys[:, None] + u @ self.directions
+    @functools.cached_property
+    def _constants(self) -> tuple[Tensor, ...]:
+        """Each key and its nudges, (filter, 1 + z, z), and two matrices.
+
+        One turns the errors there into an error and its slopes. The other averages the reward's and the motion's.
+        """
+        problem = self.model.problem
+        nudges = functional.pad(NUDGE * self.identity, (0, 0, 1, 0))
+        differences = torch.block_diag(self.keys.new_ones(1, 1), self.identity / NUDGE)
+        differences[1:, 0] = -1 / NUDGE
+        widths = [1, problem.observation_size] if problem.dynamics_vary else [1]
+        groups = torch.block_diag(*(self.keys.new_full((width, 1), 1 / width) for width in widths))
+        return self.keys[:, None] + nudges @ self.directions, differences, groups
+
+
+def _from_highest(values: Array) -> Array:
+    return values - library(values).amax(values, 1)[:, None]
 
 
 def _far_apart(keys: Tensor, most: int) -> Tensor:
@@ -116,11 +142,11 @@ def _far_apart(keys: Tensor, most: int) -> Tensor:
     return torch.stack(chosen)
 
 
-def _solved(matrices: Tensor, sides: Tensor, identity: Tensor) -> Tensor:
+def _solved(matrices: Array, sides: Array, identity: Array) -> Array:
     """Gauss-Jordan elimination, since ONNX has no solver. Positive definite matrices need no pivoting."""
-    rows = torch.cat([matrices, sides], -1)
+    rows = library(sides).concatenate([matrices, sides], -1)
     for index in range(len(identity)):
         pivot = rows[..., index : index + 1, :]
         pivot = pivot / pivot[..., index : index + 1]
         rows = rows - (rows[..., index : index + 1] - identity[:, index : index + 1]) * pivot
-    return rows[..., -1:]
+    return rows[..., -1]

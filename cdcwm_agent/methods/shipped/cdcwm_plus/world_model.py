@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.networks.mlp import Architecture
+from cdcwm_agent.networks.arrays import Array, as_tensor, library, like
+from cdcwm_agent.networks.mlp import Architecture, through
 
 LEAST_ERROR = 1e-4  # a mean squared error, in standardised units, below which an output counts as exact
 LEAST_MOTION = 1e-3  # of an entry that never moves
@@ -57,32 +58,31 @@ class WorldModel(nn.Module):
             ending, terminated.to(ending.dtype)
         )
 
-    def surprises(self, steps: Transitions, z: Tensor) -> Tensor:
+    def surprises(self, steps: Transitions, z: Array) -> Array:
         """Errors in units of their usual size: (copy) steps and (copy, guess, z) to (copy, guess, output).
 
         Where only the reward varies, that is the only output.
         """
-        observations, actions, following = (
-            part[:, None].expand(-1, z.shape[1], -1)
-            for part in (steps.observations, steps.actions, steps.next_observations)
-        )
-        outputs = _unrounded(self.outcome, torch.cat([observations, actions, following, z], -1))[..., :1]
+        xp, (observations, actions, _, following) = library(z), steps
+        seen = xp.concatenate([observations, actions, following], -1)[:, None] + 0 * z[..., :1]  # for each guess
+        outputs = _unrounded(self.outcome, xp.concatenate([seen, z], -1))[..., :1]
         if self.problem.dynamics_vary:
-            outputs = torch.cat([outputs, _unrounded(self.motion, self._motion_inputs(observations, actions, z))], -1)
+            motion = _unrounded(self.motion, xp.concatenate([seen[..., : -self.problem.observation_size], z], -1))
+            outputs = xp.concatenate([outputs, motion], -1)
         count = outputs.shape[-1]
-        return (outputs - self._targets(steps)[:, None, :count]) / (self.usual_errors[:count] + LEAST_ERROR).sqrt()
+        usual = xp.sqrt(like(z, self.usual_errors)[:count] + LEAST_ERROR)
+        return (outputs - self._targets(steps)[:, None, :count]) / usual
 
     def _motion_inputs(self, observations: Tensor, actions: Tensor, z: Tensor) -> Tensor:
         return torch.cat([observations, actions, z * float(self.problem.dynamics_vary)], -1)
 
-    def _targets(self, steps: Transitions) -> Tensor:
+    def _targets(self, steps: Transitions) -> Array:
         reward = (steps.rewards - self.problem.reward_mean) / self.problem.reward_std
-        motion = (steps.next_observations - steps.observations) / self.motion_scale.clamp(min=LEAST_MOTION)
-        return torch.cat([reward[..., None], motion], -1)
+        motion = (steps.next_observations - steps.observations) / like(reward, self.motion_scale).clip(min=LEAST_MOTION)
+        return library(reward).concatenate([reward[..., None], motion], -1)
 
 
-def _unrounded(network: nn.Sequential, x: Tensor) -> Tensor:
+def _unrounded(network: nn.Sequential, x: Array) -> Array:
     """A backend multiplies large batches in bfloat16, which would swamp the small differences between guesses."""
-    for layer in network:
-        x = functional.linear(x, layer.weight, layer.bias) if isinstance(layer, nn.Linear) else layer(x)
-    return x
+    rows = like(x, through(network, as_tensor(x.reshape(-1, int(x.shape[2])))))
+    return rows.reshape(-1, int(x.shape[1]), int(rows.shape[1]))
