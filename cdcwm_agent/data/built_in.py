@@ -157,7 +157,7 @@ class Teacher:
 
 @dataclass(frozen=True)
 class Collection:
-    """A benchmark that `collect` makes, one task at a time."""
+    """A benchmark that `collect` makes."""
 
     family: str
     recipe: "CollectorRecipe"
@@ -169,12 +169,18 @@ class Collection:
         """Its training tasks, and the episodes of each."""
         return len(registry.family(self.family).tasks("train")), self.recipe.episodes * len(self.recipe.recordings())
 
-    def collect(self, task: int, device: str, threads: int) -> None:
+    def ensembles(self, device: str) -> list[list[int]]:
+        """The places in `datasets` of the tasks whose agents learn together."""
+        from contextual_envs.datasets.collect import ensembles
+
+        return ensembles(registry.family(self.family), self.recipe, device)
+
+    def collect(self, tasks: list[int], device: str, threads: int) -> None:
         from contextual_envs.datasets.collect import collect
 
         with torch_threads(threads), _as_usage_errors():
             report = functools.partial(print, flush=True)
-            collect(registry.family(self.family), self.recipe, self.namespace, task, device, report)
+            collect(registry.family(self.family), self.recipe, self.namespace, tasks, device, report)
 
 
 def collection(namespace: str, options: Mapping[str, Any]) -> Collection:
