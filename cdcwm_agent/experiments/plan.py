@@ -126,15 +126,7 @@ class Plan:
     def data_jobs(self, config: Config, device: str) -> list[Job]:
         """What must still be built or collected before a run can start."""
         if collection := self.sweep.collections.get(config.benchmark):
-            threads = self.sweep.machine.threads
-            jobs = [
-                self._job(
-                    f"collect/{dataset}",
-                    [functools.partial(collection.collect, task, device, threads)],
-                    functools.partial(storage.has_dataset, dataset),
-                )
-                for task, dataset in enumerate(collection.datasets)
-            ]
+            jobs = [self._collecting_job(collection, tasks, device) for tasks in collection.ensembles(device)]
         elif built_in.can_build(config.benchmark):
             namespace = built_in.to_read(config.benchmark, config.tiny_will_do)
             step = functools.partial(built_in.ensure, namespace)
@@ -142,6 +134,11 @@ class Plan:
         else:
             jobs = []
         return [job for job in jobs if not job.is_done()]
+
+    def _collecting_job(self, collection: built_in.Collection, tasks: list[int], device: str) -> Job:
+        datasets = [collection.datasets[task] for task in tasks]
+        step = functools.partial(collection.collect, tasks, device, self.sweep.machine.threads)
+        return self._job(f"collect/{datasets[0]}", [step], functools.partial(_are_stored, datasets))
 
     def run_job(self, wanted: PlannedRun, device: str, is_trained: bool = False) -> Job:
         step = functools.partial(wanted.finish, self._options(device), is_trained)
@@ -192,6 +189,10 @@ class Plan:
         self, name: str, steps: Sequence[Callable[[], Any]], is_done: Callable[[], bool], metrics: Path | None = None
     ) -> Job:
         return Job(name, self.out / "logs" / f"{name}.log", steps, is_done, metrics)
+
+
+def _are_stored(datasets: Sequence[str]) -> bool:
+    return not storage.missing(datasets)
 
 
 def _have_their_scores(runs: Sequence[PlannedRun]) -> bool:

@@ -117,9 +117,9 @@ def test_gpus_are_shared_out(workers, slots, monkeypatch):
     [pytest.param("", marks=pytest.mark.slow), pytest.param(SLURM, marks=pytest.mark.slurm)],
     ids=["local", "slurm"],
 )
-def test_each_task_is_collected_by_a_job(where, store):
+def test_an_ensemble_is_collected_by_one_job(where, store):
     sweep.main([written(COLLECT + where, benchmarks=["mine/small"], methods=["focal"])])
-    assert len(minari.list_local_datasets()) == len(list(Path("out/logs/collect").rglob("*.log"))) == 4
+    assert (len(minari.list_local_datasets()), len(list(Path("out/logs/collect").rglob("*.log")))) == (4, 1)
     assert len(outcomes("out")) == 2
 
 
