@@ -46,7 +46,7 @@ perf: .venv/has-dev
 	$(BIN)/python perf/updates.py
 	$(BIN)/python perf/methods.py
 	$(BIN)/python perf/scaling.py
-	$(BIN)/python perf/replay.py
+	$(BIN)/python perf/interfaces.py
 
 $(BIN)/python:
 	$(or $(PYTHON),$(error Python 3.11, 3.12 or 3.13 is needed. Install one, or name it with PYTHON=...)) -m venv .venv
