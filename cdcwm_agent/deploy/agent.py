@@ -30,6 +30,7 @@ from contextual_envs.plumbing.threads import torch_threads
 BELIEF_FORMAT = 1
 TRAINED = Path(__file__).parents[1] / "trained"  # a run folder for each family
 LARGEST = 1e15  # networks sum squares of their inputs, in float32
+ROWS_AT_ONCE = 2048  # of a batch; more would overflow the processor's cache
 WEIGHTS_FOR_THREADS = 3_000_000  # with fewer, further threads would only spin through a step
 
 
@@ -202,7 +203,8 @@ class Agent:
             return observations.new_zeros(0, self.spaces.action_size)
         if not sample and acts_on_z(self._belief, self.method):
             z = observations[:, :0] if (z := self._belief.z) is None else z.expand(len(observations), -1)
-            return self.method.act_with(observations, z, False)
+            blocks = zip(observations.split(ROWS_AT_ONCE), z.split(ROWS_AT_ONCE), strict=True)
+            return torch.cat([self.method.act_with(*block, False) for block in blocks])
         beliefs = self._beliefs  # acting may change a belief, as it does a planner's
         return torch.cat([beliefs.copy(self._belief).act(row, sample) for row in observations.split(1)])
 
