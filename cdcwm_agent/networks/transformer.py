@@ -44,14 +44,11 @@ class Block(nn.Module):
         return self.key_and_value(self.attention_norm(x)).unflatten(-1, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
 
     def forward(self, x: Tensor, pair: Tensor, bias: Tensor) -> Tensor:
-        x = x + self.dropout(self.output(self.attend(self.query(self.attention_norm(x)), pair, bias)))
-        return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
-
-    def attend(self, queries: Tensor, pair: Tensor, bias: Tensor) -> Tensor:
-        """(batch, query, width) to the same shape."""
-        queries = queries.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        queries = self.query(self.attention_norm(x)).unflatten(-1, (self.heads, -1)).transpose(1, 2)
         keys, values = functional.pad(pair, (0, 0, 1, 0))  # a blank slot, so that an empty context can be attended to
-        return functional.scaled_dot_product_attention(queries, keys, values, bias).transpose(1, 2).flatten(2)
+        attended = functional.scaled_dot_product_attention(queries, keys, values, bias)
+        x = x + self.dropout(self.output(attended.transpose(1, 2).flatten(2)))
+        return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
 
 
 class Transformer(nn.Module):

@@ -16,9 +16,8 @@ from cdcwm_agent.methods.shipped.cdcwm.latents import latent_space
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
-from cdcwm_agent.networks.transformer import Transformer
 from cdcwm_agent.runs.config import configure
-from cdcwm_agent.runtime.cpu import accelerated, attention, calling, codes, elementary, iql, products
+from cdcwm_agent.runtime.cpu import accelerated, calling, codes, elementary, iql, products
 from cdcwm_agent.runtime.cpu.windows import QuickOnwardWindows
 
 
@@ -277,22 +276,6 @@ def test_a_weight_that_is_a_transposed_view():
     for _ in range(2):
         torch.testing.assert_close(network(x), torch.nn.Sequential(*network)(x))
         network[0].weight.data.add_(torch.randn(9, 6))
-
-
-@pytest.mark.parametrize("width, heads, gain", [(64, 4, 1), (15, 3, 1), (16, 1, 10)])
-def test_attention(width, heads, gain, threads):
-    def outcomes(is_fast):
-        torch.manual_seed(0)
-        architecture = Architecture("norm-silu", "fan-in", 1, is_fast)
-        network = accelerated(Transformer(architecture, width, heads, 2, 20, window=7, pinned=3))
-        assert isinstance(network.blocks[0], attention.FusedBlock) == is_fast
-        network.blocks[1].query[0].weight.data.mul_(gain)
-        tokens, queries = (torch.randn(5, count, width, requires_grad=True) for count in (19, 11))
-        memory = network.remember(tokens, torch.rand(5, 19) < 0.8)
-        out = network.answer(queries, torch.randint(20, (5, 11)), memory)
-        return out, torch.autograd.grad((out * torch.randn_like(out)).mean(), [tokens, queries, *network.parameters()])
-
-    torch.testing.assert_close(outcomes(True), outcomes(False), atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("horizon, favour", [(1, 0.0), (4, 0.0), (10, 3.5), (3, -16.0), (2, 1000.0)])

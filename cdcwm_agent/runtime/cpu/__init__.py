@@ -10,9 +10,7 @@ from torch import nn
 from cdcwm_agent.methods.shipped.cdcwm.latents import Categorical, LatentSpace
 from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Dense, NormalisedMLP
-from cdcwm_agent.networks.transformer import Block
 from cdcwm_agent.policies.iql import IQL
-from cdcwm_agent.runtime.cpu.attention import FusedBlock
 from cdcwm_agent.runtime.cpu.codes import FusedCategorical, FusedFSQ
 from cdcwm_agent.runtime.cpu.iql import FusedIQL
 from cdcwm_agent.runtime.cpu.networks import FusedNetwork, MixedLinear, is_as_built
@@ -27,8 +25,6 @@ def accelerated(network: Network) -> Network:
             module.__class__ = MixedLinear
         elif type(module) is NormalisedMLP and is_as_built(module):
             module.__class__ = FusedNetwork
-        elif type(module) is Block and type(module.query[0]) is Dense:
-            module.__class__ = FusedBlock
         elif type(module) is IQL and module.spread is not None:
             module.__class__ = FusedIQL
         elif isinstance(module, LatentSpace) and module.fast:
