@@ -91,6 +91,8 @@ class ThinnedHistories:
     def _ordered_episodes(self, data: Store, tasks: Tensor) -> Tensor:
         """(task, episode)"""
         poor, others = round(self.poor_share * len(tasks)), self.episodes - 1
+        if not others:
+            return data.draw_episodes(tasks, 1, self.favour)
         context = data.draw_episodes(tasks[:poor], others, POOR_FAVOUR), data.draw_episodes(tasks[poor:], others)
         episodes = torch.cat([torch.cat(context), data.draw_episodes(tasks, 1, self.favour)], 1)
         keeps_order = self.order == "dataset" or (self.order == "auto" and data.is_history)

@@ -17,6 +17,7 @@ from cdcwm_agent.networks.fsq import FSQ
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
 from cdcwm_agent.runs.config import configure
+from cdcwm_agent.runtime import snapshot
 from cdcwm_agent.runtime.cpu import accelerated, calling, codes, elementary, iql, products
 from cdcwm_agent.runtime.cpu.windows import QuickOnwardWindows
 
@@ -333,3 +334,18 @@ def test_iqls_update_as_kernels(policy, monkeypatch):
 )
 def test_a_method_may_change_its_iql(change):
     torch.testing.assert_close(first_update("fast", change), first_update("plain", change), atol=2e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["cdcwm", "cdcwm-plus"])
+def test_resuming_is_exact_at_the_size_that_uses_kernels(name):
+    data, config = random_store(), configure(method=name, preset="cpu")
+    whole, resumed = (config.make_method(data.problem(True)) for _ in range(2))
+    for step in range(2):
+        whole.update(data, step, 5)
+    saved = copy.deepcopy(snapshot.take(whole))
+    for method in (whole, resumed):
+        if method is resumed:
+            snapshot.restore(method, saved)
+        for step in range(2, 5):
+            method.update(data, step, 5)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)

@@ -5,6 +5,7 @@ A *kernel* is a loop that Numba compiles, without a C compiler. Its arrays are c
 
 from typing import TypeVar
 
+import torch
 from torch import nn
 
 from cdcwm_agent.methods.shipped.cdcwm.latents import Categorical, LatentSpace
@@ -15,11 +16,15 @@ from cdcwm_agent.runtime.cpu.codes import FusedCategorical, FusedFSQ
 from cdcwm_agent.runtime.cpu.iql import FusedIQL
 from cdcwm_agent.runtime.cpu.networks import FusedNetwork, MixedLinear, is_as_built
 
+LARGE_BLOCK = 30 * 2**20  # bytes, which are never touched
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
 def accelerated(network: Network) -> Network:
     """Gives the parts that were built as `fast` their quicker forms, in place. Weights keep their names."""
+    # Once glibc has freed a block this large, it stops handing an update's memory back, to fault it in again each time.
+    torch.empty(LARGE_BLOCK, dtype=torch.uint8)
     for module in network.modules():
         if type(module) is Dense:
             module.__class__ = MixedLinear

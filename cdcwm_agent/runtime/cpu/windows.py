@@ -41,8 +41,8 @@ def window_rows(
     shape = horizon, len(tasks), tickets.shape[1]
     rows, terminated, valid = np.empty(shape, np.int64), np.empty(shape, np.bool_), np.empty(shape, np.bool_)
     for place, task in enumerate(tasks):
-        if not 0 <= task < len(first_episodes) - 1:
-            raise IndexError("A batch names a task that the data does not have.")
+        if not 0 <= task < len(first_episodes) - 1 or first_episodes[task] == first_episodes[task + 1]:
+            raise IndexError("A batch names a task of which the data has no episode.")
         first = first_episodes[task]
         own = before[first : first_episodes[task + 1] + 1]
         for window in range(tickets.shape[1]):
