@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.methods.base import Inference
@@ -94,7 +93,7 @@ class FilterBank:
         evidence = _from_highest(evidence).clip(min=-settings.filter_memory)
 
         # One Gauss-Newton step on that likelihood, together with all earlier ones.
-        weights = (2 * GAIN / misfits) @ groups.T
+        weights = (2 * GAIN / misfits) @ groups.swapaxes(0, 1)
         products = (weights[:, :, None] * found[:, :, 1:]) @ found.swapaxes(2, 3)
         gradient, curvature = products[..., :1], products[..., 1:]
         # A filter that is ruled out starts again from its key, and so is ready for another task.
@@ -118,11 +117,11 @@ class FilterBank:
         One turns the errors there into an error and its slopes. The other averages the reward's and the motion's.
         """
         problem = self.model.problem
-        nudges = functional.pad(NUDGE * self.identity, (0, 0, 1, 0))
-        differences = torch.block_diag(self.keys.new_ones(1, 1), self.identity / NUDGE)
-        differences[1:, 0] = -1 / NUDGE
-        widths = [1, problem.observation_size] if problem.dynamics_vary else [1]
-        groups = torch.block_diag(*(self.keys.new_full((width, 1), 1 / width) for width in widths))
+        size, widths = self.parts[0], [1, problem.observation_size] if problem.dynamics_vary else [1]
+        eye = np.eye(1 + size)
+        slopes, means = (eye[1:] - eye[0]) / NUDGE, np.eye(len(widths)).repeat(widths, 0) / widths
+        matrices = NUDGE * eye[:, 1:], np.vstack([eye[0], slopes]), means
+        nudges, differences, groups = (torch.tensor(each, device=self.keys.device) for each in matrices)
         return self.keys[:, None] + nudges @ self.directions, differences, groups
 
 
