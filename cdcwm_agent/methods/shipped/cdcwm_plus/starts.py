@@ -23,7 +23,7 @@ class Starts(nn.Module):
 
     def measure(self, data: Store) -> None:
         first = data.at(data.first_rows).observations
-        means = torch.stack([first[data.episode_tasks == task].mean(0) for task in range(data.tasks)])
+        means = torch.stack([each.mean(0) for each in first.contiguous().split(data.first_episodes.diff().tolist())])
         repeats = len(first) - data.tasks  # without any, nothing shows how much starts vary within a task
         within = (first - means[data.episode_tasks]).square().sum(0) / max(repeats, 1)
         between = means.var(0, correction=0)
