@@ -180,7 +180,7 @@ def episodes(dataset: minari.MinariDataset, remarks: set[str] | None = None) -> 
             raise bad(dataset.id, "does not match its checksum (after an edit, remove `sha256` from its metadata.json)")
 
 
-def resets(dataset: minari.MinariDataset) -> Iterator[tuple[int | None, dict[str, Any] | None]]:
+def resets(dataset: minari.MinariDataset) -> Iterator[tuple[int | None, Any]]:
     """The seed and the options of every episode in its files, of which a subset has fewer."""
     stored = dataset.storage
     is_plain = _is_plain_hdf5(dataset)
