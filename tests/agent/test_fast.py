@@ -244,7 +244,14 @@ def test_bfloat16_changes_few_codes(monkeypatch):
 
 def test_small_products_of_any_shape():
     random = np.random.default_rng(0)
-    for rows, depth, columns in [(0, 3, 5), (4, 0, 5), (4, 3, 0), *random.integers(1, 50, (200, 3))]:
+    for rows, depth, columns in [
+        (0, 3, 5),
+        (4, 0, 5),
+        (4, 3, 0),
+        (1, 40, 33),
+        (33, 40, 1),
+        *random.integers(1, 50, (200, 3)),
+    ]:
         left, right = (random.standard_normal(shape, np.float32) for shape in ((rows, depth), (depth, columns)))
         for first, second in [(left, right), (np.asfortranarray(left), right), (left, np.asfortranarray(right))]:
             np.testing.assert_allclose(products.small_product(first, second), left.astype(float) @ right, atol=2e-5)

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from numpy import float32
 
 from cdcwm_agent.runtime.cpu.cache import compiled
-from cdcwm_agent.runtime.cpu.elementary import Floats, empty, vectorise_freely
+from cdcwm_agent.runtime.cpu.elementary import ZERO, Floats, empty, vectorise_freely
 
 MOST_OWN_MULTIPLICATIONS = 2**23
 LEAST_MULTIPLICATIONS, LEAST_WIDTH = 2**26, 32  # for a product to repay converting it to bfloat16
@@ -67,6 +67,19 @@ def small_product(left: Floats, right: Floats) -> Floats:
     if left.shape[1] != depth:
         raise ValueError("A layer has another number of inputs than it is given.")
     out, panel = empty(rows, columns), empty(depth, TILE_COLUMNS)
+    if columns == 1:  # as for a value, where a tile would be nearly all padding
+        for row in range(rows):
+            total = ZERO
+            for inner in range(depth):
+                total += left[row, inner] * right[inner, 0]
+            out[row, 0] = total
+        return out
+    if rows == 1:  # as for the gradient of its weights
+        out[:] = 0
+        for inner in range(depth):
+            for column in range(columns):
+                out[0, column] += left[0, inner] * right[inner, column]
+        return out
     for first in range(0, columns - TILE_COLUMNS + 1, TILE_COLUMNS):
         for inner in range(depth):
             for column in range(TILE_COLUMNS):
