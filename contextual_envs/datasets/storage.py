@@ -1,6 +1,7 @@
 """Benchmarks in Minari's store: their names, their folders and their metadata."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import re
@@ -61,6 +62,7 @@ def recipe_hash(recipe: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:16]
 
 
+@functools.cache  # reading a package's metadata takes milliseconds
 def installed_mujoco() -> str:
     return version("mujoco")
 
