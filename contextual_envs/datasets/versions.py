@@ -5,6 +5,7 @@ DATA_VERSIONS = {
     "cheetah-dir": 1,
     "cheetah-ls": 1,
     "cheetah-speed": 1,
+    "cheetah-vel": 1,
     "finger-ls": 1,
     "finger-speed": 1,
     "point-robot": 1,
