@@ -25,8 +25,8 @@ SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).par
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Reordering sums lets loops vectorise. NaN keeps its meaning, so that divergence is still noticed."""
-    fastmath = {"reassoc", "contract", "arcp", "nsz"}
-    kernel: Any = numba.njit(nogil=True, fastmath=fastmath, error_model="numpy", no_cfunc_wrapper=True)(function)
+    options: Any = {"fastmath": {"reassoc", "contract", "arcp", "nsz"}, "nogil": True, "no_cfunc_wrapper": True}
+    kernel: Any = numba.njit(error_model="numpy", **options)(function)
     kernel._cache = _Cache(function.__name__)
     return kernel
 
