@@ -14,6 +14,7 @@ from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.tasks import once_per_dataset, reset_options
 from cdcwm_agent.evaluation.environments import NoEnvironmentError, TaskEnvironments, recovered
 from contextual_envs.datasets import replays
+from contextual_envs.plumbing.spaces import box_bounds
 
 REPLAYED_EPISODES = 2  # the first and the last
 FEWEST_RESETS, MOST_RESETS = 8, 100
@@ -75,7 +76,7 @@ def _other_bounds(dataset: minari.MinariDataset, env: gymnasium.Env, is_reproduc
         ("actions", dataset.action_space, env.action_space),
         ("observations", dataset.observation_space, env.observation_space),
     ):
-        ours, theirs = _bounds(logged), _bounds(actual)
+        ours, theirs = box_bounds(logged), box_bounds(actual)
         if ours.shape != theirs.shape:
             continue  # discrete parts, which have no bounds
         differs = np.isfinite(ours) & np.isfinite(theirs) & ~np.isclose(ours, theirs, atol=0)
@@ -83,15 +84,6 @@ def _other_bounds(dataset: minari.MinariDataset, env: gymnasium.Env, is_reproduc
         if is_beyond or (differs.any() and not is_reproduced):
             return f"its {what} have the bounds {actual}, and the data's have {logged}"
     return None
-
-
-def _bounds(space: gymnasium.Space) -> np.ndarray:
-    """(low or high, entry)."""
-    if isinstance(space, gymnasium.spaces.Dict):
-        return np.concatenate([_bounds(space[key]) for key in sorted(space.keys())], axis=1)
-    if isinstance(space, gymnasium.spaces.Box):
-        return np.stack([space.low.ravel(), space.high.ravel()]).astype(float)
-    return np.zeros((2, 0))
 
 
 def _several_tasks(dataset: minari.MinariDataset, env: gymnasium.Env) -> str | None:

@@ -18,6 +18,7 @@ from contextual_envs.datasets import hdf5, remedies, storage
 from contextual_envs.extras import missing_extra
 from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.plumbing.ranges import BOUNDS_SLACK
+from contextual_envs.plumbing.spaces import level_bounds
 from contextual_envs.splits import SPLITS
 
 # Its files are those of Minari 0.5.4, except that it stores some images in another way.
@@ -82,7 +83,7 @@ def open_datasets(namespace: str, names: Sequence[str]) -> list[minari.MinariDat
 
 
 def refuse_other_layouts(datasets: Sequence[minari.MinariDataset]) -> None:
-    """Bounds may differ between tasks, but keys and shapes may not."""
+    """A Box's bounds may differ between tasks, but keys, shapes and levels may not."""
     for dataset in datasets:
         if layout(dataset) != layout(datasets[0]):
             raise UsageError(
@@ -93,7 +94,11 @@ def refuse_other_layouts(datasets: Sequence[minari.MinariDataset]) -> None:
 
 def layout(owner: minari.MinariDataset | gymnasium.Env) -> tuple[Any, Any]:
     def shapes(space: gymnasium.Space) -> Any:
-        return {key: shapes(part) for key, part in space.items()} if isinstance(space, Dict) else space.shape
+        if isinstance(space, Dict):
+            return {key: shapes(part) for key, part in space.items()}
+        if isinstance(space, gymnasium.spaces.Tuple):
+            return list(map(shapes, space))
+        return "{} to {}".format(*(each.tolist() for each in ends)) if (ends := level_bounds(space)) else space.shape
 
     return shapes(owner.observation_space), shapes(owner.action_space)
 
@@ -206,14 +211,17 @@ def _faults(
         ("action", dataset.action_space, episode.actions, length),
     ):
         for key, values, space in parts(whole, arrays, f"{kind}s"):
-            if isinstance(space, Discrete):
-                space = Box(float(space.start), float(space.start + space.n - 1), ())
-            if not isinstance(space, Box):
+            if not (ends := (space.low, space.high) if isinstance(space, Box) else level_bounds(space)):
                 continue
-            if len(values) != rows or values.size != rows * space.low.size:
-                yield f"{key} have shape {values.shape}, not {(rows, *space.shape)}"
-            elif np.count_nonzero(is_bad := ~np.isfinite(values := values.reshape(rows, *space.shape))):
+            low, high = ends
+            if len(values) != rows or values.size != rows * low.size:
+                yield f"{key} have shape {values.shape}, not {(rows, *low.shape)}"
+            elif np.count_nonzero(is_bad := ~np.isfinite(values := values.reshape(rows, *low.shape))):
                 yield f"{key} hold NaN or infinity{_named(metadata, kind, is_bad)}"
+            elif not isinstance(space, Box):
+                if np.count_nonzero(is_bad := (values < low) | (values > high) | (values % 1 != 0)):
+                    place = _named(metadata, kind, is_bad)
+                    yield f"{key} leave the bounds of {space}, or lie between its levels{place}"
             elif np.count_nonzero(is_bad := _outside(values, space)):
                 if kind == "action":
                     yield f"{key} leave the bounds of {space}{_named(metadata, kind, is_bad)}"

@@ -13,6 +13,7 @@ from minari.dataset.minari_storage import is_image_space
 from packaging.requirements import InvalidRequirement, Requirement
 
 from contextual_envs.datasets import reader, storage
+from contextual_envs.plumbing.spaces import member
 
 TOLERANCE = 1e-4
 # A replay that is this long within the tolerance, though not exact, has parted from the data through rounding.
@@ -90,7 +91,7 @@ def _errors(dataset: minari.MinariDataset, env: gymnasium.Env, episode: minari.E
     space, rewards, terminations, truncations = dataset.observation_space, [], [], []
     seen = [[np.array(part) for part in numbers(space, first)]]  # copies, since an environment may reuse its arrays
     for step in range(len(episode.rewards)):
-        observation, reward, terminated, truncated, _ = env.step(_row(episode.actions, step))
+        observation, reward, terminated, truncated, _ = env.step(member(episode.actions, step))
         seen.append([np.array(part) for part in numbers(space, observation)])
         rewards.append(reward)
         terminations.append(terminated)
@@ -111,12 +112,6 @@ def _parting(errors: np.ndarray) -> int:
 def numbers(space: gymnasium.Space, values: Any) -> Iterator[Any]:
     """The numbers of an observation, or of an episode's. Images are left out, since Minari stores them as JPEG."""
     return (part for _, part, own in reader.parts(space, values) if not is_image_space(own))
-
-
-def _row(values: Any, step: int) -> Any:
-    if isinstance(values, dict):
-        return {key: _row(part, step) for key, part in values.items()}
-    return tuple(_row(part, step) for part in values) if isinstance(values, tuple) else values[step]
 
 
 def _differences(replayed: Any, recorded: np.ndarray) -> np.ndarray:
