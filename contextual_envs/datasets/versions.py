@@ -2,12 +2,14 @@
 
 # Whatever changes the data of a family's shipped teacher raises its number.
 DATA_VERSIONS = {
+    "ant-dir": 1,
     "cheetah-dir": 1,
     "cheetah-ls": 1,
     "cheetah-speed": 1,
     "cheetah-vel": 1,
     "finger-ls": 1,
     "finger-speed": 1,
+    "hopper-mass": 1,
     "point-robot": 1,
     "walker-friction": 1,
     "walker-speed": 1,
