@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from gymnasium import Space
 
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.problem import Problem
-from cdcwm_agent.data.spaces import Spaces, leaves
+from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.store import Store
 
 
@@ -19,7 +18,7 @@ class FarObservationWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Columns:
-    """Names are None where the data has none. The range is in the user's units."""
+    """Names are None where the data has none. The range is that of observations' codes, in the user's units."""
 
     observation_names: list[str] | None
     action_names: list[str] | None
@@ -31,9 +30,11 @@ class Columns:
     def measured(cls, benchmark: Benchmark, raw: Store, problem: Problem) -> Self:
         """`raw` is the training split in the user's units, and `problem` has its statistics."""
         metadata = benchmark.tasks("train")[0].storage.metadata
+        codings = benchmark.spaces.observation_coding, benchmark.spaces.action_coding
+        sizes = {f"{coding.name}_names": coding.row_size for coding in codings}
         names = (
             list(map(str, given)) if isinstance(given := metadata.get(key), list) and len(given) == size else None
-            for key, size in (("observation_names", problem.observation_size), ("action_names", problem.action_size))
+            for key, size in sizes.items()
         )
         low, high = (each.numpy() for each in raw.observations.aminmax(dim=0))
         # A constant entry counts as having a deviation of 1. `raw` is rounded to float32, and observations need not be.
@@ -46,18 +47,19 @@ class Columns:
         return np.subtract(self.low, self.margin), np.add(self.high, self.margin)
 
     def observation_labels(self, layout: Spaces) -> list[str]:
-        return self.observation_names or _places(layout.observation, "observation")
+        return self.observation_names or layout.observation_coding.places
 
     def action_labels(self, layout: Spaces) -> list[str]:
-        return self.action_names or _places(layout.action, "action")
+        return self.action_names or layout.action_coding.places
 
     def far_entries(self, observations: np.ndarray, layout: Spaces) -> dict[int, str]:
-        """For (count, observation) in the user's units: each entry that is ever far, with its worst value in words."""
+        """For (count, code) in the user's units: each entry that is ever far, with its worst value in words."""
         low, high = self.near
         if not np.count_nonzero(is_far := (observations < low) | (observations > high)):
             return {}
         excess = np.maximum(low - observations, observations - high)
-        labels, worst = self.observation_labels(layout), excess.argmax(0)
+        names, worst = self.observation_labels(layout), excess.argmax(0)
+        labels = [names[entry] for entry in layout.observation_coding.continuous]  # no one-hot vector is ever far
         return {
             entry: f"{labels[entry]} is {observations[worst[entry], entry]:.6g}, "
             f"against about {self.low[entry]:.6g} to {self.high[entry]:.6g}"
@@ -67,9 +69,3 @@ class Columns:
 
 def listed(findings: list[str], most: int = 3) -> str:
     return "; ".join(findings[:most]) + (f"; and {len(findings) - most} more" if len(findings) > most else "")
-
-
-def _places(space: Space, name: str) -> list[str]:
-    """How Python would index each entry, in the order of flattening."""
-    parts = {name + "".join(f"[{key!r}]" for key in keys): leaf.shape or () for keys, leaf in leaves(space).items()}
-    return [f"{part}{list(index) or ''}" for part, shape in parts.items() for index in np.ndindex(shape)]

@@ -20,6 +20,8 @@ class Problem:
     # Each parameter's value in each training task. Empty unless the method `is_told_the_task`.
     task_parameters: dict[str, list[Any]] = field(default_factory=dict)
     first_horizon: int = 0  # in a run that starts from another's weights, the horizon that those were made for
+    # How many levels each discrete entry of an action has. Their one-hot vectors are the last numbers of an action.
+    action_levels: list[int] = field(default_factory=list)
 
     @property
     def time_scale(self) -> int:

@@ -1,4 +1,4 @@
-"""A dataset's episodes as rows of float32: [observation, action, reward], with actions in [−1, 1]."""
+"""A dataset's episodes as rows of float32: [observation, action, reward], with unit actions and one-hot levels."""
 
 from collections.abc import Iterator, Sequence
 

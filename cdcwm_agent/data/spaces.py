@@ -1,6 +1,5 @@
 """Between a benchmark's own spaces and the flat float32 vectors that networks take."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,31 +9,42 @@ import numpy as np
 from gymnasium import Space, spaces
 from minari.serialization import deserialize_space, serialize_space
 
+from cdcwm_agent.data.coding import Coding, flat, unflattened
 from cdcwm_agent.data.scaling import Scaling
 from cdcwm_agent.errors import UsageError
 from contextual_envs.plumbing.ranges import BOUNDS_SLACK
+from contextual_envs.plumbing.spaces import box_bounds, leaves, level_bounds
 
 LARGEST_ACTION = 1 + 2 * BOUNDS_SLACK  # in a log, where the bounds are ±1
+MOST_LEVELS = 4096  # of one entry, since each level is an input of every network
 
 
 @dataclass(frozen=True)
 class Spaces:
-    """Observations are flattened, Dict entries in sorted key order; actions are mapped onto [−1, 1]."""
+    """A method sees the codes of both. Those of *unit actions* have their continuous entries mapped onto [−1, 1]."""
 
     observation: Space
-    action: spaces.Box
+    action: Space
     scaling: Scaling | None = field(default=None, compare=False)
 
     @classmethod
     def checked(cls, observation: Space, action: Space, dataset_id: str) -> "Spaces":
-        if not isinstance(action, spaces.Box) or not np.issubdtype(action.dtype, np.floating):
-            raise UsageError(f"{dataset_id} has the action space {action}. Only continuous Box actions are supported.")
-        if not (action.is_bounded() and (action.high > action.low).all()):
-            raise UsageError(f"{dataset_id} has the action space {action}. Declare finite bounds with low < high.")
+        for part in leaves(action).values():
+            if _is_discrete(part, dataset_id):
+                continue
+            if not isinstance(part, spaces.Box) or not np.issubdtype(part.dtype, np.floating):
+                raise UsageError(
+                    f"{dataset_id} has the action space {action}. Declare continuous actions as a Box of floats, and "
+                    "whole numbers as Discrete or MultiDiscrete."
+                )
+            if not (part.is_bounded() and (part.high > part.low).all()):
+                raise UsageError(f"{dataset_id} has the action space {action}. Declare finite bounds with low < high.")
         for part in leaves(observation).values():
+            if _is_discrete(part, dataset_id):
+                continue
             if not isinstance(part, spaces.Box):
                 raise UsageError(
-                    f"{dataset_id} observes {part}. Only Box observations, or Dicts of them, are supported."
+                    f"{dataset_id} observes {part}. Give Box or discrete spaces, alone or in a Dict or Tuple."
                 )
             if len(part.shape) > 2 or (len(part.shape) == 2 and part.dtype == np.uint8):
                 raise UsageError(f"{dataset_id} observes images, of shape {part.shape}. Give state vectors instead.")
@@ -48,17 +58,26 @@ class Spaces:
         return {"observation": serialize_space(self.observation), "action": serialize_space(self.action)}
 
     @cached_property
-    def observation_size(self) -> int:
-        return spaces.flatdim(self.observation)
+    def observation_coding(self) -> Coding:
+        return Coding(self.observation, "observation")
 
     @cached_property
+    def action_coding(self) -> Coding:
+        return Coding(self.action, "action")
+
+    @property
+    def observation_size(self) -> int:
+        return self.observation_coding.code_size
+
+    @property
     def action_size(self) -> int:
-        return spaces.flatdim(self.action)
+        return self.action_coding.code_size
 
     @cached_property
     def action_centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = self.action.low.ravel().astype(np.float64), self.action.high.ravel().astype(np.float64)
-        return (high + low) / 2, (high - low) / 2
+        """For each number of a code. One-hot vectors stay as they are."""
+        (low, high), one_hots = box_bounds(self.action), (0, sum(self.action_coding.counts))
+        return np.pad((high + low) / 2, one_hots), np.pad((high - low) / 2, one_hots, constant_values=1)
 
     def scaled(self, scaling: Scaling) -> "Spaces":
         """These spaces, giving observations in the units of a method that has that scaling."""
@@ -70,40 +89,39 @@ class Spaces:
 
     def as_seen(self, exact: np.ndarray) -> np.ndarray:
         """`exact_observations` in a method's units."""
-        return exact.astype(np.float32) if self.scaling is None else self.scaling.standardised(exact)
+        codes = self.observation_coding.coded(exact)
+        return codes.astype(np.float32) if self.scaling is None else self.scaling.standardised(codes)
 
     def exact_observations(self, observations: Any, count: int) -> np.ndarray:
-        """Flat too, but in float64 and in the user's units."""
+        """Flat too, but as rows of float64 in the user's units."""
         return flat(self.observation, observations, count)
 
     def unit_actions(self, actions: Any, count: int) -> np.ndarray:
         """`count` stacked actions, or one on its own, to (count, action)."""
+        return self.unit_actions_of(flat(self.action, actions, count))
+
+    def unit_actions_of(self, rows: np.ndarray) -> np.ndarray:
         centre, radius = self.action_centre_and_radius
         with np.errstate(over="ignore"):  # the caller refuses what is not finite
-            return ((np.reshape(actions, (count, self.action_size)) - centre) / radius).astype(np.float32)
+            return ((self.action_coding.coded(rows) - centre) / radius).astype(np.float32)
 
-    def native_action(self, unit_action: np.ndarray) -> np.ndarray:
-        """(…, action) to members of the action space."""
+    def native_action(self, unit_action: np.ndarray) -> Any:
+        """(…, action) to members of the action space. A discrete entry takes the level with the largest number."""
         centre, radius = self.action_centre_and_radius
-        action = (centre + radius * unit_action).astype(self.action.dtype)
-        action = action.reshape(action.shape[:-1] + self.action.shape)
-        return np.minimum(np.maximum(action, self.action.low), self.action.high)
+        return unflattened(self.action, self.action_coding.decoded(centre + radius * unit_action))
+
+    def random_actions(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """(count, action): unit actions, uniform over the space."""
+        drawn = rng.uniform(-1, 1, (count, self.action_size))
+        return self.action_coding.coded(self.action_coding.decoded(drawn))
+
+    def action_distances(self, gaps: np.ndarray) -> np.ndarray:
+        """From the mean gaps between unit actions, to a row in the user's units, where another level counts as 1."""
+        continuous, *vectors = self.action_coding.split(gaps * self.action_centre_and_radius[1])
+        return self.action_coding.row_of(continuous, [each.sum(-1) / 2 for each in vectors])
 
 
-def leaves(space: Space) -> dict[tuple[str, ...], Space]:
-    """By the keys that lead to each, in the order of flattening."""
-    if not isinstance(space, spaces.Dict):
-        return {(): space}
-    return {(key, *keys): leaf for key in sorted(space.keys()) for keys, leaf in leaves(space[key]).items()}
-
-
-def flat(space: Space, values: Any, count: int, strict: bool = False) -> np.ndarray:
-    """(count, entry) in float64. With `strict` it refuses a transposed table, which a reshape would not."""
-    if space.shape is None and isinstance(space, spaces.Dict):  # the first is quicker to ask
-        if isinstance(values, list | tuple):  # of single observations
-            values = {key: [each[key] for each in values] for key in space}
-        return np.concatenate([flat(space[key], values[key], count, strict) for key in sorted(space.keys())], 1)
-    array, size = np.asarray(values, np.float64), math.prod(space.shape or ())
-    if strict and count and array.shape not in ((count, *(space.shape or ())), (count, size), (count,)):
-        raise ValueError(f"The shape is {array.shape}.")
-    return array.reshape(count, size)
+def _is_discrete(part: Space, dataset_id: str) -> bool:
+    if (ends := level_bounds(part)) and (ends[1] - ends[0] >= MOST_LEVELS).any():
+        raise UsageError(f"{dataset_id} has {part}, with over {MOST_LEVELS:,} levels. Declare an amount as a Box.")
+    return ends is not None

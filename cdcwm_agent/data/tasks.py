@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import minari
+from gymnasium.spaces import Box
 
 from cdcwm_agent.data.rows import checked_episodes, unit_of
 from cdcwm_agent.data.spaces import Spaces
@@ -60,13 +61,14 @@ def task_record(dataset: minari.MinariDataset, spaces: Spaces) -> dict[str, Any]
     metadata, contents = dataset.storage.metadata, hashlib.sha256()
     for rows, terminated in checked_episodes(dataset, spaces):
         contents.update(f"{len(rows)} {terminated}".encode() + rows.tobytes())
+    meanings = [spaces.action.low, spaces.action.high] if isinstance(spaces.action, Box) else [spaces.to_json()]
     return {
         "dataset": dataset.id,
         "context": metadata.get("context"),
         "random_return": metadata.get("ref_min_score"),
         "expert_return": metadata.get("ref_max_score"),
         "recipe_hash": metadata["recipe_hash"] if storage.is_simulated(metadata) else None,  # an import's fixes no task
-        "fingerprint": digest_of([_environment(dataset), spaces.action.low, spaces.action.high, contents.hexdigest()]),
+        "fingerprint": digest_of([_environment(dataset), *meanings, contents.hexdigest()]),
     } | unit_of(dataset)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cdcwm_agent.data.coding import flat
 from cdcwm_agent.data.columns import Columns, FarObservationWarning, listed
 from cdcwm_agent.data.spaces import LARGEST_ACTION, Spaces
 from cdcwm_agent.data.store import Transitions
@@ -78,6 +79,7 @@ class Agent:
         self._belief, self._awaits_its_task = belief, self.method.is_told_the_task and task_parameters is None
         self._is_frozen = False
         self._warned_of: set[int] = set()
+        self._latest = b"", np.empty(0)  # one observation's row, and that row standardised
 
     @_acting
     def start_episode(self) -> None:
@@ -85,15 +87,15 @@ class Agent:
         self._belief.start_episode(self._itself)
 
     @_acting
-    def act(self, obs: Any, sample: bool = False) -> np.ndarray:
-        """The policy's mean action, or with `sample` an exploring one.
+    def act(self, obs: Any, sample: bool = False) -> Any:
+        """The policy's mean action, with its likeliest levels, or with `sample` an exploring one.
 
         Observations with a leading batch axis get an action each, as if it were the only one. Several change no belief.
         """
         if self._awaits_its_task:
             raise UsageError('This method must be told its task. First call reset(task_parameters=info["context"]).')
         exact, is_batch = self._flat(obs)
-        (observations,) = self._standardised(exact)
+        observations = self._standardised(exact)
         with self._threads(len(exact)):
             actions = (self._belief.act if len(exact) == 1 else self._act_on_each)(observations, sample).cpu().numpy()
         if np.count_nonzero(np.isfinite(actions)) < actions.size:
@@ -107,14 +109,14 @@ class Agent:
     def observe(self, obs: Any, action: Any, reward: float, next_obs: Any) -> None:
         """Learn about the task from one step, in a time that does not grow with the steps before it."""
         try:
-            actions = np.asarray(logs.on_host(action), float).reshape(1, self.spaces.action_size)
+            actions = flat(self.spaces.action, logs.on_host(action), 1)
             rewards = np.asarray(logs.on_host(reward), float).reshape(1)
-        except (ValueError, TypeError) as error:
+        except (ValueError, KeyError, IndexError, TypeError) as error:
             raise UsageError(
-                f"observe() takes one step: an action of shape {self.spaces.action.shape} and one reward."
+                f"observe() takes one step: an action {logs.described(self.spaces.action)} and one reward."
             ) from error
         outcome = self._unit_actions(actions, "In this step"), self._rewards(rewards)
-        before, after = self._standardised(self._flat(obs, 1)[0], self._flat(next_obs, 1)[0])
+        before, after = self._standardised(self._flat(obs, 1)[0]), self._standardised(self._flat(next_obs, 1)[0])
         with self._threads():
             self._belief.observe(Transitions(before, *outcome, after), self._itself)
 
@@ -130,7 +132,7 @@ class Agent:
         is_one_log = all(part is None for part in given[1:])
         log = logs.read(observations if is_one_log else dict(zip(logs.FIELDS, given, strict=True)), self.spaces)
         outcomes = self._unit_actions(log.actions, "In row {} of the log"), self._rewards(log.rewards)
-        before, after = self._standardised(log.observations, log.next_observations)
+        before, after = self._standardised(log.observations), self._standardised(log.next_observations)
         if self._is_frozen:
             warnings.warn("This agent is frozen, so it may ignore the log. Call reset() first.", stacklevel=3)
         steps = Transitions(before, *outcomes, after)
@@ -217,8 +219,11 @@ class Agent:
         except (ValueError, KeyError, IndexError, TypeError) as error:
             raise UsageError(f"The observation does not fit. Give one from {self.spaces.observation}.") from error
 
-    def _standardised(self, *observations: np.ndarray) -> list[Tensor]:
-        exact = np.concatenate(observations)
+    def _standardised(self, rows: np.ndarray) -> Tensor:
+        """In a control loop, each observation comes three times in a row, so the latest is remembered."""
+        if (key := rows.tobytes() if len(rows) == 1 else None) == self._latest[0]:
+            return self._tensor(self._latest[1].copy())
+        exact = self.spaces.observation_coding.coded(rows)
         standardised = _checked("observation", self.method.scaling.standardised(exact))
         far = self.columns.far_entries(exact, self.spaces)
         if news := [words for entry, words in far.items() if entry not in self._warned_of]:
@@ -229,14 +234,16 @@ class Agent:
                 stacklevel=4,
             )
             self._warned_of |= far.keys()
-        rows = len(observations[0])
-        return [self._tensor(standardised[place * rows : (place + 1) * rows]) for place in range(len(observations))]
+        if key:
+            self._latest = key, standardised.copy()
+        return self._tensor(standardised)
 
     def _unit_actions(self, actions: np.ndarray, place: str) -> Tensor:
-        """(step, action) in the user's units, to [−1, 1]. In an error, `place` is given the row's number."""
-        unit_actions = self.spaces.unit_actions(actions, len(actions))
+        """Rows in the user's units, to unit actions. In an error, `place` is given the row's number."""
+        unit_actions = self.spaces.unit_actions_of(actions)
         if np.count_nonzero(np.abs(unit_actions) <= LARGEST_ACTION) < unit_actions.size:
             row, entry = np.argwhere(np.abs(_checked("action", unit_actions)) > LARGEST_ACTION)[0]
+            entry = self.spaces.action_coding.continuous[entry]
             raise UsageError(
                 f"{place.format(row)}, {self.columns.action_labels(self.spaces)[entry]} is {actions[row, entry]:.6g}, "
                 f"outside {self.spaces.action}. Check its units, or clip it."

@@ -8,9 +8,11 @@ import numpy as np
 from gymnasium import Space, spaces
 from torch import Tensor
 
+from cdcwm_agent.data.coding import flat, parts_of
 from cdcwm_agent.data.columns import Columns
-from cdcwm_agent.data.spaces import Spaces, flat
+from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.errors import UsageError
+from contextual_envs.plumbing.spaces import keys_of
 
 FIELDS = ("observations", "actions", "rewards", "next_observations")
 END_FLAGS = ("terminations", "truncations", "terminals", "timeouts")
@@ -31,13 +33,15 @@ def on_host(values: Any) -> Any:
         return values
     if isinstance(values, Mapping):
         return {key: on_host(part) for key, part in values.items()}
+    if isinstance(values, tuple):
+        return tuple(map(on_host, values))
     return values.detach().cpu().double().numpy() if isinstance(values, Tensor) else values
 
 
 def batch_size(space: Space, values: Any) -> int | None:
     """The length of the leading axis, if these are stacked members of the space."""
-    if isinstance(space, spaces.Dict):
-        sizes = {batch_size(part, values[key]) for key, part in space.items()}
+    if keys := keys_of(space):
+        sizes = {batch_size(*part) for part in parts_of(space, values, keys)}
         if len(sizes) > 1 and sizes - {None, 1}:
             raise ValueError("The entries have different leading axes.")
         return None if None in sizes else sizes.pop()
@@ -104,5 +108,9 @@ def _rows(log: Any, name: str, space: Space, count: int, alternative: str = "") 
     try:
         return flat(space, _field(log, name), count, strict=True)
     except (ValueError, KeyError, IndexError, TypeError) as error:
-        each = f"from {space}" if space.shape is None else f"of the shape {space.shape}"
-        raise UsageError(f"The log's {name} do not fit. Give {count:,} rows, each {each}{alternative}.") from error
+        wanted = f"{count:,} rows, each {described(space)}{alternative}"
+        raise UsageError(f"The log's {name} do not fit. Give {wanted}.") from error
+
+
+def described(space: Space) -> str:
+    return f"of the shape {space.shape}" if isinstance(space, spaces.Box) else f"from {space}"

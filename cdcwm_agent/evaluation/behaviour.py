@@ -3,6 +3,7 @@
 import contextlib
 import json
 import warnings
+from typing import Any
 
 import gymnasium
 import minari
@@ -13,6 +14,7 @@ from cdcwm_agent.data.tasks import digest_of, once_per_dataset
 from cdcwm_agent.evaluation.environments import NotMadeError, recovered
 from cdcwm_agent.source_digest import source_digest
 from contextual_envs.datasets import floors
+from contextual_envs.plumbing.spaces import member
 
 LONGEST = 1000  # steps
 
@@ -28,7 +30,8 @@ def behaviour(dataset: minari.MinariDataset, spaces: Spaces) -> str | None:
     spec = metadata.get("eval_env_spec") or metadata.get("env_spec")
     if not spec or floors.key_of_spec(json.loads(spec)):
         return None
-    actions = dataset[len(dataset) - 1].actions
+    episode = dataset[len(dataset) - 1]
+    actions = [member(episode.actions, step) for step in range(min(len(episode), LONGEST))]
     with warnings.catch_warnings(action="ignore"):
         try:
             with contextlib.closing(recovered(dataset, spaces)) as env:
@@ -46,10 +49,10 @@ def _classes(env: gymnasium.Env) -> list[type]:
     return inner if type(env).__module__.startswith("gymnasium.") else [type(env), *inner]
 
 
-def _outcome(env: gymnasium.Env, actions: np.ndarray) -> list[str]:
+def _outcome(env: gymnasium.Env, actions: list[Any]) -> list[str]:
     """Sums, to five digits, so that another processor's rounding seldom shows."""
     observations, rewards = [env.reset(seed=0)[0]], []
-    for action in actions[:LONGEST]:
+    for action in actions:
         observation, reward, terminated, truncated, _ = env.step(action)
         observations.append(observation)
         rewards.append(float(reward))

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from cdcwm_agent.data.benchmark import Benchmark
+from cdcwm_agent.data.coding import NoSuchLevelError
 from cdcwm_agent.data.scaling import Scaling
 from cdcwm_agent.data.spaces import Spaces
 from cdcwm_agent.data.tasks import reset_options
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Method, Oracle
+from contextual_envs.plumbing.spaces import member
 
 
 class NoEnvironmentError(UsageError):
@@ -68,12 +70,19 @@ def recovered(dataset: minari.MinariDataset, spaces: Spaces, **options: Any) -> 
         raise NotMadeError(
             f"The environment of {dataset.id} cannot be made ({error}). Install what it needs."
         ) from error
-    shapes = gymnasium.spaces.flatdim(env.observation_space), env.action_space.shape
-    if shapes != (spaces.observation_size, spaces.action.shape):
+    if not _are_alike(Spaces(env.observation_space, env.action_space), spaces):
         raise NoEnvironmentError(
             f"The environment of {dataset.id} has other spaces than its data. Record the data's wrappers with it."
         )
     return LoggedReset(env, logged) if (logged := reset_options(dataset)) else env
+
+
+def _are_alike(actual: Spaces, logged: Spaces) -> bool:
+    """Discrete observations may have been logged as plain numbers."""
+    ours, theirs = actual.observation_coding, logged.observation_coding
+    sees_alike = ours.row_size == theirs.row_size and theirs.levels in ({}, ours.levels)
+    ours, theirs = actual.action_coding, logged.action_coding
+    return sees_alike and (ours.places, ours.levels) == (theirs.places, theirs.levels)
 
 
 class TaskEnvironments:
@@ -113,9 +122,9 @@ class TaskEnvironments:
         self._seeds = rng.integers(2**31, size=len(self)).tolist()
 
     def reset(self, which: np.ndarray) -> None:
-        for index in np.flatnonzero(which):
+        for index in np.flatnonzero(which).tolist():
             observation, _ = self.envs[index].reset(seed=self._seeds[index])
-            self.observations[index] = self.spaces.flat_observations(observation, 1)
+            self.observations[index] = self._as_seen(self.spaces.exact_observations(observation, 1), [index])
             self._seeds[index], self._elapsed[index] = None, 0
         self._refuse_nan("observation", self.observations)
 
@@ -129,18 +138,31 @@ class TaskEnvironments:
         self._elapsed += which
         outcome.ended[:] = which & (self._elapsed >= self.horizons)
         # Units are converted for all tasks together, since one row costs as much as all.
-        exact, actions = np.zeros(self.observations.shape), self.spaces.native_action(unit_actions)
-        for index, action in zip(np.flatnonzero(which).tolist(), actions, strict=True):
+        actions, stepping = self.spaces.native_action(unit_actions), np.flatnonzero(which).tolist()
+        seen = []
+        for row, index in enumerate(stepping):
+            action = member(actions, row)
             observation, outcome.rewards[index], terminated, truncated, info = self.envs[index].step(action)
-            exact[index] = self.spaces.exact_observations(observation, 1)
+            is_array = type(observation) is np.ndarray  # either way it is copied, since environments may share one
+            seen.append(observation.flatten() if is_array else self.spaces.exact_observations(observation, 1)[0].copy())
             if terminated or truncated:
                 outcome.ended[index] = True
             if (success := info.get("success", info.get("is_success"))) is not None:
                 outcome.successes[index] = success
-        np.copyto(self.observations, self.spaces.as_seen(exact), where=which[:, None])
+        exact = np.array(seen, np.float64).reshape(len(seen), self.spaces.observation_coding.row_size)
+        self.observations[which] = self._as_seen(exact, stepping)
         self._refuse_nan("reward", outcome.rewards)
         self._refuse_nan("observation", self.observations)
         return outcome
+
+    def _as_seen(self, exact: np.ndarray, tasks: Sequence[int]) -> np.ndarray:
+        try:
+            return self.spaces.as_seen(exact)
+        except NoSuchLevelError as error:
+            raise NoEnvironmentError(
+                f"The environment of {self.datasets[tasks[error.row]].id} leaves its own space: {error.fact}. "
+                "Mend that environment."
+            ) from error
 
     def _refuse_nan(self, what: str, values: np.ndarray) -> None:
         if np.count_nonzero(is_bad := ~np.isfinite(values)):
@@ -170,10 +192,10 @@ def oracles(method: Method, benchmark: Benchmark) -> list[Oracle]:
             )
 
         def oracle(observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-            native = np.stack([spaces.native_action(action) for action in actions.cpu().numpy()])
+            native = spaces.native_action(actions.cpu().numpy())
             following, rewards = true_model(method.scaling.native(observations.cpu().numpy()), native)
             return (
-                torch.tensor(spaces.flat_observations(following, len(native)), device=method.device),
+                torch.tensor(spaces.flat_observations(following, len(actions)), device=method.device),
                 torch.tensor(rewards, dtype=torch.float32, device=method.device),
             )
 

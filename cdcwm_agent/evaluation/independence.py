@@ -12,6 +12,7 @@ from torch import Tensor
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Inference, Method
+from cdcwm_agent.networks.heads import showing_chances
 
 COPIES, FEW_STEPS = 3, 4
 
@@ -90,7 +91,7 @@ def answers(
     rewards = problem.reward_mean + problem.reward_std * rewards[..., 0]
     everyone = torch.ones(COPIES, dtype=torch.bool, device=method.device)
     others = torch.arange(COPIES, device=method.device) != watched
-    with acting(method, 0), _repeatably(method):
+    with acting(method, 0), _repeatably(method), showing_chances():
         belief = method.belief(COPIES, inference)
         for t in range(steps + 1):
             if t == steps:

@@ -32,7 +32,7 @@ CONTEXT_LIMITS = {"context_episodes", "context_steps"}  # of few_shot, which has
 @dataclass(frozen=True)
 class Scoring(Settings):
     protocols: tuple[str, ...] = ("zero_shot", "few_shot")
-    """Any of zero_shot, few_shot, one_shot, given_context, in_context, switching and shifted_context, or MODULE:NAME."""
+    """Any of zero_shot, few_shot, one_shot, given_context, in_context, switching, shifted_context and MODULE:NAME."""
     splits: tuple[Literal["train", "val", "id", "ood"], ...] = ()
     """The splits to score. If none are named: id and ood, where the benchmark has them."""
     episodes: Count = 3

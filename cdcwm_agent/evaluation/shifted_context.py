@@ -69,12 +69,12 @@ def other_behaviours(tasks: TaskEnvironments) -> OtherBehaviours:
     except ContextualError as error:
         raise UnsuitedError(f"The teacher of {family} made this benchmark, and cannot be loaded. {error}") from error
     told = list(map(_parameters, training))
-    return OtherBehaviours(
-        TEACHERS,
-        teacher.levels,
-        donors,
-        lambda task, donor, level, rng: teacher.actions(tasks.envs[task], told[donor], level, rng),
-    )
+
+    def taught(task: int, donor: int, level: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        for action in teacher.actions(tasks.envs[task], told[donor], level, rng):
+            yield tasks.spaces.unit_actions(action, 1)[0]
+
+    return OtherBehaviours(TEACHERS, teacher.levels, donors, taught)
 
 
 def _parameters(dataset: minari.MinariDataset) -> Any:

@@ -113,7 +113,7 @@ def _random_rewards(tasks: TaskEnvironments, rng: np.random.Generator, episodes:
         tasks.new_trial(rng)
         tasks.reset(running := np.ones(len(tasks), bool))
         for step in episode.T:
-            outcome = tasks.step(rng.uniform(-1, 1, (len(tasks), tasks.spaces.action_size)), running)
+            outcome = tasks.step(tasks.spaces.random_actions(rng, len(tasks)), running)
             step[running] = outcome.rewards[running]
             running = running & ~outcome.ended
     return rewards
@@ -181,7 +181,7 @@ def _opening(tasks: TaskEnvironments, task: int, switch_to: Any = None) -> list[
     seen = [spaces.exact_observations(env.reset(seed=0)[0], 1).copy()]
     if switch_to is not None:
         _switch(env, switch_to)
-    for action in np.random.default_rng(0).uniform(-1, 1, (PROBE_STEPS, spaces.action_size)):
+    for action in spaces.random_actions(np.random.default_rng(0), PROBE_STEPS):
         observation, reward, terminated, truncated, _ = env.step(spaces.native_action(action))
         seen += [spaces.exact_observations(observation, 1).copy(), np.array(reward, float)]
         if terminated or truncated:

@@ -16,7 +16,7 @@ from cdcwm_agent.methods.base import Belief, Inference, Method
 
 UNLIMITED = np.iinfo(np.int64).max
 
-# Called after each reset of a task's environment, it gives that episode's actions, in [−1, 1], for as long as asked.
+# Called after each reset of a task's environment, it gives that episode's unit actions, for as long as asked.
 Behaviour = Callable[[], Iterator[np.ndarray]]
 
 
@@ -87,9 +87,7 @@ class Trial:
             observations = self._observations()
             if self.context_steps[running][0] < random_steps:
                 self.random_steps += running
-                actions = self._tensor(
-                    self.rng.uniform(-1, 1, (len(self.tasks), self.tasks.spaces.action_size)).astype(np.float32)
-                )
+                actions = self._tensor(self.tasks.spaces.random_actions(self.rng, len(self.tasks)).astype(np.float32))
             else:
                 actions = actor.act(observations, sample=True)
             starting = self._step(observations, actions, running, beliefs).ended

@@ -1,5 +1,6 @@
 """What a method is: phases of training, and at test time a belief about each copy's task."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,10 +19,12 @@ from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.policies.base import Learner, LearnerSettings, Metrics, Shapes
 from cdcwm_agent.presets import NEWEST, older_values, put_back
 from cdcwm_agent.settings import Count, Positive, Range, Settings
+from cdcwm_agent.source_digest import is_ours
 from cdcwm_agent.updates import Chore, Schedule, Update
 
 # A task's true model: observations and actions to next observations and rewards, all in the method's units.
 Oracle = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+ACTING = {"belief", "act_with", "act_at", "make_learner"}  # through these, a method could get round its learner
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,18 @@ def declared(owner: Any, name: str, *about: str) -> Any:
     return next((vars(each).get(name) for each in lineage if vars(each).keys() & {name, *about}), None)
 
 
+def takes_discrete_actions(kind: type["Method"] | type[Learner]) -> bool:
+    """Our classes' word holds for a subclass only until that has its own way of choosing actions."""
+    has_a_learner = issubclass(kind, Method) and kind.default_learner
+    for each in kind.__mro__:
+        if (said := vars(each).get("takes_discrete_actions")) is not None:
+            return said
+        functions = {name for name, member in vars(each).items() if inspect.isroutine(member)}
+        if not is_ours(each) and (functions & ACTING if has_a_learner else functions):
+            break
+    return False
+
+
 def is_replaced(owner: Any, base: type, name: str) -> bool:
     """Whether a subclass, or the object itself, has its own in place of that function of the base."""
     return getattr(getattr(owner, name), "__func__", None) is not getattr(base, name)
@@ -201,6 +216,8 @@ class Method(nn.Module, ABC):
     """The entries of the episodes' `infos` that a privileged method's batches hold."""
     takes_window: ClassVar[bool] = False
     """Whether `belief` obeys `inference.window`. Say it again if you replace `belief`."""
+    takes_discrete_actions: ClassVar[bool] = True
+    """Whether it handles `problem.action_levels`. Say it again if it does not leave acting to its learner."""
     task_weights: ClassVar[tuple[str, ...]]
     """The parameters, buffers and modules that belong to single training tasks, which `--init` makes anew."""
     problem: Problem
@@ -300,7 +317,8 @@ class Method(nn.Module, ABC):
         learner, settings = self._learner_recipe
         assert learner is not None and settings is not None
         problem = self.problem
-        shapes = Shapes(state_size, problem.action_size, self.architecture, problem.reward_mean, problem.reward_std)
+        rewards = problem.reward_mean, problem.reward_std
+        shapes = Shapes(state_size, problem.action_size, self.architecture, *rewards, problem.action_levels)
         return learner(shapes, settings, trained_by_critic)
 
     def standardise_(self, observations: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from cdcwm_agent.data.batches import Batch, OnwardWindows
 from cdcwm_agent.data.store import Store, Windows
 from cdcwm_agent.errors import UsageError
+from cdcwm_agent.networks.heads import Head
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
 from cdcwm_agent.settings import Count, Positive, Rate, Settings, Share, Weight, Widths
@@ -87,6 +88,7 @@ class Shapes(NamedTuple):
     architecture: Architecture
     reward_mean: float = 0.0
     reward_std: float = 1.0
+    action_levels: Sequence[int] = ()
 
 
 class ValueNetwork(nn.Module):
@@ -128,10 +130,12 @@ class Learner(nn.Module, ABC):
 
     presets: ClassVar[Mapping[str, LearnerSettings]]
     """Its settings, for `paper`, `cpu` and `smoke`."""
+    takes_discrete_actions: ClassVar[bool] = True
+    """Whether it handles one-hot entries, as `action_head` does. Say it again if you write any function."""
 
     def __init__(self, shapes: Shapes, settings: LearnerSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.action_head = settings, Head(shapes.action_size, shapes.action_levels)
         self.critic = TwinCritic(shapes, settings)
         self.target_critic = frozen_copy(self.critic)
         self.critic_optimiser = Optimiser([*self.critic.parameters(), *trained_by_critic], settings.learning_rate)
@@ -149,7 +153,7 @@ class Learner(nn.Module, ABC):
 
     @abstractmethod
     def act(self, states: Tensor, sample: bool) -> Tensor:
-        """(…, state) to (…, action), within [−1, 1]."""
+        """(…, state) to (…, action), within [−1, 1], and one-hot where it is discrete."""
 
     def steady_action(self, states: Tensor) -> Tensor:
         """The mean action of the learner's slowest policy, for relabelling."""

@@ -49,6 +49,7 @@ class BRAC(SquashedLearner):
         name: BRACSettings(**shared if name == "paper" else shared | SHORT_RUN)
         for name, shared in SHARED_PRESETS.items()
     }
+    takes_discrete_actions = False  # its policy learns through the slope of the discriminator
     settings: BRACSettings
     divergence_weight: Tensor
 
@@ -83,7 +84,7 @@ class BRAC(SquashedLearner):
 
     def losses(self, batch: Experience) -> Metrics:
         settings, states = self.settings, batch.states.detach()
-        mean, log_sigma = self.gaussian(states)
+        mean, log_sigma, _ = self.distribution(states)
         actions, log_densities = squashed_sample(mean, log_sigma)
         divergence = self.divergence(states, actions, batch.actions)
         soft_values = self.critic.smaller(states, actions) - settings.entropy_weight * log_densities

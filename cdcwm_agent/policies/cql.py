@@ -1,6 +1,7 @@
 """Conservative Q-learning (Kumar et al., 2020): SAC whose critics are pushed down away from the data."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from cdcwm_agent.policies.base import SHARED_PRESETS, Experience
 from cdcwm_agent.policies.sac import SAC, SACSettings
-from cdcwm_agent.policies.squashed import squashed_sample
+from cdcwm_agent.policies.squashed import beside, squashed_sample
 from cdcwm_agent.settings import Count, Weight
 
 
@@ -30,9 +31,9 @@ class CQL(SAC):
 
     @torch.no_grad()
     def proposals(self, batch: Experience) -> tuple[Tensor, Tensor]:
-        """Actions (proposal, batch, action), and their log densities (proposal, batch)."""
+        """Continuous entries of actions, (proposal, batch, entry), and their log densities (proposal, batch)."""
         count = self.settings.sampled_actions
-        mean, log_sigma = self.gaussian(torch.stack([batch.states, batch.next_states]))
+        mean, log_sigma, _ = self.distribution(torch.stack([batch.states, batch.next_states]))
         actions, log_densities = squashed_sample(mean.repeat(count, 1, 1), log_sigma.repeat(count, 1, 1))
         uniform = 2 * torch.rand_like(actions[:count]) - 1
         uniform_density = torch.full_like(log_densities[:count], -actions.shape[-1] * math.log(2))
@@ -40,12 +41,23 @@ class CQL(SAC):
 
     def critic_loss(self, batch: Experience) -> Tensor:
         with torch.no_grad():  # as in the authors' code, the backup has no entropy term
-            next_values = self.target_critic.smaller(batch.next_states, self.sample(batch.next_states)[0])
+            next_values, _ = self.expected(self.target_critic.smaller, batch.next_states)
         values = self.critic(batch.states, batch.actions)
         td_loss = (values - batch.rewards - batch.discounts * next_values).square().mean()
+        first, *others = ((maximum - values).mean() for maximum in self.soft_maxima(batch))
+        return td_loss + self.settings.conservatism * sum(others, first)
 
-        # An importance-sampled soft maximum of Q over all actions, against Q at the data's action.
-        actions, log_densities = self.proposals(batch)
-        proposed_values = self.critic(batch.states.expand(len(actions), -1, -1), actions)
-        gap = ((proposed_values - log_densities).logsumexp(1) - values).mean()
-        return td_loss + self.settings.conservatism * gap
+    def soft_maxima(self, batch: Experience) -> Iterator[Tensor]:
+        """Of Q, (2, batch), while the rest of the action is as logged.
+
+        That over the continuous entries is importance-sampled, and that over each discrete entry's levels is exact.
+        """
+        head = self.action_head
+        if head.continuous_size:
+            proposed, log_densities = self.proposals(batch)
+            actions = head.with_continuous(batch.actions, proposed)
+            yield (self.critic(beside(batch.states, actions), actions) - log_densities).logsumexp(1)
+        if head.levels:
+            actions = head.alternatives(batch.actions)
+            for values in self.critic(beside(batch.states, actions), actions).split(head.levels, 1):
+                yield values.logsumexp(1)

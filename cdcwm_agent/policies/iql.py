@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from cdcwm_agent.networks.heads import Choices
 from cdcwm_agent.policies.base import (
     SHARED_PRESETS,
     Experience,
@@ -59,24 +60,27 @@ class IQL(Learner):
     def __init__(self, shapes: Shapes, settings: IQLSettings, trained_by_critic: Iterable[Tensor] = ()) -> None:
         super().__init__(shapes, settings, trained_by_critic)
         self.state_value = ValueNetwork(shapes.state_size, shapes, settings)
-        is_shared = settings.sigma == "shared"
-        self.policy = shapes.architecture.mlp(shapes.state_size, settings.hidden, (2 - is_shared) * shapes.action_size)
-        self.spread = nn.Parameter(torch.zeros(shapes.action_size)) if is_shared else None
+        head, is_shared = self.action_head, settings.sigma == "shared"
+        self.policy = shapes.architecture.mlp(shapes.state_size, settings.hidden, head.output_size(2 - is_shared))
+        self.spread = nn.Parameter(torch.zeros(head.continuous_size)) if is_shared and head.continuous_size else None
         actor = [*self.policy.parameters(), *self.parameters(recurse=False)]
         # No loss reaches another's network, so one step on their sum is a step on each.
         self.critic_optimiser.include([*self.state_value.parameters(), *actor])
 
-    def gaussian(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The policy's mean and log σ."""
-        outputs = self.policy(states).tanh()
+    def distribution(self, states: Tensor) -> tuple[Tensor, Tensor, Choices]:
+        """The mean and log σ of an action's continuous entries, and the choices of its discrete ones."""
+        outputs, choices = self.action_head.split(self.policy(states))
+        outputs = outputs.tanh()
         mean, spread = outputs.chunk(2, -1) if self.spread is None else (outputs, self.spread.tanh())
-        return mean, LOG_SIGMA_MIN + (LOG_SIGMA_MAX - LOG_SIGMA_MIN) * (spread + 1) / 2
+        return mean, LOG_SIGMA_MIN + (LOG_SIGMA_MAX - LOG_SIGMA_MIN) * (spread + 1) / 2, choices
 
     def act(self, states: Tensor, sample: bool) -> Tensor:
         if not sample and self.settings.sigma == "shared":  # which spares an agent's step the σ
-            return self.policy(states).tanh()
-        mean, log_sigma = self.gaussian(states)
-        return (mean + log_sigma.exp() * torch.randn_like(mean)).clamp(-1, 1) if sample else mean
+            outputs, choices = self.action_head.split(self.policy(states))
+            return choices.joined(outputs.tanh(), sample)
+        mean, log_sigma, choices = self.distribution(states)
+        continuous = (mean + log_sigma.exp() * torch.randn_like(mean)).clamp(-1, 1) if sample else mean
+        return choices.joined(continuous, sample)
 
     def value(self, states: Tensor) -> Tensor:
         return self.state_value(states) / self.settings.reward_scale
@@ -97,9 +101,10 @@ class IQL(Learner):
 
         # The policy imitates the data, favouring actions with a high advantage.
         weights = (settings.inverse_temperature * advantage.detach()).exp().clamp(max=settings.max_weight)
-        mean, log_sigma = self.gaussian(states)
-        surprise = 0.5 * ((batch.actions - mean) / log_sigma.exp()).square() + log_sigma + 0.5 * math.log(2 * math.pi)
-        policy_loss = (weights * surprise.sum(-1)).mean()
+        mean, log_sigma, choices = self.distribution(states)
+        misses = (self.action_head.continuous(batch.actions) - mean) / log_sigma.exp()
+        surprise = 0.5 * misses.square() + log_sigma + 0.5 * math.log(2 * math.pi)
+        policy_loss = (weights * (surprise.sum(-1) + choices.surprise(batch.actions))).mean()
 
         return {"value_loss": value_loss, "critic_loss": self.critic_loss(batch), "policy_loss": policy_loss}
 

@@ -25,14 +25,13 @@ class SAC(SquashedLearner):
 
     def critic_loss(self, batch: Experience) -> Tensor:
         with torch.no_grad():
-            actions, log_densities = self.sample(batch.next_states)
-            next_values = self.target_critic.smaller(batch.next_states, actions)
+            next_values, log_densities = self.expected(self.target_critic.smaller, batch.next_states)
         return self.td_loss(batch, next_values - self.settings.entropy_weight * log_densities)
 
     def policy_loss(self, states: Tensor) -> Tensor:
         """What the policy minimises on (batch, state): its negative value and entropy."""
-        actions, log_densities = self.sample(states)
-        return (self.settings.entropy_weight * log_densities - self.critic.smaller(states, actions)).mean()
+        values, log_densities = self.expected(self.critic.smaller, states)
+        return (self.settings.entropy_weight * log_densities - values).mean()
 
     def schedule(self, step: int) -> list[LearnerUpdate]:
         return [self.fit_critic, self.fit_policy]

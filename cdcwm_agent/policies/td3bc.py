@@ -27,6 +27,7 @@ class TD3BCSettings(LearnerSettings):
 
 class TD3BC(SquashedLearner):
     presets: ClassVar = {name: TD3BCSettings(**shared) for name, shared in SHARED_PRESETS.items()}
+    takes_discrete_actions = False  # its policy learns through the slope of the critic
     settings: TD3BCSettings
     log_sigma_range = (-20.0, 0.0)
 

@@ -17,12 +17,13 @@ from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.scoring import CONTEXT_LIMITS, SCORING_PRESETS, Scoring
 from cdcwm_agent.methods import METHODS
-from cdcwm_agent.methods.base import Inference, Method, MethodSettings
+from cdcwm_agent.methods.base import Inference, Method, MethodSettings, takes_discrete_actions
 from cdcwm_agent.policies import LEARNERS
 from cdcwm_agent.policies.base import LearnerSettings
 from cdcwm_agent.runs import upgrade
 from cdcwm_agent.runtime import devices
 from cdcwm_agent.settings import Count, CountOrZero, Settings
+from cdcwm_agent.source_digest import is_ours
 
 GROUPS = ("model", "policy", "scoring", "data")
 SAVED_AS = {"data": "subset"}  # in config.json, `data` identifies the benchmark
@@ -66,9 +67,23 @@ class Config(Settings):
 
     def make_method(self, problem: Problem, device: str = "cpu") -> Method:
         """On the CPU. It gets the CPU's kernels only if that is the `device` where it will run."""
+        if problem.action_levels:
+            self._refuse_continuous_parts()
         learner = LEARNERS.find(self.learner) if self.learner else None
         method = METHODS.find(self.method)(problem, self.model, learner, self.policy)
         return devices.accelerated(method) if device == "cpu" else method
+
+    def _refuse_continuous_parts(self) -> None:
+        for flag, name, kinds, other in (
+            ("method", self.method, METHODS, "cdcwm"),
+            ("learner", self.learner, LEARNERS, "iql"),
+        ):
+            if name and not takes_discrete_actions(kind := kinds.find(name)):
+                own = "" if is_ours(kind) else " If your class handles them, say `takes_discrete_actions = True` in it."
+                raise UsageError(
+                    f"{self.benchmark} has discrete actions, and the {flag} {name} takes only continuous ones. "
+                    f"Give --{flag} {other}.{own}"
+                )
 
     def to_json(self) -> dict[str, Any]:
         saved = json.loads(json.dumps(dataclasses.asdict(self)))

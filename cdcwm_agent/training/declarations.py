@@ -9,8 +9,9 @@ from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.deploy.agent import acts_on_z
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.independence import acting
-from cdcwm_agent.methods.base import Belief, Method, declared
+from cdcwm_agent.methods.base import Belief, Inference, Method, declared
 from cdcwm_agent.methods.context import ContextMethod
+from cdcwm_agent.networks.heads import Head, showing_chances
 from cdcwm_agent.runs.config import Config
 from cdcwm_agent.runs.folder import lasting_weights
 
@@ -23,6 +24,10 @@ def verify(config: Config, method: Method) -> None:
         context = _made_up_context(method)
         if isinstance(method, ContextMethod) and method.known_pooling == "mean" and not _is_a_mean(method, context):
             raise UsageError('Its z is not the mean of embeddings that are made one by one. Say `pooling = "other"`.')
+        if method.problem.action_levels and not _gives_one_hots(method, config.inference, context):
+            raise UsageError(
+                "Its discrete actions are not one-hot. Mend that, or say `takes_discrete_actions = False`."
+            )
         belief = method.belief(1, config.inference)
         if acts_on_z(belief, method) and not _acts_on_z(method, belief, context):
             raise UsageError(f"{type(belief).__name__} acts otherwise than `act_with` does. Say `acts_on_z = False`.")
@@ -56,6 +61,13 @@ def _is_a_mean(method: ContextMethod, context: Transitions) -> bool:
     return z.shape == apart[:, 0].shape and agree(together, apart) and agree(z, apart.mean(1))
 
 
+def _gives_one_hots(method: Method, inference: Inference, context: Transitions) -> bool:
+    head, belief = Head(method.problem.action_size, method.problem.action_levels), method.belief(STEPS, inference)
+    codes = head.discrete(torch.cat([belief.act(context.observations[0], sample) for sample in (False, True)]))
+    return agree(codes, head.one_hots(codes))
+
+
+@showing_chances()
 def _acts_on_z(method: Method, belief: Belief, context: Transitions) -> bool:
     for step in _steps(context):
         z = step.observations[:, :0] if belief.z is None else belief.z.clone()  # as a user would read it, before acting
@@ -65,6 +77,7 @@ def _acts_on_z(method: Method, belief: Belief, context: Transitions) -> bool:
     return True
 
 
+@showing_chances()
 def _forgets(method: Method, context: Transitions) -> bool:
     """Whether what came before the window leaves no trace in an action."""
     steps, actions = _steps(context), []

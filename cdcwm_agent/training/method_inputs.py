@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from cdcwm_agent.data import task_parameters
-from cdcwm_agent.data.annotations import EpisodeRecords, info_columns
+from cdcwm_agent.data.annotations import EXPERT_ACTIONS, EpisodeRecords, info_columns
 from cdcwm_agent.data.benchmark import Benchmark
 from cdcwm_agent.data.identity import survey
 from cdcwm_agent.data.problem import Problem
@@ -23,7 +23,20 @@ USABLE_SIZES = 1e-3, 1e3  # of observations that reach networks as they are
 
 
 def measured(benchmark: Benchmark, raw: Store, dynamics_vary: bool) -> Problem:
-    """`raw` is the training split in the user's units. Entries that float32 holds too coarsely are read again."""
+    """`raw` is the training split in the user's units. Standardising is to leave one-hot vectors as they are."""
+    problem, spaces = _statistics(benchmark, raw, dynamics_vary), benchmark.spaces
+    size, one_hots = len(spaces.observation_coding.continuous), sum(spaces.observation_coding.counts)
+    return dataclasses.replace(
+        problem,
+        observation_mean=problem.observation_mean[:size] + [0.0] * one_hots,
+        observation_std=problem.observation_std[:size] + [1.0] * one_hots,
+        observation_limits=[each for each in problem.observation_limits if each[0] < size],
+        action_levels=spaces.action_coding.counts,
+    )
+
+
+def _statistics(benchmark: Benchmark, raw: Store, dynamics_vary: bool) -> Problem:
+    """Entries that float32 holds too coarsely are read again."""
     problem, (low, high) = raw.problem(dynamics_vary), raw.observations.aminmax(dim=0)
     mean = np.array(problem.observation_mean)
     spread = np.minimum(problem.observation_std, (high - low).numpy())
@@ -79,11 +92,24 @@ def in_its_units(method: Method, benchmark: Benchmark, raw: Store) -> Store:
             EpisodeRecords(datasets).read(privileged=True),
             info_columns(datasets, method.columns),
         )
+        if EXPERT_ACTIONS in data.columns and method.problem.action_levels:
+            data.columns[EXPERT_ACTIONS] = _unit_labels(data.columns[EXPERT_ACTIONS], benchmark)
     elif method.columns:
         raise UsageError(
             f"{type(method).__name__} reads `columns`, which can reveal the task. Set `privileged = True`."
         )
     return data
+
+
+def _unit_labels(labels: torch.Tensor, benchmark: Benchmark) -> torch.Tensor:
+    spaces = benchmark.spaces
+    try:
+        rows = labels.double().numpy().reshape(len(labels), spaces.action_coding.row_size)
+        return torch.from_numpy(spaces.unit_actions_of(rows))
+    except ValueError as error:
+        raise UsageError(
+            f"The {EXPERT_ACTIONS} of {benchmark.namespace} must be flat rows of actions from {spaces.action}: {error}"
+        ) from error
 
 
 def _warn_of_units(problem: Problem) -> None:

@@ -137,6 +137,7 @@ class Source:
         unnamed = dataclasses.replace(before, observation_names=None)
         for what, was, now in (
             ("observations", unnamed.observation_labels(old.spaces), unnamed.observation_labels(new.spaces)),
+            ("discrete observations", old.spaces.observation_coding.levels, new.spaces.observation_coding.levels),
             ("observations", before.observation_names, after.observation_names),
             ("actions", before.action_names, after.action_names),
             ("actions", old.spaces.action, new.spaces.action),

@@ -53,6 +53,7 @@ PUBLIC: dict[str, dict[str, str | None]] = {
         "cdcwm_agent.data.problem": "Problem",
         "cdcwm_agent.data.sequences": "ThinnedHistories WithReturns",
         "cdcwm_agent.data.store": "Transitions",
+        "cdcwm_agent.networks.heads": "Choices Head",
         "cdcwm_agent.networks.mlp": "Architecture",
         "cdcwm_agent.networks.optimising": "Optimiser",
         "cdcwm_agent.policies.base": "Experience Learner LearnerSettings",

@@ -166,7 +166,7 @@ def test_imagined_returns_stop_at_a_termination_with_a_reward_of_zero():
     model.outcomes = lambda *_: (rewards, torch.tensor([[-99.0, -99.0], [-99.0, 99.0], [-99.0, -99.0]]))
     method.imagination.target_value.forward = lambda states: torch.full((2, 1), 8.0)
     zeros = torch.zeros(2, 2)
-    _, returns = method.imagination.returns(model, lambda _: zeros, torch.zeros(2, 3), zeros, torch.zeros(2, 4))
+    _, returns = method.imagination.returns(model, lambda *_: zeros, torch.zeros(2, 3), zeros, torch.zeros(2, 4))
     nothing = -problem.reward_mean / problem.reward_std
     np.testing.assert_allclose(returns[0], [1 / 2 + 2 / 4 + 4 / 8 + 8 / 8, 1 / 2 + 2 / 4 + nothing / 4], rtol=1e-5)
 

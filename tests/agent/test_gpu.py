@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 
 import numpy as np
+import panels
 import pytest
 import torch
 from packed import differing, together
@@ -84,11 +85,20 @@ def test_graphs_train_as_eager_updates_do(name, learner):
     torch.testing.assert_close(replayed, eager, atol=1e-4, rtol=1e-3)
 
 
-def updated(config, executor, steps=20):
+@pytest.mark.parametrize("actions", [(0, [4]), (1, [3, 2])], ids=["discrete", "mixed"])
+@pytest.mark.parametrize("name, learner", panels.CASES)
+def test_graphs_train_on_discrete_actions_as_eager_updates_do(name, learner, actions):
+    config = configure(method=name, learner=learner, preset="smoke", model={"arithmetic": "plain"})
+    (_, eager), (graphs, replayed) = (updated(config, each, actions=actions) for each in (EagerOnCuda, Graphs))
+    assert graphs.replays and not graphs.obstacle
+    torch.testing.assert_close(replayed, eager, atol=1e-4, rtol=1e-3)
+
+
+def updated(config, executor, steps=20, actions=None):
     """The executor, and its metrics and weights."""
     with Lane(device := torch.device(DEVICE)).turn():
-        data = random_store()
-        method = config.make_method(told(data.problem(True)), DEVICE).to(device)
+        data, problem = panels.store_and_problem(*actions) if actions else (random_store(), None)
+        method = config.make_method(problem or told(data.problem(True)), DEVICE).to(device)
         running = executor(method, data.to(device))
         metrics = [running.step(phase, step) for phase in method.phases(steps) for step in range(phase.steps)]
         torch.cuda.synchronize()

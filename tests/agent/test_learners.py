@@ -89,7 +89,7 @@ def test_iqls_shared_sigma_learns_the_actions_spread(batch):
     for step in range(200):
         learner.critic_optimiser.decay_rate(step / 200)
         one_step(learner, batch._replace(actions=0.5 + sigmas * torch.randn(12, 2)), step)
-    mean, log_sigma = learner.gaussian(batch.states)
+    mean, log_sigma, _ = learner.distribution(batch.states)
     torch.testing.assert_close(log_sigma.exp(), sigmas, atol=0, rtol=0.2)
     assert (mean - 0.5).abs().mean() < 0.05
 

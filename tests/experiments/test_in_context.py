@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import dials
-import gymnasium
 import lab
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from scipy import stats
 
 import contextual_envs
 from cdcwm_agent import UsageError, evaluate, report
-from cdcwm_agent.evaluation import environments
 from cdcwm_agent.evaluation.scoring import score
 from cdcwm_agent.evaluation.trial import Trial
 from cdcwm_agent.methods import METHODS
@@ -44,23 +42,14 @@ def test_each_episode_is_recorded_and_builds_on_those_before(lasts, store):
     assert entry["return"] == pytest.approx(expected.mean()) and entry["episodes"] == 3 and not belief.frozen
 
 
-@pytest.mark.parametrize("is_discrete", [False, True])
-def test_only_discrete_actions_are_sampled(is_discrete, store, monkeypatch):
+def test_continuous_actions_are_not_sampled(store):
     class Listener(dials.Scripted):
         def act(self, observations, sample):
             return torch.full_like(observations, sample)
 
-    def new_trial(tasks, *arguments, original=environments.TaskEnvironments.new_trial):
-        tasks.envs[0].action_space = gymnasium.spaces.Discrete(2)
-        original(tasks, *arguments)
-
     dials.make([1.0])
-    if is_discrete:
-        monkeypatch.setattr(environments.TaskEnvironments, "new_trial", new_trial)
-    entry = dials.scored(lambda _, copies: Listener(None, copies), PROTOCOLS, in_context_episodes=1)[0]["in_context"][
-        "id"
-    ]
-    assert entry["sampled_actions"] is is_discrete and entry["return"] == pytest.approx(dials.HORIZON * is_discrete)
+    results, _ = dials.scored(lambda _, copies: Listener(None, copies), PROTOCOLS, in_context_episodes=1)
+    assert not results["in_context"]["id"]["sampled_actions"] and results["in_context"]["id"]["return"] == 0
 
 
 @pytest.mark.parametrize(

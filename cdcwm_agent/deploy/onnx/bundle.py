@@ -76,14 +76,18 @@ def _why_no_encoder(name: str, agent: Agent, is_a_mean: bool) -> str | None:
 
 
 def _metadata(name: str, agent: Agent, folder: RunFolder) -> dict[str, str]:
-    columns = agent.columns
+    columns, coding = agent.columns, agent.spaces.observation_coding
+    below, above = (
+        coding.row_of(coding.split(near)[0], [levels[end] for levels in coding.levels.values()]).tolist()
+        for near, end in zip(columns.near, (0, -1), strict=True)
+    )
     facts = {
         "method": name,
         "weights": folder.weights_checksum(),
         "observation_names": columns.observation_labels(agent.spaces),
         "action_names": columns.action_labels(agent.spaces),
         "first_z": None if (z := agent.z) is None else z.tolist(),
-        "far_below": columns.near[0].tolist(),
-        "far_above": columns.near[1].tolist(),
+        "far_below": below,
+        "far_above": above,
     }
     return {key: json.dumps(value) for key, value in facts.items()}

@@ -1,14 +1,13 @@
 """Running ONNX graphs beside the Python agent, on made-up inputs that are spread like its training data."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from gymnasium.spaces import Box
 
+from cdcwm_agent.data.coding import flat, unflattened
 from cdcwm_agent.data.columns import FarObservationWarning
 from cdcwm_agent.deploy.agent import Agent
 
@@ -16,6 +15,7 @@ CONTEXT_SIZES = (0, 1, 2, 3, 5, 8, 13, 40) * 2
 SPREADS = (1.0,) * 12 + (0.1, 3.0, 3.0, 30.0)  # of the observations after each context, in standard deviations
 TOLERANCE = 1e-4  # of an action's half range, or of z's size if that is above 1
 FILTER_SLACK = 100  # times that, since a filter takes differences of a network's outputs, and feeds on its own
+FLOATS = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 Graph = Callable[[dict[str, np.ndarray]], list[np.ndarray]]  # from its inputs by name to its outputs
 
@@ -25,26 +25,32 @@ class Comparison:
 
     def __init__(self, agent: Agent) -> None:
         problem, rng = agent.method.problem, np.random.default_rng(0)
-        flat = dataclasses.replace(agent.spaces, observation=Box(-np.inf, np.inf, (problem.observation_size,)))
-        agent = Agent(agent.method, flat, agent.method.inference_type(), agent.columns)
+        spaces = agent.spaces
+        agent = Agent(agent.method, spaces, agent.method.inference_type(), agent.columns)
 
         def observations(spreads: Any) -> np.ndarray:
             noise = np.reshape(spreads, (-1, 1)) * rng.normal(size=(len(spreads), problem.observation_size))
-            exact = problem.observation_mean + noise * problem.observation_std
+            exact = spaces.observation_coding.decoded(problem.observation_mean + noise * problem.observation_std)
             return exact if agent.method.scaling.needs_float64 else exact.astype(np.float32)
+
+        def members(rows: np.ndarray) -> Any:
+            return unflattened(spaces.observation, rows, exact=True)
 
         cases = []
         for index, size in enumerate(CONTEXT_SIZES):
             agent.reset({name: each[index % len(each)] for name, each in problem.task_parameters.items()} or None)
             states, probes = observations(np.ones(size + 1)), observations(SPREADS)
-            actions = flat.native_action(rng.uniform(-1, 1, (size, problem.action_size)))
+            actions = spaces.native_action(spaces.random_actions(rng, size))
+            rows = flat(spaces.action, actions, size)
             rewards = rng.normal(problem.reward_mean, problem.reward_std, size).astype(np.float32)
-            context = {"observation": states[:-1], "action": actions, "reward": rewards, "next_observation": states[1:]}
+            context = {"observation": states[:-1], "action": rows, "reward": rewards, "next_observation": states[1:]}
             with warnings.catch_warnings(action="ignore", category=FarObservationWarning):
-                agent.adapt(states, actions, rewards)
-                cases.append((context, agent.z, probes, list(map(agent.act, probes))))
-        self._contexts, z, asked, answers = zip(*cases, strict=True)
-        self._z, self._actions, self._radius = np.array(z), np.concatenate(answers), flat.action_centre_and_radius[1]
+                agent.adapt(members(states), actions, rewards)
+                answers = [flat(spaces.action, agent.act(members(probe)), 1)[0] for probe in probes]
+                cases.append((context, agent.z, probes, answers))
+        self._contexts, z, asked, answered = zip(*cases, strict=True)
+        self._z, self._actions = np.array(z), np.concatenate(answered)
+        self._radius = spaces.action_distances(np.ones(spaces.action_size))
         self._feed = {"observation": np.concatenate(asked)}
         if agent.z is not None:
             self._feed["z"] = self._z.repeat(len(SPREADS), 0)
@@ -53,7 +59,9 @@ class Comparison:
         """Half as one batch that mixes tasks, and half one at a time."""
         found = np.empty_like(self._actions)
         for rows in (slice(0, None, 2), *(slice(row, row + 1) for row in range(1, len(found), 2))):
-            found[rows] = graph({name: values[rows] for name, values in self._feed.items()})[0]
+            found[rows] = graph({name: values[rows] for name, values in self._feed.items()})[0].reshape(
+                found[rows].shape
+            )
         return _agreement(found, self._actions, self._radius, "observations", "action")
 
     def of_encoder(self, graph: Graph) -> str:
@@ -77,8 +85,12 @@ def running(model: bytes) -> Graph:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    shapes = {each.name: each.shape[1:] for each in session.get_inputs()}
-    return lambda feed: session.run(None, {name: rows.reshape(len(rows), *shapes[name]) for name, rows in feed.items()})
+    inputs = {each.name: each for each in session.get_inputs()}
+
+    def fitted(name: str, rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(len(rows), *inputs[name].shape[1:]).astype(FLOATS[inputs[name].type])
+
+    return lambda feed: session.run(None, {name: fitted(name, rows) for name, rows in feed.items()})
 
 
 def _agreement(found: np.ndarray, wanted: np.ndarray, scale: Any, inputs: str, output: str) -> str:

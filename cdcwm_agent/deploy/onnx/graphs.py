@@ -8,14 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 import onnx
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from cdcwm_agent.data.coding import Coding
 from cdcwm_agent.data.spaces import LARGEST_ACTION
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.deploy.agent import LARGEST, Agent
 from cdcwm_agent.methods.context import RunningMean
 from cdcwm_agent.methods.stepping import SteppedBelief
+from contextual_envs.plumbing.spaces import box_bounds, leaves
 
 OPSET = 18
 
@@ -33,13 +34,17 @@ class InUsersUnits(nn.Module):
         self.centre, self.radius = map(torch.tensor, agent.spaces.action_centre_and_radius)
 
     def observation_example(self) -> np.ndarray:
-        """Only a Dict is flattened."""
-        space = self.spaces.observation
-        shape = space.shape if isinstance(space, Box) else (self.spaces.observation_size,)
+        shape = _shape(self.spaces.observation_coding)
         return np.zeros((2, *shape), np.float64 if self.scaling.needs_float64 else np.float32)
 
+    def action_example(self) -> np.ndarray:
+        """Levels are floats too, so that a row can be NaN."""
+        floats = [part.dtype for part in leaves(self.spaces.action).values() if np.dtype(part.dtype).kind == "f"]
+        narrowest = np.float32 if self.spaces.action_coding.levels else np.float16
+        return np.zeros((2, *_shape(self.spaces.action_coding)), np.result_type(narrowest, *floats))
+
     def standardised(self, observations: Tensor) -> Tensor:
-        scaling, flat = self.scaling, observations.reshape(-1, self.spaces.observation_size)
+        scaling, flat = self.scaling, _coded(self.spaces.observation_coding, observations)
         if scaling.needs_float64:
             flat = (flat - torch.tensor(scaling.origin)).float()
         scaled = (flat - torch.tensor(scaling.mean)) / torch.tensor(scaling.std)
@@ -57,28 +62,35 @@ class Policy(InUsersUnits):
             self.examples["z"] = np.zeros((2, len(agent.z)), np.float32)
 
     def forward(self, observation: Tensor, z: Tensor | None = None) -> Tensor:
-        observations, space = self.standardised(observation), self.spaces.action
+        observations, coding = self.standardised(observation), self.spaces.action_coding
         z = observations[:, :0] if z is None else z
-        low, high = (torch.tensor(bound.ravel()) for bound in (space.low, space.high))
-        actions = (self.centre + self.radius * self.method.act_with(observations, z, False).double()).to(low.dtype)
-        is_sound = _are_sound(observations, z, actions)[:, None]
-        return torch.where(is_sound, actions.maximum(low).minimum(high), math.nan).reshape(-1, *space.shape)
+        example, one_hots = torch.tensor(self.action_example()), (0, sum(coding.counts))
+        low, high = (
+            torch.tensor(np.pad(bound, one_hots, constant_values=level)).to(example.dtype)
+            for level, bound in enumerate(box_bounds(coding.space))
+        )
+        codes = (self.centre + self.radius * self.method.act_with(observations, z, False).double()).to(low.dtype)
+        is_sound, actions = (
+            _are_sound(observations, z, codes)[:, None],
+            _decoded(coding, codes.maximum(low).minimum(high)),
+        )
+        return torch.where(is_sound, actions, math.nan).reshape(-1, *_shape(coding))
 
 
 class ReadsSteps(InUsersUnits):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        observation, space = self.observation_example(), agent.spaces.action
+        observation = self.observation_example()
         self.examples = {
             "observation": observation,
-            "action": np.zeros((2, *space.shape), space.dtype),
+            "action": self.action_example(),
             "reward": np.zeros(2, np.float32),
             "next_observation": observation,
         }
 
     def steps(self, given: Transitions) -> tuple[Transitions, Tensor]:
         """In the method's units, and whether each is sound."""
-        actions = ((given.actions.reshape(-1, self.spaces.action_size).double() - self.centre) / self.radius).float()
+        actions = ((_coded(self.spaces.action_coding, given.actions).double() - self.centre) / self.radius).float()
         before, after = self.standardised(given.observations), self.standardised(given.next_observations)
         is_sound = _are_sound(before, given.rewards[:, None], after) & (actions.abs() <= LARGEST_ACTION).all(1)
         return Transitions(before, actions, given.rewards, after), is_sound
@@ -118,6 +130,32 @@ class Encoder(ReadsSteps):
         total = weights.sum(0, keepdim=True)
         z = (weights * embeddings.double()).sum(0, keepdim=True) / torch.where(total == 0, 1.0, total)
         return z.float(), total.float().reshape(1)
+
+
+def _shape(coding: Coding) -> tuple[int, ...]:
+    """Only a Dict or a Tuple is flattened."""
+    return (coding.row_size,) if coding.space.shape is None else coding.space.shape
+
+
+def _coded(coding: Coding, members: Tensor) -> Tensor:
+    """(batch, code), which is NaN where a level does not exist."""
+    rows = members.reshape(-1, coding.row_size)
+    if not coding.levels:
+        return rows
+    entries, values = map(torch.tensor, coding.meanings)
+    one_hots = (rows.index_select(1, entries) == values.to(rows.dtype)).to(rows.dtype)
+    continuous = [rows.index_select(1, torch.tensor(coding.continuous))] if len(coding.continuous) else []
+    exist = one_hots.sum(1, keepdim=True) == len(coding.levels)
+    return torch.where(exist, torch.cat([*continuous, one_hots], 1), math.nan)
+
+
+def _decoded(coding: Coding, codes: Tensor) -> Tensor:
+    """(batch, row). Each number of a code adds to one entry, either itself or its level."""
+    if not coding.levels:
+        return codes
+    (entries, values), shares = coding.meanings, np.zeros((coding.code_size, coding.row_size))
+    shares[range(coding.code_size), np.r_[coding.continuous, entries]] = np.r_[np.ones(len(coding.continuous)), values]
+    return codes @ torch.tensor(shares).to(codes.dtype)
 
 
 def _with_a_row_of_zeros(rows: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class Evidence:
     returns: dict[str, np.ndarray]  # by context: (member, rollout). A lone unit has no other's.
     replay_error: float
     prediction_errors: dict[str, float]  # by context
-    action_distance: np.ndarray  # (action,), in the user's units
+    action_distance: np.ndarray  # for each entry, in the user's units; a discrete one's is the share that differ
     unfamiliar: float
 
 

@@ -74,7 +74,7 @@ class Judge:
         self._is_brief = self.updates < FEWEST_UPDATES
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(SEED)
-            self.model = fitted(rests, others, self.updates)
+            self.model = fitted(rests, others, self.updates, spaces.observation_coding.counts)
             self._prediction_errors = list(self._predictions([each for log in others or rests for each in log]))
             self._familiarity = [support.Familiarity(rest, self.model.states) for rest in rests]
             self._replay_errors = [
@@ -113,10 +113,10 @@ class Judge:
         affordable = 0 if self._is_brief else ROLLOUT_STEPS // (len(self.units) * MEMBERS * horizon)
         count = min(max(affordable, FEWEST_ROLLOUTS), MOST_ROLLOUTS)
         at_once = MOST_COPIES // (MEMBERS * count)
-        _, radius = self.spaces.action_centre_and_radius
         for group in (places[first : first + at_once] for first in range(0, len(places), at_once)):
             tried = dict(self._tried(agent, group, count))
-            distances = support.action_distances(agent, [self.units[place] for place in group]).numpy() * radius
+            gaps = support.action_distances(agent, [self.units[place] for place in group])
+            distances = self.spaces.action_distances(gaps.numpy())
             copies = torch.arange(MEMBERS * len(group) * count).view(MEMBERS, len(group), count)
             for place, its, distance in zip(group, copies.unbind(1), distances, strict=True):
                 own = tried["own"].of_copies(its.flatten())

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.evaluation.offline.logs import Log, joined, time_limit
+from cdcwm_agent.networks.heads import Head
 
 MEMBERS, CODE_SIZE, KNOTS = 5, 8, 33
 MOTION_HIDDEN, REWARD_HIDDEN = (96, 96, 96), (64, 64, 64)
@@ -58,7 +59,7 @@ class Encoded(NamedTuple):
     features: Tensor
     actions: Tensor
     next_features: Tensor
-    motions: Tensor
+    motions: Tensor  # a discrete entry has its next level here
     rewards: Tensor  # (…, 1)
 
     def at(self, rows: Tensor) -> "Encoded":
@@ -66,10 +67,14 @@ class Encoded(NamedTuple):
 
 
 class Model(nn.Module):
-    """Each member learns a code for each unit. One network predicts s′ − s, and another the reward and termination."""
+    """Each member learns a code for each unit. One network predicts s′ − s, and another the reward and termination.
 
-    def __init__(self, time_limits: Tensor, steps: Transitions, can_terminate: bool) -> None:
+    `levels` are those of an observation's discrete entries, whose next level is predicted as a choice.
+    """
+
+    def __init__(self, time_limits: Tensor, steps: Transitions, can_terminate: bool, levels: Sequence[int]) -> None:
         super().__init__()
+        self.head = Head(steps.observations.shape[1], levels)
         states = torch.cat([steps.observations, steps.next_observations])
         self.states, self.rewards = Standardiser(states), Standardiser(steps.rewards)
         self.motions = Standardiser(steps.next_observations - steps.observations)
@@ -91,9 +96,14 @@ class Model(nn.Module):
         return torch.cat([standardised, math.sqrt(12) * (ranks.T.reshape(standardised.shape) - 0.5)], -1)
 
     def predicted_motion(self, features: Tensor, actions: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and log σ of the standardised s′ − s. Here and below, inputs are (member, batch, …)."""
+        """The mean and log σ of the standardised s′ − s, or logits. Here and below, inputs are (member, batch, …)."""
         mean, spread = self.motion(torch.cat([features, actions, codes], -1)).chunk(2, -1)
         return mean, _log_sigma(spread)
+
+    def motion_errors(self, predicted: Tensor, motions: Tensor) -> Tensor:
+        """A level's is that of its chance."""
+        continuous, choices = self.head.split(predicted)
+        return choices.averaged(continuous) - motions
 
     def predicted_outcome(self, steps: Encoded, codes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The mean and log σ of the standardised reward, and the logit of termination. `steps.rewards` goes unused."""
@@ -103,6 +113,7 @@ class Model(nn.Module):
     def encoded(self, steps: Transitions) -> Encoded:
         before, after = self.features(steps.observations), self.features(steps.next_observations)
         motions = self.motions(steps.next_observations - steps.observations)
+        motions = self.head.with_continuous(steps.next_observations, self.head.continuous(motions))
         return Encoded(before, steps.actions, after, motions, self.rewards(steps.rewards)[..., None])
 
     def step(self, observations: Tensor, actions: Tensor, codes: Tensor) -> tuple[Transitions, Tensor]:
@@ -111,6 +122,7 @@ class Model(nn.Module):
         following = observations + self.motions.undone(mean + log_sigma.exp() * torch.randn_like(mean))
         margin = (self.states.high - self.states.low) / 4
         following = following.clamp(self.states.low - margin, self.states.high + margin)
+        following = self.head.split(mean)[1].joined(self.head.continuous(following), sample=True)
         steps = Transitions(observations, actions, torch.zeros(observations.shape[:-1]), following)
         reward, _, ending = self.predicted_outcome(self.encoded(steps), codes)
         return steps._replace(rewards=self.rewards.undone(reward[..., 0])), 1 - self.can_terminate * ending.sigmoid()
@@ -120,7 +132,7 @@ def _log_sigma(raw: Tensor) -> Tensor:
     return LEAST_LOG_SIGMA + (1 - LEAST_LOG_SIGMA) * (raw + 2).sigmoid()
 
 
-def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int) -> Model:
+def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int, levels: Sequence[int] = ()) -> Model:
     """The judged units have the first codes, and half of each batch. Each member weighs the episodes in its own way."""
     logs = [*judged, *others]
     episodes = [episode for log in logs for episode in log]
@@ -131,7 +143,7 @@ def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int) -> Model:
     ends_early = torch.tensor([episode.terminated for episode in episodes])
     ends_early &= lengths < limits[units[lengths.cumsum(0) - 1]]
     terminated = torch.zeros(len(units)).index_put((lengths.cumsum(0) - 1,), ends_early.float())
-    model = Model(limits, steps, bool(ends_early.any()))
+    model = Model(limits, steps, bool(ends_early.any()), levels)
     table, usual_errors = model.encoded(steps), torch.ones_like(model.motions.std)
 
     shares = torch.where(units < len(judged), 1 / len(judged), 1 / max(len(others), 1)) / units.bincount()[units]
@@ -143,6 +155,7 @@ def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int) -> Model:
         rows = torch.searchsorted(totals, totals[:, -1:] * torch.rand(MEMBERS, BATCH, dtype=torch.float64))
         batch, codes = table.at(rows), model.codes.gather(1, units[rows, None].expand(-1, -1, CODE_SIZE))
         shaking = (2 * usual_errors.sqrt()).clamp(max=MOST_SHAKING)
+        model.head.discrete(shaking).zero_()
         loss, errors = _motion_loss(model, batch, codes, steps.observations[rows[:, : BATCH // 2]], shaking)
         usual_errors.lerp_(errors.square().mean((0, 1)), 0.02)
         reward, log_sigma, ending = model.predicted_outcome(batch, codes)
@@ -165,10 +178,12 @@ def _motion_loss(model: Model, batch: Encoded, codes: Tensor, shaken: Tensor, sh
     count, shifts = shaken.shape[1], shaking * torch.rand(*shaken.shape[:2], 1) * torch.randn_like(shaken)
     features = torch.cat([model.features(shaken + shifts * model.motions.std), batch.features[:, count:]], 1)
     mean, log_sigma = model.predicted_motion(features, batch.actions, codes)
-    errors = mean - batch.motions
+    errors = model.motion_errors(mean, batch.motions)
     widened = 0.5 * ((2 * log_sigma[:, :count].detach()).exp() + shaking.square() / 3).log()
-    loss = _surprise(errors[:, :count] + shifts, widened) + _surprise(errors[:, count:], log_sigma[:, count:])
-    return loss / 2, errors[:, count:].detach()
+    halves = (errors[:, :count] + shifts, widened), (errors[:, count:], log_sigma[:, count:])
+    first, second = (_surprise(*map(model.head.continuous, half)) for half in halves)
+    of_levels = torch.as_tensor(model.head.split(mean)[1].surprise(batch.motions)).mean()
+    return (first + second) / 2 + of_levels, errors[:, count:].detach()
 
 
 def _surprise(errors: Tensor, log_sigma: Tensor) -> Tensor:
@@ -202,7 +217,7 @@ def prediction_errors(model: Model, log: Log, codes: Tensor) -> list[float]:
 
 
 def _errors(model: Model, batch: Encoded, codes: Tensor) -> Tensor:
-    motions = model.predicted_motion(batch.features, batch.actions, codes)[0] - batch.motions
+    motions = model.motion_errors(model.predicted_motion(batch.features, batch.actions, codes)[0], batch.motions)
     return torch.cat([motions, model.predicted_outcome(batch, codes)[0] - batch.rewards], -1)
 
 

@@ -30,7 +30,7 @@ def accelerated(network: Network) -> Network:
             module.__class__ = MixedLinear
         elif type(module) is NormalisedMLP and is_as_built(module):
             module.__class__ = FusedNetwork
-        elif type(module) is IQL and module.spread is not None:
+        elif type(module) is IQL and module.spread is not None and not module.action_head.levels:
             module.__class__ = FusedIQL
         elif isinstance(module, LatentSpace) and module.fast:
             if type(module.bound) is FSQ:

@@ -22,7 +22,7 @@ from cdcwm_agent.runtime.cpu.windows import QuickOnwardWindows, returns_and_disc
 from cdcwm_agent.updates import Metrics
 
 LOSSES = "value_loss", "critic_loss", "policy_loss"
-STOOD_FOR = {"forward", "smaller", "gaussian", "losses", "critic_loss", "td_loss"}  # by the kernels
+STOOD_FOR = {"forward", "smaller", "distribution", "losses", "critic_loss", "td_loss"}  # by the kernels
 
 
 class FusedIQL(IQL):

@@ -37,7 +37,7 @@ class Planner(Belief):
         self._plan[:, which] = 0
 
     def act(self, observations: Tensor, sample: bool) -> Tensor:
-        settings = self.settings
+        settings, head = self.settings, self.learner.action_head
         latent, z = (
             part[:, None].expand(-1, settings.plan_samples, -1) for part in (self.model.encode(observations), self.z)
         )
@@ -47,7 +47,7 @@ class Planner(Belief):
         sigma = torch.full_like(mean, SIGMA_MAX)
         for _ in range(settings.plan_iterations):
             noise = torch.randn_like(mean.expand(-1, -1, settings.plan_samples - settings.plan_policy_samples, -1))
-            plans = torch.cat([proposed, (mean + sigma * noise).clamp(-1, 1)], 2)  # (step, copy, sample, action)
+            plans = torch.cat([proposed, head.nearest(mean + sigma * noise)], 2)  # (step, copy, sample, action)
             values, best = self.returns(latent, plans, z).topk(settings.plan_elites)
             elites = plans.take_along_dim(best[None, :, :, None], 2)
             weights = (settings.plan_sharpness * values).softmax(-1)[None, :, :, None]
@@ -56,7 +56,7 @@ class Planner(Belief):
 
         self._plan = mean
         action = mean[0, :, 0]
-        return (action + sigma[0, :, 0] * torch.randn_like(action) if sample else action).clamp(-1, 1)
+        return head.nearest(action + sigma[0, :, 0] * torch.randn_like(action) if sample else action)
 
     def returns(self, latent: Tensor, plans: Tensor, z: Tensor) -> Tensor:
         """The predicted discounted return of (step, …, action) plans, (…)."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cdcwm_agent.methods.shipped.cdcwm_plus.world_model import WorldModel
+from cdcwm_agent.networks.heads import Head
 from cdcwm_agent.networks.mlp import Architecture
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
 from cdcwm_agent.settings import Count, Positive, Settings, Share, Weight, Widths
@@ -14,6 +15,8 @@ from cdcwm_agent.settings import Count, Positive, Settings, Share, Weight, Width
 ACTION_NOISE = 0.1
 TARGET_RATE = 0.2
 VALUED_STEPS = 2  # at a rollout's start, whose returns rest least on the value itself
+
+Policy = Callable[[Tensor, Tensor], Tensor]  # from observations and z
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,24 @@ class ImaginationSettings(Settings):
 class Imagination(nn.Module):
     """It keeps the value of the current policy in the model, as a mean standardised reward per step."""
 
-    def __init__(self, inputs: int, architecture: Architecture, settings: ImaginationSettings) -> None:
+    def __init__(self, inputs: int, head: Head, architecture: Architecture, settings: ImaginationSettings) -> None:
         super().__init__()
-        self.settings = settings
+        self.head, self.settings = head, settings
         self.value = architecture.mlp(inputs, settings.value_hidden, 1)
         self.target_value = frozen_copy(self.value)
         self.optimiser = Optimiser(self.value.parameters(), settings.value_rate)
 
     def returns(
-        self, model: WorldModel, policy: Callable[[Tensor], Tensor], start: Tensor, first_actions: Tensor, z: Tensor
+        self, model: WorldModel, policy: Policy, start: Tensor, first_actions: Tensor, z: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each rollout's observations and its return from each on, per step: (step, rollout, …) and (step, rollout)."""
         discount = self.settings.rollout_discount
         observations, actions = [start], []
         for step in range(self.settings.rollout_steps):
-            action = policy(observations[-1]) if step else first_actions
-            actions.append((action + ACTION_NOISE * torch.randn_like(action)).clamp(-1, 1))
+            action = policy(observations[-1], z) if step else first_actions
+            continuous = self.head.continuous(action)
+            noisy = (continuous + ACTION_NOISE * torch.randn_like(continuous)).clamp(-1, 1)
+            actions.append(self.head.with_continuous(action, noisy))
             observations.append(model.moved(observations[-1], actions[-1], z))
         path = torch.stack(observations)
         rewards, endings = model.outcomes(path[:-1], torch.stack(actions), path[1:], z.expand(len(actions), -1, -1))
@@ -67,8 +72,16 @@ class Imagination(nn.Module):
             returns.append((1 - discount) * reward + discount * ((1 - ends) * returns[-1] + ends * once_ended))
         return path[:-1], torch.stack(returns[:0:-1])
 
+    @torch.no_grad()
+    def gains(self, model: WorldModel, policy: Policy, start: Tensor, actions: Tensor, z: Tensor) -> Tensor:
+        """(rollout, level): how much more a first action earns with each level than with its entry's average one."""
+        tried = self.head.alternatives(actions)
+        start, z = (each.repeat(len(tried), 1) for each in (start, z))
+        returns = self.returns(model, policy, start, tried.flatten(0, 1), z)[1][0].view(len(tried), -1).T
+        return torch.cat([each - each.mean(-1, keepdim=True) for each in returns.split(self.head.levels, -1)], -1)
+
     def advice(
-        self, model: WorldModel, policy: Callable[[Tensor], Tensor], start: Tensor, actions: Tensor, z: Tensor
+        self, model: WorldModel, policy: Policy, start: Tensor, actions: Tensor, z: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The direction in which each first action would earn more, and the value's loss, on which it has stepped.
 
@@ -77,6 +90,9 @@ class Imagination(nn.Module):
         actions = actions.detach().requires_grad_()
         path, returns = self.returns(model, policy, start, actions, z)
         (slopes,) = torch.autograd.grad(returns[0].sum(), actions)
+        if self.head.levels:
+            gains = self.gains(model, policy, start, actions, z)
+            slopes = torch.cat([self.head.continuous(slopes), gains], -1)
         sizes = slopes.square().mean(-1, keepdim=True).sqrt()
 
         path, returns = path[:VALUED_STEPS].detach(), returns[:VALUED_STEPS].detach()

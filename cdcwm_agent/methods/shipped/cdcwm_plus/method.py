@@ -1,5 +1,6 @@
 """A world model and each training task's z are fitted together, and then a policy learns on observations and z."""
 
+import functools
 import math
 import warnings
 from dataclasses import dataclass
@@ -78,7 +79,8 @@ class CDCWMPlus(Method):
         if settings.boldness:
             if settings.rollouts > (batch := self.learner.settings.batch):
                 raise UsageError(f"Rollouts start from the learner's batch. Give --model.rollouts {batch} or fewer.")
-            self.imagination = Imagination(problem.observation_size + settings.z_size, self.architecture, settings)
+            inputs = problem.observation_size + settings.z_size
+            self.imagination = Imagination(inputs, self.learner.action_head, self.architecture, settings)
 
     def phases(self, steps: int) -> list[Phase]:
         settings = self.settings
@@ -119,15 +121,19 @@ class CDCWMPlus(Method):
         batch.experience = self.learner.experience(batch.windows, POLICY_GAIN * batch.z, lambda states: states)
 
     def imagine(self, batch: Batch) -> Metrics:
-        """Imitation is a spring of stiffness 1/σ², so this push moves the mean by boldness × trust × σ × advice."""
+        """Imitation is a spring of stiffness 1/σ², so this push moves the mean by boldness × trust × σ × advice.
+
+        Of a discrete entry, it makes the levels likelier that earn more.
+        """
         settings, starts = self.settings, batch.windows.steps.observations[0, :, : self.settings.rollouts]
         start, z = starts.flatten(0, 1), batch.z[:, None].expand(-1, starts.shape[1], -1).flatten(0, 1)
-        mean, log_sigma = self.learner.gaussian(self._states(start, z))
+        mean, log_sigma, choices = self.learner.distribution(self._states(start, z))
         advice, value_loss = self.imagination.advice(
-            self.world_model, lambda observations: self.act_with(observations, z, False), start, mean, z
+            self.world_model, functools.partial(self.act_with, sample=False), start, choices.joined(mean, False), z
         )
         trust = (1 - self.world_model.usual_errors[1:].mean()).clamp(min=0) ** settings.caution
-        push = trust * (advice * mean / log_sigma.detach().exp()).sum(-1).mean()
+        along = self.learner.action_head.continuous(advice) * mean / log_sigma.detach().exp()
+        push = trust * (along.sum(-1) + choices.mean_of(advice)).mean()
         self.learner.critic_optimiser.penalise(-settings.boldness * settings.imagine_every * push)
         return {"imagined_value_loss": value_loss, "trust": trust}
 

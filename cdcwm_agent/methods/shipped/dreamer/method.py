@@ -13,6 +13,7 @@ from cdcwm_agent.data.store import Transitions, Windows
 from cdcwm_agent.methods.base import Belief, Inference, Method, MethodSettings, Preset
 from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET, SMOKE_STEPS
 from cdcwm_agent.methods.shipped.dreamer.rssm import RSSM, State, TwoHot, categorical_divergence, symlog
+from cdcwm_agent.networks.heads import Head
 from cdcwm_agent.networks.mlp import LayerType
 from cdcwm_agent.networks.optimising import Optimiser, follow, frozen_copy
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths
@@ -120,7 +121,8 @@ class Dreamer(Method):
         self.continuation = architecture.mlp(features, settings.head_hidden, 1)
         self.optimiser = Optimiser(self.parameters(), settings.learning_rate, clip=1000)
 
-        self.actor = architecture.mlp(features, settings.head_hidden, 2 * problem.action_size)
+        self.action_head = Head(problem.action_size, problem.action_levels)
+        self.actor = architecture.mlp(features, settings.head_hidden, self.action_head.output_size(2))
         self.critic = TwoHot(architecture, features, settings.head_hidden, settings.bins)
         self.slow_critic = frozen_copy(self.critic)
         self.actor_optimiser = Optimiser(self.actor.parameters(), settings.behaviour_rate, clip=100, epsilon=1e-5)
@@ -137,12 +139,14 @@ class Dreamer(Method):
         return FilteredState(self, copies)
 
     def policy(self, features: Tensor, sample: bool = True) -> tuple[Tensor, Tensor]:
-        """Actions, and the entropy of the Gaussian that they come from."""
-        mean, spread = self.actor(features).chunk(2, -1)
+        """Actions, and the entropy of the distribution that they come from."""
+        outputs, choices = self.action_head.split(self.actor(features))
+        mean, spread = outputs.chunk(2, -1)
         sigma = 0.1 + 0.9 * (spread + 2).sigmoid()
         actions = mean.tanh() + sigma * torch.randn_like(mean) if sample else mean.tanh()
         entropy = (sigma.log() + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
-        return actions / actions.detach().abs().clamp(min=1), entropy  # limited to ±1, but still differentiable
+        limited = actions / actions.detach().abs().clamp(min=1)  # to ±1, but still differentiable
+        return choices.joined(limited, sample), entropy + choices.entropy()
 
     def model_losses(self, sequences: Windows) -> tuple[Metrics, State]:
         """For (step, batch) sequences. Also returns the posterior states, (step + 1, batch)."""
@@ -178,13 +182,14 @@ class Dreamer(Method):
         return losses, states
 
     def behaviour_losses(self, state: State) -> Metrics:
-        """Imagine from (batch,) states. The actor's gradient runs back through the dynamics."""
-        settings, imagined, entropies = self.settings, [state.features()], []
+        """Imagine from (batch,) states. The actor's gradient runs back through the dynamics. Levels need REINFORCE."""
+        settings, imagined, taken, entropies = self.settings, [state.features()], [], []
         for _ in range(settings.imagination_steps):
             actions, entropy = self.policy(imagined[-1].detach())
             memory = self.rssm.advance(state, actions)
             state = State(memory, self.rssm.draw(self.rssm.prior(memory)))
             imagined.append(state.features())
+            taken.append(actions)
             entropies.append(entropy)
         features = torch.stack(imagined)  # (step + 1, batch, feature)
         discounts = settings.discount * self.continuation(features[1:]).squeeze(-1).sigmoid()
@@ -196,7 +201,11 @@ class Dreamer(Method):
             self.return_percentiles.lerp_(returns.quantile(self.percentile_levels), PERCENTILE_RATE)
             scale = self.return_percentiles.diff().clamp(min=1)
             targets = torch.stack([returns, self.slow_critic(features[:-1])])
-        gains = (returns - values[:-1]) / scale + settings.entropy_weight * torch.stack(entropies)
+        advantages = (returns - values[:-1]) / scale
+        gains = advantages + settings.entropy_weight * torch.stack(entropies)
+        if self.action_head.levels:
+            _, choices = self.action_head.split(self.actor(features[:-1].detach()))
+            gains = gains - advantages.detach() * choices.surprise(torch.stack(taken).detach())
         return {
             "policy_loss": -(weights * gains).mean(),
             "critic_loss": (weights * self.critic.loss(features[:-1].detach(), targets).sum(0)).mean(),

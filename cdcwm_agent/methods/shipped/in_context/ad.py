@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from torch import Tensor
-from torch.nn import functional
 
 from cdcwm_agent.data.batches import Batch, Tasks
 from cdcwm_agent.data.sequences import ThinnedHistory
@@ -42,12 +41,12 @@ class AlgorithmDistillation(ReadsHistories, Imitator):
 
     def loss(self, history: ThinnedHistory) -> Tensor:
         step, queries = history.windows.steps.map(lambda part: part[0]), history.queries
-        actions = self.actions(step.observations, queries.places, self.memory(history), self.progress(queries.times))
-        return functional.mse_loss(actions, step.actions)
+        outputs = self.outputs(step.observations, queries.places, self.memory(history), self.progress(queries.times))
+        return self.action_loss(outputs, step.observations, step.actions)
 
     def imitate(self, batch: Batch) -> Metrics:
         self.optimiser.minimise(loss := self.loss(batch.history))
         return {"action_loss": loss}
 
     def act_at(self, observations: Tensor, places: Tensor, memory: Memory, progress: Tensor, sample: bool) -> Tensor:
-        return self.actions(observations, places, memory, progress)
+        return self.actions(observations, places, memory, progress, sample=sample)

@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Belief, Method, MethodSettings
 from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET
+from cdcwm_agent.networks.heads import Choices, Head
 from cdcwm_agent.networks.optimising import Optimiser
 from cdcwm_agent.networks.transformer import Memory, Transformer
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths
@@ -123,7 +125,7 @@ class InContextMethod(Method):
 
 
 class Imitator(InContextMethod):
-    """Its actions are deterministic, and are fitted by their squared error."""
+    """Continuous actions are deterministic, and are fitted by their squared error. Levels have a cross-entropy."""
 
     settings: ImitationSettings
     default_learner = None
@@ -132,15 +134,29 @@ class Imitator(InContextMethod):
         """Last, since the optimiser takes every parameter."""
         settings = self.settings
         inputs = self.transformer.width + self.problem.observation_size * bool(settings.head_hidden)
+        self.action_head = Head(self.problem.action_size, self.problem.action_levels)
         self.head = self.architecture.mlp(inputs, settings.head_hidden, self.problem.action_size)
         self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.weight_decay, settings.clip)
 
-    def actions(self, observations: Tensor, places: Tensor, memory: Memory, *extras: Tensor) -> Tensor:
+    def actions(
+        self, observations: Tensor, places: Tensor, memory: Memory, *extras: Tensor, sample: bool = False
+    ) -> Tensor:
         """As `outputs`, to (task, query, action)."""
-        return self.actions_from(self.outputs(observations, places, memory, *extras), observations)
+        continuous, choices = self.predicted(self.outputs(observations, places, memory, *extras), observations)
+        return choices.joined(continuous, sample)
 
-    def actions_from(self, outputs: Tensor, observations: Tensor) -> Tensor:
-        return self.head(torch.cat([outputs, observations], -1) if self.settings.head_hidden else outputs).tanh()
+    def predicted(self, outputs: Tensor, observations: Tensor) -> tuple[Tensor, Choices]:
+        inputs = torch.cat([outputs, observations], -1) if self.settings.head_hidden else outputs
+        continuous, choices = self.action_head.split(self.head(inputs))
+        return continuous.tanh(), choices
+
+    def action_loss(self, outputs: Tensor, observations: Tensor, wanted: Tensor) -> Tensor:
+        """The mean over an action's entries."""
+        (continuous, choices), head = self.predicted(outputs, observations), self.action_head
+        if not head.levels:
+            return functional.mse_loss(continuous, wanted)
+        errors = (continuous - head.continuous(wanted)).square().sum(-1) + choices.surprise(wanted)
+        return errors.mean() / (head.continuous_size + len(head.levels))
 
 
 class CachedBelief(Belief):

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from cdcwm_agent.data.annotations import EXPERT_ACTIONS
 from cdcwm_agent.data.batches import Batch, Contexts, Labelled, Tasks
@@ -52,7 +51,7 @@ class DPT(Imitator):
     def loss(self, context: Transitions, observations: Tensor, lengths: Tensor, labels: Tensor) -> Tensor:
         """Each of the (task, query) observations follows the first `lengths` transitions of its task's context."""
         memory = self.transformer.remember(self.tokens(context))
-        return functional.mse_loss(self.actions(observations, lengths, memory), labels)
+        return self.action_loss(self.outputs(observations, lengths, memory), observations, labels)
 
     def predict(self, batch: Batch) -> Metrics:
         queries, columns = batch.queries
@@ -78,4 +77,4 @@ class DPTBelief(CachedBelief):
             self.times = self.times + which
 
     def act(self, observations: Tensor, sample: bool) -> Tensor:
-        return self.method.actions(observations[:, None], self.places[:, None], self.cache)[:, 0]
+        return self.method.actions(observations[:, None], self.places[:, None], self.cache, sample=sample)[:, 0]

@@ -94,9 +94,9 @@ class PromptDT(Imitator):
         asked = self.queries(step.observations, *self.conditions(queries.times, queries_to_go))
         asked = torch.cat([self.target_query.expand(len(asked), 1, -1), asked], 1)
         outputs = self.transformer.answer(asked, size + functional.pad(queries.places, (1, 0)), memory)
-        actions = self.actions_from(outputs[:, 1:], step.observations)
+        action_loss = self.action_loss(outputs[:, 1:], step.observations, step.actions)
         target_loss = (self.target_head(outputs[:, 0])[:, 0] - targets / self.return_scale).square().mean()
-        return {"action_loss": functional.mse_loss(actions, step.actions), "target_loss": target_loss}
+        return {"action_loss": action_loss, "target_loss": target_loss}
 
     def imitate(self, batch: Batch) -> Metrics:
         has_prompt = torch.rand(len(batch.tasks), device=self.device) >= self.settings.promptless
@@ -136,4 +136,5 @@ class PromptBelief(CachedBelief):
 
     def act(self, observations: Tensor, sample: bool) -> Tensor:
         conditions = self.method.conditions(self.times[:, None], self.to_go[:, None])
-        return self.method.actions(observations[:, None], self.places[:, None], self.cache, *conditions)[:, 0]
+        places = self.places[:, None]
+        return self.method.actions(observations[:, None], places, self.cache, *conditions, sample=sample)[:, 0]

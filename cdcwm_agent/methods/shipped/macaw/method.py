@@ -17,6 +17,7 @@ from cdcwm_agent.methods.base import Belief, Inference, Method, MethodSettings, 
 from cdcwm_agent.methods.beliefs.reservoir import Reservoir
 from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET, SMOKE_STEPS
 from cdcwm_agent.methods.shipped.macaw.network import Adaptable, Weights, inverse_softplus, linear
+from cdcwm_agent.networks.heads import Head
 from cdcwm_agent.networks.optimising import Optimiser, minimise_together
 from cdcwm_agent.settings import Count, CountOrZero, Positive, Share, Weight, Widths
 from cdcwm_agent.updates import Metrics, Update
@@ -108,6 +109,7 @@ class MACAW(Method):
     def build(self) -> None:
         settings, scaled = self.settings, self.architecture.scaled
         observation, action = self.problem.observation_size, self.problem.action_size
+        self.action_head = Head(action, self.problem.action_levels)
         rest = settings.embedding, settings.inner_rate, settings.layers
         self.value = Adaptable([observation, *map(scaled, settings.value_hidden), 1], *rest)
         trunk = [observation, *map(scaled, settings.hidden)]
@@ -130,9 +132,10 @@ class MACAW(Method):
         return linear(self.value.hidden(observations, weights[:-1]), weights[-1])[..., 0]
 
     def means(self, observations: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
-        """The policy's mean actions, and its last hidden layer."""
+        """The policy's mean actions, with logits for any discrete entries, and its last hidden layer."""
         features = self.policy.hidden(observations, weights[:-1])
-        return linear(features, weights[-1]).tanh(), features
+        outputs = linear(features, weights[-1])
+        return self.action_head.with_continuous(outputs, self.action_head.continuous(outputs).tanh()), features
 
     @torch.no_grad()
     def returns(self, batch: Returns, weights: Weights) -> Tensor:
@@ -151,7 +154,9 @@ class MACAW(Method):
         centred = advantages - (shares * advantages).sum(1, keepdim=True)
         standardised = centred * ((shares * centred.square()).sum(1, keepdim=True) + 1e-12).rsqrt()
         weights = (beta * standardised).clamp(max=math.log(self.settings.max_weight)).exp()
-        return weights * 0.5 * ((actions - means) / self.settings.sigma).square().sum(-1)
+        means, choices = self.action_head.split(means)
+        misses = (self.action_head.continuous(actions) - means) / self.settings.sigma
+        return weights * (0.5 * misses.square().sum(-1) + choices.surprise(actions))
 
     def adapted_value(self, observations: Tensor, returns: Tensor, shares: Tensor) -> Weights:
         weights = self.value.weights(len(shares))
@@ -247,8 +252,10 @@ class AdaptedPolicy(Belief):
     def act(self, observations: Tensor, sample: bool) -> Tensor:
         if self._stale.any():  # only now, so that reading a long log costs one adaptation
             self._adapt()
-        means = self.method.means(observations[:, None], self._policy)[0][:, 0]
-        return (means + self.method.settings.sigma * torch.randn_like(means)).clamp(-1, 1) if sample else means
+        method = self.method
+        means, choices = method.action_head.split(method.means(observations[:, None], self._policy)[0][:, 0])
+        continuous = (means + method.settings.sigma * torch.randn_like(means)).clamp(-1, 1) if sample else means
+        return choices.joined(continuous, sample)
 
     def _adapt(self) -> None:
         with torch.enable_grad():
