@@ -92,7 +92,7 @@ def in_its_units(method: Method, benchmark: Benchmark, raw: Store) -> Store:
             EpisodeRecords(datasets).read(privileged=True),
             info_columns(datasets, method.columns),
         )
-        if EXPERT_ACTIONS in data.columns and method.problem.action_levels:
+        if EXPERT_ACTIONS in data.columns:
             data.columns[EXPERT_ACTIONS] = _unit_labels(data.columns[EXPERT_ACTIONS], benchmark)
     elif method.columns:
         raise UsageError(

@@ -7,8 +7,10 @@ import minari
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from minari.data_collector import EpisodeBuffer
 from toys import labelled_store
 
 from cdcwm_agent import UsageError
@@ -139,3 +141,16 @@ def test_nothing_that_a_method_holds_leads_to_a_dataset_or_a_goal(store):
     for each in reached.values():
         assert not type(each).__module__.startswith(("minari", "gymnasium"))
         assert not (isinstance(each, dict) and "goal_x" in each)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")
+def test_an_experts_labels_are_scaled_as_the_actions_are(store):
+    last, actions = np.arange(3) == 2, np.float32([[10], [20], [25]])
+    labels = {LABELS: np.float32([[30], [15], [20], [20]])}
+    episode = EpisodeBuffer(None, None, None, np.zeros((4, 1), np.float32), actions, np.zeros(3), last, last, labels)
+    spaces = {"observation_space": Box(-1, 1, (1,)), "action_space": Box(10, 30, (1,))}
+    minari.create_dataset_from_buffers("lab/valves/train/a-v0", [episode], **spaces)
+    benchmark = open_benchmark("lab/valves")
+    raw = Store.load(benchmark.tasks("train"), benchmark.spaces)
+    method = configure(method="dpt", preset="smoke").make_method(raw.problem(False))
+    assert method_inputs.in_its_units(method, benchmark, raw).columns[LABELS].ravel().tolist() == [1, -0.5, 0, 0]

@@ -350,6 +350,12 @@ def test_train_evaluate_and_report(store, no_pictures, capsys, monkeypatch):
     *_, overall = csv.DictReader(Path("runs/report/tables/offline-1.csv").read_text(encoding="utf-8").splitlines())
     assert float(overall["estimate"]) == first["id"]["estimate"]
 
+    for declared in (False, True):
+        minari.load_dataset("lab/line/id/b-v0").storage.update_metadata({logs.SAW_ONLY_THESE: declared})
+        report.main(["runs"])
+        assert ("no longer declares" not in capsys.readouterr().err) == declared
+        assert Path("runs/report/tables/offline-1.csv").exists() == declared
+
     shutil.rmtree(store / "lab/line/id/lone-v0")
     report.main(["runs"])
     assert "have changed since" in capsys.readouterr().err and not Path("runs/report/tables/offline-1.csv").exists()

@@ -117,7 +117,7 @@ def test_without_an_environment_it_trains_and_says_why_it_did_not_score(capsys):
 @pytest.mark.parametrize(
     "fault, message",
     [
-        ({"action_space": Discrete(3)}, "continuous Box actions"),
+        ({"action_space": Discrete(3)}, "other spaces"),
         ({"action_space": Box(-np.inf, np.inf, (2,))}, "finite bounds"),
         ({"action_space": Box(-50, 50, (2,))}, "other spaces"),
         ({"observation_space": Dict({"step": Box(0, 9, ()), "grid": Box(0, 255, (8, 8, 3), np.uint8)})}, "images"),

@@ -50,7 +50,7 @@ def test_the_minari_buffer_holds_our_transitions(store):
 
 def test_the_example_clones_an_expert(python, store):
     python(*"-m contextual_envs build point-robot --tier expert --max-tasks 1 --namespace my/expert".split())
-    printed = python(EXAMPLE, "my/expert/train/task00-v1").stdout.splitlines()
+    printed = python(EXAMPLE, "my/expert/train/task00").stdout.splitlines()
     random, cloned = (float(line.split()[1]) for line in printed[-2:])
     print(f"Random {random}; cloned {cloned}")
     assert random < -12 and cloned > random / 2
