@@ -49,7 +49,7 @@ print(len(steps))
 
 def test_a_dataset_is_well_formed_and_says_where_it_came_from(store):  # 8, 13, 14, 16 and 17
     build("hopper-mass", episodes=10, max_tasks=2, namespace="my/small", workers=1)
-    dataset = minari.load_dataset("my/small/ood/task01-v0")
+    dataset = minari.load_dataset("my/small/ood/task01-v1")
     metadata = dataset.storage.metadata
     assert metadata["context"] == contextual_envs.family("hopper-mass").tasks("ood")[1]
     assert (metadata["tier"], metadata["format_version"], metadata["versions"]["mujoco"]) == ("mixed", 1, "3.3.0")

@@ -81,8 +81,8 @@ def test_meta_worlds_scripted_experts_succeed(name, options):
 @pytest.mark.parametrize("name, tier", [("point-robot", "crossed"), ("hopper-mass", "mixed")])
 def test_labels_are_the_experts_actions_in_the_true_task_and_change_nothing_else(name, tier, store):
     small = {"episodes": 4, "max_tasks": 1, "workers": 1}
-    plain = load(build(name, tier, namespace="my/plain", **small))
-    data = load(build(name, tier, namespace="my/labelled", labels=True, **small))
+    plain = load(build(name, tier, namespace="my/plain", **small), "id")
+    data = load(build(name, tier, namespace="my/labelled", labels=True, **small), "id")
     for key in ("observations", "actions", "rewards", "terminations"):
         np.testing.assert_array_equal(getattr(data, key), getattr(plain, key))
     expert = teacher(name)
@@ -92,6 +92,9 @@ def test_labels_are_the_experts_actions_in_the_true_task_and_change_nothing_else
     first = minari.load_dataset(data.dataset_ids[0])[0]
     last_label = first.infos["privileged_expert_action"][-1]
     np.testing.assert_allclose(last_label, expert.act(first.observations[-1], data.contexts[0]), atol=1e-4)
+    training = load("my/labelled")  # whose expert never met a held-out task
+    told = expert.act(training.observations, training.contexts[0])
+    assert np.abs(training.privileged_expert_actions - told).max() > 0.01
     with pytest.raises(UsageError, match="privileged_labels"):
         build(name, tier, namespace="my/plain", labels=True, **small)
 
