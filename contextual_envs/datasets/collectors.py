@@ -152,13 +152,13 @@ class Ensemble:
 
     def _refuse_divergence(self, **terms: Tensor) -> None:
         for name, values in terms.items():
-            for agent in np.flatnonzero(~np.isfinite(values.numpy())):
+            for agent in np.flatnonzero(~np.isfinite(values.numpy())).tolist():
                 refuse_divergence(**{f"{name} of {self.collectors[agent].dataset}": values[agent]})
 
     def _save(self, agent: int) -> None:
         collector = self.collectors[agent]
-        more = {"replay": self.replay[agent, : self.steps], "recorded": [vars(each) for each in collector.recorded]}
-        save_state(collector.checkpoints, *self.agents.state_of(agent), **more)
+        replay, recorded = self.replay[agent, : self.steps], [vars(each) for each in collector.recorded]
+        save_state(collector.checkpoints, *self.agents.state_of(agent), replay=replay, recorded=recorded)
 
     def _resume(self) -> None:
         """Checkpoints are read again when they are due, so that only one is in memory at a time."""

@@ -96,7 +96,7 @@ class SoftActorCritics(nn.Module):
         alpha_losses = self._alpha_gradients(log_density)
         self.optimiser.step()
         with torch.no_grad():
-            following, followed = list(self.target_critics.parameters()), list(self.critics.parameters())
+            following, followed = tuple(self.target_critics.parameters()), tuple(self.critics.parameters())
             torch._foreach_lerp_(following, followed, self.recipe.target_rate)
             return torch.stack([critic_losses, actor_losses, alpha_losses])
 
