@@ -1,5 +1,6 @@
 """How processes end: errors as one line, Ctrl-C and SIGTERM alike, and workers with their parent."""
 
+import _thread
 import contextlib
 import errno
 import gc
@@ -22,6 +23,7 @@ def become_a_command() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _interrupt)
+    sys.unraisablehook = _interrupt_again
     gc.freeze()  # or each full collection, and the exit, would go through all that the imports made
     warnings.formatwarning = one_line_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -34,6 +36,14 @@ def one_line_warning(message: Warning | str, *_place: Any, **_line: Any) -> str:
 
 def _interrupt(number: int, _frame: Any) -> None:
     raise KeyboardInterrupt(number)
+
+
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops what a finaliser raises, so an interrupt that falls in one must come again once that has ended."""
+    if isinstance(lost.exc_value, KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main, lost.exc_value.args).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -172,3 +173,20 @@ print(agent.act([0.1, 0]).tolist())
     agent = cdcwm_agent.load("run")
     agent.observe([0, 0], [0.1, 0], -1.0, [0.1, 0])
     assert python("-c", program).stdout.strip() == str(agent.act([0.1, 0]).tolist())
+
+
+def test_a_signal_that_falls_in_a_finaliser_still_ends_the_command():
+    program = """
+import signal, time
+from contextual_envs.plumbing import exits
+class Signalled:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+exits.become_a_command()
+with exits.short_errors():
+    Signalled()
+    for _ in range(500):
+        time.sleep(0.01)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (143, "Interrupted. Repeat the command to carry on.\n")
