@@ -13,7 +13,7 @@ from contextual_envs.datasets import tiers
 from contextual_envs.datasets.replays import STEPS_BEFORE_DRIFT, TOLERANCE
 from contextual_envs.episodes import Episode
 from contextual_envs.parameters import Context
-from contextual_envs.plumbing import graphs
+from contextual_envs.plumbing import graphs, room
 from contextual_envs.plumbing.checkpoints import Checkpoints
 from contextual_envs.plumbing.errors import UsageError
 from contextual_envs.task_family import Family
@@ -76,8 +76,7 @@ class Ensemble:
     def train(self, report: Callable[[str], None]) -> None:
         others = len(self.collectors) - 1
         title = self.collectors[0].dataset + (f" and {others} more" if others else "")
-        # Once it has freed a block this large, glibc keeps an update's memory for the next, which saves page faults.
-        np.empty(30_000_000, np.uint8)
+        room.keep_freed_memory()
         self._resume()
         if self.steps:
             report(f"{title}: resuming after step {self.steps:,}")

@@ -1,8 +1,9 @@
-"""Whether work fits in this machine's memory and disk. Sizes are in bytes."""
+"""This machine's memory and disk: whether work fits, and keeping memory at hand. Sizes are in bytes."""
 
 import shutil
 from pathlib import Path
 
+import numpy as np
 import psutil
 from rich.filesize import decimal
 
@@ -19,3 +20,8 @@ def shortfall(memory: int = 0, disk: int = 0, folder: Path = Path()) -> str | No
 
 def workers_that_fit(most: int, memory_each: int) -> int:
     return max(1, min(most, psutil.virtual_memory().total // memory_each))
+
+
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it keeps an update's memory for the next, which saves page faults."""
+    np.empty(30 * 2**20, np.uint8)  # never touched

@@ -5,7 +5,6 @@ A *kernel* is a loop that Numba compiles, without a C compiler. Its arrays are c
 
 from typing import TypeVar
 
-import torch
 from torch import nn
 
 from cdcwm_agent.methods.shipped.cdcwm.latents import Categorical, LatentSpace
@@ -15,16 +14,14 @@ from cdcwm_agent.policies.iql import IQL
 from cdcwm_agent.runtime.cpu.codes import FusedCategorical, FusedFSQ
 from cdcwm_agent.runtime.cpu.iql import FusedIQL
 from cdcwm_agent.runtime.cpu.networks import FusedNetwork, MixedLinear, is_as_built
-
-LARGE_BLOCK = 30 * 2**20  # bytes, which are never touched
+from contextual_envs.plumbing import room
 
 Network = TypeVar("Network", bound=nn.Module)
 
 
 def accelerated(network: Network) -> Network:
     """Gives the parts that were built as `fast` their quicker forms, in place. Weights keep their names."""
-    # Once glibc has freed a block this large, it stops handing an update's memory back, to fault it in again each time.
-    torch.empty(LARGE_BLOCK, dtype=torch.uint8)
+    room.keep_freed_memory()
     for module in network.modules():
         if type(module) is Dense:
             module.__class__ = MixedLinear
