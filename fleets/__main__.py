@@ -12,7 +12,7 @@ from fleets.fleet import Fleet
 from fleets.logs import digest, import_command, write_log
 from fleets.scores import agent_return, baseline_returns, table
 
-Name = Literal["drones", "motors", "tanks"]
+Name = Literal["drones", "motors", "tanks", "dryers"]
 FROZEN = Path(__file__).parent / "frozen"
 
 
