@@ -28,6 +28,9 @@ class Problem:
     # How many levels each discrete entry of an action has. Their one-hot vectors are the last numbers of an action.
     action_levels: list[int] = field(default_factory=list)
     recent: Recent = field(default_factory=Recent)
+    # Of imported logs that name no family: the size of what is unforeseeable in each number of an action.
+    dithers: list[float] = field(default_factory=list)
+    first_dithers: list[float] | None = None  # as `first_horizon`
 
     def with_recent(self, recent: Recent) -> "Problem":
         """In place of the recent steps that it has."""

@@ -254,7 +254,7 @@ class Method(nn.Module, ABC):
         """Before the last phase starts or resumes, compute whatever follows from the data and the checkpoint."""
 
     def phases(self, steps: int) -> list[Phase]:
-        """The last takes `steps` updates; earlier ones scale with it."""
+        """The last usually takes `steps` updates, and the others scale with that."""
         is_a_function = is_replaced(self, Method, "update")
         return [Phase("train", steps, self.update if is_a_function else Schedule(self.schedule, self.prepare))]
 

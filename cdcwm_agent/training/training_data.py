@@ -22,6 +22,7 @@ from cdcwm_agent.data.rows import table_shape
 from cdcwm_agent.data.store import Store
 from cdcwm_agent.data.subsets import Subset
 from cdcwm_agent.errors import UsageError
+from cdcwm_agent.evaluation.offline import confounding, logs
 from cdcwm_agent.evaluation.scoring import curve_tasks
 from cdcwm_agent.methods import METHODS
 from cdcwm_agent.methods.base import Method
@@ -47,7 +48,7 @@ class TrainingData:
         """A new run on this data. Without a `history`, the data decides."""
         (problem, columns, facts), benchmark, kind = self._measured, self.benchmark, METHODS.find(config.method)
         varies = benchmark.varies if config.varies == "auto" else config.varies
-        problem = dataclasses.replace(problem, dynamics_vary=varies != "reward")
+        problem = dataclasses.replace(problem, dynamics_vary=varies != "reward", dithers=self._dithers)
         problem = problem.with_recent(Recent.of(benchmark.spaces, self._usual_history if history is None else history))
         if kind.is_told_the_task:
             problem = method_inputs.with_task_parameters(problem, kind, self.chosen, benchmark, config.scoring)
@@ -81,15 +82,26 @@ class TrainingData:
                 torch.cuda.synchronize()  # other runs read it from their own streams
         return self._shared[key].to(method.device)  # with tables of its own for drawing
 
+    @property
+    def _is_plant(self) -> bool:
+        recipe = self.benchmark.metadata.get("recipe")
+        return isinstance(recipe, dict) and recipe.get("tier") == "imported" and not recipe.get("family")
+
+    @functools.cached_property
+    def _dithers(self) -> list[float]:
+        if not self._is_plant:
+            return []
+        variances = confounding.dithers(logs.openings(self.chosen.tasks("train"), self.benchmark.spaces))
+        return [float(f"{math.sqrt(each):.2g}") for each in variances]  # which every processor rounds alike
+
     @functools.cached_property
     def _usual_history(self) -> int:
         """Logs of a family, and the papers' own, come from simulators that show their whole state."""
-        recipe = self.benchmark.metadata.get("recipe")
-        if not isinstance(recipe, dict) or recipe.get("tier") != "imported" or recipe.get("family"):
+        if not self._is_plant:
             return 0
         length = predictive_length(self._loaded(), self.benchmark.spaces.plant.known)
         print(
-            f"The history is {length} steps, since more do not predict the training logs better. "
+            f"The history is {length} step{'s' * (length != 1)}, since more do not predict the training logs better. "
             "--data.history sets it.",
             file=sys.stderr,
         )

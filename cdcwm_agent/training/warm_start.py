@@ -175,6 +175,8 @@ class Source:
             dynamics_vary=new.dynamics_vary,
             observation_limits=limits,
             recent=new.recent,
+            dithers=new.dithers or old.dithers,
+            first_dithers=old.dithers if old.first_dithers is None else old.first_dithers,
         )
 
     def _misfit(self, config: Config, cause: str, problem: Problem) -> UsageError:

@@ -1,6 +1,5 @@
 """An ensemble that learns from logs what follows an action in each unit. It shares nothing with the agent."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,49 +12,15 @@ from cdcwm_agent.data.recent import Recent
 from cdcwm_agent.data.store import Transitions
 from cdcwm_agent.evaluation.offline.logs import Log, joined, time_limit
 from cdcwm_agent.networks.heads import Head
+from cdcwm_agent.networks.members import Members
 
 MEMBERS, CODE_SIZE, KNOTS = 5, 8, 33
 MOTION_HIDDEN, REWARD_HIDDEN = (96, 96, 96), (64, 64, 64)
 LEAST_LOG_SIGMA = -7.0
 BATCH, LEARNING_RATE, WARM_UP = 128, 1e-2, 30
 MOST_SHAKING = 0.25  # standard deviations of s′ − s
-SOLVED_STEPS, DAMPING = 30_000, 1e-4
+SOLVED_STEPS = 30_000
 CODE_BATCH, CODE_RATE, COMPARED_STEPS = 32, 0.1, 500
-
-
-class Networks(nn.Module):
-    """One perceptron for each member, on (member, batch, feature). A linear path makes linear physics easy."""
-
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
-        super().__init__()
-        sizes = list(itertools.pairwise([inputs, *hidden, outputs]))
-        self.weights = nn.ParameterList(torch.randn(MEMBERS, *size) / math.sqrt(size[0]) for size in sizes)
-        self.biases = nn.ParameterList(torch.zeros(MEMBERS, 1, size[1]) for size in sizes)
-        self.direct = nn.Parameter(torch.zeros(MEMBERS, inputs, outputs))
-
-    def last_hidden(self, inputs: Tensor) -> Tensor:
-        features = inputs
-        for weight, bias in list(zip(self.weights, self.biases, strict=True))[:-1]:
-            features = functional.silu(torch.baddbmm(bias, features, weight))
-        return features
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.biases[-1], self.last_hidden(inputs), self.weights[-1]).baddbmm(inputs, self.direct)
-
-    def solve(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> None:
-        """Fit the first outputs to `targets` by least squares, changing only the last layer and the linear path.
-
-        Gradient steps hardly learn from a small dither, which is all that tells an action's effect from its cause.
-        """
-        errors = targets - self(inputs)[..., : targets.shape[-1]]
-        terms = torch.cat([self.last_hidden(inputs), inputs, torch.ones_like(inputs[..., :1])], -1).double()
-        weighted = (terms * (weights / weights.sum(1, keepdim=True))[..., None]).mT
-        changes = torch.linalg.solve(
-            weighted @ terms + DAMPING * torch.eye(terms.shape[-1]), weighted @ errors.double()
-        )
-        parts = self.weights[-1], self.direct, self.biases[-1]
-        for part, change in zip(parts, changes.split([part.shape[1] for part in parts], 1), strict=True):
-            part[..., : targets.shape[-1]] += change
 
 
 class Standardiser:
@@ -124,8 +89,8 @@ class Model(nn.Module):
         self.time_limits, self.can_terminate = time_limits, can_terminate  # one limit for each unit
         given = 2 * self.size + recent.size + steps.actions.shape[1] + CODE_SIZE
         self.codes = nn.Parameter(0.1 * torch.randn(MEMBERS, len(time_limits), CODE_SIZE))
-        self.motion = Networks(given, MOTION_HIDDEN, 2 * self.size)
-        self.outcome = Networks(given + 3 * self.size, REWARD_HIDDEN, 3)
+        self.motion = Members(MEMBERS, given, MOTION_HIDDEN, 2 * self.size)
+        self.outcome = Members(MEMBERS, given + 3 * self.size, REWARD_HIDDEN, 3)
 
     def features(self, observations: Tensor) -> Tensor:
         """Of the newest: standardised, and also as ranks in the logs, which give detail where the logs are dense."""

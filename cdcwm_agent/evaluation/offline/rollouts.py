@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.evaluation.offline.logs import Episode, Unit, joined, side_by_side, spread, time_limit
 from cdcwm_agent.evaluation.offline.model import MEMBERS, Disturbances, Model
 from cdcwm_agent.methods.base import Belief, Inference, Method
+from cdcwm_agent.methods.stepping import SteppedBelief
 
 LEAST_MOVE = 0.05  # of an observation's standard deviation within a unit
 LEAST_SPREAD = 1e-5  # within a unit, as a share of that over all units. Below it, an entry is constant there.
@@ -28,6 +30,13 @@ class Candidate:
         """One copy for each context, which has seen its episodes in order and is then frozen."""
         recent = self.method.problem.recent
         copies = Copies(self.method.belief(len(contexts), self.inference), recent, self.method.device)
+        names = [tuple(map(id, context)) for context in contexts]
+        distinct = dict(zip(names, contexts, strict=True))
+        if type(copies.belief) is SteppedBelief and len(distinct) < len(contexts):  # whose rows can simply be copied
+            few = cast(SteppedBelief, self.adapted(list(distinct.values())).belief)
+            copies.belief.state = few.state[list(map(list(distinct).index, names))]
+            copies.belief.freeze()
+            return copies
         seen = {id(episode): episode for context in contexts for episode in context}  # copies share their episodes
         seen = {key: episode.seen_with(recent) for key, episode in seen.items()}
         contexts = [[seen[id(episode)] for episode in context] for context in contexts]

@@ -15,9 +15,11 @@ from cdcwm_agent.errors import UsageError
 from cdcwm_agent.methods.base import Belief, Method, MethodSettings, Phase, Preset
 from cdcwm_agent.methods.budgets import CPU_BUDGET, SMOKE_BUDGET, SMOKE_STEPS
 from cdcwm_agent.methods.shipped.cdcwm_plus.anchors import Anchors, imagined_tasks
+from cdcwm_agent.methods.shipped.cdcwm_plus.ensemble import Ensemble, PlacedSteps
 from cdcwm_agent.methods.shipped.cdcwm_plus.filters import FilterBank
 from cdcwm_agent.methods.shipped.cdcwm_plus.free_model import FreeModel
 from cdcwm_agent.methods.shipped.cdcwm_plus.imagination import Imagination, ImaginationSettings
+from cdcwm_agent.methods.shipped.cdcwm_plus.improvement import Improvement, ImprovementSettings, is_narrow
 from cdcwm_agent.methods.shipped.cdcwm_plus.inference import FilterInference
 from cdcwm_agent.methods.shipped.cdcwm_plus.linear_model import LinearModel
 from cdcwm_agent.methods.shipped.cdcwm_plus.mixture import Mixture
@@ -31,11 +33,13 @@ from cdcwm_agent.updates import Metrics, Schedule, Update
 
 POLICY_GAIN = 0.4  # on z, whose spread over tasks is then about 1
 ERROR_RATE = 0.02  # at which the usual errors follow those of training
+ENSEMBLE_SHARE, IMPROVEMENT_SHARE = 0.3, 0.1  # the lengths of those phases, as shares of --steps
+MEMBER_BATCH, MEMBER_RATE, MEMBER_DECAY = 8, 5e-3, 0.05  # the batch is per task
 OF_THE_OTHER_FORM = {"linear": {"filter_retention", "filter_memory"}, "free": {"filter_hazard"}}
 
 
 @dataclass(frozen=True)
-class CDCWMPlusSettings(ImaginationSettings, MethodSettings):
+class CDCWMPlusSettings(ImprovementSettings, MethodSettings):
     form: Literal["linear", "free"] = "linear"
     """How z enters the world model. `linear` reaches beyond the training tasks; `free` makes z one more input."""
     imagined_share: Share = 0.67
@@ -64,7 +68,9 @@ class CDCWMPlusSettings(ImaginationSettings, MethodSettings):
 
 
 CPU = CDCWMPlusSettings(**CPU_BUDGET)
-SMOKE = CDCWMPlusSettings(**SMOKE_BUDGET, model_hidden=(32,), value_hidden=(16,), model_batch=8, rollout_steps=3)
+SMOKE = CDCWMPlusSettings(**SMOKE_BUDGET, model_hidden=(32,), value_hidden=(16,), model_batch=8, rollout_steps=3).but(
+    members=2, member_hidden=(16,), replay_steps=3
+)
 
 
 class CDCWMPlus(Method):
@@ -89,10 +95,15 @@ class CDCWMPlus(Method):
         self.optimiser = Optimiser(self.world_model.parameters(), settings.learning_rate)
         self.key_optimiser = Optimiser([self.keys], settings.z_rate)
         self.learner = self.make_learner(problem.observation_size + settings.z_size)  # type: ignore[assignment]
-        if settings.boldness:
+        inputs, self.ensemble = problem.observation_size + settings.z_size, None
+        if settings.boldness and is_narrow(problem, settings):
+            hidden = tuple(map(self.architecture.scaled, settings.member_hidden))
+            self.ensemble = Ensemble(problem, settings.members, settings.z_size, hidden)
+            self.ensemble_optimiser = Optimiser(self.ensemble.parameters(), MEMBER_RATE, MEMBER_DECAY)
+            self.improvement = Improvement(inputs, self.learner, problem.dithers, self.architecture, settings)
+        elif settings.boldness:
             if settings.rollouts > (batch := self.learner.settings.batch):
                 raise UsageError(f"Rollouts start from the learner's batch. Give --model.rollouts {batch} or fewer.")
-            inputs = problem.observation_size + settings.z_size
             self.imagination = Imagination(inputs, self.learner.action_head, self.architecture, settings)
 
     def phases(self, steps: int) -> list[Phase]:
@@ -100,7 +111,22 @@ class CDCWMPlus(Method):
         tasks, windows = Tasks(settings.tasks_per_batch, distinct=True), OnwardWindows(settings.model_batch, 1)
         fit = Update(self.fit_world_model, tasks=tasks, windows=windows)
         schedule = Schedule(lambda step, steps: [fit], self.prepare_model)
-        return [Phase("model", math.ceil(settings.model_share * steps), schedule), *super().phases(steps)]
+        first = Phase("model", math.ceil(settings.model_share * steps), schedule)
+        if self.ensemble is None:
+            return [first, *super().phases(steps)]
+        members = Update(self.fit_ensemble, tasks=tasks, placed=PlacedSteps(settings.members * MEMBER_BATCH))
+        join = Update(self.join_z, tasks=tasks, windows=self.learner.wanted_windows())
+        keep = Update(self.improvement.keep_imitation)
+        imitating = Schedule(
+            lambda step, steps: [members, join, *self.learner.updates(step), *[keep] * (step == steps - 1)],
+            self.ensemble.measure,
+        )
+        improve = Update(self.improve, tasks=tasks, windows=OnwardWindows(settings.replays, settings.replay_steps))
+        return [
+            first,
+            Phase("ensemble", math.ceil(ENSEMBLE_SHARE * steps), imitating),
+            Phase("improve", math.ceil(IMPROVEMENT_SHARE * steps), Schedule(lambda *_: [improve], self.prepare)),
+        ]
 
     def prepare_model(self, data: Store) -> None:
         if isinstance(self.world_model, LinearModel) and not self.key_optimiser.memory:
@@ -123,13 +149,39 @@ class CDCWMPlus(Method):
         settings, model = self.settings, self.world_model
         steps, terminated, _ = batch.windows.map(lambda part: part[0])
         z = self.keys[batch.tasks][:, None].expand(-1, settings.model_batch, -1)
-        noisy = z + settings.z_noise * torch.randn_like(z)
-        errors, termination_loss, *penalties = model.losses(steps, terminated, noisy)
+        errors, termination_loss, *penalties = model.losses(steps, terminated, self._noisy(z))
         fits = (errors + LEAST_ERROR).log()
         loss = fits[0] + fits[1:].mean() + termination_loss + settings.z_decay * self.keys.square().sum(-1).mean()
         minimise_together([self.optimiser, self.key_optimiser], sum(penalties, loss))
         model.usual_errors.lerp_(errors.detach(), ERROR_RATE)
         return {"reward_loss": errors[0], "motion_loss": errors[1:].mean(), "termination_loss": termination_loss}
+
+    def fit_ensemble(self, batch: Batch) -> Metrics:
+        """Each member gets its own share of every task's steps."""
+
+        def dealt(part: Tensor) -> Tensor:
+            return part.unflatten(1, (self.settings.members, -1)).transpose(0, 1).flatten(1, 2)
+
+        assert self.ensemble is not None
+        windows, rows = batch.placed
+        z = dealt(self.keys.detach()[batch.tasks][:, None].expand(-1, rows.shape[1], -1))
+        errors, termination_loss = self.ensemble.weighted_losses(windows.map(dealt), dealt(rows), self._noisy(z))
+        self.ensemble.usual_errors.lerp_(errors.detach(), ERROR_RATE)
+        fits = errors / (self.ensemble.usual_errors + LEAST_ERROR)
+        self.ensemble_optimiser.minimise(fits[0] + fits[1:].mean() + termination_loss)
+        return {"ensemble_reward_loss": errors[0], "ensemble_motion_loss": errors[1:].mean()}
+
+    def improve(self, batch: Batch) -> Metrics:
+        """The policy's z is a little off the plant's, as an inferred one will be."""
+        assert self.ensemble is not None
+        keys = self.keys.detach()
+        own = keys[batch.tasks].repeat_interleave(self.settings.replays, 0)
+        z = imagined_tasks(keys, own, self.settings.imagined_share, swaps=False)[1] if self.anchors else own
+        logged = batch.windows.map(lambda part: part.flatten(1, 2))
+        return self.improvement.step(self.ensemble, logged, own, z, POLICY_GAIN * self._noisy(z))
+
+    def _noisy(self, z: Tensor) -> Tensor:
+        return z + self.settings.z_noise * torch.randn_like(z)
 
     def schedule(self, step: int, steps: int) -> list[Update]:
         settings = self.settings

@@ -16,7 +16,7 @@ LEAST_MOTION = 1e-3  # of an entry that never moves
 MEASURED_ROWS = 20_000
 
 
-class WorldModel(nn.Module, ABC):
+class StepModel(nn.Module, ABC):
     """Its *outputs* are the standardised reward, and then the standardised motion s′ − s of the `predicted` entries.
 
     Those are the newest observation's, but for known inputs. Recent steps only shift.
@@ -45,10 +45,6 @@ class WorldModel(nn.Module, ABC):
     def outcomes(self, observations: Tensor, actions: Tensor, following: Tensor, z: Tensor) -> tuple[Tensor, ...]:
         """The standardised reward and the logit of termination, (…) each, and then any penalties for the loss."""
 
-    @abstractmethod
-    def guessed(self, steps: Transitions, z: Array) -> Array:
-        """(copy) steps and (copy, guess, z) to (copy, guess, output). Only the reward, where only that varies."""
-
     def measure_motion(self, data: Store) -> None:
         """Once: trained weights presume the scale that they had."""
         if not self.motion_scale.any():
@@ -56,9 +52,12 @@ class WorldModel(nn.Module, ABC):
             spread = self._motions(data.at(rows[:: len(rows) // MEASURED_ROWS + 1])).square().mean(0).sqrt()
             self.motion_scale.copy_(spread.clamp(min=LEAST_MOTION))
 
-    def moved(self, observations: Tensor, actions: Tensor, z: Tensor, logged: Tensor | None = None) -> Tensor:
-        """The next observations. Known inputs are those of the `logged` ones."""
-        motion = self.motion_scale * self.motions(observations, actions, z)
+    def moved(
+        self, observations: Tensor, actions: Tensor, z: Tensor, logged: Tensor | None = None, push: Tensor | None = None
+    ) -> Tensor:
+        """The next observations. Known inputs are those of the `logged` ones. A `push` adds to the motions."""
+        motion = self.motions(observations, actions, z)
+        motion = self.motion_scale * (motion if push is None else motion + push)
         newest = self.recent.newest(observations)
         if not self.recent.known:
             return self.recent.after(observations, actions, newest + motion)
@@ -66,11 +65,28 @@ class WorldModel(nn.Module, ABC):
         following = newest.index_add(-1, self._predicted, motion).index_copy(-1, self._known, logged[..., self._known])
         return self.recent.after(observations, actions, following)
 
+    def _motions(self, steps: Transitions) -> Array:
+        motions = self.recent.newest(steps.next_observations - steps.observations)
+        return motions[..., like(motions, self._predicted)] if self.recent.known else motions
+
+    def targets(self, steps: Transitions) -> Array:
+        reward = (steps.rewards - self.problem.reward_mean) / self.problem.reward_std
+        motion = self._motions(steps) / like(reward, self.motion_scale).clip(min=LEAST_MOTION)
+        return library(reward).concatenate([reward[..., None], motion], -1)
+
+
+class WorldModel(StepModel):
+    """The one model from which an agent infers its task."""
+
+    @abstractmethod
+    def guessed(self, steps: Transitions, z: Array) -> Array:
+        """(copy) steps and (copy, guess, z) to (copy, guess, output). Only the reward, where only that varies."""
+
     def losses(self, steps: Transitions, terminated: Tensor, z: Tensor) -> tuple[Tensor, ...]:
         """Each output's mean squared error, (output,), the cross-entropy of termination, and any penalties."""
         observations, actions, _, following = steps
         reward, ending, *penalties = self.outcomes(observations, actions, following, z)
-        errors = torch.cat([reward[..., None], self.motions(observations, actions, z)], -1) - self._targets(steps)
+        errors = torch.cat([reward[..., None], self.motions(observations, actions, z)], -1) - self.targets(steps)
         ending_loss = functional.binary_cross_entropy_with_logits(ending, terminated.to(ending.dtype))
         return errors.square().flatten(0, -2).mean(0), ending_loss, *penalties
 
@@ -79,16 +95,7 @@ class WorldModel(nn.Module, ABC):
         outputs = self.guessed(steps, z)
         count = outputs.shape[-1]
         usual = library(z).sqrt(like(z, self.usual_errors)[:count] + LEAST_ERROR)
-        return (outputs - self._targets(steps)[:, None, :count]) / usual
-
-    def _motions(self, steps: Transitions) -> Array:
-        motions = self.recent.newest(steps.next_observations - steps.observations)
-        return motions[..., like(motions, self._predicted)] if self.recent.known else motions
-
-    def _targets(self, steps: Transitions) -> Array:
-        reward = (steps.rewards - self.problem.reward_mean) / self.problem.reward_std
-        motion = self._motions(steps) / like(reward, self.motion_scale).clip(min=LEAST_MOTION)
-        return library(reward).concatenate([reward[..., None], motion], -1)
+        return (outputs - self.targets(steps)[:, None, :count]) / usual
 
 
 def unrounded(network: nn.Sequential, x: Array) -> Array:
