@@ -42,7 +42,7 @@ class ImprovementSettings(ImaginationSettings):
     """How many logged stretches each task gives to an update of the policy in the ensemble."""
     replay_steps: Count = 24
     """How many steps such a stretch has."""
-    improvement_rate: Positive = 1e-3
+    improvement_rate: Positive = 5e-4
     """The learning rate of the policy in the ensemble."""
 
 
