@@ -15,6 +15,8 @@ from cdcwm_agent.networks.members import Members
 Z_GAIN = 0.3
 LEAST_VARIANCE = 1e-3  # of a direction among the standardised inputs. Below it, the logs count as silent.
 PRIOR = 0.3  # the size of the linear path's random start, which stays where the logs are silent
+STRAYING = 2.0  # standard deviations of the reward, for each of an observation outside its range
+MARGIN = 0.2  # of that range, on each side
 BLOCK, BLOCKS = 8, 4099  # a member weighs the logs in blocks of rows, and its weights repeat after so many
 
 
@@ -36,6 +38,8 @@ class Ensemble(StepModel):
     scale: Tensor
     whitening: Tensor
     bounds: Tensor  # of an imagined observation, so that no rollout runs away
+    logged_range: Tensor  # of the predicted entries, after a step
+    best_reward: Tensor
     can_terminate: Tensor
     block_weights: Tensor
 
@@ -53,15 +57,20 @@ class Ensemble(StepModel):
         self.register_buffer("scale", torch.ones(inputs + outputs))
         self.register_buffer("whitening", torch.zeros(inputs, inputs))
         self.register_buffer("bounds", torch.tensor([[-1e30], [1e30]]).repeat(1, problem.observation_size))
+        self.register_buffer("logged_range", torch.zeros(2, outputs))
+        self.register_buffer("best_reward", torch.zeros(()))
         self.register_buffer("can_terminate", torch.zeros(()))
         self.register_buffer("block_weights", torch.empty(members, BLOCKS).exponential_())
 
     @torch.no_grad()
     def measure(self, data: Store) -> None:
         """A controller's action nearly follows from what it saw. Whitened, its dither weighs as much as any input."""
-        observations, actions, _, following = data.evenly(MEASURED_ROWS, range(data.tasks))
+        observations, actions, rewards, following = data.evenly(MEASURED_ROWS, range(data.tasks))
         low, high = self.recent.newest(torch.cat([observations, following])).aminmax(dim=0)
         self.bounds[:, : len(low)] = torch.stack([2 * low - high, 2 * high - low])
+        low, high = following[:, self._predicted].aminmax(dim=0)
+        self.logged_range.copy_(torch.stack([low.lerp(high, -MARGIN), high.lerp(low, -MARGIN)]))
+        self.best_reward.copy_((rewards.max() - self.problem.reward_mean) / self.problem.reward_std)
         self.can_terminate.copy_(data.terminated.any())
         if self.whitening.any():  # trained weights presume the units that they had
             return
@@ -84,6 +93,16 @@ class Ensemble(StepModel):
     def outcomes(self, observations: Tensor, actions: Tensor, following: Tensor, z: Tensor) -> tuple[Tensor, ...]:
         seen = self._whole(observations, actions, following)
         return self.outcome(torch.cat([seen, Z_GAIN * z], -1)).unbind(-1)
+
+    def wary_outcomes(
+        self, observations: Tensor, actions: Tensor, following: Tensor, z: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The reward and the chance of termination. Members extend a trend alike, so leaving the logs' range costs."""
+        reward, ending = self.outcomes(observations, actions, following, z)
+        reached = following[..., self._predicted]
+        outside = (reached - reached.clamp(*self.logged_range)).abs() / self.scale[len(self.whitening) :]
+        reward = self.best_reward - (reward - self.best_reward).abs() - STRAYING * outside.sum(-1)
+        return reward, self.can_terminate * ending.sigmoid()
 
     def weighted_losses(self, windows: Windows, rows: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         """Each output's mean squared error, (output,), and the cross-entropy of termination."""

@@ -95,8 +95,7 @@ class Improvement(nn.Module):
         path, actions, surprises, strain = self._rollouts(models, logged, keys, z, told)
         z = z.expand(*path.shape[:2], -1, -1)
         steps = (each.flatten(1, 2) for each in (path[:, :-1], actions, path[:, 1:], z[:, 1:]))
-        rewards, endings = (each.view_as(surprises) for each in models.outcomes(*steps))
-        endings = models.can_terminate * endings.sigmoid()
+        rewards, endings = (each.view_as(surprises) for each in models.wary_outcomes(*steps))
         once_ended = -models.problem.reward_mean / models.problem.reward_std  # a reward of zero
         earned, kept = (1 - discount) * rewards + discount * endings * once_ended, discount * (1 - endings)
 
