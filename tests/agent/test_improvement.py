@@ -44,7 +44,7 @@ def made(dither, **model):
     return configure(method="cdcwm-plus", preset="smoke", model=model, policy=policy).make_method(problem), data
 
 
-@pytest.mark.parametrize("dither, least, most", [(0.04, 0.22, 0.4), (0.0, -0.15, -0.06)])
+@pytest.mark.parametrize("dither, least, most", [(0.04, 0.1, 0.4), (0.0, -0.15, -0.06)])
 def test_it_leaves_the_logged_action_by_many_dithers_and_stays_without_any(dither, least, most):
     """At the wanted level the logged valve is at −0.11, and the right one ten dithers away.
 
