@@ -42,7 +42,7 @@ OLDER: dict[str, dict[str, dict[str, Any]]] = {
         "iql": {"favour_returns": 8.0},
     },
     "cpu-2": {
-        "cdcwm-plus": {"steps": 15_000, "form": "free", "narrow_dither": 0.0},
+        "cdcwm-plus": {"steps": 15_000, "form": "free"},
         "dpt": {"steps": 16_000, "window": 48, "context_episodes": 1, "poor_contexts": 0.25, "tokens_per_episode": 16},
         "ic-iql": {
             "critic_batch": 16,
@@ -56,8 +56,8 @@ OLDER: dict[str, dict[str, dict[str, Any]]] = {
         **{name: {"initialisation": "fan-in", "learner_changes": None} for name in ("blind", "oracle")},
         "bc": {"initialisation": "fan-in", "learner_changes": {"inverse_temperature": 0.0, "favour_returns": 0.0}},
     },
-    "paper-2": {"cdcwm-plus": {"form": "free", "narrow_dither": 0.0}},
-    "smoke-1": {"cdcwm-plus": {"form": "free", "narrow_dither": 0.0}},
+    "paper-2": {"cdcwm-plus": {"form": "free"}},
+    "smoke-1": {"cdcwm-plus": {"form": "free"}},
 }
 
 Entry = TypeVar("Entry")

@@ -13,9 +13,7 @@ from cdcwm_agent.reporting.ranking import PROTOCOLS, interval_text
 from cdcwm_agent.reporting.scores import ADAPTATION, Place
 from cdcwm_agent.reporting.tables import number
 
-PRESET = "cpu-2"
-# A later version with the same budget, which leaves the other methods alone.
-CHANGED_IN = dict.fromkeys(["cdcwm-plus", "ic-iql", "dpt (privileged)"], "cpu-3")
+EARLIER = "cpu-2"  # which has the earlier form of cdcwm-plus
 RANKED = ("cdcwm-plus", "cdcwm", "dora", "unicorn-sup", "gentle,iql", "borel,iql", "ic-iql", "ad", "prompt-dt", "blind")
 SUITE = contextual_envs.suite("adapt")
 EXTRA = contextual_envs.suite("adapt-extra")
@@ -54,13 +52,9 @@ def measures(family: str, split: str) -> bool:
     return not shipped_scale(family, split).is_too_narrow
 
 
-def newest(scores: Scores, method: str, **among: Any) -> Place | None:
-    return place(scores.at(CHANGED_IN.get(method, PRESET)), method, **among)
-
-
 def places(scores: Scores) -> list[Place]:
     """Best first."""
-    return sorted(filter(None, (newest(scores, method) for method in RANKED)), key=lambda each: -each.mean)
+    return sorted(filter(None, (place(scores, method) for method in RANKED)), key=lambda each: -each.mean)
 
 
 def named(method: str) -> str:
@@ -86,9 +80,9 @@ def ranking(scores: Scores) -> Rows:
 
 def with_earlier(scores: Scores, columns: Sequence[dict[str, Any]]) -> Rows:
     """A row for each ranked method, and one for the earlier form of ours."""
-    now = ([f"`{each.name}`", *(mean(newest(scores, each.name, **its)) for its in columns)] for each in places(scores))
-    earlier = (mean(place(scores.at(PRESET), "cdcwm-plus", **its)) for its in columns)
-    return [*now, [f"`cdcwm-plus` at `{PRESET}`", *earlier]]
+    now = ([f"`{each.name}`", *(mean(place(scores, each.name, **its)) for its in columns)] for each in places(scores))
+    earlier = (mean(place(scores.at(EARLIER), "cdcwm-plus", **its)) for its in columns)
+    return [*now, [f"`cdcwm-plus` at `{EARLIER}`", *earlier]]
 
 
 def by_family(scores: Scores, split: str) -> Rows:
@@ -106,13 +100,18 @@ def by_protocol(scores: Scores) -> Rows:
 def extra(scores: Scores) -> Rows:
     cells = list(itertools.product(EXTRA, HELD_OUT))
 
-    def row(method: str, preset: str = CHANGED_IN["cdcwm-plus"]) -> list[str]:
+    def row(method: str, preset: str | None = None) -> list[str]:
         parts = (place(scores.at(preset), method, [family], splits=[split]) for family, split in cells)
         whole = place(scores.at(preset), method, EXTRA)
-        return [f"`{method}`" + f" at `{PRESET}`" * (preset == PRESET), *map(mean, parts), mean(whole), interval(whole)]
+        return [
+            f"`{method}`" + f" at `{EARLIER}`" * (preset == EARLIER),
+            *map(mean, parts),
+            mean(whole),
+            interval(whole),
+        ]
 
     header = ["Method", *(f"`{family}`, `{split}`" for family, split in cells), "Score", "95% interval"]
-    return [header, *map(row, RANKED_ON_EXTRA), row("cdcwm-plus", PRESET)]
+    return [header, *map(row, RANKED_ON_EXTRA), row("cdcwm-plus", EARLIER)]
 
 
 def unranked(scores: Scores, *families: str) -> Rows:
@@ -124,7 +123,7 @@ def unranked(scores: Scores, *families: str) -> Rows:
 
     def cells(name: str, method: str, data: Sequence[str], **among: Any) -> list[str]:
         parts = [*({"families": [each], "splits": [split]} for each in data for split in HELD_OUT), {"families": data}]
-        return [name, *(mean(newest(scores, method, seeds=[11], **among, **part)) for part in parts)]
+        return [name, *(mean(place(scores, method, seeds=[11], **among, **part)) for part in parts)]
 
     header = ["One seed", *(f"`{family}`, `{split}`" for family in families for split in HELD_OUT), "Mean"]
     as_published = cells("`macaw`, under `given_context`", "macaw", families, protocols=["given_context"])

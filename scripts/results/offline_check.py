@@ -37,6 +37,7 @@ from contextual_envs.plumbing import files
 
 ROOT = Path(__file__).parents[2]
 ROWS, PAGE = ROOT / "docs/results/offline.csv", ROOT / "docs/offline.md"
+FLEET_ROWS = ROWS.with_name("offline-fleets.csv")  # from fleet_check.py
 UNITS, HELD_OUT, DAYS, TRUE_DAYS = 8, 4, 40, 500
 ACTIONS = ["drive", "relay"]
 METADATA = {
@@ -111,22 +112,23 @@ def measured(name: str, seed: int, judge: Judge) -> Iterator[Row]:
         yield about | {key: f"{value:.4g}" for key, value in numbers.items()}
 
 
-def recorded() -> list[Row]:
-    return list(csv.DictReader(ROWS.read_text(encoding="utf-8").splitlines())) if ROWS.exists() else []
+def recorded(file: Path = ROWS) -> list[Row]:
+    return list(csv.DictReader(file.read_text(encoding="utf-8").splitlines())) if file.exists() else []
 
 
 def facts(rows: Sequence[Row]) -> dict[str, str]:
+    """A fleet's episodes start afresh, so its rows have no lasting gain of their own."""
+
     def column(key: str) -> np.ndarray:
-        return np.array([row[key] for row in rows], str if key in ("verdict", "agent") else float)
+        return np.array([row.get(key) or row[key.replace("lasting_", "")] for row in rows], str if key in ("verdict", "agent") else float)
 
     def count(events: np.ndarray) -> str:
-        return f"{events.sum()} of {len(events)}"
+        return f"{events.sum()} of {len(events)}" if len(events) else "–"
 
     verdicts, gains, lasting = map(column, ("verdict", "true_gain", "true_lasting_gain"))
     shares, reaches = (each / abs(column("true_logged")) for each in (gains, (column("high") - column("low")) / 2))
     return {
         "The gain's interval held the truth": count((column("low") <= gains) & (gains <= column("high"))),
-        "That of the lasting gain did": count((column("lasting_low") <= lasting) & (lasting <= column("lasting_high"))),
         "`better` was wrong": count(np.minimum(gains, lasting)[verdicts == BETTER] <= 0),
         "`worse` was wrong": count(np.maximum(gains, lasting)[verdicts == WORSE] >= 0),
         "A true gain of 4% to 6% was called `better`": count(
@@ -140,8 +142,14 @@ def facts(rows: Sequence[Row]) -> dict[str, str]:
     }
 
 
-def refreshed(page: str, rows: Sequence[Row]) -> str:
-    return with_tables(page, lambda _: [("All units together", "Agents"), *facts(rows).items()])
+def refreshed(page: str) -> str:
+    trained, written = (facts(recorded(file)) for file in (FLEET_ROWS, ROWS))
+    counts = [(name, trained[name], written[name]) for name in written]
+    return with_tables(page, lambda _: [("All units together", "Trained agents", "Scripted agents"), *counts])
+
+
+def rewrite_page() -> None:
+    files.write_whole(PAGE, refreshed(PAGE.read_text(encoding="utf-8")).encode())
 
 
 def follow_advice(name: str, seed: int) -> None:
@@ -171,7 +179,7 @@ def main(seeds: tuple[int, ...] = (10, 11), plants: tuple[str, ...] = tuple(UNSE
                 rows += measured(name, seed, judge_of(name, seed))
                 write_table(ROWS, rows)
                 print(f"{name}, seed {seed}", flush=True)
-    files.write_whole(PAGE, refreshed(PAGE.read_text(encoding="utf-8"), rows).encode())
+    rewrite_page()
 
 
 if __name__ == "__main__":

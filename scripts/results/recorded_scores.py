@@ -26,14 +26,16 @@ class Score(NamedTuple):
 
 
 class Scores:
-    """Those of one version of a preset, from `record_results.scored`."""
+    """From `record_results.scored`. Without a `preset`, a method has its newest version on each benchmark."""
 
-    def __init__(self, scored: Iterable[tuple[dict[str, Any], dict[str, Any]]], preset: str = "cpu-1") -> None:
+    def __init__(self, scored: Iterable[tuple[dict[str, Any], dict[str, Any]]], preset: str | None = None) -> None:
         self._preset = preset
         self._values: dict[tuple[str, ...], dict[int, Score]] = defaultdict(dict)
         self._curves: dict[tuple[str, ...], dict[int, list[float]]] = defaultdict(dict)
+        self._newest: dict[tuple[str, ...], str] = defaultdict(str)
         for line, entry in scored:
             way = tuple(line[key] for key in ("preset", "benchmark", "method", "protocol", "split"))
+            self._newest[way[1:3]] = max(self._newest[way[1:3]], line["preset"])
             for metric, key, factor in (("return", "return", 1), ("success", "success", 100), ("adaptation", SCORE, 1)):
                 if entry.get(key) is not None:
                     error = standard_error(entry, key)
@@ -41,7 +43,7 @@ class Scores:
             if curve := entry.get("returns_by_episode"):
                 self._curves[way][line["seed"]] = curve
 
-    def at(self, preset: str) -> "Scores":
+    def at(self, preset: str | None) -> "Scores":
         other = copy.copy(self)
         other._preset = preset
         return other
@@ -49,11 +51,11 @@ class Scores:
     def by_seed(
         self, benchmark: str, method: str, protocol: str = "few_shot", split: str = "id", metric: str = "return"
     ) -> dict[int, Score]:
-        return self._values[self._preset, benchmark, method, protocol, split, metric]
+        return self._values[self._preset or self._newest[benchmark, method], benchmark, method, protocol, split, metric]
 
     def curves(self, benchmark: str, method: str) -> dict[int, list[float]]:
         """Each seed's returns by episode, under `in_context` on `id`."""
-        return self._curves[self._preset, benchmark, method, "in_context", "id"]
+        return self._curves[self._preset or self._newest[benchmark, method], benchmark, method, "in_context", "id"]
 
     def over_episodes(self, benchmark: str, method: str, span: slice) -> dict[int, Score]:
         return {seed: Score(float(np.mean(curve[span]))) for seed, curve in self.curves(benchmark, method).items()}

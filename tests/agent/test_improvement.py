@@ -34,11 +34,12 @@ def logged(dither, units=4, episodes=30, seed=0):
     return rows
 
 
-def made(dither, **model):
+def made(dither):
     rows, tasks = torch.tensor(logged(dither)).float(), torch.arange(4).repeat_interleave(30)
     data = Store.of_rows(rows.flatten(0, 2), 1, torch.full_like(tasks, STEPS), tasks < 0, tasks)
     problem = replace(data.problem(False), action_levels=[2], dithers=[dither, 0.5, 0.5])
-    model = {"model_share": 0.01, "improvement_rate": 5e-3, "replays": 8, "standardise": False} | model
+    model = {"model_share": 0.01, "improvement_rate": 5e-3, "replays": 8, "standardise": False}
+    model |= {"members": 2, "member_hidden": (16,), "replay_steps": 3}
     policy = {"inverse_temperature": 0.0, "sigma": "shared", "learning_rate": 1e-2, "batch": 16}
     torch.manual_seed(0)
     return configure(method="cdcwm-plus", preset="smoke", model=model, policy=policy).make_method(problem), data

@@ -460,4 +460,4 @@ def test_a_small_gain_is_seen_through_a_delay_and_a_borrowed_one_is_not_better(s
 
 def test_the_pages_tables_are_those_of_the_recorded_rows():
     page = CHECK["PAGE"].read_text(encoding="utf-8")
-    assert page.count("<!-- table:") == 1 and page == CHECK["refreshed"](page, CHECK["recorded"]())
+    assert page.count("<!-- table:") == 1 and page == CHECK["refreshed"](page)

@@ -86,7 +86,7 @@ def test_a_wrong_name_is_refused_before_any_work(name, words):
         train.main(f"{QUICK} --out run --tracker {name}".split())
     assert not Path("run").exists()
     with pytest.raises(UsageError, match=words):
-        sweep_file.read(Path("results-crossed"), {"tracker": name})
+        sweep_file.read(Path("results-families"), {"tracker": name})
 
 
 def test_a_sweeps_jobs_use_it():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import leaderboard
 import numpy as np
+import papers
 import pytest
 import record_ablation
 import record_results
@@ -41,7 +42,11 @@ def scored(runs):
 
 @pytest.fixture
 def released(runs):
-    return copy.deepcopy(next(run for run in runs if run.path.match("ant-dir.runs.jsonl/cpu-1/cdcwm/seed11")))
+    """With a second file of scores."""
+    run = copy.deepcopy(next(run for run in runs if run.path.match("ant-dir.runs.jsonl/cpu-2/cdcwm/seed11")))
+    run.files = {name: value for name, value in run.files.items() if not name.startswith("results-")}
+    run.files["results-fit.json"] = run.files["results.json"] | {"method": "cdcwm-fit"}
+    return run
 
 
 def test_the_scores_are_those_of_the_recorded_runs(runs, scored):  # 22
@@ -69,12 +74,11 @@ def test_the_tables_are_those_of_the_scores(page, scored):  # 22
 def test_every_recorded_run_is_a_shipped_sweeps_at_an_unchanged_preset(runs):  # 23
     names = [name for name in sweep_file.shipped_names() if name.startswith("results-")]
     planned = [run.config for name in names for run in Plan(sweep_file.read(Path(name))).runs]
-    ablated = {"model.context_episodes", "model.poor_contexts", "model.reward_gain"}  # by results-contexts
     for run in runs:
         config = (described := run.description()).config
         assert config in planned and RUNS.joinpath(*record_results.place(described)) == run.path
-        changed = set(config.departures()) - {"scoring.protocols", "scoring.splits"}
-        assert config.preset == "cpu" and changed in (set(), ablated)
+        changed = {name for name in config.departures() if not name.startswith("scoring.")}
+        assert config.preset == "cpu" and (not changed or described.label in papers.by_recipe().values())
 
 
 def test_every_run_of_a_preset_on_a_benchmark_had_the_same_data(runs):
@@ -138,18 +142,18 @@ def test_a_recorded_run_is_replaced_only_by_one_on_other_data(released, data, co
 
 
 def test_a_damaged_archive_costs_only_its_own_runs(store):
-    whole = (RUNS / "ml10.runs.jsonl").read_bytes()
+    whole = (RUNS / "ml45-goals.runs.jsonl").read_bytes()
     Path("a.runs.jsonl").write_bytes(whole[:-100])
     Path("b.runs.jsonl").write_bytes(whole)
     found = records.find(Path())
-    assert len(found.records) == 2 and [each[:25] for each in found.problems] == ["a.runs.jsonl is left out."]
+    assert len(found.records) == 1 and [each[:25] for each in found.problems] == ["a.runs.jsonl is left out."]
 
 
 def test_a_run_is_recorded_and_read_apart_from_the_same_run_at_another_version(released):
     newer = released.description().but(configure("ant-dir", seed=11))
     assert record_results.place(newer) == ("ant-dir.runs.jsonl", f"{configure().preset_version}/cdcwm/seed11")
     line, entry = next(record_results.scored([released]))
-    scores = Scores([(line, entry | {"return": 1}), (line | {"preset": "cpu-2"}, entry)])
+    scores = Scores([(line, entry | {"return": 1}), (line | {"preset": "cpu-1"}, entry)])
     assert scores.by_seed("ant-dir", line["method"], line["protocol"], line["split"])[11].value == 1
 
 
@@ -165,7 +169,7 @@ def test_a_row_names_the_presets_version_the_score_and_any_privilege(released):
     returns = floors.shipped()["ant-dir"]["splits"]["id"]
     floor = max(statistics.mean(returns[name]) for name in floors.REFERENCES if name in returns)
     score = (entry["return"] - floor) / (entry["expert_return"] - floor)
-    assert (row["preset"], float(row["adaptation"])) == ("cpu-1", pytest.approx(score, abs=1e-4))
+    assert (row["preset"], float(row["adaptation"])) == ("cpu-2", pytest.approx(score, abs=1e-4))
 
 
 def test_a_run_with_a_changed_setting_is_not_listed_as_its_method(released):
@@ -179,14 +183,14 @@ def test_the_leaderboard_is_what_a_report_of_the_recorded_runs_ranks(scored, sto
     newest = max(found.records, key=lambda each: each.version).preset
     suite = [each for each in found.records if each.benchmark.split()[0] in leaderboard.SUITE and each.preset == newest]
     reported = next(each for each in ranking.rankings(suite) if len(each.benchmarks) == len(leaderboard.SUITE))
-    listed = leaderboard.places(Scores(scored, leaderboard.PRESET))
+    listed = leaderboard.places(Scores(scored))
     assert [(each.name, each.runs) for each in listed] == [(each.name, each.runs) for each in reported.places]
     assert np.allclose([each.interval for each in listed], [each.interval for each in reported.places])
     assert not found.problems + found.missing
 
 
 def scored_run(method, family, seed, score):
-    named = {"benchmark": family, "method": method, "preset": leaderboard.PRESET, "seed": seed}
+    named = {"benchmark": family, "method": method, "preset": "cpu-3", "seed": seed}
     return [
         (named | {"protocol": protocol, "split": split}, {"adaptation_score": score})
         for protocol, split in itertools.product(("few_shot", "zero_shot"), ("id", "ood"))

@@ -62,15 +62,15 @@ class CDCWMPlusSettings(ImprovementSettings, MethodSettings):
     """The learning rate of the world model."""
 
     def unused(self) -> dict[str, str]:
-        names = [] if self.boldness else [name for name in vars(ImaginationSettings()) if name != "boldness"]
-        unused = dict.fromkeys([*names, "imagined_share"] if names else [], "with --model.boldness 0")
-        return unused | ({"imagined_share": "with --model.form free"} if self.form == "free" else {})
+        names = [name for name in (*vars(ImprovementSettings()), "imagined_share") if name != "boldness"]
+        if not self.boldness:
+            return dict.fromkeys(names, "with --model.boldness 0")
+        of_linear = [name for name in names if name not in vars(ImaginationSettings())]
+        return dict.fromkeys(of_linear * (self.form == "free"), "with --model.form free")
 
 
 CPU = CDCWMPlusSettings(**CPU_BUDGET)
-SMOKE = CDCWMPlusSettings(**SMOKE_BUDGET, model_hidden=(32,), value_hidden=(16,), model_batch=8, rollout_steps=3).but(
-    members=2, member_hidden=(16,), replay_steps=3
-)
+SMOKE = CDCWMPlusSettings(**SMOKE_BUDGET, model_hidden=(32,), value_hidden=(16,), model_batch=8, rollout_steps=3)
 
 
 class CDCWMPlus(Method):
@@ -96,7 +96,7 @@ class CDCWMPlus(Method):
         self.key_optimiser = Optimiser([self.keys], settings.z_rate)
         self.learner = self.make_learner(problem.observation_size + settings.z_size)  # type: ignore[assignment]
         inputs, self.ensemble = problem.observation_size + settings.z_size, None
-        if settings.boldness and is_narrow(problem, settings):
+        if settings.boldness and self.anchors and is_narrow(problem, settings):
             hidden = tuple(map(self.architecture.scaled, settings.member_hidden))
             self.ensemble = Ensemble(problem, settings.members, settings.z_size, hidden)
             self.ensemble_optimiser = Optimiser(self.ensemble.parameters(), MEMBER_RATE, MEMBER_DECAY)
@@ -176,7 +176,7 @@ class CDCWMPlus(Method):
         assert self.ensemble is not None
         keys = self.keys.detach()
         own = keys[batch.tasks].repeat_interleave(self.settings.replays, 0)
-        z = imagined_tasks(keys, own, self.settings.imagined_share, swaps=False)[1] if self.anchors else own
+        z = imagined_tasks(keys, own, self.settings.imagined_share, swaps=False)[1]
         logged = batch.windows.map(lambda part: part.flatten(1, 2))
         return self.improvement.step(self.ensemble, logged, own, z, POLICY_GAIN * self._noisy(z))
 

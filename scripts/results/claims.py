@@ -1,0 +1,121 @@
+"""The table of docs/results.md that says which of the papers' claims reproduce. Its verdicts follow from the scores."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import papers
+from papers import ADAPTING, BASELINES, FAMILIES, GENTLES_FAMILIES, GENTLES_METHODS, by_recipe, papers_mean
+from recorded_scores import Rows, Score, Scores, cell, mean_of
+
+from cdcwm_agent.reporting import statistics
+from cdcwm_agent.reporting.tables import number
+
+NEAR = 0.97  # of a published figure
+NOT_RUN = "Not run"
+
+
+class Gap(NamedTuple):
+    """Between two means over the same benchmarks, with half of its 95% interval."""
+
+    size: float
+    half: float
+
+    @classmethod
+    def between(cls, first: Sequence[dict[int, Score]], second: Sequence[dict[int, Score]]) -> "Gap | None":
+        samples = [[each.value for each in seeds.values()] for seeds in (*first, *second)]
+        if (half := statistics.half_interval(*samples)) is None:
+            return None
+        # That interval is of a mean over both sides' samples, which are twice as many.
+        return cls(float(np.mean([*map(mean_of, first)]) - np.mean([*map(mean_of, second)])), 2 * half)
+
+    def verdict(self, theirs: float | None) -> str:
+        if self.size - self.half > 0:
+            return "Yes" if theirs is None or self.size + self.half >= theirs else "Yes, but smaller"
+        return "No" if self.size + self.half < (theirs or 0) else "Unclear"
+
+
+def gap_cells(gap: Gap | None, theirs: float | None, digits: int = 0) -> list[str]:
+    published = "not found" if theirs is None else number(theirs, digits)
+    if gap is None:
+        return [published, "", NOT_RUN]
+    return [published, f"{number(gap.size, digits)} ± {number(gap.half, digits)}", gap.verdict(theirs)]
+
+
+def level(ours: dict[int, Score], theirs: float, seeds: int = 3) -> list[str]:
+    """One seed's standard error is doubled in place of an interval."""
+    if not ours:
+        return [number(theirs, 0), "", NOT_RUN]
+    half = statistics.half_interval([each.value for each in ours.values()])
+    highest = mean_of(ours) + (2 * (next(iter(ours.values())).error or 0) if half is None else half)
+    verdict = "Yes" if mean_of(ours) >= NEAR * theirs else "No" if highest < NEAR * theirs else "Unclear"
+    return [number(theirs, 0), cell(ours, seeds=seeds), verdict]
+
+
+def lead(scores: Scores, families: Sequence[str], rivals: Sequence[str], *way: str) -> list[str]:
+    """C-DCWM's, over whichever rival has the best mean. The paper's best may be another."""
+    ours, *others = (
+        [scores.by_seed(each, by_recipe()[name], *way) for each in families] for name in ("cdcwm", *rivals)
+    )
+    gaps = [Gap.between(ours, each) for each in others]
+    theirs = papers_mean(families, "cdcwm", *way) - max(papers_mean(families, name, *way) for name in rivals)
+    return gap_cells(None if None in gaps else min(gaps), theirs)
+
+
+def gentles_lead(scores: Scores, protocol: str) -> list[str]:
+    ours, *others = ([papers.gentles_returns(scores, "point-robot", name, protocol)] for name in GENTLES_METHODS)
+    gaps = [Gap.between(ours, each) for each in others]
+    return gap_cells(None if None in gaps else min(gaps), None, 1)
+
+
+def gentles_wins(scores: Scores, protocol: str) -> list[str]:
+    runs = [
+        [papers.gentles_returns(scores, each, name, protocol) for name in GENTLES_METHODS] for each in GENTLES_FAMILIES
+    ]
+    if not all(map(all, runs)):
+        return ["not found", "", NOT_RUN]
+    wins = sum(mean_of(ours) > max(map(mean_of, others)) for ours, *others in runs)
+    return ["not found", f"{wins} of {len(runs)}", "Yes" if wins > len(runs) / 2 else "No"]
+
+
+def claims(scores: Scores) -> Rows:
+    def ablated(change: str) -> list[str]:
+        return [*lead(scores, ["finger-speed"], [f"cdcwm,model.{change}"]), "`results-ablations`"]
+
+    def meta_world(size: int, split: str, seeds: int) -> list[str]:
+        key = f"ml{size}-goals", "cdcwm", "few_shot", split, "success"
+        return [*level(scores.by_seed(*key), papers.paper(*key), seeds), f"`results-ml{size}`"]
+
+    def leads(families: Sequence[str], *way: str) -> list[str]:
+        return [*lead(scores, families, BASELINES, *way), "`results-recipe`"]
+
+    table_1 = level(papers.means(scores, FAMILIES, "cdcwm"), papers_mean(FAMILIES, "cdcwm"))
+    rows = {
+        "C-DCWM's mean return in nine families (Table 1)": [*table_1, "`results-families`"],
+        "It leads the best baseline on Finger-speed (Table 1)": leads(["finger-speed"], "few_shot", "id"),
+        "It leads DORA there": [*lead(scores, ["finger-speed"], ["dora"]), "`results-recipe`"],
+        "It leads DORA on data from an agent for each task": ["", "", NOT_RUN, "`results-collected`"],
+        "It leads in the four families that need adaptation, under `few_shot` (Table 1)": leads(
+            ADAPTING, "few_shot", "id"
+        ),
+        "It leads under `zero_shot` (Table 8)": leads(ADAPTING, "zero_shot", "id"),
+        "It leads outside the training range (Table 9)": leads(ADAPTING, "zero_shot", "ood"),
+        "A z bounded by tanh beats an unbounded one (Table 4)": ablated("z_bound=identity"),
+        "It beats a z of unit length (Table 4)": ablated("z_bound=l2"),
+        "InfoNCE adds to the world model's loss (Table 12)": ablated("objective=wm"),
+        "It adds more than FOCAL's loss does (Table 12)": ablated("objective=wm+focal"),
+        "The world model's loss adds to InfoNCE (Table 12)": ablated("objective=infonce"),
+        "Success on ML10's seen goals, in percent (Table 2)": meta_world(10, "train", 3),
+        "In its unseen environments": meta_world(10, "ood", 3),
+        "Success on ML45's seen goals": meta_world(45, "train", 1),
+        "In its unseen environments, too": meta_world(45, "ood", 1),
+        "Discrete codes are the best latent space (Figure 5)": ["", "", NOT_RUN, "`c-dcwm-figure-5`"],
+        "Its z is the most disentangled (Table 3)": ["", "", NOT_RUN, "`c-dcwm-table-3`"],
+    }
+    for protocol in ("given_context", "one_shot"):
+        rows[f"GENTLE leads on Point-Robot under `{protocol}`"] = [
+            *gentles_lead(scores, protocol),
+            "`results-point-robot`",
+        ]
+        rows[f"It is first in most families under `{protocol}`"] = [*gentles_wins(scores, protocol), "`results-gentle`"]
+    return [["Claim", "Theirs", "Ours", "Reproduces", "Sweep"], *([claim, *cells] for claim, cells in rows.items())]
