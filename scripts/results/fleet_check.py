@@ -24,7 +24,7 @@ from cdcwm_agent.networks.optimising import follow
 from fleets.__main__ import Name, load
 from fleets.fleet import SCORING_SEED, Controller, Fleet, Unit
 
-SHARES = (0.0, 0.1, 1.0)  # of the way from the weights that only imitate to the improved ones
+SHARES = (0.0, 0.04, 0.1, 1.0)  # of the way from the weights that only imitate to the improved ones
 EPISODES = 6  # of each unit, which are not the logged ones
 
 
