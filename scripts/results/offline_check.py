@@ -120,7 +120,10 @@ def facts(rows: Sequence[Row]) -> dict[str, str]:
     """A fleet's episodes start afresh, so its rows have no lasting gain of their own."""
 
     def column(key: str) -> np.ndarray:
-        return np.array([row.get(key) or row[key.replace("lasting_", "")] for row in rows], str if key in ("verdict", "agent") else float)
+        return np.array(
+            [row.get(key) or row[key.replace("lasting_", "")] for row in rows],
+            str if key in ("verdict", "agent") else float,
+        )
 
     def count(events: np.ndarray) -> str:
         return f"{events.sum()} of {len(events)}" if len(events) else "–"

@@ -11,7 +11,7 @@ from recorded_scores import Rows, Score, Scores, cell, shared_means
 import contextual_envs
 from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.reporting import figures, published
-from cdcwm_agent.runs.labels import label
+from cdcwm_agent.runs.labels import training_label
 
 FAMILIES = sorted(contextual_envs.suite("c-dcwm"))
 ADAPTING = ("finger-speed", "cheetah-speed", "walker-speed", "ant-dir")
@@ -27,7 +27,7 @@ GENTLES_METHODS = {"gentle": "gentle", "focal,td3bc": "focal,brac", "corro,td3bc
 def by_recipe() -> dict[str, str]:
     """The label of each of our runs of the paper's recipe, by the name that the paper's figures have for it."""
     entries = (each for name in ("recipe", "ablations") for each in sweep_file.read(Path(f"results-{name}")).entries)
-    labels = (label(each.config, each.scoring, each.inference).split(",") for each in entries)
+    labels = (training_label(each.config).split(",") for each in entries)
     return {
         ",".join([method, *(each for each in changes if each.startswith(ABLATED))]): ",".join([method, *changes])
         for method, *changes in labels

@@ -249,8 +249,8 @@ def test_a_report_says_when_blind_beats_a_shipped_floor(protocol, is_above, stor
 
 def test_released_results_are_scored_by_their_recipe(store, capsys):
     def released(family):
-        runs = archive.runs_in(RECORDED / f"{family}.runs.jsonl")
-        (run,) = (each for each in runs if each.path.match("cpu-1/cdcwm/seed11"))
+        runs = archive.runs_in(Path(__file__).parents[1] / "reference/released.runs.jsonl")
+        (run,) = (each for each in runs if each.path.name == family)
         return run.read_results(run.path / "results.json")
 
     scale = adaptation.scored(released("ant-dir"))["few_shot"]["ood"]["adaptation_scale"]
