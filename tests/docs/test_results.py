@@ -44,7 +44,7 @@ def scored(runs):
 def released(runs):
     """With a second file of scores."""
     run = copy.deepcopy(next(run for run in runs if run.path.match("ant-dir.runs.jsonl/cpu-2/cdcwm,*/seed11")))
-    run.files = {name: value for name, value in run.files.items() if not name.startswith("results-")}
+    del run.files[next(name for name in run.files if name.startswith("results-"))]
     run.files["results-fit.json"] = run.files["results.json"] | {"method": "cdcwm-fit"}
     return run
 
