@@ -21,7 +21,7 @@ from cdcwm_agent.evaluation.offline.rollouts import Candidate, Replay
 from contextual_envs.datasets.storage import is_simulated
 
 SEED = 0  # and not the run's, so that agents trained on the same data meet the same model and the same luck
-FEWEST_UPDATES, MOST_UPDATES, STEPS_PER_UPDATE, CODE_UPDATES = 1000, 6000, 8, 60
+FEWEST_UPDATES, USUAL_UPDATES, MOST_UPDATES, STEPS_PER_UPDATE, CODE_UPDATES = 1000, 3000, 6000, 8, 60
 ROLLOUT_STEPS, FEWEST_REPLAYED, MOST_REPLAYED = 150_000, 5, 60  # episodes of each unit, for every member
 MOST_COPIES, MOST_DONORS = 600, 10
 UNLOGGED_CAUSE = (
@@ -78,7 +78,7 @@ class Judge:
         self._withheld = [LATE_EFFECTS] * (self._unlogged == "delay")
         self._withheld += [UNDECLARED] * (not logs.is_declared(itertools.chain(training, *splits.values())))
         steps = sum(len(episode) for log in (*rests, *others) for episode in log)
-        self.updates = updates or min(max(steps // STEPS_PER_UPDATE, FEWEST_UPDATES), MOST_UPDATES)
+        self.updates = updates or min(max(steps // STEPS_PER_UPDATE, USUAL_UPDATES), MOST_UPDATES)
         self._is_brief = self.updates < FEWEST_UPDATES
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(SEED)
