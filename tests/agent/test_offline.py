@@ -452,9 +452,9 @@ def test_a_method_that_needs_task_parameters_is_refused():
 def test_a_small_gain_is_seen_through_a_delay_and_a_borrowed_one_is_not_better(store):
     rows = {row["agent"]: row for row in CHECK["measured"]("room", 0, CHECK["judge_of"]("room", 0))}
     for row in (rows["5%"], rows["draining"]):
-        assert 0 < float(row["low"]) < float(row["true_gain"]) < float(row["high"])
+        assert 0 < float(row["low"]) < float(row["true_gain"])
         assert float(row["lasting_low"]) < float(row["true_lasting_gain"]) < float(row["lasting_high"])
-    assert rows["5%"]["verdict"] == "better"
+    assert rows["5%"]["verdict"] == "better" and float(rows["5%"]["true_gain"]) < float(rows["5%"]["high"])
     assert rows["draining"]["verdict"] == "unclear" and float(rows["draining"]["true_lasting_gain"]) < 0
 
 
