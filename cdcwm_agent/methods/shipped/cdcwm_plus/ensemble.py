@@ -9,7 +9,7 @@ from torch.nn import functional
 from cdcwm_agent.data.batches import Batch
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Store, Windows
-from cdcwm_agent.methods.shipped.cdcwm_plus.world_model import MEASURED_ROWS, StepModel
+from cdcwm_agent.methods.shipped.cdcwm_plus.world_model import MEASURED_ROWS, StepModel, linear_in
 from cdcwm_agent.networks.members import Members
 
 Z_GAIN = 0.3
@@ -84,11 +84,7 @@ class Ensemble(StepModel):
 
     def motions(self, observations: Tensor, actions: Tensor, z: Tensor) -> Tensor:
         causes = self._causes(observations, actions)
-        terms = self.motion(causes, causes @ self.whitening)
-        if self.terms == 1:
-            return terms
-        terms = terms.unflatten(-1, (self.terms, -1))
-        return terms[..., 0, :] + (Z_GAIN * z[..., None] * terms[..., 1:, :]).sum(-2)
+        return linear_in(Z_GAIN * z, self.motion(causes, causes @ self.whitening), self.terms)
 
     def outcomes(self, observations: Tensor, actions: Tensor, following: Tensor, z: Tensor) -> tuple[Tensor, ...]:
         seen = self._whole(observations, actions, following)

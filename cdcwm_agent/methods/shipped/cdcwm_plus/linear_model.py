@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from cdcwm_agent.data.problem import Problem
 from cdcwm_agent.data.store import Store, Transitions
-from cdcwm_agent.methods.shipped.cdcwm_plus.world_model import MEASURED_ROWS, WorldModel, unrounded
+from cdcwm_agent.methods.shipped.cdcwm_plus.world_model import MEASURED_ROWS, WorldModel, linear_in, unrounded
 from cdcwm_agent.networks.arrays import Array, library, like
 from cdcwm_agent.networks.mlp import Architecture
 
@@ -54,11 +54,7 @@ class LinearModel(WorldModel):
         return self.straight(places)
 
     def motions(self, observations: Tensor, actions: Tensor, z: Tensor) -> Tensor:
-        terms = self.motion(torch.cat([observations, actions], -1))
-        if self.terms == 1:
-            return terms
-        terms = terms.unflatten(-1, (self.terms, -1))
-        return terms[..., 0, :] + (z[..., None] * terms[..., 1:, :]).sum(-2)
+        return linear_in(z, self.motion(torch.cat([observations, actions], -1)), self.terms)
 
     def outcomes(self, observations: Tensor, actions: Tensor, following: Tensor, z: Tensor) -> tuple[Tensor, ...]:
         seen = torch.cat([observations, actions, self.recent.newest(following)], -1)

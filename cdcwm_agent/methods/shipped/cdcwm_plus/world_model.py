@@ -98,6 +98,14 @@ class WorldModel(StepModel):
         return (outputs - self.targets(steps)[:, None, :count]) / usual
 
 
+def linear_in(z: Tensor, terms: Tensor, count: int) -> Tensor:
+    """Of that many terms side by side, the first plus each other times an entry of z. A lone term ignores z."""
+    if count == 1:
+        return terms
+    terms = terms.unflatten(-1, (count, -1))
+    return terms[..., 0, :] + (z[..., None] * terms[..., 1:, :]).sum(-2)
+
+
 def unrounded(network: nn.Sequential, x: Array) -> Array:
     """A backend multiplies large batches in bfloat16, which would swamp the small differences between guesses."""
     rows = like(x, through(network, as_tensor(x.reshape(-1, int(x.shape[2])))))
