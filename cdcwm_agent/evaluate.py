@@ -51,7 +51,7 @@ class Arguments:
     offline: FlagCreatePairsOff[bool] = False
     """In place of scoring, estimate the agent's return from the held-out logs alone, with no environment."""
     model_updates: int | None = None
-    """Of the model behind --offline. By default 1,000 to 6,000, by the size of the logs, and 20 for a smoke run."""
+    """Of the model behind --offline. By default 1,000 to 6,000, as suits the logs, and 20 for a smoke run."""
     device: str = "cpu"
     threads: int = 1
 

@@ -21,7 +21,7 @@ from contextual_envs.datasets import storage
 from contextual_envs.splits import SPLITS
 
 SMOKE_UPDATES = 20
-ESTIMATOR = 4  # a file from another version is made again
+ESTIMATOR = 5  # a file from another version is made again
 
 
 def judge_run(

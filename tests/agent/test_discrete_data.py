@@ -323,7 +323,7 @@ def test_the_estimates_model_draws_the_next_level_with_its_true_chance(skilled):
     benchmark = open_benchmark(skilled)
     torch.manual_seed(0)
     first, *others = logs.training_logs([*benchmark.tasks("train"), *benchmark.tasks("id")], benchmark.spaces)
-    model = fitted([first], others, 150, benchmark.spaces.observation_coding.counts, Recent())
+    model = fitted([first], others, 150, benchmark.spaces.observation_coding.counts, Recent()).model
     steps = logs.joined(first).map(lambda part: part.expand(MEMBERS, *part.shape))
     codes = model.codes[:, :1].expand(-1, steps.rewards.shape[1], -1)
     of_other_steps = model.disturbances(steps.map(lambda part: part.roll(7, 1)), codes)

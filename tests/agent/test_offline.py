@@ -225,7 +225,7 @@ def episode(length, terminated=False, reward=1.0):
 
 def test_each_unit_has_its_own_time_limit():
     def longest_rollout(log, declared=None):
-        model = fitted([log], [[episode(12)]], 0, (), Recent())
+        model = fitted([log], [[episode(12)]], 0, (), Recent()).model
         replay = rollouts.Replay(model, {0: logs.Unit("a", "a", [], log, np.zeros(1), declared)}, len(log))
         agent = Candidate(Steering(), Inference()).adapted([[]] * len(replay.starts))
         return len(replay.rolled(agent, replay.starts).alive), model.can_terminate
@@ -236,13 +236,25 @@ def test_each_unit_has_its_own_time_limit():
     assert longest_rollout([episode(2, True), episode(4, True)], declared=20) == (20, True)
 
 
+@pytest.mark.parametrize("noise, better", [(1, 20), (0, 120)])
+def test_a_fits_error_tells_learned_noise_from_learned_detail(noise, better):
+    def fit(updates):
+        torch.manual_seed(0)
+        seen, actions, luck = torch.randn(3, 80, 1, 1)
+        moves = (3 * actions).sin() * (1 - noise) + luck * noise
+        steps = map(Transitions, seen, actions, moves[..., 0], seen + moves)
+        return fitted([[logs.Episode(each, False) for each in steps]], [], updates, (), Recent())
+
+    assert min(map(fit, (20, 120)), key=lambda each: each.error).updates == better
+
+
 @pytest.mark.parametrize("length", [0, 2])
 def test_the_logged_actions_and_disturbances_give_the_logged_steps(length):
     torch.manual_seed(length)
     levels = [torch.eye(count)[torch.randint(count, (41,))] for count in (3, 2)]
     seen, recent = torch.cat([torch.randn(41, 2), *levels], 1), Recent(7, 1, length, [1])
     log = logs.Episode(Transitions(seen[:-1], 2 * torch.rand(40, 1) - 1, torch.randn(40), seen[1:]), False)
-    model = fitted([[log]], [], 2, [3, 2], recent)
+    model = fitted([[log]], [], 2, [3, 2], recent).model
     steps, codes = log.seen_with(recent).steps.map(lambda part: part.expand(MEMBERS, *part.shape)), model.codes
     codes = codes.expand(-1, 40, -1)
     given = model.disturbances(steps, codes)
@@ -452,9 +464,9 @@ def test_a_method_that_needs_task_parameters_is_refused():
 def test_a_small_gain_is_seen_through_a_delay_and_a_borrowed_one_is_not_better(store):
     rows = {row["agent"]: row for row in CHECK["measured"]("room", 0, CHECK["judge_of"]("room", 0))}
     for row in (rows["5%"], rows["draining"]):
-        assert 0 < float(row["low"]) < float(row["true_gain"])
+        assert 0 < float(row["low"]) < float(row["true_gain"]) < float(row["high"])
         assert float(row["lasting_low"]) < float(row["true_lasting_gain"]) < float(row["lasting_high"])
-    assert rows["5%"]["verdict"] == "better" and float(rows["5%"]["true_gain"]) < float(rows["5%"]["high"])
+    assert rows["5%"]["verdict"] == "better"
     assert rows["draining"]["verdict"] == "unclear" and float(rows["draining"]["true_lasting_gain"]) < 0
 
 

@@ -47,7 +47,7 @@ def unlogged(judged: Sequence[Log], others: Sequence[Log], recent: Recent) -> Li
 
 def dithers(logs: Sequence[Log]) -> np.ndarray:
     """The variance of the surprises in each number of an action."""
-    variances = [_traces(log, Recent()).surprises[:, 0].var(0) * joined(log).actions.numpy().var(0) for log in logs]
+    variances = [_surprises(log).var(0) * joined(log).actions.numpy().var(0) for log in logs]
     return np.mean(variances, 0)
 
 
@@ -60,11 +60,13 @@ def _peak(judged: Sequence[Log], others: Sequence[Log], recent: Recent) -> int |
     return int(by_age.argmax()) if by_age.any() else None
 
 
-def _traces(log: Log, recent: Recent) -> Traces:
-    seen, actions, rewards, following = (part.double().numpy() for part in joined(log))
-    times = np.concatenate([np.arange(len(episode)) for episode in log])
-    causes, changes = _standardised(np.c_[seen, actions]), _standardised(following - seen)
-    seen, actions = np.split(causes, [seen.shape[1]], 1)
+def _times(log: Log) -> np.ndarray:
+    return np.concatenate([np.arange(len(episode)) for episode in log])
+
+
+def _surprises(log: Log) -> np.ndarray:
+    seen, actions = (_standardised(part.double().numpy()) for part in joined(log)[:2])
+    causes, times = np.c_[seen, actions], _times(log)
     past = [_sums(causes, times, 1, 1 + steps) / np.minimum(times, steps).clip(1)[:, None] for steps in MEMORIES]
     memory = np.column_stack([*past[1:], _sums(seen, times, 1, np.inf), times])
     opens, surprises = times == 0, np.zeros_like(actions)
@@ -72,6 +74,14 @@ def _traces(log: Log, recent: Recent) -> Traces:
     surprises[opens] = _unexplained(actions[opens], seen[opens], np.roll(np.c_[causes, past[2]], 1, 0)[opens])
     if not opens.all():
         surprises[~opens] = _unexplained(actions[~opens], np.c_[seen, past[0]][~opens], memory[~opens])
+    return surprises
+
+
+def _traces(log: Log, recent: Recent) -> Traces:
+    seen, actions, rewards, following = (part.double().numpy() for part in joined(log))
+    causes, changes = _standardised(np.c_[seen, actions]), _standardised(following - seen)
+    surprises, times = _surprises(log), _times(log)
+    opens = times == 0
     by_age = [_sums(surprises, times, *ages) for ages in AGES] + [_sums(surprises * opens[:, None], times, 0, np.inf)]
     earlier = _standardised(
         joined([each.seen_with(recent) for each in log]).observations[:, seen.shape[1] :].double().numpy()

@@ -78,11 +78,13 @@ class Judge:
         self._withheld = [LATE_EFFECTS] * (self._unlogged == "delay")
         self._withheld += [UNDECLARED] * (not logs.is_declared(itertools.chain(training, *splits.values())))
         steps = sum(len(episode) for log in (*rests, *others) for episode in log)
-        self.updates = updates or min(max(steps // STEPS_PER_UPDATE, USUAL_UPDATES), MOST_UPDATES)
-        self._is_brief = self.updates < FEWEST_UPDATES
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(SEED)
-            self.model = fitted(rests, others, self.updates, spaces.observation_coding.counts, self.recent)
+            fits = []
+            for length in [updates] if updates else _lengths(steps):
+                torch.manual_seed(SEED)
+                fits.append(fitted(rests, others, length, spaces.observation_coding.counts, self.recent))
+            self.model, self.updates, _ = min(fits, key=lambda fit: fit.error)
+            self._is_brief = self.updates < FEWEST_UPDATES
             self._prediction_errors = list(self._predictions([each for log in others or rests for each in log]))
             self._familiarity = [support.Familiarity(rest, self.model.states) for rest in rests]
             self._replays = {split: list(self._replayed(places)) for split, places in self.places.items()}
@@ -153,6 +155,12 @@ class Judge:
         if all(donors := [self._donors(place) for place in places[: len(places) // MEMBERS]]):
             contexts["other"] = [self.units[its[turn % len(its)]].context for turn, its in enumerate(donors)] * MEMBERS
         return contexts
+
+
+def _lengths(steps: int) -> list[int]:
+    """The numbers of updates to try. A longer fit learns a small log's noise, or else its finer detail."""
+    updates = min(steps // STEPS_PER_UPDATE, MOST_UPDATES)
+    return [updates] if updates >= USUAL_UPDATES else [FEWEST_UPDATES, USUAL_UPDATES]
 
 
 def _about(unit: logs.Unit) -> dict[str, Any]:

@@ -20,6 +20,7 @@ LEAST_LOG_SIGMA = -7.0
 BATCH, LEARNING_RATE, WARM_UP = 128, 1e-2, 30
 MOST_SHAKING = 0.25  # standard deviations of s′ − s
 SOLVED_STEPS = 30_000
+LIGHT_SHARE = 0.1  # of the steps. A member weighs these so little that they can test it.
 CODE_BATCH, CODE_RATE, COMPARED_STEPS = 32, 0.1, 500
 
 
@@ -162,7 +163,13 @@ def _log_sigma(raw: Tensor) -> Tensor:
     return LEAST_LOG_SIGMA + (1 - LEAST_LOG_SIGMA) * (raw + 2).sigmoid()
 
 
-def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int, levels: Sequence[int], recent: Recent) -> Model:
+class Fit(NamedTuple):
+    model: Model
+    updates: int
+    error: float  # of each member, on the steps that it hardly learned from
+
+
+def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int, levels: Sequence[int], recent: Recent) -> Fit:
     """The judged units have the first codes, and half of each batch. Each member weighs the episodes in its own way."""
     logs = [*judged, *others]
     episodes = [episode.seen_with(recent) for log in logs for episode in log]
@@ -202,7 +209,9 @@ def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int, levels: S
     batch, codes = table.at(rows.expand(MEMBERS, -1)), model.codes[:, units[rows]]
     model.motion.solve(batch.causes(codes), model.head.continuous(batch.motions), (weights * shares)[:, rows])
     model.outcome.solve(batch.whole(codes), batch.rewards, (weights * shares)[:, rows])
-    return model
+    rows = rows[weights[:, rows].argsort(dim=1, stable=True)[:, : math.ceil(LIGHT_SHARE * len(rows))]]
+    codes = model.codes.gather(1, units[rows, None].expand(-1, -1, CODE_SIZE))
+    return Fit(model, updates, float(_weighted_squares(_errors(model, table.at(rows), codes))))
 
 
 def _motion_loss(model: Model, batch: Encoded, codes: Tensor, shaken: Tensor, shaking: Tensor) -> tuple[Tensor, Tensor]:
