@@ -33,13 +33,14 @@ class Arguments:
 def main(arguments: Sequence[str]) -> None:
     given = command_line.parse(Arguments, arguments, PROG)
     published = records.published_records() if given.against else ()
-    folder, findings, headline = page.write(given.folder, given.sweep, published, given.methods, given.highlight)
+    report = page.write(given.folder, given.sweep, published, given.methods, given.highlight)
+    folder, findings, headline, verdict = report
     for problem in findings.problems + findings.outdated:
         print(f"warning: {problem}", file=sys.stderr)
     if missing := len(findings.missing):
         print(f"{missing} of {len(findings.records)} sets of scores are missing; the page lists them.")
     if headline:
-        print(f"{headline.title}.{headline.caveats}\n{headline.verdict}")
+        print(f"{headline.title}.{headline.caveats()}", *verdict, sep="\n")
         print(f"For a paper, take {folder / paper.TABLE} and {folder / paper.FIGURE}")
     print(f"The report is {folder / 'index.html'}, and tables/ and figures/ lie beside it.")
 

@@ -7,6 +7,7 @@ import numpy as np
 from cdcwm_agent.reporting.rows import Record
 from contextual_envs import registry
 from contextual_envs.datasets import floors
+from contextual_envs.parameters import Context
 from contextual_envs.teachers.searchers import SEARCHES, searcher_returns
 
 TEACHER, SEARCHER = "teacher, told the task", "scripted searcher"
@@ -17,15 +18,13 @@ def ceilings(record: Record, split: str) -> dict[str, list[float]]:
     entry, found = record.entry("in_context", split), {}
     if entry["expert_return"] is not None:
         found[TEACHER] = [entry["expert_return"]] * entry["episodes"]
-    if searches := _searches(record.entry("family_tasks", split) or [], entry["episodes"]):
-        found[SEARCHER] = np.mean(searches, 0).tolist()
+    keys = record.entry("family_tasks", split)
+    for family in map(registry.family, SEARCHES):
+        tasks = {floors.task_key(family, task): task for split in family.splits for task in family.tasks(split)}
+        if keys and set(keys) <= set(tasks):
+            found[SEARCHER] = searcher_curve(family.name, [tasks[key] for key in keys], entry["episodes"]).tolist()
     return found
 
 
-def _searches(keys: Sequence[str], episodes: int) -> list[list[float]]:
-    """For each task, or for none unless all are of a family that has a searcher."""
-    for family in map(registry.family, SEARCHES):
-        tasks = {floors.task_key(family, task): task for split in family.splits for task in family.tasks(split)}
-        if set(keys) <= set(tasks):
-            return [searcher_returns(family.name, tasks[key], episodes, seed) for seed, key in enumerate(keys)]
-    return []
+def searcher_curve(family: str, tasks: Sequence[Context], episodes: int) -> np.ndarray:
+    return np.mean([searcher_returns(family, task, episodes, seed) for seed, task in enumerate(tasks)], 0)

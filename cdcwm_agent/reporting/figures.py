@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, NullLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from cdcwm_agent.evaluation.contexts import varying_parameters
 from cdcwm_agent.evaluation.results import SCORE
@@ -48,7 +48,7 @@ CEILING_STYLES: dict[str, dict[str, Any]] = {
     SEARCHER: {"color": "#555555", "linestyle": ":", "linewidth": 1.4},
 }
 AMOUNT_AXES = {"data.train_tasks": "training tasks", "data.episodes": "transitions per training task"}
-COLUMNS, MOST_PARAMETERS = 3, 3
+COLUMNS, MOST_PARAMETERS, POOLS = 3, 3, 6
 BAND = "Lines are means over seeds, and bands their 95% t-intervals, cut at the axes."
 
 Points = Iterable[tuple[float, float]]
@@ -136,7 +136,8 @@ class Painter:
             most = max(len(each.entry(protocol, split)["tasks"]) for each in same)
             same = [each for each in same if len(each.entry(protocol, split)["tasks"]) == most]
             metric = "return" if any(each.entry(protocol, split)[SCORE] is None for each in same) else SCORE
-            axes.set(title=benchmark, xlabel=AMOUNT_AXES[setting], ylabel=metric.replace("_", " "))
+            axes.set(title=f"{benchmark}, {protocol} on {split}", xlabel=AMOUNT_AXES[setting])
+            axes.set_ylabel(metric.replace("_", " "))
             for name, runs in grouped(same, lambda each: each.name).items():
                 seeds = sorted(grouped(runs, lambda each: _amount(each, setting)).items())
                 scores = {x: [each.entry(protocol, split)[metric] for each in own] for x, own in seeds}
@@ -195,10 +196,12 @@ class Painter:
             trained = varying_parameters(most).get(parameter, np.empty(0))
             for low, high in covered_ranges(trained):
                 axes.axvspan(low, high, color="#e6e6e6", zorder=0)
+            place_of = _places([task["context"] for each in same for task in _tasks(each, protocol)], parameter)
             for name, seeds in grouped(same, lambda each: each.name).items():
                 scores = defaultdict(list)
                 for tasks in (_tasks(each, protocol) for each in seeds):
-                    values = varying_parameters([task["context"] for task in tasks]).get(parameter, np.empty(0))
+                    own = varying_parameters([task["context"] for task in tasks]).get(parameter, ())
+                    values = np.array([place_of[value] for value in own])
                     for value in np.unique(values):
                         scores[value].append(
                             np.mean([tasks[index]["return"] for index in np.flatnonzero(values == value)])
@@ -206,19 +209,19 @@ class Painter:
                 self._line(axes, name, dict(sorted(scores.items())), bars=True)
             axes.set(title=same[0].benchmark, xlabel=parameter, ylabel="return")
         self._legend(figure, (each for same, _ in panels for each in same), {})
-        note = f"Under {protocol}. Tasks that share a value are averaged. Grey is the training range."
+        note = f"Under {protocol}. Tasks that share a value are averaged, and so are close ones if several vary."
+        note += " Grey is the training range."
         if any(each.settings.get("data.train_tasks") for each in records):
             note += " It is that of the runs with the most training tasks."
         return as_picture(figure, "Return against each task parameter", f"{note} {BAND.replace('bands', 'bars')}")
 
     def representations(self, records: Sequence[Record]) -> Picture | None:
-        """For the runs of one benchmark."""
+        """For the runs of one benchmark, each of which `has_z`."""
         panels = []
-        for seeds in grouped((each for each in records if scored_ways([each])), lambda each: each.name).values():
+        for seeds in grouped(records, lambda each: each.name).values():
             first = min(seeds, key=lambda each: each.seed)
             protocol = scored_ways([first])[0][0]
-            if (tasks := _tasks(first, protocol))[0]["z"] is not None:
-                panels += [(first, tasks, name) for name in _parameter_names([first], protocol)]
+            panels += [(first, _tasks(first, protocol), name) for name in _parameter_names([first], protocol)]
         if not panels:
             return None
         figure, grid = _panels(len(panels), columns=4, shape=1.05)
@@ -227,8 +230,9 @@ class Painter:
             left, strengths, _ = np.linalg.svd(z - z.mean(0), full_matrices=False)
             across, up = np.pad(left * strengths, [(0, 0), (0, 1)]).T[:2]  # z may have one number
             colours = varying_parameters([task["context"] for task in tasks])[parameter]
-            figure.colorbar(axes.scatter(across, up, c=colours, s=22), location="bottom", label=parameter)
-            axes.set_title(textwrap.fill(f"{self.titles[record.name]}, seed {record.seed}", 32), fontsize=9)
+            points = axes.scatter(across, up, c=colours, s=22)
+            figure.colorbar(points, location="bottom", label=parameter, ticks=MaxNLocator(4))
+            axes.set_title(f"{textwrap.fill(self.titles[record.name], 32)}\nseed {record.seed}", fontsize=9)
             axes.set(xticks=[], yticks=[])
         note = (
             "One point per scored task, on the first two principal components. Seeds' spaces differ, so one is shown."
@@ -260,6 +264,10 @@ class Painter:
         figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
 
 
+def has_z(record: Record) -> bool:
+    return any(_tasks(record, protocol)[0]["z"] is not None for protocol, _ in scored_ways([record])[:1])
+
+
 def amount_lines(records: Sequence[Record], setting: str) -> list[Record]:
     """The runs of methods that had several amounts of data, named without that setting."""
 
@@ -289,7 +297,7 @@ def ranking_figure(
     for end in (0, 1):
         axes.axvline(end, color="#555555", linewidth=1)
     for row, place in enumerate(places):
-        colour = COLOURS[1] if place.name == highlight else COLOURS[0]
+        colour = HIGHLIGHTED["color"] if place.name == highlight else COLOURS[0]
         if place.interval:
             axes.hlines(row, *place.interval, color=colour, linewidth=2.5, alpha=0.55)
         face = "white" if place.is_privileged else colour
@@ -335,6 +343,14 @@ def _by_curve_tasks(records: Sequence[Record]) -> list[Record]:
 
 def _tasks(record: Record, protocol: str) -> list[dict[str, Any]]:
     return [task for entry in record.results[protocol].values() for task in entry["tasks"]]
+
+
+def _places(contexts: Sequence[Mapping[str, Any]], parameter: str) -> dict[float, float]:
+    """Where each value is drawn. Other parameters would make a line zigzag, so beside them, close values are pooled."""
+    varying = varying_parameters(contexts)
+    values = np.unique(varying[parameter])
+    pools = np.array_split(values, POOLS if len(varying) > 1 and len(values) > 2 * POOLS else len(values))
+    return {value: pool.mean() for pool in pools for value in pool}
 
 
 def _parameter_names(records: Sequence[Record], protocol: str) -> list[str]:

@@ -14,7 +14,7 @@ import matplotlib
 from cdcwm_agent import presets
 from cdcwm_agent.reporting import adaptation, folder, formats, offline, paper, tables, worst_tasks
 from cdcwm_agent.reporting.choice import Choice
-from cdcwm_agent.reporting.figures import AMOUNT_AXES, STYLE, Painter, Picture, amount_lines
+from cdcwm_agent.reporting.figures import AMOUNT_AXES, STYLE, Painter, Picture, amount_lines, has_z
 from cdcwm_agent.reporting.ranking import Ranking, aggregate_tables, pairs_table, priority, rankings
 from cdcwm_agent.reporting.records import Findings, find
 from cdcwm_agent.reporting.rows import Record, grouped
@@ -30,6 +30,7 @@ class Report(NamedTuple):
     folder: Path
     findings: Findings
     headline: Ranking | None
+    verdict: list[str]  # in paragraphs
 
 
 def write(
@@ -41,22 +42,23 @@ def write(
 ) -> Report:
     findings = find(root, sweep, published)
     choice, names = Choice.of(findings.records, methods, highlight, published), titles(findings.records)
-    findings = _chosen(findings, choice)
+    findings, printed = _chosen(findings, choice), titles(findings.records, in_print=True)
     by_preset = grouped(findings.records, lambda each: each.preset).values()
     ranked = [own for records in by_preset if (own := rankings(records, choice))]
     ranked.sort(key=lambda own: priority(choice)(own[0]), reverse=True)
     headline = ranked[0][0] if ranked else None
+    verdict = list(filter(None, (headline.standing(choice.highlight), headline.verdict))) if headline else []
     # The browser draws the text, with its own fonts.
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        sections = {"Rankings": _ranking_parts(ranked, choice, names)}
+        sections = {"Rankings": _ranking_parts(ranked, choice, names, printed)}
         painter = Painter(choice.ordered(findings.records, lambda each: each.name), choice.highlight)
         for records in by_preset:
             for heading, parts in _sections(records, painter).items():
                 sections.setdefault(heading, []).extend(parts)
         sections = {heading: list(filter(_shows_something, parts)) for heading, parts in sections.items()}
         for table in _tables(sections):
-            _finish(table, findings, choice, names)
+            _finish(table, findings, choice, printed if table.name == "paper" else names)
         sections["Offline estimates"] = list(offline.parts(findings.estimates))
 
     pdfs, written = _pdf_names(sections), _tables(sections)
@@ -76,7 +78,7 @@ def write(
     texts["index.html"] = environment.get_template("page.html").render(
         title=sweep or root.resolve().name,
         answer=answer,
-        verdict=headline and headline.verdict,
+        verdict=verdict,
         sections={heading: parts for heading, parts in sections.items() if parts},
         pdfs=pdfs,
         titles=names,
@@ -87,7 +89,7 @@ def write(
     )
     place = root / (f"report-{sweep}" if sweep else "report")
     folder.replace(place, contents | {name: text.encode() for name, text in texts.items()})
-    return Report(place, findings, headline)
+    return Report(place, findings, headline, verdict)
 
 
 def _chosen(findings: Findings, choice: Choice) -> Findings:
@@ -98,14 +100,19 @@ def _chosen(findings: Findings, choice: Choice) -> Findings:
     return dataclasses.replace(findings, records=records, estimates=estimates)
 
 
-def _ranking_parts(ranked: Sequence[Sequence[Ranking]], choice: Choice, names: Mapping[str, str]) -> Section:
+def _ranking_parts(
+    ranked: Sequence[Sequence[Ranking]], choice: Choice, names: Mapping[str, str], printed: Mapping[str, str]
+) -> Section:
     """`ranked` are by preset. The paper's figure and table come first."""
     parts: Section = []
     for own in ranked:
-        parts += [paper.figure(own[0], choice, names), *(each.table(count) for count, each in enumerate(own, start=1))]
+        parts += [
+            paper.figure(own[0], choice, printed),
+            *(each.table(count) for count, each in enumerate(own, start=1)),
+        ]
     if ranked:
         every = [each for own in ranked for each in own]
-        parts[1:1] = paper.table(every[0], choice, names), pairs_table(every, choice, names)
+        parts[1:1] = paper.table(every[0], choice, printed), pairs_table(every, choice, names)
     return parts
 
 
@@ -122,7 +129,7 @@ def _sections(records: Sequence[Record], painter: Painter) -> dict[str, Section]
         lines = amount_lines(records, setting)
         for split in tables.SPLITS_AS_SHOWN:
             amounts += pictures(Painter.by_amount, setting, split, of=lines, by=Painter(lines))
-    by_benchmark = grouped(records, lambda each: each.benchmark).values()
+    by_benchmark = grouped(filter(has_z, records), lambda each: each.benchmark).values()
     return {
         "Adaptation scores": [*adaptation.score_tables(records), adaptation.floors_table(records)],
         "Scores": list(tables.score_tables(records)),

@@ -1,5 +1,6 @@
 """The one table and the one figure that a paper needs, both of the ranking that opens the report."""
 
+import math
 from collections.abc import Mapping
 
 from cdcwm_agent.reporting import statistics
@@ -8,6 +9,7 @@ from cdcwm_agent.reporting.figures import Picture, as_picture, ranking_figure
 from cdcwm_agent.reporting.pairs import p_text
 from cdcwm_agent.reporting.ranking import Ranking
 from cdcwm_agent.reporting.tables import Cell, Table, number, with_spread
+from cdcwm_agent.reporting.titles import plain
 
 TABLE, FIGURE = "paper/table.tex", "paper/figure.pdf"
 MOST_BENCHMARKS = 6  # that fit a page beside the mean
@@ -21,6 +23,7 @@ def figure(ranking: Ranking, choice: Choice, names: Mapping[str, str]) -> Pictur
 def table(ranking: Ranking, choice: Choice, names: Mapping[str, str]) -> Table:
     """Each method is tested against the highlighted one, or else against the leader."""
     subject = next((place for place in ranking.places if place.name == choice.highlight), ranking.competitors[0])
+    whom = plain(names[subject.name])
     shown = ranking.benchmarks if 1 < len(ranking.benchmarks) <= MOST_BENCHMARKS else []
     note = f"Over {', '.join(ranking.benchmarks)}. " * (len(ranking.benchmarks) > MOST_BENCHMARKS)
     counts = {len(scores) for place in ranking.places for scores in place.seeds}
@@ -28,13 +31,12 @@ def table(ranking: Ranking, choice: Choice, names: Mapping[str, str]) -> Table:
     seeds = "seeds" if is_uneven else f"{min(counts)} seeds"
     note += ranking.measure.note + (" Each has one seed." if counts == {1} else f" ± is a 95% t-interval over {seeds}.")
     if compares := len(ranking.places) > 1:
-        whom = "the method in bold" if subject.name == choice.highlight else names[subject.name]
-        note += (
-            f" p is from Welch's t-test against {whom}, with Holm's correction for all pairs of rows."
-            " P(better) is the probability that a run of that method beats a run of the row's."
-        )
-    header = ["Method", *shown, "Mean", *["Seeds"] * is_uneven, *["p", "P(better)"] * compares]
-    table = Table("paper", ranking.title, note + ranking.caveats, header)
+        pairs = math.comb(len(ranking.places), 2)
+        note += f" p is from Welch's t-test against {whom}"
+        note += f", with Holm's correction for all {pairs} pairs of rows" * (pairs > 1)
+        note += f". The last column is the probability that a run of {whom} beats one of the row's method."
+    header = ["Method", *shown, "Mean", *["Seeds"] * is_uneven, *["p", f"P({whom} wins)"] * compares]
+    table = Table("paper", ranking.title, note + ranking.caveats(in_print=True), header)
     for place in ranking.places:
         fewest, most = min(map(len, place.seeds)), max(map(len, place.seeds))
         means = {benchmark: statistics.AGGREGATES["Mean"]([scores]) for benchmark, scores in place.scores.items()}

@@ -11,7 +11,7 @@ from cdcwm_agent.reporting.pairs import Pair, p_text, pairs
 from cdcwm_agent.reporting.rows import Record, grouped
 from cdcwm_agent.reporting.scores import ADAPTATION, SCALED, Place, ScoreTable, Way
 from cdcwm_agent.reporting.tables import Cell, Table, number, scored_ways, unchecked_note
-from cdcwm_agent.reporting.titles import OTHER_BUDGET, titles
+from cdcwm_agent.reporting.titles import plain, titles
 from cdcwm_agent.runs.config import path_text
 
 PROTOCOLS = ("few_shot", "zero_shot")  # which are averaged; any other is ranked alone
@@ -80,34 +80,36 @@ class Ranking:
     @property
     def note(self) -> str:
         words = f"Over {', '.join(self.benchmarks)}. {self.measure.note} {INTERVAL_NOTE}"
-        return words + self.caveats
+        return words + self.caveats()
 
-    @property
-    def caveats(self) -> str:
-        return "".join(dict.fromkeys([*self._origins(), *self._omissions(), *self._doubts()]))
+    def caveats(self, in_print: bool = False) -> str:
+        """In print, versions of the preset go unsaid, since they have one budget."""
+        names = titles(self.records, in_print)
+        origins = self._origins(names, with_versions=not in_print)
+        return "".join(dict.fromkeys([*origins, *self._omissions(names), *self._doubts()]))
 
-    def _origins(self) -> Iterator[str]:
-        names = titles(self.records)
-
+    def _origins(self, names: Mapping[str, str], with_versions: bool) -> Iterator[str]:
         def listed(records: Sequence[Record]) -> str:
             return "; ".join(dict.fromkeys(names[each.name] for each in records))
 
         if published := [each for each in self._counted if each.is_published]:
             own = [each for each in self._counted if not each.is_published]
-            yield " The runs are the leaderboard's" + (f", but for those of {listed(own)}." if own else ".")
-            yield " Only the scores that all share are counted."
+            yield f" The runs of {listed(own)} are new, and the others" if own else " The runs"
+            yield " are the leaderboard's. Only the scores that all share are counted."
             shared = {each.name for each in published}
             if pooled := [each for each in own if each.name in shared]:
                 yield f" New and published seeds are pooled for {listed(pooled)}."
-        if any(each.mark for each in self._counted):
-            yield f" A row with{OTHER_BUDGET} had more or less training than the preset gives."
+        for each in self._counted:
+            if each.mark and each.results:
+                after = " after those of another run" * (",init=" in each.label)
+                yield f" {plain(names[each.name])} had another budget: {each.results['steps']:,} updates{after}."
         unmarked = (each for each in self._counted if not each.mark and ",preset=" not in each.label)
         for preset, same in grouped(unmarked, lambda each: each.own_preset).items():
-            if preset != self.preset:
+            if with_versions and preset != self.preset:
                 yield f" Trained at {lasting(preset)}, which has the same budget: {listed(same)}."
 
-    def _omissions(self) -> Iterator[str]:
-        ranked, names = set(self.names), titles(self.records)
+    def _omissions(self, names: Mapping[str, str]) -> Iterator[str]:
+        ranked = set(self.names)
         counted, named = {way[:3] for way in self.ways}, {*self.benchmarks, *self._repeats}
         others = dict.fromkeys(each.benchmark for each in self.records if each.benchmark not in named)
         every = itertools.product(self.benchmarks, dict.fromkeys((way.protocol, way.split) for way in self.ways))
@@ -153,9 +155,23 @@ class Ranking:
             words += f" tells it from {'some' if untested else 'each'} of the others, at p < 0.05."
         return words + (f" These have too few seeds for the test: {'; '.join(untested)}." if untested else "")
 
+    def standing(self, name: str | None) -> str:
+        """Of the highlighted method. A rival with no p-value is left to the table."""
+        if name not in self.names or len(self.places) == 1:
+            return ""
+        names, place = titles(self.records), self.names.index(name)
+        words = f"{names[name]} has {number(self.places[place].mean, 2)}, in place {place + 1} of {len(self.places)}."
+        sides: dict[str, list[str]] = {"is above": [], "is below": [], "cannot be told from": []}
+        for (first, rival), pair in self.pairs.items():
+            if first == name and pair.p_value is not None:
+                side = "is above" if pair.difference > 0 else "is below"
+                sides[side if pair.p_value < 1 - statistics.CONFIDENCE else "cannot be told from"].append(names[rival])
+        tested = (f" At p < 0.05 it {side}: {'; '.join(rivals)}." for side, rivals in sides.items() if rivals)
+        return words + "".join(tested)
+
     def table(self, count: int) -> Table:
         header = ["Method", "Mean", "95% interval", "Runs"]
-        table = Table(f"{self.preset}-ranking-{count}", self.title, self.note, header)
+        table = Table(f"{self.preset}-ranking-{count}", f"{self.title}, with its runs", self.note, header)
         for place in self.places:
             texts = place.name, number(place.mean, 2), interval_text(place.interval) or "–", str(place.runs)
             table.rows.append(list(map(Cell, texts)))

@@ -92,7 +92,7 @@ def find(root: Path, sweep: str | None = None, published: Sequence[Record] = ())
 def published_records() -> list[Record]:
     """The leaderboard's, which no data on this machine can put out of date."""
     found = (each for run in leaderboard.runs() for each in _read(run, list(run.files), None, [], lambda _: True))
-    return [replace(each, is_published=True) for each in found]
+    return [replace(each, is_published=True) for each in sorted(found, key=lambda each: each.label)]
 
 
 def _folders(root: Path, problems: list[str]) -> dict[Path, list[str]]:

@@ -9,10 +9,29 @@ PRIVILEGED, OTHER_BUDGET = " (privileged)", " (other budget)"
 AMOUNTS = {"steps": "updates", "data.train_tasks": "training tasks", "data.episodes": "episodes per task"}
 GROUP_WORDS = {"model": "", "inference": "", "policy": "learner's "}
 
+CAPITALISED = "focal csro dora unicorn-ss unicorn-sup gentle corro ad dpt ic-iql macaw pearl bc iql cql brac sac"
+IN_PRINT = {name: name.upper() for name in CAPITALISED.split()} | {
+    "cdcwm": "C-DCWM",
+    "cdcwm-plus": "C-DCWM+",
+    "borel": "BOReL",
+    "dreamer": "DreamerV3",
+    "prompt-dt": "Prompt-DT",
+    "blind": "Blind",
+    "oracle": "Oracle",
+    "td3bc": "TD3+BC",
+}
 
-def titles(records: Sequence[Record]) -> dict[str, str]:
-    """By the records' names. Two that would read alike keep their names."""
-    wanted = {each.name: title(each.name, each.label) for each in records}
+
+def titles(records: Sequence[Record], in_print: bool = False) -> dict[str, str]:
+    """By the records' names. Two that would read alike keep their names. In print, methods have their papers' names."""
+
+    def worded(record: Record) -> str:
+        if not in_print or plain(record.name) != record.label:
+            return title(record.name, record.label)
+        label = ",".join(IN_PRINT.get(part, part) for part in record.label.split(","))
+        return title(label + record.name.removeprefix(record.label), label)
+
+    wanted = {each.name: worded(each) for each in records}
     uses = Counter(wanted.values())
     return {name: words if uses[words] == 1 else name for name, words in wanted.items()}
 

@@ -10,9 +10,9 @@ from recorded_scores import Rows, Scores, cell, shipped_scale
 
 import contextual_envs
 from cdcwm_agent.reporting import figures
-from cdcwm_agent.reporting.ceilings import SEARCHER, TEACHER
+from cdcwm_agent.reporting.ceilings import SEARCHER, TEACHER, searcher_curve
 from cdcwm_agent.reporting.tables import number
-from contextual_envs.teachers.searchers import SEARCHES, searcher_returns
+from contextual_envs.teachers.searchers import SEARCHES
 
 PRESET, EPISODES = "cpu-3", 40
 GRIDS = contextual_envs.suite("grids")
@@ -26,14 +26,13 @@ def benchmark(grid: str, method: str) -> str:
 
 
 @functools.cache
-def searcher_curve(family: str, split: str) -> np.ndarray:
-    tasks = contextual_envs.family(family).tasks(split)
-    return np.mean([searcher_returns(family, task, EPISODES, seed) for seed, task in enumerate(tasks)], 0)
+def searched(family: str, split: str) -> np.ndarray:
+    return searcher_curve(family, contextual_envs.family(family).tasks(split), EPISODES)
 
 
 def ceilings(grid: str) -> dict[str, np.ndarray]:
     teacher = {TEACHER: np.full(EPISODES, shipped_scale(grid, "id").ceiling)}
-    return teacher | ({SEARCHER: searcher_curve(grid, "id")} if grid in SEARCHES else {})
+    return teacher | ({SEARCHER: searched(grid, "id")} if grid in SEARCHES else {})
 
 
 def grid_ranking(scores: Scores) -> Rows:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import record_ablation
-from grid_tables import searcher_curve
+from grid_tables import searched
 from recorded_scores import Rows, Score, Scores, cell, mean_of, shared_means
 
 from cdcwm_agent.reporting.tables import number
@@ -66,11 +66,11 @@ def searching(scores: Scores) -> Rows:
 
     def in_dark_room(name: str, span: slice) -> list[str]:
         ours = scores.at(PRESET).over_episodes(DARK_ROOM, METHOD, span)
-        return row(f"Dark Room, `id`: {name}", ours, searcher_curve("dark-room", "id")[span].mean())
+        return row(f"Dark Room, `id`: {name}", ours, searched("dark-room", "id")[span].mean())
 
     def in_semi_circle(protocol: str, episode: int) -> list[str]:
         ours = scores.at(PRESET).by_seed("semi-circle", METHOD, protocol, "ood")
-        return row(f"Semi-Circle, `ood`: `{protocol}`", ours, searcher_curve("semi-circle", "ood")[episode])
+        return row(f"Semi-Circle, `ood`: `{protocol}`", ours, searched("semi-circle", "ood")[episode])
 
     return [
         ["Return per episode", f"`{METHOD}`", "The searcher", "Share"],

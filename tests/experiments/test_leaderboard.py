@@ -96,7 +96,7 @@ def test_the_command_tests_a_new_method_against_a_published_one(plant, published
     assert float(pair["difference"]) == pytest.approx(np.mean(theirs) - np.mean(ours), abs=1e-3)
     assert float(pair["p_value"]) == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).pvalue, rel=0.01)
     first, second = Path("runs/report/paper/table.tex").read_text("ascii").splitlines()[8:10]
-    assert first.startswith(f"cdcwm & {np.mean(theirs):.2f} ") and f" & {float(pair['p_value']):.3f} & " in first
+    assert first.startswith(f"C-DCWM & {np.mean(theirs):.2f} ") and f" & {float(pair['p_value']):.3f} & " in first
     assert second.startswith(r"\textbf{my\_lab:Mine}")
     printed = capsys.readouterr()
     assert "on id and ood, over point-wind" in printed.out and "the leaderboard's" in printed.out and not printed.err
@@ -164,7 +164,7 @@ def test_another_budget_is_ranked_tested_and_marked(plant, published, settings, 
     plant(method=settings.get("method", MINE), change=lambda config, _: config.update(settings))
     ranked, problems = headline(published)
     assert [each for each in ranked.names if "budget" in each] == [name] and not problems
-    assert 0 < ranked.pairs[name, "cdcwm"].p_value <= 1 and "other budget" in ranked.caveats
+    assert 0 < ranked.pairs[name, "cdcwm"].p_value <= 1 and "other budget" in ranked.caveats()
 
 
 def test_a_method_that_has_changed_since_is_ranked_as_it_was_beside_the_published(published):
@@ -180,7 +180,7 @@ def test_a_published_method_that_was_run_again_gains_seeds_and_none_counts_twice
     plant(method="dora", seeds=(0, 11))
     ranked, problems = headline(published)
     assert [place.runs for place in ranked.places if "dora" in place.name] == [4] and not problems
-    assert "pooled for dora." in ranked.caveats
+    assert "pooled for dora." in ranked.caveats()
 
 
 def test_edited_code_is_told_apart_across_builds(plant):

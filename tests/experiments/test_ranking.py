@@ -269,8 +269,36 @@ def test_the_papers_table_is_of_a_ranking_that_has_the_highlighted_method_and_te
     choice = Choice(highlight="new")
     table = paper.table(rankings(records, choice)[0], choice, titles(records))
     first, _, last = ([cell.text for cell in row] for row in table.rows)
-    assert table.header == ["Method", "x", "y", "Mean", "Seeds", "p", "P(better)"] and "there: z." in table.note
+    assert table.header == ["Method", "x", "y", "Mean", "Seeds", "p", "P(new wins)"] and "there: z." in table.note
     assert first[-1] == "0.12" and last[:3] + last[4:] == ["new", "0.15", "0.30", "2 to 3", "", ""]  # (0 + 1.5 / 6) / 2
+
+
+def test_the_highlighted_method_is_told_where_it_stands():
+    scores = {"top": [0.9, 0.91, 0.92], "near": [0.4, 0.5, 0.7], "new": [0.5, 0.51, 0.52], "low": [0.1, 0.11, 0.12]}
+    (ranking,) = rankings([each for name, own in scores.items() for each in seeds(name, "x", own)])
+    assert ranking.standing("new") == (
+        "new has 0.51, in place 3 of 4. At p < 0.05 it is above: low. At p < 0.05 it is below: top. "
+        "At p < 0.05 it cannot be told from: near."
+    )
+    assert ranking.standing(None) == ""
+
+
+def test_in_print_our_methods_have_their_papers_names_and_a_users_name_stays():
+    records = [run(name, "x", 0, 0.5) for name in ("cdcwm", "borel,iql,model.z_size=4", "lab:dora")]
+    records += [replace(records[0], name="ad"), replace(records[0], name="bc (other budget)", label="bc")]
+    printed = ["C-DCWM", "BOReL with IQL, z size 4", "lab:dora", "ad", "BC (other budget)"]
+    assert list(titles(records, in_print=True).values()) == printed
+
+
+@pytest.mark.parametrize("other, expected", [(0, list(range(18))), (1, [1, 4, 7, 10, 13, 16])])
+def test_close_tasks_are_pooled_only_where_another_parameter_would_make_the_line_zigzag(other, expected):
+    record = run("a", "x", 0, 0.5)
+    contexts = [{"x": n, "y": other * (n % 3)} for n in range(18)]
+    record.entry("few_shot", "id")["tasks"] = [{"context": each, "return": each["x"] + each["y"]} for each in contexts]
+    record.results["training_contexts"] = contexts
+    with mock.patch.object(figures, "as_picture", lambda figure, *_: figure):
+        (line,) = figures.Painter([record]).by_parameter([record]).axes[0].lines
+    assert line.get_xydata().tolist() == [[x, x + other] for x in expected]
 
 
 def test_the_worst_tasks_are_those_furthest_from_their_teacher_over_the_seeds():
