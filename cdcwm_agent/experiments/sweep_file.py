@@ -96,6 +96,7 @@ def check_keys(contents: dict[str, Any], known: Sequence[str], required: Sequenc
 
 
 def parsed(name: str, contents: dict[str, Any]) -> Sweep:
+    contents = {"methods": []} | contents if "variants" in contents else contents
     check_keys(contents, KEYS, REQUIRED)
     grid, variants, slurm, collect = (as_table(key, contents.get(key, {})) for key in TABLES)
     out = contents["out"]

@@ -87,6 +87,8 @@ def _remedy(error: OSError) -> str:
         return "Free some space"
     if error.errno in NO_LOCKS:
         return "This filesystem has no locks. Use another, or for HDF5 set HDF5_USE_FILE_LOCKING=FALSE"
+    if "cannot open shared object file" in str(error):
+        return "Install that library, or install this package again in a new environment"
     return "Check the path and its permissions"
 
 

@@ -1,5 +1,6 @@
 """What both packages share: ranges, complaints about arguments, and leaving the caller's process as it was."""
 
+import ctypes
 import errno
 import math
 import os
@@ -77,6 +78,11 @@ def test_a_misspelt_flag_gets_the_nearest(command, arguments, meant):
 def test_running_out_of_memory_is_one_line(error):
     with pytest.raises(SystemExit, match="Out of memory"), exits.short_errors():
         raise error
+
+
+def test_a_library_that_does_not_load_is_not_blamed_on_permissions():
+    with pytest.raises(SystemExit, match="libabsent.* Install that library"), exits.short_errors():
+        ctypes.CDLL("libabsent.so")
 
 
 def test_an_error_that_only_speaks_of_allocating_keeps_its_traceback():

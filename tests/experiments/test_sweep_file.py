@@ -67,6 +67,7 @@ def test_a_byte_order_mark_and_crlf_change_nothing():
     [
         ("seed = 1", {}, "Did you mean 'seeds'"),
         ("", {"out": None}, "lacks out"),
+        ("", {"methods": None}, "lacks methods"),
         ("", {"out": "runs\new"}, "forward slashes"),
         ("", {"seeds": 3}, "list of whole numbers"),
         ("", {"seeds": [1, 1]}, "twice"),
