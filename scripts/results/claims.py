@@ -94,7 +94,10 @@ def claims(scores: Scores) -> Rows:
         "C-DCWM's mean return in nine families (Table 1)": [*table_1, "`results-families`"],
         "It leads the best baseline on Finger-speed (Table 1)": leads(["finger-speed"], "few_shot", "id"),
         "It leads DORA there": [*lead(scores, ["finger-speed"], ["dora"]), "`results-recipe`"],
-        "It leads DORA on data from an agent for each task": ["", "", NOT_RUN, "`results-collected`"],
+        "It leads DORA on data from an agent for each task": [
+            *lead(scores, [papers.COLLECTED], ["dora"]),
+            "`results-collected`",
+        ],
         "It leads in the four families that need adaptation, under `few_shot` (Table 1)": leads(
             ADAPTING, "few_shot", "id"
         ),

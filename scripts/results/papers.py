@@ -15,8 +15,10 @@ from cdcwm_agent.runs.labels import training_label
 
 FAMILIES = sorted(contextual_envs.suite("c-dcwm"))
 ADAPTING = ("finger-speed", "cheetah-speed", "walker-speed", "ant-dir")
+COLLECTED = "collected/finger-speed"
 BASELINES = ("focal", "csro", "dora", "unicorn-ss", "unicorn-sup")
 HELD_OUT_WAYS = tuple((protocol, split) for protocol in ("few_shot", "zero_shot") for split in ("id", "ood"))
+WAY_NAMES = [f"`{protocol}`, `{split}`" for protocol, split in HELD_OUT_WAYS]
 ABLATED = ("model.z_bound", "model.objective")
 GENTLES_FAMILIES = ("point-robot", "ant-dir-uniform", "cheetah-vel", "cheetah-dir", "hopper-params", "walker-params")
 # Ours, with TD3+BC, and the same method in GENTLE's Table S3, with its original learner.
@@ -37,7 +39,8 @@ def by_recipe() -> dict[str, str]:
 def paper(
     family: str, method: str, protocol: str = "few_shot", split: str = "id", metric: str = "return"
 ) -> float | None:
-    figure = published.figures().get((family, method, protocol, split, metric))
+    """The paper's own data is collected."""
+    figure = published.figures().get((family.removeprefix("collected/"), method, protocol, split, metric))
     return figure and figure.mean
 
 
@@ -71,17 +74,21 @@ def ablations(scores: Scores) -> Rows:
     return [["Change", "`id`", "`ood`"], *(row(name) for name in by_recipe() if name.startswith("cdcwm"))]
 
 
+def collected(scores: Scores) -> Rows:
+    def row(method: str) -> list[str]:
+        ours = (scores.by_seed(COLLECTED, by_recipe()[method], *way) for way in HELD_OUT_WAYS)
+        return [f"`{method}`", *map(cell, ours, (paper(COLLECTED, method, *way) for way in HELD_OUT_WAYS))]
+
+    return [["Method", *WAY_NAMES], row("cdcwm"), row("dora")]
+
+
 def families(scores: Scores) -> Rows:
     def row(name: str, chosen: Sequence[str]) -> list[str]:
         ours = (means(scores, chosen, "cdcwm", *way) for way in HELD_OUT_WAYS)
         theirs = (papers_mean(chosen, "cdcwm", *way) for way in HELD_OUT_WAYS)
         return [name, *(cell(*pair) for pair in zip(ours, theirs, strict=True))]
 
-    return [
-        ["Family", *(f"`{protocol}`, `{split}`" for protocol, split in HELD_OUT_WAYS)],
-        *(row(f"`{family}`", [family]) for family in FAMILIES),
-        row("**Mean**", FAMILIES),
-    ]
+    return [["Family", *WAY_NAMES], *(row(f"`{family}`", [family]) for family in FAMILIES), row("**Mean**", FAMILIES)]
 
 
 def fixed_goals(scores: Scores) -> Rows:

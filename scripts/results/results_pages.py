@@ -38,7 +38,15 @@ def searches(scores: Scores) -> Rows:
 TABLES = {
     table.__name__: table
     for table in (
-        *(claims, papers.recipe, papers.ablations, papers.families, papers.fixed_goals, papers.gentle),
+        *(
+            claims,
+            papers.recipe,
+            papers.ablations,
+            papers.collected,
+            papers.families,
+            papers.fixed_goals,
+            papers.gentle,
+        ),
         *(searches, grid_tables.grid_ranking, grid_tables.grid_returns),
         *(plus.ablation, plus.ablation_poor, plus.ablation_ml10, plus.elsewhere, plus.searching),
         *(leaderboard.ranking, leaderboard.by_family, leaderboard.by_protocol, leaderboard.unranked, leaderboard.extra),

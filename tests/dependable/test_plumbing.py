@@ -81,7 +81,7 @@ def test_running_out_of_memory_is_one_line(error):
 
 
 def test_a_library_that_does_not_load_is_not_blamed_on_permissions():
-    with pytest.raises(SystemExit, match="libabsent.* Install that library"), exits.short_errors():
+    with pytest.raises(SystemExit, match=r"libabsent.* Install that library"), exits.short_errors():
         ctypes.CDLL("libabsent.so")
 
 
