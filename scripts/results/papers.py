@@ -76,10 +76,11 @@ def ablations(scores: Scores) -> Rows:
 
 def collected(scores: Scores) -> Rows:
     def row(method: str) -> list[str]:
-        ours = (scores.by_seed(COLLECTED, by_recipe()[method], *way) for way in HELD_OUT_WAYS)
-        return [f"`{method}`", *map(cell, ours, (paper(COLLECTED, method, *way) for way in HELD_OUT_WAYS))]
+        ways = *HELD_OUT_WAYS, ("given_context", "id")
+        ours = (scores.by_seed(COLLECTED, by_recipe()[method], *way) for way in ways)
+        return [f"`{method}`", *map(cell, ours, (paper(COLLECTED, method, *way) for way in ways))]
 
-    return [["Method", *WAY_NAMES], row("cdcwm"), row("dora")]
+    return [["Method", *WAY_NAMES, "`given_context`, `id`"], row("cdcwm"), row("dora")]
 
 
 def families(scores: Scores) -> Rows:
