@@ -18,11 +18,13 @@ def ceilings(record: Record, split: str) -> dict[str, list[float]]:
     entry, found = record.entry("in_context", split), {}
     if entry["expert_return"] is not None:
         found[TEACHER] = [entry["expert_return"]] * entry["episodes"]
-    keys = record.entry("family_tasks", split)
+    if not (keys := record.entry("family_tasks", split)):
+        return found
     for family in map(registry.family, SEARCHES):
         tasks = {floors.task_key(family, task): task for split in family.splits for task in family.tasks(split)}
-        if keys and set(keys) <= set(tasks):
+        if set(keys) <= set(tasks):
             found[SEARCHER] = searcher_curve(family.name, [tasks[key] for key in keys], entry["episodes"]).tolist()
+            break
     return found
 
 

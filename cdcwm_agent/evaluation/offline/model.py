@@ -93,6 +93,10 @@ class Model(nn.Module):
         self.motion = Members(MEMBERS, given, MOTION_HIDDEN, 2 * self.size)
         self.outcome = Members(MEMBERS, given + 3 * self.size, REWARD_HIDDEN, 3)
 
+    def codes_of(self, units: Tensor) -> Tensor:
+        """Each member's own, for (member, batch) units."""
+        return self.codes.gather(1, units[..., None].expand(-1, -1, CODE_SIZE))
+
     def features(self, observations: Tensor) -> Tensor:
         """Of the newest: standardised, and also as ranks in the logs, which give detail where the logs are dense."""
         standardised = self.states(observations[..., : self.size])
@@ -190,7 +194,7 @@ def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int, levels: S
     for update in range(updates):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((update + 1) / WARM_UP, 1) * (1 - update / updates)
         rows = torch.searchsorted(totals, totals[:, -1:] * torch.rand(MEMBERS, BATCH, dtype=torch.float64))
-        batch, codes = table.at(rows), model.codes.gather(1, units[rows, None].expand(-1, -1, CODE_SIZE))
+        batch, codes = table.at(rows), model.codes_of(units[rows])
         shaking = (2 * usual_errors.sqrt()).clamp(max=0 if recent.length else MOST_SHAKING)
         model.head.discrete(shaking).zero_()
         shaken = recent.newest(steps.observations[rows[:, : BATCH // 2]])
@@ -210,8 +214,8 @@ def fitted(judged: Sequence[Log], others: Sequence[Log], updates: int, levels: S
     model.motion.solve(batch.causes(codes), model.head.continuous(batch.motions), (weights * shares)[:, rows])
     model.outcome.solve(batch.whole(codes), batch.rewards, (weights * shares)[:, rows])
     rows = rows[weights[:, rows].argsort(dim=1, stable=True)[:, : math.ceil(LIGHT_SHARE * len(rows))]]
-    codes = model.codes.gather(1, units[rows, None].expand(-1, -1, CODE_SIZE))
-    return Fit(model, updates, float(_weighted_squares(_errors(model, table.at(rows), codes))))
+    errors = _errors(model, table.at(rows), model.codes_of(units[rows]))
+    return Fit(model, updates, float(_weighted_squares(errors)))
 
 
 def _motion_loss(model: Model, batch: Encoded, codes: Tensor, shaken: Tensor, shaking: Tensor) -> tuple[Tensor, Tensor]:
