@@ -58,7 +58,7 @@ def write(
                 sections.setdefault(heading, []).extend(parts)
         sections = {heading: list(filter(_shows_something, parts)) for heading, parts in sections.items()}
         for table in _tables(sections):
-            _finish(table, findings, choice, printed if table.name == "paper" else names)
+            _finish(table, findings, choice, table.names or names)
         sections["Offline estimates"] = list(offline.parts(findings.estimates))
 
     pdfs, written = _pdf_names(sections), _tables(sections)

@@ -13,9 +13,13 @@ LOWEST_SHOWN = 0.001
 
 class Pair(NamedTuple):
     difference: float  # the first method's mean, less the second's
-    p_value: float | None  # corrected for the number of pairs
+    p_value: float | None  # corrected for the number of tested pairs
     uncorrected_p_value: float | None
     probability_of_improvement: float  # that a run of the first beats one of the second
+
+    @property
+    def is_told_apart(self) -> bool:
+        return self.p_value is not None and self.p_value < 1 - statistics.CONFIDENCE
 
 
 def pairs(places: Sequence[Place]) -> dict[tuple[str, str], Pair]:

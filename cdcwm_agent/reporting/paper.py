@@ -1,6 +1,5 @@
 """The one table and the one figure that a paper needs, both of the ranking that opens the report."""
 
-import math
 from collections.abc import Mapping
 
 from cdcwm_agent.reporting import statistics
@@ -31,12 +30,11 @@ def table(ranking: Ranking, choice: Choice, names: Mapping[str, str]) -> Table:
     seeds = "seeds" if is_uneven else f"{min(counts)} seeds"
     note += ranking.measure.note + (" Each has one seed." if counts == {1} else f" ± is a 95% t-interval over {seeds}.")
     if compares := len(ranking.places) > 1:
-        pairs = math.comb(len(ranking.places), 2)
         note += f" p is from Welch's t-test against {whom}"
-        note += f", with Holm's correction for all {pairs} pairs of rows" * (pairs > 1)
+        note += f", with Holm's correction for all {ranking.tests} tests between rows" * (ranking.tests > 1)
         note += f". The last column is the probability that a run of {whom} beats one of the row's method."
     header = ["Method", *shown, "Mean", *["Seeds"] * is_uneven, *["p", f"P({whom} wins)"] * compares]
-    table = Table("paper", ranking.title, note + ranking.caveats(in_print=True), header)
+    table = Table("paper", ranking.title, note + ranking.caveats(in_print=True), header, names=names)
     for place in ranking.places:
         fewest, most = min(map(len, place.seeds)), max(map(len, place.seeds))
         means = {benchmark: statistics.AGGREGATES["Mean"]([scores]) for benchmark, scores in place.scores.items()}

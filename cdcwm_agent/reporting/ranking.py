@@ -20,7 +20,7 @@ INTERVAL_NOTE = "The mean has a 95% t-interval over seeds, unless some benchmark
 UNEVEN_NOTE = " The IQM pools all runs, so it gives more weight to the benchmarks where a method has more seeds."
 PAIRS_NOTE = (
     "Each pair is tested in the first ranking that has both, by Welch's t-test over seeds. p has Holm's correction for "
-    "all pairs of that ranking, and needs two seeds on every benchmark. P(better) is the probability that a run of the "
+    "all tests of that ranking, and needs two seeds on every benchmark. P(better) is the probability that a run of the "
     "first method beats a run of the second, on a benchmark that is drawn at random."
 )
 
@@ -44,6 +44,11 @@ class Ranking:
     @functools.cached_property
     def pairs(self) -> dict[tuple[str, str], Pair]:
         return pairs(self.places)
+
+    @property
+    def tests(self) -> int:
+        """How many pairs have a p-value, which is the number that Holm's correction allows for."""
+        return sum(pair.p_value is not None for pair in self.pairs.values()) // 2
 
     @property
     def names(self) -> list[str]:
@@ -147,9 +152,8 @@ class Ranking:
         if best.has_one_seed or not (tested := [place for place in rivals if not place.has_one_seed]):
             return f"{words} There are too few seeds to say whether that lead is real."
         untested = [names[place.name] for place in rivals if place.has_one_seed]
-        p_values = {names[place.name]: self.pairs[best.name, place.name].p_value for place in tested}
-        words += " A t-test over seeds" + ", corrected for the number of pairs," * (len(self.places) > 2)
-        if close := [name for name, p in p_values.items() if p is None or p >= 1 - statistics.CONFIDENCE]:
+        words += " A t-test over seeds" + ", corrected for the number of pairs," * (self.tests > 1)
+        if close := [names[each.name] for each in tested if not self.pairs[best.name, each.name].is_told_apart]:
             words += f" cannot tell it from: {'; '.join(close)}."
         else:
             words += f" tells it from {'some' if untested else 'each'} of the others, at p < 0.05."
@@ -165,7 +169,7 @@ class Ranking:
         for (first, rival), pair in self.pairs.items():
             if first == name and pair.p_value is not None:
                 side = "is above" if pair.difference > 0 else "is below"
-                sides[side if pair.p_value < 1 - statistics.CONFIDENCE else "cannot be told from"].append(names[rival])
+                sides[side if pair.is_told_apart else "cannot be told from"].append(names[rival])
         tested = (f" At p < 0.05 it {side}: {'; '.join(rivals)}." for side, rivals in sides.items() if rivals)
         return words + "".join(tested)
 

@@ -75,6 +75,7 @@ class Table:
     rows: list[list[Cell]] = field(default_factory=list)
     numbers: list[dict[str, Any]] = field(default_factory=list)
     is_comparison: bool = False
+    names: Mapping[str, str] | None = None  # for its methods, in place of the report's own
 
     def blocks(self) -> Iterator[tuple[list[str], list[list[Cell]]]]:
         """Headers and rows that fit a page. Columns share a block if the same methods ran, so that none has gaps."""

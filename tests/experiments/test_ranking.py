@@ -109,7 +109,7 @@ def test_the_verdict_claims_no_more_than_the_seeds_show(rival, ending):
 
 def test_a_rival_with_one_seed_does_not_stop_the_others_being_tested():
     (ranking,) = rankings(seeds("a", "x", [0.8, 0.9]) + seeds("b", "x", [0.1, 0.2]) + seeds("c", "x", [0.0]))
-    assert "number of pairs, tells it from some" in ranking.verdict and ranking.verdict.endswith("test: c.")
+    assert "over seeds tells it from some" in ranking.verdict and ranking.verdict.endswith("test: c.")
 
 
 def test_scores_on_fewer_tasks_do_not_meet_those_on_all():
@@ -261,6 +261,7 @@ def test_every_pair_that_meets_has_one_line_and_one_seed_gives_no_test():
     welch = stats.ttest_ind(scores["a"], scores["c"], equal_var=False).pvalue
     assert (lines["a", "c"]["uncorrected_p_value"], lines["a", "c"]["p_value"]) == pytest.approx((welch, 3 * welch))
     assert lines["a", "b"]["probability_of_improvement"] == pytest.approx(8 / 9)
+    assert "correction for all 3 tests" in paper.table(rankings(records)[0], Choice(), titles(records)).note
 
 
 def test_the_papers_table_is_of_a_ranking_that_has_the_highlighted_method_and_tests_the_others_against_it():
