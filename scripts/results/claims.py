@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import papers
 from papers import ADAPTING, BASELINES, FAMILIES, GENTLES_FAMILIES, GENTLES_METHODS, by_recipe, papers_mean
+from record_results import DISENTANGLEMENT
 from recorded_scores import Rows, Score, Scores, cell, mean_of
 
 from cdcwm_agent.reporting import statistics
 from cdcwm_agent.reporting.tables import number
 
 NEAR = 0.97  # of a published figure
-NOT_RUN = "Not run"
+NOT_RUN, NO_FIGURE = "Not run", "no figure"
 
 
 class Gap(NamedTuple):
@@ -36,7 +37,7 @@ class Gap(NamedTuple):
 
 
 def gap_cells(gap: Gap | None, theirs: float | None, digits: int = 0) -> list[str]:
-    published = "not found" if theirs is None else number(theirs, digits)
+    published = NO_FIGURE if theirs is None else number(theirs, digits)
     if gap is None:
         return [published, "", NOT_RUN]
     return [published, f"{number(gap.size, digits)} ± {number(gap.half, digits)}", gap.verdict(theirs)]
@@ -52,14 +53,14 @@ def level(ours: dict[int, Score], theirs: float, seeds: int = 3) -> list[str]:
     return [number(theirs, 0), cell(ours, seeds=seeds), verdict]
 
 
-def lead(scores: Scores, families: Sequence[str], rivals: Sequence[str], *way: str) -> list[str]:
+def lead(scores: Scores, families: Sequence[str], rivals: Sequence[str], *way: str, digits: int = 0) -> list[str]:
     """C-DCWM's, over whichever rival has the best mean. The paper's best may be another."""
     ours, *others = (
         [scores.by_seed(each, by_recipe()[name], *way) for each in families] for name in ("cdcwm", *rivals)
     )
     gaps = [Gap.between(ours, each) for each in others]
-    theirs = papers_mean(families, "cdcwm", *way) - max(papers_mean(families, name, *way) for name in rivals)
-    return gap_cells(None if None in gaps else min(gaps), theirs)
+    own, *published = (papers_mean(families, name, *way) for name in ("cdcwm", *rivals))
+    return gap_cells(None if None in gaps else min(gaps), None if None in published else own - max(published), digits)
 
 
 def gentles_lead(scores: Scores, protocol: str) -> list[str]:
@@ -73,9 +74,9 @@ def gentles_wins(scores: Scores, protocol: str) -> list[str]:
         [papers.gentles_returns(scores, each, name, protocol) for name in GENTLES_METHODS] for each in GENTLES_FAMILIES
     ]
     if not all(map(all, runs)):
-        return ["not found", "", NOT_RUN]
+        return [NO_FIGURE, "", NOT_RUN]
     wins = sum(mean_of(ours) > max(map(mean_of, others)) for ours, *others in runs)
-    return ["not found", f"{wins} of {len(runs)}", "Yes" if wins > len(runs) / 2 else "No"]
+    return [NO_FIGURE, f"{wins} of {len(runs)}", "Yes" if wins > len(runs) / 2 else "No"]
 
 
 def claims(scores: Scores) -> Rows:
@@ -108,12 +109,16 @@ def claims(scores: Scores) -> Rows:
         "InfoNCE adds to the world model's loss (Table 12)": ablated("objective=wm"),
         "It adds more than FOCAL's loss does (Table 12)": ablated("objective=wm+focal"),
         "The world model's loss adds to InfoNCE (Table 12)": ablated("objective=infonce"),
+        "Classifying the next codes beats regressing them (Figure 5)": ablated("latent=fsq-mse"),
+        "It beats a continuous latent space (Figure 5)": ablated("latent=continuous-mse"),
+        "Its z is more disentangled than UNICORN-SUP's, the best baseline's in Table 3": [
+            *lead(scores, ["cheetah-ls"], ["unicorn-sup"], DISENTANGLEMENT, "id+ood", DISENTANGLEMENT, digits=2),
+            "`results-disentanglement`",
+        ],
         "Success on ML10's seen goals, in percent (Table 2)": meta_world(10, "train", 3),
         "In its unseen environments": meta_world(10, "ood", 3),
         "Success on ML45's seen goals": meta_world(45, "train", 1),
         "In its unseen environments, too": meta_world(45, "ood", 1),
-        "Discrete codes are the best latent space (Figure 5)": ["", "", NOT_RUN, "`c-dcwm-figure-5`"],
-        "Its z is the most disentangled (Table 3)": ["", "", NOT_RUN, "`c-dcwm-table-3`"],
     }
     for protocol in ("given_context", "one_shot"):
         rows[f"GENTLE leads on Point-Robot under `{protocol}`"] = [

@@ -1,17 +1,21 @@
 """The tables and the picture of docs/leaderboard.md. results_pages.py puts them there."""
 
+import functools
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 from recorded_scores import Rows, Scores, shared_means, shipped_scale
 
 import contextual_envs
+from cdcwm_agent.experiments import sweep_file
 from cdcwm_agent.reporting import figures
 from cdcwm_agent.reporting.ranking import PROTOCOLS, interval_text
 from cdcwm_agent.reporting.scores import ADAPTATION, Place
 from cdcwm_agent.reporting.tables import number
+from cdcwm_agent.runs.labels import training_label
 
 EARLIER = "cpu-2"  # which has the earlier form of cdcwm-plus
 RANKED = ("cdcwm-plus", "cdcwm", "dora", "unicorn-sup", "gentle,iql", "borel,iql", "ic-iql", "ad", "prompt-dt", "blind")
@@ -23,6 +27,13 @@ UNRANKED = (
     *("focal", "csro", "unicorn-ss", "gentle", "gentle,iql", "corro", "corro,iql", "borel", "borel,iql"),
     *("dreamer", "macaw", "pearl", "bc", "oracle (privileged)", "dpt (privileged)"),
 )
+
+
+@functools.cache
+def longer() -> dict[str, str]:
+    """The label of a method's runs with four times the updates, by its own."""
+    labels = (training_label(each.config) for each in sweep_file.read(Path("results-longer")).entries)
+    return {label.partition(",steps=")[0]: label for label in labels}
 
 
 def place(
@@ -72,10 +83,11 @@ def interval(found: Place | None) -> str:
 
 
 def ranking(scores: Scores) -> Rows:
-    return [
-        ["Method", "Score", "95% interval", "Runs"],
-        *([f"`{each.name}`", mean(each), interval(each), str(each.runs)] for each in places(scores)),
-    ]
+    def row(own: Place) -> list[str]:
+        at_length = mean(place(scores, longer()[own.name])) if own.name in longer() else ""
+        return [f"`{own.name}`", mean(own), interval(own), str(own.runs), at_length]
+
+    return [["Method", "Score", "95% interval", "Runs", "With 4× the updates"], *map(row, places(scores))]
 
 
 def with_earlier(scores: Scores, columns: Sequence[dict[str, Any]]) -> Rows:

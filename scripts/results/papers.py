@@ -19,7 +19,7 @@ COLLECTED = "collected/finger-speed"
 BASELINES = ("focal", "csro", "dora", "unicorn-ss", "unicorn-sup")
 HELD_OUT_WAYS = tuple((protocol, split) for protocol in ("few_shot", "zero_shot") for split in ("id", "ood"))
 WAY_NAMES = [f"`{protocol}`, `{split}`" for protocol, split in HELD_OUT_WAYS]
-ABLATED = ("model.z_bound", "model.objective")
+ABLATED = ("model.z_bound", "model.objective", "model.latent")
 GENTLES_FAMILIES = ("point-robot", "ant-dir-uniform", "cheetah-vel", "cheetah-dir", "hopper-params", "walker-params")
 # Ours, with TD3+BC, and the same method in GENTLE's Table S3, with its original learner.
 GENTLES_METHODS = {"gentle": "gentle", "focal,td3bc": "focal,brac", "corro,td3bc": "corro", "borel,td3bc": "borel"}

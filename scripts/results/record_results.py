@@ -35,6 +35,7 @@ RUNS, TABLES = ROOT / "results", ROOT / "docs" / "results"
 SCORES = TABLES / "scores.csv"
 DRAWN_SEED = 11  # a report draws the z of a method's first seed alone
 RANKED_SUITES = ("adapt", "grids")
+DISENTANGLEMENT = "disentanglement"  # a section of the results, and DCI's first score in it
 
 
 def recorded(folder: Path = RUNS) -> list[ArchivedRun]:
@@ -138,7 +139,7 @@ def scored(runs: Iterable[ArchivedRun]) -> Iterator[tuple[dict[str, Any], dict[s
         described = run.description()
         for file in (name for name in run.files if name.startswith("results")):
             results = adaptation.scored(run.read_results(run.path / file))
-            for protocol in PROTOCOLS:
+            for protocol in (*PROTOCOLS, DISENTANGLEMENT):
                 for split, entry in results.get(protocol, {}).items():
                     line = {
                         "benchmark": built_in.short_name(results["benchmark"]),
@@ -147,14 +148,19 @@ def scored(runs: Iterable[ArchivedRun]) -> Iterator[tuple[dict[str, Any], dict[s
                         "seed": results["seed"],
                         "protocol": protocol,
                         "split": split,
-                        "return": f"{entry['return']:.3f}",
-                        "success": "" if entry["success"] is None else f"{entry['success']:.4f}",
+                        "return": _text(entry.get("return"), ".3f"),
+                        "success": _text(entry.get("success"), ".4f"),
                         "steps": results["steps"],
                         "minutes": f"{results['minutes']:.1f}",
                         "commit": results["commit"],
-                        "adaptation": "" if entry[SCORE] is None else f"{entry[SCORE]:z.4f}",
+                        "adaptation": _text(entry.get(SCORE), "z.4f"),
+                        DISENTANGLEMENT: _text(entry.get(DISENTANGLEMENT), ".4f"),
                     }
                     yield line, entry
+
+
+def _text(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)
 
 
 def rows(runs: Iterable[ArchivedRun]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from record_results import DISENTANGLEMENT
 
 from cdcwm_agent.evaluation.adaptation import RANDOM, Scale
 from cdcwm_agent.evaluation.results import SCORE
@@ -40,6 +41,8 @@ class Scores:
                 if entry.get(key) is not None:
                     error = standard_error(entry, key)
                     self._values[*way, metric][line["seed"]] = Score(factor * entry[key], error and factor * error)
+            if entry.get(DISENTANGLEMENT) is not None:
+                self._values[*way, DISENTANGLEMENT][line["seed"]] = Score(entry[DISENTANGLEMENT])
             if curve := entry.get("returns_by_episode"):
                 self._curves[way][line["seed"]] = curve
 

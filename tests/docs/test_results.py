@@ -74,11 +74,18 @@ def test_the_tables_are_those_of_the_scores(page, scored):  # 22
 def test_every_recorded_run_is_a_shipped_sweeps_at_an_unchanged_preset(runs):  # 23
     names = [name for name in sweep_file.shipped_names() if name.startswith("results-")]
     planned = [run.config for name in names for run in Plan(sweep_file.read(Path(name))).runs]
+    variants = {*papers.by_recipe().values(), *leaderboard.longer().values()}
     for run in runs:
         config = (described := run.description()).config
         assert config in planned and RUNS.joinpath(*record_results.place(described)) == run.path
         changed = {name for name in config.departures() if not name.startswith("scoring.")}
-        assert config.preset == "cpu" and (not changed or described.label in papers.by_recipe().values())
+        assert config.preset == "cpu" and (not changed or described.label in variants)
+
+
+def test_the_longer_runs_are_of_the_five_best_methods_with_four_times_their_updates(scored):
+    assert set(leaderboard.longer()) == {each.name for each in leaderboard.places(Scores(scored))[:5]}
+    for config in (each.config for each in sweep_file.read(Path("results-longer")).entries):
+        assert config.steps == 4 * configure(method=config.method, preset="cpu-3").steps
 
 
 def test_every_run_of_a_preset_on_a_benchmark_had_the_same_data(runs):
@@ -182,6 +189,7 @@ def test_the_leaderboard_is_what_a_report_of_the_recorded_runs_ranks(scored, sto
     found = records.find(RUNS)
     newest = max(found.records, key=lambda each: each.version).preset
     suite = [each for each in found.records if each.benchmark.split()[0] in leaderboard.SUITE and each.preset == newest]
+    suite = [each for each in suite if each.label not in leaderboard.longer().values()]
     reported = next(each for each in ranking.rankings(suite) if len(each.benchmarks) == len(leaderboard.SUITE))
     listed = leaderboard.places(Scores(scored))
     assert [(each.name, each.runs) for each in listed] == [(each.name, each.runs) for each in reported.places]
@@ -206,7 +214,15 @@ def test_the_leaderboard_weighs_families_alike_and_ranks_no_method_that_lacks_on
     first, *others = leaderboard.SUITE
     lines = [line for method in ("ad", "dora") for family in others for line in scored_run(method, family, 11, 0)]
     lines += scored_run("ad", first, 11, 0.3) + scored_run("ad", first, 12, 0.9) + scored_run("dora", first, 11, 1)[1:]
-    assert leaderboard.ranking(Scores(lines))[1:] == [["`ad`", "0.10", "none, with one seed", "7"]]
+    assert leaderboard.ranking(Scores(lines))[1:] == [["`ad`", "0.10", "none, with one seed", "7", ""]]
+
+
+def test_a_longer_run_stands_beside_its_methods_score_and_is_no_part_of_it():
+    runs = ("prompt-dt", 0.4), ("prompt-dt,steps=52000", 0.5)
+    lines = [
+        line for name, score in runs for family in leaderboard.SUITE for line in scored_run(name, family, 11, score)
+    ]
+    assert leaderboard.ranking(Scores(lines))[1:] == [["`prompt-dt`", "0.40", "none, with one seed", "6", "0.50"]]
 
 
 def test_the_ablations_scores_follow_todays_floors():
