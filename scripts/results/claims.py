@@ -53,20 +53,29 @@ def level(ours: dict[int, Score], theirs: float, seeds: int = 3) -> list[str]:
     return [number(theirs, 0), cell(ours, seeds=seeds), verdict]
 
 
-def lead(scores: Scores, families: Sequence[str], rivals: Sequence[str], *way: str, digits: int = 0) -> list[str]:
-    """C-DCWM's, over whichever rival has the best mean. The paper's best may be another."""
-    ours, *others = (
-        [scores.by_seed(each, by_recipe()[name], *way) for each in families] for name in ("cdcwm", *rivals)
-    )
+def least_gap(ours: Sequence[dict[int, Score]], *others: Sequence[dict[int, Score]]) -> Gap | None:
+    """To whichever rival has the best mean."""
     gaps = [Gap.between(ours, each) for each in others]
+    return None if None in gaps else min(gaps)
+
+
+def lead(scores: Scores, families: Sequence[str], rivals: Sequence[str], *way: str) -> list[str]:
+    """C-DCWM's. The paper's best rival may be another than ours."""
+    runs = ([scores.by_seed(each, by_recipe()[name], *way) for each in families] for name in ("cdcwm", *rivals))
     own, *published = (papers_mean(families, name, *way) for name in ("cdcwm", *rivals))
-    return gap_cells(None if None in gaps else min(gaps), None if None in published else own - max(published), digits)
+    return gap_cells(least_gap(*runs), None if None in published else own - max(published))
+
+
+def disentanglements_lead(scores: Scores) -> list[str]:
+    """Only its sign is judged, because the paper's code computes DCI otherwise."""
+    way = DISENTANGLEMENT, "id+ood", DISENTANGLEMENT
+    runs = ([scores.by_seed("cheetah-ls", by_recipe()[name], *way)] for name in ("cdcwm", "unicorn-sup"))
+    return ["another scale", *gap_cells(least_gap(*runs), None, 2)[1:]]
 
 
 def gentles_lead(scores: Scores, protocol: str) -> list[str]:
-    ours, *others = ([papers.gentles_returns(scores, "point-robot", name, protocol)] for name in GENTLES_METHODS)
-    gaps = [Gap.between(ours, each) for each in others]
-    return gap_cells(None if None in gaps else min(gaps), None, 1)
+    runs = ([papers.gentles_returns(scores, "point-robot", name, protocol)] for name in GENTLES_METHODS)
+    return gap_cells(least_gap(*runs), None, 1)
 
 
 def gentles_wins(scores: Scores, protocol: str) -> list[str]:
@@ -112,7 +121,7 @@ def claims(scores: Scores) -> Rows:
         "Classifying the next codes beats regressing them (Figure 5)": ablated("latent=fsq-mse"),
         "It beats a continuous latent space (Figure 5)": ablated("latent=continuous-mse"),
         "Its z is more disentangled than UNICORN-SUP's, the best baseline's in Table 3": [
-            *lead(scores, ["cheetah-ls"], ["unicorn-sup"], DISENTANGLEMENT, "id+ood", DISENTANGLEMENT, digits=2),
+            *disentanglements_lead(scores),
             "`results-disentanglement`",
         ],
         "Success on ML10's seen goals, in percent (Table 2)": meta_world(10, "train", 3),

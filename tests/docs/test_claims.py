@@ -52,7 +52,7 @@ def test_a_lead_is_over_our_best_rival_and_beside_that_over_the_papers_best():
     assert claims.lead(runs, ["finger-speed"], ["dora", "csro"])[1:] == ["", "Not run"]
 
 
-def test_a_lead_in_disentanglement_stands_beside_table_3s():
+def test_a_lead_in_disentanglement_is_judged_by_its_sign_alone():
     way = "disentanglement", "id+ood", "disentanglement"
-    runs = scores("cheetah-ls", *way, cdcwm=[0.5, 0.6, 0.7], unicorn_sup=[0.5, 0.5, 0.5])
-    assert claims.lead(runs, ["cheetah-ls"], ["unicorn-sup"], *way, digits=2) == ["0.14", "0.10 ± 0.25", "Unclear"]
+    runs = scores("cheetah-ls", *way, cdcwm=[0.53, 0.54, 0.55], unicorn_sup=[0.5, 0.5, 0.5])
+    assert claims.disentanglements_lead(runs) == ["another scale", "0.04 ± 0.02", "Yes"]
