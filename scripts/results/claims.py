@@ -43,12 +43,16 @@ def gap_cells(gap: Gap | None, theirs: float | None, digits: int = 0) -> list[st
     return [published, f"{number(gap.size, digits)} ± {number(gap.half, digits)}", gap.verdict(theirs)]
 
 
+def reach(runs: dict[int, Score]) -> float:
+    """Half of the mean's interval. One seed's standard error is doubled in its place."""
+    half = statistics.half_interval([each.value for each in runs.values()])
+    return 2 * (next(iter(runs.values())).error or 0) if half is None else half
+
+
 def level(ours: dict[int, Score], theirs: float, seeds: int = 3) -> list[str]:
-    """One seed's standard error is doubled in place of an interval."""
     if not ours:
         return [number(theirs, 0), "", NOT_RUN]
-    half = statistics.half_interval([each.value for each in ours.values()])
-    highest = mean_of(ours) + (2 * (next(iter(ours.values())).error or 0) if half is None else half)
+    highest = mean_of(ours) + reach(ours)
     verdict = "Yes" if mean_of(ours) >= NEAR * theirs else "No" if highest < NEAR * theirs else "Unclear"
     return [number(theirs, 0), cell(ours, seeds=seeds), verdict]
 
@@ -84,8 +88,18 @@ def gentles_wins(scores: Scores, protocol: str) -> list[str]:
     ]
     if not all(map(all, runs)):
         return [NO_FIGURE, "", NOT_RUN]
-    wins = sum(mean_of(ours) > max(map(mean_of, others)) for ours, *others in runs)
-    return [NO_FIGURE, f"{wins} of {len(runs)}", "Yes" if wins > len(runs) / 2 else "No"]
+    return [NO_FIGURE, *first_places(runs)]
+
+
+def first_places(families: Sequence[Sequence[dict[int, Score]]]) -> list[str]:
+    """Of the first method in each family's list. Only a sure win or loss counts towards the verdict."""
+    gaps = [
+        min(Gap(mean_of(ours) - mean_of(rival), np.hypot(reach(ours), reach(rival))) for rival in rivals)
+        for ours, *rivals in families
+    ]
+    verdicts, half = [gap.verdict(None) for gap in gaps], len(gaps) / 2
+    verdict = "Yes" if verdicts.count("Yes") > half else "No" if verdicts.count("No") >= half else "Unclear"
+    return [f"{sum(gap.size > 0 for gap in gaps)} of {len(gaps)}", verdict]
 
 
 def claims(scores: Scores) -> Rows:

@@ -56,3 +56,17 @@ def test_a_lead_in_disentanglement_is_judged_by_its_sign_alone():
     way = "disentanglement", "id+ood", "disentanglement"
     runs = scores("cheetah-ls", *way, cdcwm=[0.53, 0.54, 0.55], unicorn_sup=[0.5, 0.5, 0.5])
     assert claims.disentanglements_lead(runs) == ["another scale", "0.04 ± 0.02", "Yes"]
+
+
+@pytest.mark.parametrize(
+    "leads, cells",
+    [
+        ([50, 50, -50], ["2 of 3", "Yes"]),
+        ([50, 5, 5], ["3 of 3", "Unclear"]),
+        ([-50, -5, -5], ["0 of 3", "Unclear"]),
+        ([-50, -50, 50], ["1 of 3", "No"]),
+    ],
+)
+def test_a_first_place_within_the_noise_of_one_seed_decides_nothing(leads, cells):
+    families = [[{11: Score(value, 10)} for value in (lead, -200, 0)] for lead in leads]
+    assert claims.first_places(families) == cells
