@@ -23,6 +23,7 @@ ABLATED = ("model.z_bound", "model.objective", "model.latent")
 GENTLES_FAMILIES = ("point-robot", "ant-dir-uniform", "cheetah-vel", "cheetah-dir", "hopper-params", "walker-params")
 # Ours, with TD3+BC, and the same method in GENTLE's Table S3, with its original learner.
 GENTLES_METHODS = {"gentle": "gentle", "focal,td3bc": "focal,brac", "corro,td3bc": "corro", "borel,td3bc": "borel"}
+GENTLES_WITH_IQL = ("gentle,iql", "focal", "corro,iql", "borel,iql")
 
 
 @functools.cache
@@ -114,7 +115,8 @@ def gentle(scores: Scores, protocol: str) -> Rows:
         return [f"`{family}`", *(cell(*pair, digits, seeds) for pair in zip(ours, theirs, strict=True))]
 
     header = [f"`{protocol}`", *(f"`{method.partition(',')[0]}`" for method in GENTLES_METHODS)]
-    return [header, *map(row, GENTLES_FAMILIES)]
+    with_iql = (cell(gentles_returns(scores, "cheetah-vel", method, protocol), seeds=1) for method in GENTLES_WITH_IQL)
+    return [header, *map(row, GENTLES_FAMILIES), ["`cheetah-vel`, with IQL", *with_iql]]
 
 
 def _gentles_split(family: str) -> str:
